@@ -1,0 +1,5 @@
+import sys
+
+from kerndex.cli import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""Timing on a GPU. It uses PyTorch for memory, graphs and events."""

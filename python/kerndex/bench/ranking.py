@@ -1,0 +1,25 @@
+"""Times several choices for one problem."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from kerndex.bench.timing import device_microseconds, tensor_sets
+from kerndex.dispatch.library import Library
+from kerndex.ops import op_of
+from kerndex.select import Choice
+
+
+def time_choices(library: Library, problem: Any, choices: Sequence[Choice], **effort: Any) -> dict[Choice, float]:
+    """Microseconds a call. `effort` goes to `device_microseconds`."""
+
+    def call_of(choice: Choice) -> Callable[[dict[str, Any]], object]:
+        plan = library.plan(problem, choice.instance.target, instance=choice.instance.id, k_batch=choice.k_batch)
+        return lambda tensors: plan(**tensors, workspace=workspace)
+
+    with torch.cuda.device(library.place_for(choices[0].instance.target).ordinal):
+        size = max(choice.workspace_bytes for choice in choices)
+        workspace = torch.empty(size + 1, dtype=torch.uint8, device="cuda")
+        sets = tensor_sets(op_of(problem).layouts(problem))
+        return device_microseconds({choice: call_of(choice) for choice in choices}, sets, **effort)

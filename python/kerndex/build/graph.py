@@ -1,0 +1,113 @@
+"""The SCons graph. SConstruct calls `declare`, for `scons` and `kerndex build` alike.
+
+SCons schedules the work, but does not decide what is stale: it takes no lock, and after a kill it
+can link a half-written object. Objects are named by their inputs instead, and those that are
+present and whole get no node, which also keeps a build with nothing to do quick.
+"""
+
+import atexit
+import sys
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from filelock import FileLock, Timeout
+from SCons.Script import Action, DefaultEnvironment, SConsignFile
+from tqdm import tqdm
+
+from kerndex.build.library import LibraryBuild
+from kerndex.build.objects import CachedObject
+from kerndex.build.request import Request, record_failure
+from kerndex.errors import BuildError, KerndexError
+from kerndex.instance import Instance
+
+_FAILED = 2
+
+
+def declare(variables: Mapping[str, str]) -> None:
+    environment = DefaultEnvironment(tools=[])
+    # Otherwise SCons leaves a database of its own in the current folder.
+    SConsignFile(None)
+    failures = _Failures(variables.get("failure"))
+    if failures.attempt(lambda: _declare(environment, Request.from_variables(variables), failures)):
+        sys.exit(_FAILED)
+
+
+class _Failures:
+    def __init__(self, file: str | None) -> None:
+        self._file = file
+        self._errors: list[KerndexError] = []
+
+    def attempt(self, work: Callable[[], None]) -> int:
+        try:
+            work()
+        except OSError as error:
+            self._report(BuildError(f"{error.filename or 'the build'}: {error.strerror}"))
+        except KerndexError as error:
+            self._report(error)
+        else:
+            return 0
+        return _FAILED
+
+    def _report(self, error: KerndexError) -> None:
+        self._errors.append(error)
+        if self._file:
+            several = BuildError("\n".join(map(str, self._errors)))
+            record_failure(self._file, several if len(self._errors) > 1 else error)
+        else:
+            tqdm.write(str(error), sys.stderr)
+
+
+def _lock(request: Request) -> None:
+    """Held until the process ends. The kernel releases it if the process is killed."""
+    lock = FileLock(request.out / ".lock")
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        print(f"waiting for another build in {request.out}", file=sys.stderr)
+        lock.acquire()
+    atexit.register(lock.release)
+
+
+def _compile(compiled: CachedObject, instance: Instance | None) -> None:
+    try:
+        compiled.compile()
+    except BuildError as error:
+        what = f"{instance.origin}: {instance.id}" if instance else "kerndex's runtime"
+        source = compiled.file(compiled.source_suffix)
+        raise BuildError(f"{what} did not compile, from {source}:\n{error}") from None
+
+
+def _declare(environment: Any, request: Request, failures: _Failures) -> None:
+    libraries = [LibraryBuild(target, instances, request.out, request.cache) for target, instances in request.instances().items()]
+    request.out.mkdir(parents=True, exist_ok=True)
+    request.cache.mkdir(parents=True, exist_ok=True)
+    _lock(request)
+    progress = tqdm(total=0, unit="step", file=sys.stderr, disable=None, leave=False)
+
+    def step(name: str, work: Callable[[], None], needs: list[Any]) -> Any:
+        def run(**_: Any) -> int:
+            status = failures.attempt(work)
+            progress.update()
+            return status
+
+        if not progress.disable:
+            progress.total += 1
+        return environment.AlwaysBuild(environment.Alias(name, needs, Action(run, None)))
+
+    nodes: dict[str, Any] = {}
+    goals = []
+    for library in libraries:
+        if library.is_current():
+            tqdm.write(f"{library.path.name}: {len(library.kernels)} instances, up to date", sys.stderr)
+            continue
+        wanted: list[tuple[Instance | None, CachedObject]] = [(None, compiled) for compiled in library.runtime]
+        missing = [pair for pair in (*wanted, *library.kernels.items()) if pair[1].record() is None]
+        for instance, compiled in missing:
+            if compiled.key not in nodes:
+                nodes[compiled.key] = step(compiled.key, partial(_compile, compiled, instance), [])
+        kernels = sum(instance is not None for instance, _ in missing)
+        tqdm.write(f"{library.path.name}: {len(library.kernels)} instances, {kernels} to compile", sys.stderr)
+        goals += step(library.target.name, library.link, [nodes[compiled.key] for _, compiled in missing])
+    environment.Default(environment.Alias("kerndex", goals))
+    atexit.register(progress.close)

@@ -1,0 +1,137 @@
+"""One target's library: the objects that it needs, and how they are linked."""
+
+import json
+import shutil
+import struct
+import tempfile
+from dataclasses import replace
+from functools import cache, cached_property
+from pathlib import Path
+
+import kerndex
+from kerndex.build import toolchain
+from kerndex.build.objects import CachedObject, Record
+from kerndex.build.resources import amd_usage, nvidia_usage
+from kerndex.build.sources import digest, headers_digest, kernel_source, render
+from kerndex.catalog import SPLITS, catalog_json, catalog_of, library_name
+from kerndex.errors import BuildError
+from kerndex.instance import Instance
+from kerndex.ops import op_named
+from kerndex.targets import Target
+
+_STEP = struct.Struct("=HHHHd")
+
+
+@cache
+def _python_digest() -> str:
+    """Rules and costs are traced from the package's code, so a library depends on all of it."""
+    files = sorted(Path(kerndex.__file__).parent.rglob("*.py"))
+    return digest(*(file.read_bytes() for file in files))
+
+
+class LibraryBuild:
+    def __init__(self, target: Target, instances: list[Instance], out: Path, cache: Path) -> None:
+        self.target, self._cache = target, cache
+        self.path = out / library_name(target)
+        self._stamp = out / f".{self.path.name}.json"
+        self._ops = sorted({instance.op for instance in instances})
+        self.kernels = {instance: self._kernel_object(instance) for instance in instances}
+        self.runtime = self._runtime_objects()
+
+    def _kernel_object(self, instance: Instance) -> CachedObject:
+        source, recipe = kernel_source(instance, self.target), toolchain.kernel_recipe(self.target)
+        if self.target.emulated:
+            return CachedObject(self._cache, source, recipe, ".hip")
+        if self.target.vendor == "amd":
+            return CachedObject(self._cache, source, recipe, ".hip", lambda path, log: amd_usage(path))
+        return CachedObject(self._cache, source, recipe, ".hip", lambda path, log: nvidia_usage(log))
+
+    def _runtime_objects(self) -> list[CachedObject]:
+        target, plain = self.target, toolchain.host_recipe()
+        recipes = {"registry.cc": plain, "call_memo.cc": plain}
+        if target.emulated:
+            recipes["drivers/emulated.cc"] = toolchain.host_recipe(f"-DKDX_WAVE_SIZE={target.wave_size}")
+            recipes["emulator/machine.cc"] = plain
+            recipes["emulator/matrix.cc"] = toolchain.host_recipe("-O3", f"-DKDX_{target.family.upper()}={target.generation}")
+        else:
+            recipes["drivers/hip.cc" if target.vendor == "amd" else "drivers/cuda.cc"] = plain
+        sources = [(f'#include "{name}"\n', recipe) for name, recipe in recipes.items()]
+        sources += [(render("op.cc.j2", op=op_named(name)), plain) for name in self._ops]
+        return [CachedObject(self._cache, source, recipe, ".cc") for source, recipe in sources]
+
+    @cached_property
+    def _key(self) -> str:
+        kernels = (f"{compiled.key}{instance.allow_spills}" for instance, compiled in self.kernels.items())
+        table = headers_digest(("table.cc.j2",))
+        return digest(_python_digest(), table, *(compiled.key for compiled in self.runtime), *kernels)
+
+    def _stamp_text(self) -> str:
+        return json.dumps({"inputs": self._key, "library": digest(self.path.read_bytes())})
+
+    def is_current(self) -> bool:
+        try:
+            return self._stamp.read_bytes() == self._stamp_text().encode()
+        except OSError:
+            return False
+
+    def link(self) -> None:
+        """The library is replaced by a rename, so a process that has the old one keeps running."""
+        instances = [self._as_built(instance, self._record(compiled)) for instance, compiled in self.kernels.items()]
+        _refuse_spills(instances)
+        with tempfile.TemporaryDirectory(dir=self._cache, prefix="partial-") as scratch:
+            table, linked = self._compile_table(instances, Path(scratch)), Path(scratch, "library.so")
+            objects = [*self.runtime, *(self.kernels.values() if self.target.emulated else ())]
+            toolchain.link([table, *(compiled.path for compiled in objects)], linked)
+            # The cache may be on another file system, where a move is a copy.
+            arriving = self.path.with_name(f".{self.path.name}.partial")
+            shutil.move(linked, arriving)
+            arriving.replace(self.path)
+        self._stamp.write_text(self._stamp_text())
+
+    @staticmethod
+    def _record(compiled: CachedObject) -> Record:
+        record = compiled.record()
+        if record is None:
+            raise BuildError(f"{compiled.path} was changed during the build; build again")
+        return record
+
+    def _as_built(self, instance: Instance, record: Record) -> Instance:
+        usage = record["usage"] or {}
+        resources = {name: usage[symbol] for name, symbol in instance.kernels.items() if usage}
+        resources.setdefault("main", {}).setdefault("shared_bytes", instance.config.shared_bytes)
+        return replace(instance, resources=resources, code=record["digest"], built_program=instance.program)
+
+    def _compile_table(self, instances: list[Instance], folder: Path) -> Path:
+        rows, steps = [], bytearray()
+        for instance in instances:
+            rows.append(
+                {
+                    "op": instance.op,
+                    "first_step": len(steps) // _STEP.size,
+                    "code": f"../{self.kernels[instance].path.name}",
+                    "kernels": [instance.kernels.get(name) for name in op_named(instance.op).kernels],
+                }
+            )
+            steps += b"".join(_STEP.pack(*step) for step in instance.program.steps)
+        catalog = catalog_json(catalog_of(self.target, instances))
+        # Named by their contents, since zig's own cache does not see what the assembler embeds.
+        embedded = {"steps": bytes(steps), "catalog": catalog.encode()}
+        names = {name: digest(data) for name, data in embedded.items()}
+        for name, data in embedded.items():
+            (folder / names[name]).write_bytes(data)
+        source = folder / "table.cc"
+        source.write_text(render("table.cc.j2", target=self.target, ops=self._ops, rows=rows, splits=SPLITS, **names))
+        toolchain.host_recipe().compile(source, source.with_suffix(".o"))
+        return source.with_suffix(".o")
+
+
+def _refuse_spills(instances: list[Instance]) -> None:
+    spills = [
+        f"{instance.origin}: {instance.id} spills {usage['spill_bytes']} bytes a thread in its {kernel} kernel; "
+        "use a smaller tile or more waves, or add allow_spills: true"
+        for instance in instances
+        for kernel, usage in instance.resources.items()
+        if usage.get("spill_bytes") and not instance.allow_spills
+    ]
+    if spills:
+        raise BuildError("\n".join(spills))

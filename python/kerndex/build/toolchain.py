@@ -1,0 +1,168 @@
+"""Finds the compilers, and knows their command lines."""
+
+import importlib.util
+import os
+import shlex
+import shutil
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+
+from kerndex.errors import BuildError
+from kerndex.resources import REGISTRY, TEMPLATES
+from kerndex.targets import Target
+
+_LANGUAGE = ("-std=c++17", "-fno-strict-aliasing")
+# Host code needs nothing but libc. Contraction is off so that Python and C round costs alike.
+_HOST = (*_LANGUAGE, "-fPIC", "-fvisibility=hidden", "-fno-exceptions", "-fno-rtti", "-g0", "-fno-threadsafe-statics", "-fno-math-errno", "-ffp-contract=off")
+# Pinned, since a newer compiler's default would not load on ROCm 6.
+_CODE_OBJECT = "-mcode-object-version=5"
+_INCLUDES = (f"-I{TEMPLATES}", f"-I{REGISTRY}")
+
+
+@dataclass(frozen=True)
+class Tool:
+    command: tuple[str, ...]
+
+    @cached_property
+    def identity(self) -> str:
+        """Tells this compiler from any other, without saying where it is installed."""
+        program = Path(shutil.which(self.command[0]) or self.command[0])
+        lines = self.run("--version").splitlines()
+        version = [line for line in lines if not line.startswith("InstalledDir")]
+        return "\n".join([*self.command[1:], str(program.stat().st_size), *version])
+
+    def run(self, *arguments: str | Path, folder: Path | None = None) -> str:
+        """What the tool printed. Raises BuildError with that if it fails."""
+        try:
+            done = subprocess.run(
+                [*self.command, *arguments],
+                cwd=folder,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+                errors="replace",
+                check=False,
+            )
+        except OSError as error:
+            raise BuildError(f"cannot run {self.command[0]}: {error.strerror}") from None
+        if done.returncode != 0:
+            raise BuildError(done.stdout.strip() or f"{self.command[0]} ended with status {done.returncode}")
+        return done.stdout
+
+
+def _zig(*arguments: str) -> Tool | None:
+    package = importlib.util.find_spec("ziglang")
+    return Tool((str(Path(package.origin).with_name("zig")), *arguments)) if package and package.origin else None
+
+
+def _first(*candidates: str | Path | None) -> Tool | None:
+    found = (shutil.which(candidate) for candidate in candidates if candidate)
+    return next((Tool((os.path.abspath(path),)) for path in found if path), None)
+
+
+def _named(variable: str) -> Tool | None:
+    command = shlex.split(os.environ.get(variable, ""))
+    return Tool((os.path.abspath(shutil.which(command[0]) or command[0]), *command[1:])) if command else None
+
+
+def _or_fail(tool: Tool | None, advice: str) -> Tool:
+    if tool is None:
+        raise BuildError(advice)
+    return tool
+
+
+def _in_rocm(program: str) -> Tool | None:
+    root = Path(os.environ.get("ROCM_PATH", "/opt/rocm"))
+    return _first(root / "llvm/bin" / program, root / "lib/llvm/bin" / program)
+
+
+@cache
+def clang() -> Tool:
+    tool = _named("KERNDEX_CLANG") or _in_rocm("clang") or _zig("clang")
+    return _or_fail(tool, "AMD kernels need a clang: install ROCm, or run pip install ziglang")
+
+
+@cache
+def lld() -> Tool:
+    beside_clang = _first(Path(clang().command[0]).with_name("ld.lld"))
+    return _or_fail(beside_clang or _zig("ld.lld"), "AMD kernels need ld.lld: run pip install ziglang")
+
+
+@cache
+def nvcc() -> Tool:
+    home = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
+    tool = _named("KERNDEX_NVCC") or _first("nvcc", home / "bin/nvcc")
+    return _or_fail(tool, "sm_90a needs nvcc, of CUDA 12.3 or later: put it on PATH, or set CUDA_HOME")
+
+
+@cache
+def host_compiler() -> Tool:
+    # The system's comes first because zig builds its own support libraries before its first link.
+    tool = _named("KERNDEX_CXX") or _first("g++", "clang++") or _zig("cc", "-fno-sanitize=all")
+    return _or_fail(tool, "the library needs a C++ compiler: install g++, or run pip install ziglang")
+
+
+def _extra_flags() -> tuple[str, ...]:
+    return tuple(shlex.split(os.environ.get("KERNDEX_KERNEL_FLAGS", "")))
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How one kind of source becomes an object. All of it goes into the object's key."""
+
+    tool: Tool
+    flags: tuple[str, ...]
+    suffix: str
+    # Headers that a flag includes.
+    preamble: tuple[str, ...] = ()
+    # What the compiler's output passes through next: each tool, with its flags.
+    finishing: tuple[tuple[Tool, tuple[str, ...]], ...] = ()
+
+    @cached_property
+    def identity(self) -> str:
+        stages = ((self.tool, self.flags), *self.finishing)
+        return "\n".join(part for tool, flags in stages for part in (tool.identity, *flags))
+
+    def compile(self, source: Path, output: Path) -> str:
+        """Returns what the compiler printed. Runs beside the source, so that no path is recorded."""
+        log = self.tool.run(*self.flags, *_INCLUDES, source.name, "-o", output, folder=source.parent)
+        for tool, flags in self.finishing:
+            tool.run(*flags, output.replace(output.with_suffix(".unfinished")), "-o", output)
+        return log
+
+
+@cache
+def kernel_recipe(target: Target) -> Recipe:
+    if target.emulated:
+        intrinsics = "emulator/intrinsics.h"
+        flags = ("-x", "c++", "-c", "-O1", "-nostdinc", "-include", intrinsics, "-Wno-psabi", "-Wno-pass-failed")
+        return Recipe(clang(), (*flags, *_HOST, *_extra_flags()), ".o", (intrinsics,))
+    if target.vendor == "amd":
+        device_only = ("--cuda-device-only", "--no-gpu-bundle-output", "-nogpuinc", "-nogpulib", "-nostdinc")
+        # The id of a compilation unit is a hash of its path by default, and lands in the object.
+        hip = ("-x", "hip", "-S", "-O3", f"--offload-arch={target.name}", "-fuse-cuid=none")
+        # Assembled and linked apart, because zig's clang cannot find a linker of its own.
+        assemble = ("-x", "assembler", "-c", "--target=amdgcn-amd-amdhsa", f"-mcpu={target.name}")
+        finishing = ((clang(), (*assemble, _CODE_OBJECT)), (lld(), ("-shared", "--no-undefined")))
+        flags = (*hip, *device_only, _CODE_OBJECT, *_LANGUAGE, *_extra_flags())
+        return Recipe(clang(), flags, ".hsaco", finishing=finishing)
+    cuda = ("-x", "cu", "-cubin", "-O3", "-std=c++17", "-gencode=arch=compute_90a,code=sm_90a", "-Xptxas=-v")
+    return Recipe(nvcc(), (*cuda, *_extra_flags()), ".cubin")
+
+
+@cache
+def host_recipe(*defines: str) -> Recipe:
+    return Recipe(host_compiler(), ("-x", "c++", "-c", "-O2", *_HOST, *defines), ".o")
+
+
+LINK_FLAGS = ("-shared", "-Wl,--as-needed", "-Wl,-z,defs", "-Wl,-z,noexecstack", "-Wl,-Bsymbolic", "-s")
+
+
+def link(objects: Sequence[Path], output: Path) -> None:
+    # A response file, since thousands of objects would overflow a command line.
+    listing = output.with_suffix(".objects")
+    listing.write_text("\n".join(f'"{os.path.relpath(path, output.parent)}"' for path in objects))
+    host_compiler().run(*LINK_FLAGS, f"@{listing.name}", "-o", output.name, "-ldl", "-lpthread", "-lm", folder=output.parent)

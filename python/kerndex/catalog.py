@@ -1,0 +1,76 @@
+"""The catalog that a built library embeds: its format, written by the build and read to load."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from elftools.common.exceptions import ELFError
+from elftools.elf.elffile import ELFFile
+
+from kerndex.errors import LibraryError
+from kerndex.formula import Program
+from kerndex.instance import Instance
+from kerndex.ops import op_named
+from kerndex.targets import Target, target_named
+
+# Covers the catalog, the programs' steps and the C interface together.
+FORMAT = 1
+SECTION = ".kerndex"
+# The values of k_batch that selection tries.
+SPLITS = (1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 24, 32, 48, 64, 128)
+
+
+class Catalog(NamedTuple):
+    target: Target
+    instances: Sequence[Instance]
+    # The names of the problem's fields, for each op.
+    fields: dict[str, Sequence[str]]
+    splits: Sequence[int] = SPLITS
+
+
+def catalog_of(target: Target, instances: Sequence[Instance]) -> Catalog:
+    ops = sorted({instance.op for instance in instances})
+    return Catalog(target, instances, {name: op_named(name).fields._fields for name in ops})
+
+
+def library_name(target: Target) -> str:
+    return f"libkerndex-{target.name}.so"
+
+
+def catalog_json(catalog: Catalog) -> str:
+    ops = {name: {"fields": fields, "tensors": op_named(name).tensors} for name, fields in catalog.fields.items()}
+    instances = [instance.to_json() | vars(instance.program) for instance in catalog.instances]
+    whole = {"format": FORMAT, "target": catalog.target.name, "splits": catalog.splits, "ops": ops}
+    return json.dumps(whole | {"instances": instances}, separators=(",", ":"))
+
+
+def read_catalog(file: Path, shown_as: Path | None = None) -> Catalog:
+    """Reads the file without loading it: the loader would crash on a truncated one."""
+    library = shown_as or file
+    try:
+        with file.open("rb") as stream:
+            section = ELFFile(stream).get_section_by_name(SECTION)
+            if section is None:
+                raise LibraryError(f"{library} is not a kerndex library: it has no catalog")
+            whole = json.loads(section.data().rstrip(b"\0"))
+    except OSError as error:
+        raise LibraryError(f"{library} cannot be read: {error.strerror}") from None
+    except (ELFError, ValueError) as error:
+        raise LibraryError(f"{library} is damaged ({error}); build it again") from None
+    if whole["format"] > FORMAT:
+        raise LibraryError(f"{library} has format {whole['format']}, and this kerndex reads up to {FORMAT}; upgrade kerndex")
+    instances = [
+        Instance(
+            row["id"],
+            row["op"],
+            row["target"],
+            row["params"],
+            resources=row["resources"],
+            code=row["code"],
+            built_program=Program(row["steps"], row["rules"]),
+        )
+        for row in whole["instances"]
+    ]
+    fields = {name: op["fields"] for name, op in whole["ops"].items()}
+    return Catalog(target_named(whole["target"]), instances, fields, whole["splits"])

@@ -1,0 +1,46 @@
+"""kerndex build, check and schema."""
+
+from argparse import Namespace
+from collections import Counter
+
+from kerndex.build import build
+from kerndex.cli.options import FINE, Commands, add_command, add_filters, positive, print_json
+from kerndex.manifest import manifest_schema, read_manifests
+
+_PATH_HELP = "a manifest, or a folder of them (default: the shipped ones)"
+
+
+def add_commands(commands: Commands) -> None:
+    parser = add_command(commands, "build", run_build)
+    parser.add_argument("path", nargs="?", metavar="PATH", help=_PATH_HELP)
+    add_filters(parser)
+    parser.add_argument("--out", default="build", metavar="DIR", help="default: build")
+    parser.add_argument("--cache", metavar="DIR", help="default: $KERNDEX_CACHE, else DIR/cache")
+    parser.add_argument("-j", "--jobs", type=positive, help="default: every core")
+
+    parser = add_command(commands, "check", run_check)
+    parser.add_argument("path", nargs="?", metavar="PATH", help=_PATH_HELP)
+    add_command(commands, "schema", run_schema)
+
+
+def run_build(options: Namespace) -> int:
+    """Compile manifests into a shared library for each target."""
+    filters = {"targets": options.target, "ops": options.op, "dtypes": options.dtype}
+    for library in build(options.path, **filters, out=options.out, cache=options.cache, jobs=options.jobs):
+        print(library)
+    return FINE
+
+
+def run_check(options: Namespace) -> int:
+    """Validate manifests, and compile nothing."""
+    instances = read_manifests(options.path)
+    for (op, target), count in sorted(Counter((i.op, i.target) for i in instances).items()):
+        print(f"{op:14}{target:10}{count:6}")
+    print(f"{len(instances)} instances, no errors")
+    return FINE
+
+
+def run_schema(options: Namespace) -> int:
+    """Print the JSON Schema of manifests, for editors."""
+    print_json(manifest_schema())
+    return FINE

@@ -1,0 +1,1 @@
+"""Running instances: built libraries, devices, tensors and plans."""

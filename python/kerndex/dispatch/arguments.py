@@ -1,0 +1,99 @@
+"""A call's tensors, read and checked before anything is written."""
+
+from collections.abc import Mapping
+from itertools import combinations
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from kerndex.dispatch.frameworks import View, framework_of
+from kerndex.dtypes import SPELLINGS, dtype_name, size_of
+from kerndex.errors import ArgumentError
+from kerndex.ops.access import alignment
+from kerndex.ops.base import VECTOR_BYTES, AnyOp, Array, Layout
+
+WORKSPACE = "workspace"
+# Deciding whether strided tensors share an element is hard in general, and easy in real cases.
+_OVERLAP_WORK = 100_000
+
+
+def _element_bytes(view: View) -> int:
+    return 1 if view.dtype == "uint8" else size_of(dtype_name(view.dtype))
+
+
+def read_tensors(op: AnyOp, tensors: tuple[Any, ...]) -> dict[str, View]:
+    """The tensors that are given, by name. The last of `tensors` is the workspace."""
+    views = {}
+    for name, tensor in zip((*op.tensors, WORKSPACE), tensors, strict=True):
+        if tensor is None and name != op.tensors[0]:
+            continue
+        try:
+            view = views[name] = framework_of(tensor).view(tensor)
+            if name != WORKSPACE or view.dtype != "uint8":
+                dtype_name(view.dtype)
+        except ArgumentError as error:
+            raise ArgumentError(f"{name}: {error}") from None
+        first = views[op.tensors[0]]
+        if view.place != first.place:
+            raise ArgumentError(f"{op.tensors[0]} is on {first.place}, but {name} is on {view.place}")
+        if 0 not in view.shape and (not view.address or view.address % _element_bytes(view)):
+            raise ArgumentError(f"{name} has no memory, or is not aligned to its own elements")
+    return views
+
+
+def layouts_of(views: Mapping[str, View]) -> dict[str, Layout]:
+    return {
+        name: Layout(SPELLINGS[view.dtype], view.shape, view.strides, alignment(name, view.address % VECTOR_BYTES + VECTOR_BYTES))
+        for name, view in views.items()
+        if name != WORKSPACE
+    }
+
+
+def check_workspace(view: View, needed: int) -> None:
+    size, dense = _element_bytes(view), True
+    count = 1
+    for extent, stride in zip(reversed(view.shape), reversed(view.strides), strict=True):
+        dense &= extent == 1 or stride == count
+        count *= extent
+    if needed and (count * size < needed or not dense or view.address % VECTOR_BYTES):
+        raise ArgumentError(f"workspace must be {needed} contiguous bytes or more, aligned to {VECTOR_BYTES}; it has {count * size}")
+
+
+def check_outputs(op: AnyOp, views: Mapping[str, View]) -> None:
+    """Each output must be writable, and share no byte with itself or with any other tensor."""
+    filled = {name: view for name, view in views.items() if 0 not in view.shape}
+    written = filled.keys() & {*op.outputs, WORKSPACE}
+    for name in written:
+        if not filled[name].writable:
+            raise ArgumentError(f"{name} is read-only")
+        if _overlaps_itself(filled[name]):
+            raise ArgumentError(f"the elements of {name} overlap one another: its strides are {list(filled[name].strides)}")
+    for (first, one), (second, other) in combinations(filled.items(), 2):
+        if first not in written and second not in written:
+            continue
+        if one[:5] == other[:5] and (second, first) in op.in_place:
+            continue
+        if _overlap(one, other):
+            raise ArgumentError(f"{second} overlaps {first} in memory")
+
+
+def _overlaps_itself(view: View) -> bool:
+    reach = 0
+    for stride, extent in sorted(zip(map(abs, view.strides), view.shape, strict=True)):
+        if extent > 1 and stride <= reach:
+            return True
+        reach += stride * (extent - 1)
+    return False
+
+
+def _phantom(view: View) -> Array:
+    """An array over the tensor's addresses, for NumPy to reason about. It is never read."""
+    size = _element_bytes(view)
+    interface = {"version": 3, "data": (view.address, True), "typestr": f"|V{size}", "shape": view.shape}
+    interface["strides"] = tuple(stride * size for stride in view.strides)
+    return np.asarray(SimpleNamespace(__array_interface__=interface))
+
+
+def _overlap(one: View, other: View) -> bool:
+    return bool(np.may_share_memory(_phantom(one), _phantom(other), max_work=_OVERLAP_WORK))  # type: ignore[arg-type]

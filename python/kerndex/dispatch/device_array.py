@@ -1,0 +1,85 @@
+"""GPU arrays for programs that have no framework."""
+
+import math
+import weakref
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from kerndex.dispatch.devices import VENDORS, Place, driver_of, found_gpus, gpu_at, survey
+from kerndex.dtypes import DTYPES, dtype_name, size_of
+from kerndex.errors import DeviceError
+from kerndex.ops.base import Array
+
+
+class DeviceMemory:
+    def __init__(self, place: Place, size: int) -> None:
+        gpu_at(place)
+        self.place, self.size = place, size
+        driver = driver_of(place.vendor)
+        with driver.using(place.ordinal):
+            self.address = driver.allocate(max(size, 1))
+        weakref.finalize(self, _free, place, self.address).atexit = False
+
+
+def _free(place: Place, address: int) -> None:
+    driver = driver_of(place.vendor)
+    # A fault that a kernel left is reported by the next call that can raise.
+    with suppress(DeviceError), driver.using(place.ordinal):
+        driver.synchronize()
+        driver.free(address)
+
+
+def dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+@dataclass(frozen=True, eq=False)
+class DeviceArray:
+    """A view of GPU memory. The offset and the strides are in elements."""
+
+    memory: DeviceMemory
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int = 0
+
+    @classmethod
+    def empty(cls, place: Place, dtype: str, shape: tuple[int, ...]) -> "DeviceArray":
+        return cls(DeviceMemory(place, math.prod(shape) * size_of(dtype)), dtype, shape, dense_strides(shape))
+
+    @property
+    def T(self) -> "DeviceArray":
+        return DeviceArray(self.memory, self.dtype, self.shape[::-1], self.strides[::-1], self.offset)
+
+    def to_host(self) -> Array:
+        """Waits for the GPU, and copies the array from it."""
+        memory, driver = self.memory, driver_of(self.memory.place.vendor)
+        copy = np.empty(memory.size, np.uint8)
+        with driver.using(memory.place.ordinal):
+            driver.synchronize()
+            if memory.size:
+                driver.download(copy.ctypes.data, memory.address, memory.size)
+        size = size_of(self.dtype)
+        strides = [stride * size for stride in self.strides]
+        return np.ndarray(self.shape, DTYPES[self.dtype].numpy, copy.data, self.offset * size, strides)
+
+
+def to_device(array: Array, place: Place | None = None) -> DeviceArray:
+    """Copies an array to a GPU, by default the first. A column-major array stays column-major."""
+    if place is None:
+        if not found_gpus():
+            raise DeviceError("there is no GPU: " + "; ".join(survey(vendor)[1] for vendor in VENDORS))
+        place = found_gpus()[0].place
+    if array.flags.f_contiguous and not array.flags.c_contiguous:
+        return to_device(array.T, place).T
+    dense = np.asarray(array, order="C")
+    copy = DeviceArray.empty(place, dtype_name(dense.dtype), dense.shape)
+    driver = driver_of(place.vendor)
+    with driver.using(place.ordinal):
+        if dense.size:
+            driver.upload(copy.memory.address, dense.ctypes.data, dense.nbytes)
+        # The copy may return before it has arrived, and other streams would not wait for it.
+        driver.synchronize()
+    return copy

@@ -1,0 +1,157 @@
+"""The kinds of tensor that calls take: how each is read, allocated and ordered on a stream."""
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kerndex.dispatch.device_array import DeviceArray
+from kerndex.dispatch.devices import HOST, Gpu, Place, driver_of, gpu_at
+from kerndex.dispatch.dlpack import Export
+from kerndex.dtypes import DTYPES, size_of
+from kerndex.errors import ArgumentError
+from kerndex.ops.base import Blank
+from kerndex.targets import canonical_name
+
+
+class View(NamedTuple):
+    """A tensor, read. `dtype` is the framework's own name for it, and strides are in elements."""
+
+    address: int
+    place: Place
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    writable: bool = True
+    # Whatever must stay alive for the address to be good.
+    owner: Any = None
+
+
+class Framework(ABC):
+    @abstractmethod
+    def view(self, tensor: Any) -> View: ...
+
+    @abstractmethod
+    def allocator(self, blank: Blank, like: Any, place: Place, stream: int | None) -> Callable[[], Any]:
+        """Makes tensors beside `like`, for use on that stream, or on the current one."""
+
+    def gpu(self, place: Place) -> Gpu:
+        return gpu_at(place)
+
+    def current_stream(self, place: Place) -> int:
+        return 0
+
+    def settle(self, place: Place) -> None:
+        """Called before and after a launch on a stream that the caller did not name."""
+        return
+
+
+class _NumPy(Framework):
+    def view(self, tensor: Any) -> View:
+        if not (tensor.dtype.isnative and tensor.flags.aligned):
+            raise ArgumentError("its elements are misaligned or byte-swapped; pass a copy")
+        strides = tuple(stride // max(tensor.itemsize, 1) for stride in tensor.strides)
+        return View(tensor.ctypes.data, HOST, tensor.dtype.name, tensor.shape, strides, tensor.flags.writeable)
+
+    def allocator(self, blank: Blank, like: Any, place: Place, stream: int | None) -> Callable[[], Any]:
+        return partial(np.empty, blank.shape, DTYPES[blank.dtype].numpy)
+
+
+class _Torch(Framework):
+    """Used only once the caller has imported torch."""
+
+    @property
+    def _torch(self) -> Any:
+        return sys.modules["torch"]
+
+    def view(self, tensor: Any) -> View:
+        torch, device = self._torch, tensor.device
+        if device.type not in ("cpu", "cuda") or tensor.layout != torch.strided or tensor.is_neg():
+            raise ArgumentError(f"it must be a plain, dense tensor on the host or a GPU, not {tensor.layout} on {device}")
+        vendor = "amd" if torch.version.hip else "nvidia"
+        place = HOST if device.type == "cpu" else Place(vendor, device.index)
+        return View(tensor.data_ptr(), place, str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape), tensor.stride())
+
+    def allocator(self, blank: Blank, like: Any, place: Place, stream: int | None) -> Callable[[], Any]:
+        torch, device = self._torch, like.device
+        empty = partial(torch.empty, blank.shape, dtype=getattr(torch, DTYPES[blank.dtype].numpy.name), device=device)
+        if stream is None or place == HOST:
+            return empty
+        # The caching allocator reuses a block only on the stream that it was allocated on.
+        owner = torch.cuda.ExternalStream(stream, device) if stream else torch.cuda.default_stream(device)
+
+        def empty_on_stream() -> Any:
+            with torch.cuda.stream(owner):
+                return empty()
+
+        return empty_on_stream
+
+    def gpu(self, place: Place) -> Gpu:
+        # PyTorch brings a runtime of its own, which hip-python may not find.
+        found = self._torch.cuda.get_device_properties(place.ordinal)
+        architecture = found.gcnArchName if place.vendor == "amd" else f"sm_{found.major}{found.minor}"
+        return Gpu(place, found.name, canonical_name(architecture), found.multi_processor_count)
+
+    def current_stream(self, place: Place) -> int:
+        return int(self._torch.cuda.current_stream(place.ordinal).cuda_stream)
+
+
+class _Own(Framework):
+    def view(self, tensor: DeviceArray) -> View:
+        address = tensor.memory.address + tensor.offset * size_of(tensor.dtype)
+        return View(address, tensor.memory.place, tensor.dtype, tensor.shape, tensor.strides)
+
+    def allocator(self, blank: Blank, like: Any, place: Place, stream: int | None) -> Callable[[], Any]:
+        return partial(DeviceArray.empty, place, *blank)
+
+
+class _DLPack(Framework):
+    def view(self, tensor: Any) -> View:
+        try:
+            export = Export(tensor)
+        except BufferError as error:
+            raise ArgumentError(f"it cannot be exported through DLPack: {error}") from None
+        return View(export.address, export.place, export.dtype, export.shape, export.strides, export.writable, export)
+
+    def allocator(self, blank: Blank, like: Any, place: Place, stream: int | None) -> Callable[[], Any]:
+        package = sys.modules[type(like).__module__.partition(".")[0]]
+        namespace = like.__array_namespace__() if hasattr(like, "__array_namespace__") else package
+        if not hasattr(namespace, "empty"):
+            raise ArgumentError(f"kerndex cannot allocate a {type(like).__name__}; pass the outputs and the workspace")
+        dtype = DTYPES[blank.dtype].numpy
+        return partial(namespace.empty, blank.shape, dtype=getattr(namespace, dtype.name, dtype))
+
+    def settle(self, place: Place) -> None:
+        # DLPack does not tell which stream the tensors' owner is using, so wait for them all.
+        driver = driver_of(place.vendor)
+        with driver.using(place.ordinal):
+            driver.synchronize()
+
+
+NUMPY, TORCH, OWN, DLPACK = _NumPy(), _Torch(), _Own(), _DLPack()
+
+
+def framework_of(tensor: Any) -> Framework:
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(tensor, torch.Tensor):
+        return TORCH
+    if isinstance(tensor, np.ndarray):
+        return NUMPY
+    if isinstance(tensor, DeviceArray):
+        return OWN
+    if hasattr(tensor, "__dlpack__"):
+        return DLPACK
+    raise ArgumentError(f"it must be a NumPy array or a DLPack tensor, not {type(tensor).__name__}")
+
+
+def stream_handle(stream: Any) -> int | None:
+    """From a handle, or from a stream of PyTorch, CuPy, hip-python or cuda-bindings."""
+    if stream is None:
+        return None
+    handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
+    if isinstance(handle, float) or not hasattr(handle, "__int__") or int(handle) < 0:
+        raise ArgumentError(f"stream must be a stream or its handle, not {stream!r}")
+    return int(handle)

@@ -1,0 +1,133 @@
+"""The built libraries of one folder: a registry that can also run what it chooses."""
+
+import os
+from functools import lru_cache
+from pathlib import Path
+from types import MethodType
+from typing import Any
+
+from kerndex.dispatch.devices import HOST, Gpu, Place, found_gpus, survey
+from kerndex.dispatch.dispatcher import Dispatcher, Posed
+from kerndex.dispatch.native import NativeLibrary, NativePlan
+from kerndex.dispatch.plan import Plan
+from kerndex.errors import ArgumentError, DeviceError, LibraryError
+from kerndex.ops import all_ops
+from kerndex.select import Query, Registry
+from kerndex.select.registry import REMEMBERED
+from kerndex.targets import EMULATED, Target, target_named
+
+
+def load(folder: str | os.PathLike[str] = "build") -> "Library":
+    """Every target's library in that folder. Starts no process, writes no file and needs no GPU."""
+    path = Path(folder)
+    files = [path] if path.is_file() else sorted(path.glob("libkerndex-*.so"))
+    if not files:
+        raise LibraryError(f"there is no kerndex library in {path}; make one with: kerndex build --out {path}")
+    return Library([NativeLibrary(file) for file in files])
+
+
+class Library(Registry):
+    """Has a method for each op, such as `gemm`."""
+
+    def __init__(self, libraries: list[NativeLibrary]) -> None:
+        super().__init__(libraries)
+        self._libraries = {library.target.name: library for library in libraries}
+        self._native_plan = lru_cache(REMEMBERED)(self._plan_anew)
+        for op in all_ops().values():
+            setattr(self, op.name, MethodType(op.call, Dispatcher(op, self._plan_for).run))
+
+    def __getattr__(self, name: str) -> Any:
+        # Reached only for a name that is missing. It tells type checkers that the ops exist.
+        raise AttributeError(f"a Library has no {name!r}; its ops are {', '.join(all_ops())}")
+
+    def plan(
+        self,
+        problem: Any,
+        target: str | None = None,
+        *,
+        instance: str | None = None,
+        k_batch: int | None = None,
+        compute_units: int | None = None,
+    ) -> Plan:
+        """Fixes the choice once. Without a target it is for the GPU found, else for the emulator."""
+        runnable = self.runnable_targets()
+        if target is None and len({target_named(name).real for name in runnable}) == 1:
+            target = runnable[0]
+        selector, query = self._query(problem, target, instance, k_batch, compute_units)
+        return Plan(self.native(selector.target.name), query, self._choose, self._route)
+
+    def native(self, target: str) -> NativeLibrary:
+        return self._libraries[self._selector(target_named(target)).target.name]
+
+    def runnable_targets(self) -> list[str]:
+        """Those of the GPUs that are present, then those of the emulators."""
+        present = dict.fromkeys(gpu.architecture for gpu in self._usable_gpus())
+        return [*present, *(name for name in self.targets if name.startswith(EMULATED))]
+
+    def place_for(self, target: str) -> Place:
+        """Where tensors must be to run on that target. Raises DeviceError if it is not present."""
+        wanted = self.native(target).target
+        if wanted.emulated:
+            return HOST
+        gpus, reason = survey(wanted.vendor)
+        for gpu in gpus:
+            if gpu.architecture == wanted.name:
+                return gpu.place
+        found = ", ".join(f"{gpu.place} is {gpu.architecture}" for gpu in gpus) or reason
+        emulator = f"; {EMULATED}{wanted.name} runs its instances on the CPU" if wanted.vendor == "amd" else ""
+        raise DeviceError(f"there is no {wanted.name} GPU: {found}{emulator}")
+
+    def _usable_gpus(self) -> list[Gpu]:
+        vendors = {library.target.vendor for library in self._libraries.values() if not library.target.emulated}
+        return [gpu for vendor in sorted(vendors) for gpu in found_gpus(vendor) if gpu.architecture in self._libraries]
+
+    def _compute_units(self, target: Target) -> int:
+        present = [] if target.emulated else found_gpus(target.vendor)
+        return next((gpu.compute_units for gpu in present if gpu.architecture == target.name), target.compute_units)
+
+    def _default_target(self) -> Target:
+        gpus = self._usable_gpus()
+        return target_named(gpus[0].architecture) if gpus else super()._default_target()
+
+    def _route(self, posed: Posed) -> tuple[str, int | None]:
+        """The target that runs tensors where they live, and its compute units if it is a GPU."""
+        asked = None if posed.target is None else target_named(posed.target)
+        if posed.place == HOST:
+            return self._emulator(asked), None
+        gpu = posed.framework.gpu(posed.place)
+        if asked is not None and asked.name != gpu.architecture:
+            raise DeviceError(f"the target is {asked.name}, but the tensors are on {gpu.place}, which is {gpu.architecture}")
+        if gpu.architecture not in self._libraries:
+            raise DeviceError(
+                f"{gpu.place} is {gpu.architecture}, but the library was built for {', '.join(self.targets)}; "
+                f"build it with --target {gpu.architecture}"
+            )
+        return gpu.architecture, gpu.compute_units
+
+    def _emulator(self, asked: Target | None) -> str:
+        emulators = [name for name in self.targets if name.startswith(EMULATED)]
+        if asked is not None and asked.emulated:
+            return asked.name
+        if asked is not None or not emulators:
+            real = asked.name if asked else self.targets[0]
+            try:
+                advice = f"move them to {self.place_for(real)}"
+            except DeviceError as error:
+                advice = str(error)
+            raise DeviceError(f"the tensors are on the host, where {real} cannot run; {advice}")
+        if gpus := self._usable_gpus():
+            raise ArgumentError(
+                f"the tensors are on the host, though the library can use {gpus[0].place}; move "
+                f"them there, or pass target={emulators[0]!r} to emulate"
+            )
+        if len(emulators) > 1:
+            raise ArgumentError(f"host tensors can run on {' or '.join(emulators)}; pass target=")
+        return emulators[0]
+
+    def _plan_for(self, posed: Posed) -> NativePlan:
+        target, compute_units = self._route(posed)
+        _, query = self._query(posed.problem, target, posed.instance, posed.k_batch, compute_units)
+        return self._native_plan(self._libraries[target], query, posed.place.ordinal)
+
+    def _plan_anew(self, library: NativeLibrary, query: Query, ordinal: int) -> NativePlan:
+        return library.plan(query, self._choose(library, query), ordinal)

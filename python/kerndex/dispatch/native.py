@@ -1,0 +1,113 @@
+"""A built library, through its C interface (registry/include/kerndex.h)."""
+
+import ctypes
+import os
+import weakref
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from kerndex.catalog import read_catalog
+from kerndex.errors import ArgumentError, DeviceError, LibraryError
+from kerndex.ops import op_of
+from kerndex.select import Choice, Query, Selector
+
+_OK, _REFUSED, _BAD_ARGUMENT = range(3)
+_ANY = -1
+_POINTER = ctypes.c_void_p
+
+
+class _Problem(ctypes.Structure):
+    _fields_ = (
+        ("op", ctypes.c_char_p),
+        ("fields", ctypes.POINTER(ctypes.c_int64)),
+        ("count", ctypes.c_int32),
+        ("compute_units", ctypes.c_int32),
+    )
+
+
+class _Choice(ctypes.Structure):
+    _fields_ = (
+        ("instance", ctypes.c_int32),
+        ("k_batch", ctypes.c_int32),
+        ("workspace_bytes", ctypes.c_int64),
+        ("microseconds", ctypes.c_double),
+    )
+
+
+_descriptors: dict[tuple[int, int], int] = {}
+
+
+def _lasting_name(path: Path) -> Path:
+    """A name for the file that is there now, whatever replaces it.
+
+    The loader knows a library by its path, and would hand back the old one after a rebuild. A
+    descriptor's path is new for each file. It stays open, as the library stays loaded.
+    """
+    descriptor = os.open(path, os.O_RDONLY)
+    status = os.fstat(descriptor)
+    kept = _descriptors.setdefault((status.st_dev, status.st_ino), descriptor)
+    if kept != descriptor:
+        os.close(descriptor)
+    return Path(f"/proc/self/fd/{kept}")
+
+
+class NativeLibrary(Selector):
+    """Selects in C, by the programs that the library embeds, and launches."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            self._name = _lasting_name(path)
+        except OSError as error:
+            raise LibraryError(f"{path} cannot be read: {error.strerror}") from None
+        super().__init__(read_catalog(self._name, shown_as=path))
+
+    @cached_property
+    def api(self) -> ctypes.CDLL:
+        try:
+            api = ctypes.CDLL(str(self._name))
+        except OSError as error:
+            raise LibraryError(f"{self.path} does not load: {error}") from None
+        api.kdx_last_error.restype = ctypes.c_char_p
+        api.kdx_plan_launch.argtypes = [_POINTER] * 4
+        return api
+
+    def check(self, status: int) -> None:
+        if status != _OK:
+            cause = self.api.kdx_last_error().decode(errors="replace")
+            raise (ArgumentError if status in (_REFUSED, _BAD_ARGUMENT) else DeviceError)(cause)
+
+    def _problem(self, query: Query) -> Any:
+        fields = self.fields(query.problem)
+        name = op_of(query.problem).name.encode()
+        return ctypes.byref(_Problem(name, (ctypes.c_int64 * len(fields))(*fields), len(fields), query.compute_units))
+
+    def best(self, query: Query) -> Choice | None:
+        found = _Choice(_ANY if query.instance is None else self.place_of(query.instance), query.k_batch or _ANY)
+        status = self.api.kdx_select(self._problem(query), ctypes.byref(found))
+        if status == _REFUSED:
+            return None
+        self.check(status)
+        return Choice(self.catalog.instances[found.instance], found.k_batch, found.workspace_bytes, found.microseconds)
+
+    def plan(self, query: Query, choice: Choice, ordinal: int) -> "NativePlan":
+        chosen, handle = _Choice(self.place_of(choice.instance.id), choice.k_batch), _POINTER()
+        self.check(self.api.kdx_plan_create(self._problem(query), ctypes.byref(chosen), ordinal, ctypes.byref(handle)))
+        return NativePlan(self, handle, choice)
+
+    def order_waves(self, order: int) -> None:
+        """For an emulator, in this thread: 0 runs waves forwards, 1 backwards; more is a shuffle's seed."""
+        self.api.kdx_emulate_order(order)
+
+
+class NativePlan:
+    def __init__(self, library: NativeLibrary, handle: _POINTER, choice: Choice) -> None:
+        self.library, self.handle, self.choice = library, handle, choice
+        weakref.finalize(self, library.api.kdx_plan_destroy, handle).atexit = False
+
+    def launch(self, addresses: Sequence[int | None], stream: int) -> None:
+        """The last address is the workspace's."""
+        tensors = (_POINTER * len(addresses))(*addresses)
+        self.library.check(self.library.api.kdx_plan_launch(self.handle, tensors, addresses[-1], stream))

@@ -1,0 +1,86 @@
+"""A choice, fixed once and then run on any tensors that pose its problem."""
+
+from collections.abc import Callable
+from typing import Any
+
+from kerndex.dispatch.dispatcher import Dispatcher, Posed
+from kerndex.dispatch.native import NativeLibrary, NativePlan
+from kerndex.errors import ArgumentError, unknown
+from kerndex.instance import Instance
+from kerndex.ops import op_of
+from kerndex.ops.access import MAX_EXTENT, whole
+from kerndex.select import Choice, Query
+
+
+class Plan:
+    """Call it with the op's inputs, in order. Given its outputs and workspace, it allocates nothing."""
+
+    def __init__(
+        self,
+        library: NativeLibrary,
+        query: Query,
+        choose: Callable[[NativeLibrary, Query], Choice],
+        check_place: Callable[[Posed], object],
+    ) -> None:
+        self._library, self._choose, self._check_place = library, choose, check_place
+        self._op = op = op_of(query.problem)
+        self.problem, self.target = query.problem, library.target.name
+        self._options = (None, self.target, None, None, *op.options(self.problem))
+        self._out = op.tensors.index("out")
+        # For each number of positional tensors, what fills the places up to `out` and after it.
+        self._after_out = (None,) * (len(op.tensors) - self._out - 1)
+        self._before_out = {count: (None,) * (self._out - count) for count in range(self._out + 1)}
+        self._fix(query)
+
+    def _fix(self, query: Query) -> None:
+        self.choice = self._choose(self._library, query)
+        self._query = query._replace(instance=self.choice.instance.id, k_batch=self.choice.k_batch)
+        self._on_device: dict[int, NativePlan] = {}
+        self._run = Dispatcher(self._op, self._plan_for).run
+
+    @property
+    def instance(self) -> Instance:
+        return self.choice.instance
+
+    @property
+    def k_batch(self) -> int:
+        return self.choice.k_batch
+
+    @property
+    def workspace_bytes(self) -> int:
+        return self.choice.workspace_bytes
+
+    def set_k_batch(self, k_batch: int) -> None:
+        """Keeps the instance, and changes `workspace_bytes`. If refused, the plan stays as it was."""
+        self._fix(self._query._replace(k_batch=whole("k_batch", k_batch, 1, MAX_EXTENT)))
+
+    def __call__(self, *inputs: Any, out: Any = None, workspace: Any = None, stream: Any = None, **named: Any) -> Any:
+        gap = self._before_out.get(len(inputs))
+        if gap is None:
+            raise ArgumentError(f"a {self._op.name} plan takes {', '.join(self._op.tensors[: self._out])}; pass out by name")
+        tensors = (*inputs, *gap, out, *self._after_out, workspace)
+        if named:
+            tensors = self._with_named(tensors, named)
+        options = self._options
+        return self._run(tensors, options if stream is None else (*options[:3], stream, *options[4:]))
+
+    def _with_named(self, tensors: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
+        filled = list(tensors)
+        for name, tensor in named.items():
+            if name not in self._op.tensors:
+                raise ArgumentError(unknown("tensor", name, self._op.tensors))
+            if filled[self._op.tensors.index(name)] is not None:
+                raise ArgumentError(f"{name} is given twice")
+            filled[self._op.tensors.index(name)] = tensor
+        return tuple(filled)
+
+    def _plan_for(self, posed: Posed) -> NativePlan:
+        self._check_place(posed)
+        planned, given = self._op.encode(self.problem), self._op.encode(posed.problem)
+        for name, expected, found in zip(planned._fields, planned, given, strict=True):
+            if found < expected if name.endswith("_alignment") else found != expected:
+                raise ArgumentError(f"the plan is for {self.problem}, but these tensors pose {posed.problem}")
+        ordinal = posed.place.ordinal
+        if ordinal not in self._on_device:
+            self._on_device[ordinal] = self._library.plan(self._query, self.choice, ordinal)
+        return self._on_device[ordinal]

@@ -1,0 +1,60 @@
+"""The data types, and the names that users and frameworks have for them."""
+
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+from kerndex.errors import ArgumentError, unknown
+
+
+class DType(NamedTuple):
+    name: str
+    numpy: np.dtype[Any]
+    dlpack_code: int
+    aliases: tuple[str, ...] = ()
+    qmax: int | None = None
+
+    @property
+    def size(self) -> int:
+        return self.numpy.itemsize
+
+
+# The order gives each type its number in problems, so new ones go last.
+DTYPES = {
+    dtype.name: dtype
+    for dtype in (
+        DType("f32", np.dtype(np.float32), 2, ("fp32", "float")),
+        DType("f16", np.dtype(np.float16), 2, ("fp16", "half")),
+        DType("bf16", np.dtype(ml_dtypes.bfloat16), 4),
+        DType("fp8", np.dtype(ml_dtypes.float8_e4m3fn), 10, ("f8", "e4m3"), 448),
+        DType("fp8_fnuz", np.dtype(ml_dtypes.float8_e4m3fnuz), 11, ("f8_fnuz", "e4m3fnuz"), 240),
+        DType("int8", np.dtype(np.int8), 0, ("i8",), 127),
+        DType("int32", np.dtype(np.int32), 0, ("i32",)),
+        DType("int64", np.dtype(np.int64), 0, ("i64",)),
+    )
+}
+FLOATS = ("f32", "f16", "bf16")
+NUMBERED = ("none", *DTYPES)
+SPELLINGS = {
+    spelling: dtype.name
+    for dtype in DTYPES.values()
+    for spelling in (dtype.name, dtype.numpy.name, *dtype.aliases)
+}
+
+
+def dtype_name(value: Any, what: str = "data type") -> str:
+    """The kerndex name of a type given as text, or as a NumPy or PyTorch dtype."""
+    text = value.__name__ if isinstance(value, type) else str(value)
+    name = SPELLINGS.get(text.strip().lower().removeprefix("torch."))
+    if name is None:
+        raise ArgumentError(unknown(what, text, DTYPES))
+    return name
+
+
+def dtype_code(name: str | None) -> int:
+    return NUMBERED.index(name or "none")
+
+
+def size_of(name: str) -> int:
+    return DTYPES[name].size

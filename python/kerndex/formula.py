@@ -1,0 +1,244 @@
+"""Arithmetic as data.
+
+An op writes its rules, cost and launch settings as plain Python over `Value`s. Running that once
+for an instance records a `Program`, which a built library embeds. Python and the native runtime
+(registry/formula.h) evaluate the same steps in the same doubles, so they make the same choice.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import Any, NamedTuple, TypeAlias
+
+from kerndex.dtypes import NUMBERED
+
+_ARITHMETIC: dict[str, Callable[[float, float], float]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": lambda a, b: a / b if b else 0.0,
+    "floor_divide": lambda a, b: float(math.floor(a / b)) if b else 0.0,
+    "modulo": lambda a, b: a - math.floor(a / b) * b if b else 0.0,
+    "minimum": min,
+    "maximum": max,
+    "equal": lambda a, b: float(a == b),
+    "at_most": lambda a, b: float(a <= b),
+}
+OPCODES = ("input", "constant", "require", "output", *_ARITHMETIC, "where", "root")
+INPUT, CONSTANT, REQUIRE, OUTPUT = range(4)
+WHERE, ROOT = OPCODES.index("where"), OPCODES.index("root")
+_BY_OPCODE = {OPCODES.index(name): function for name, function in _ARITHMETIC.items()}
+MAX_STEPS = 2048
+
+# opcode, the places of up to three earlier steps, and a constant
+Step: TypeAlias = tuple[int, int, int, int, float]
+
+
+class Value:
+    """A number that is not known yet. In an f-string it leaves a slot for `Evaluation` to fill."""
+
+    __slots__ = ("place", "tracer")
+
+    def __init__(self, tracer: "Tracer", place: int) -> None:
+        self.tracer, self.place = tracer, place
+
+    def __add__(self, other: "Number") -> "Value":
+        return self.tracer.apply("add", self, other)
+
+    def __sub__(self, other: "Number") -> "Value":
+        return self.tracer.apply("subtract", self, other)
+
+    def __rsub__(self, other: "Number") -> "Value":
+        return self.tracer.apply("subtract", other, self)
+
+    def __mul__(self, other: "Number") -> "Value":
+        if not isinstance(other, Value) and other == 1:
+            return self
+        return self.tracer.apply("multiply", self, other)
+
+    def __truediv__(self, other: "Number") -> "Value":
+        return self.tracer.apply("divide", self, other)
+
+    def __rtruediv__(self, other: "Number") -> "Value":
+        return self.tracer.apply("divide", other, self)
+
+    def __floordiv__(self, other: "Number") -> "Value":
+        return self.tracer.apply("floor_divide", self, other)
+
+    def __rfloordiv__(self, other: "Number") -> "Value":
+        return self.tracer.apply("floor_divide", other, self)
+
+    def __mod__(self, other: "Number") -> "Value":
+        return self.tracer.apply("modulo", self, other)
+
+    def __eq__(self, other: "Number") -> "Value":  # type: ignore[override]
+        return self.tracer.apply("equal", self, other)
+
+    def __ne__(self, other: "Number") -> "Value":  # type: ignore[override]
+        return ~(self == other)
+
+    def __le__(self, other: "Number") -> "Value":
+        return self.tracer.apply("at_most", self, other)
+
+    def __ge__(self, other: "Number") -> "Value":
+        return self.tracer.apply("at_most", other, self)
+
+    def __lt__(self, other: "Number") -> "Value":
+        return ~(self >= other)
+
+    def __gt__(self, other: "Number") -> "Value":
+        return ~(self <= other)
+
+    def __invert__(self) -> "Value":
+        return self == 0
+
+    def __or__(self, other: "Number") -> "Value":
+        return self.tracer.apply("maximum", self, other)
+
+    __radd__ = __add__
+    __rmul__ = __and__ = __rand__ = __mul__
+    __ror__ = __or__
+
+    def __bool__(self) -> bool:
+        raise TypeError("a traced value has no truth yet: use &, |, ~ and where()")
+
+    def __format__(self, names: str) -> str:
+        return f"{{{self.place}:{names}}}"
+
+
+# A traced Value, or a plain number where everything is known. Any, since the two mix freely.
+Number: TypeAlias = Any
+
+
+def _fold(name: str, a: Number, b: Number) -> Number:
+    for operand in (a, b):
+        if isinstance(operand, Value):
+            return operand.tracer.apply(name, a, b)
+    return _ARITHMETIC[name](a, b)
+
+
+def minimum(*values: Number) -> Number:
+    return reduce(lambda a, b: _fold("minimum", a, b), values)
+
+
+def maximum(*values: Number) -> Number:
+    return reduce(lambda a, b: _fold("maximum", a, b), values)
+
+
+def where(condition: Number, then: Number, otherwise: Number) -> Number:
+    if isinstance(condition, Value):
+        return condition.tracer.apply("where", condition, then, otherwise)
+    return then if condition else otherwise
+
+
+def root(value: Number) -> Number:
+    return value.tracer.apply("root", value) if isinstance(value, Value) else math.sqrt(value)
+
+
+def ceil_div(a: Number, b: Number) -> Number:
+    return (a + (b - 1)) // b
+
+
+def round_up(a: Number, step: Number) -> Number:
+    return ceil_div(a, step) * step
+
+
+class Rule(NamedTuple):
+    """A condition on the problem. `refusal` is an f-string that says how it failed."""
+
+    name: str
+    holds: Number
+    refusal: str
+
+
+@dataclass(frozen=True)
+class Program:
+    steps: Sequence[Step]
+    # The name and the refusal of each rule, in the order of the `require` steps.
+    rules: Sequence[tuple[str, str]]
+
+
+@dataclass
+class Tracer:
+    steps: list[Step] = field(default_factory=list)
+    rules: list[tuple[str, str]] = field(default_factory=list)
+    _places: dict[Step, int] = field(default_factory=dict)
+    _outputs: int = 0
+
+    def _place_of(self, value: Number) -> int:
+        if isinstance(value, Value):
+            return value.place
+        return self._record((CONSTANT, 0, 0, 0, float(value)))
+
+    def _record(self, step: Step) -> int:
+        place = self._places.setdefault(step, len(self.steps))
+        if place == len(self.steps):
+            self.steps.append(step)
+        return place
+
+    def input(self, index: int) -> Value:
+        return Value(self, self._record((INPUT, 0, index, 0, 0.0)))
+
+    def apply(self, name: str, *operands: Number) -> Value:
+        a, b, c = (*map(self._place_of, operands), 0, 0)[:3]
+        return Value(self, self._record((OPCODES.index(name), a, b, c, 0.0)))
+
+    def require(self, rule: Rule) -> None:
+        self.steps.append((REQUIRE, self._place_of(rule.holds), 0, 0, 0.0))
+        self.rules.append((rule.name, rule.refusal))
+
+    def output(self, value: Number) -> None:
+        self.steps.append((OUTPUT, self._place_of(value), self._outputs, 0, 0.0))
+        self._outputs += 1
+
+    def finish(self) -> Program:
+        if len(self.steps) > MAX_STEPS:
+            raise OverflowError(f"formulas take {len(self.steps)} steps; the limit is {MAX_STEPS}")
+        return Program(self.steps, self.rules)
+
+
+class _Shown(float):
+    """A value in a refusal: a number, or with `:dtype` or `:this|that` the name that it stands for."""
+
+    def __format__(self, names: str) -> str:
+        if not names:
+            return str(int(self))
+        return (NUMBERED if names == "dtype" else names.split("|"))[int(self)]
+
+
+class Evaluation:
+    """A program run to its end, past any rule that fails."""
+
+    def __init__(self, program: Program, inputs: Sequence[float]) -> None:
+        self.outputs: list[float] = []
+        self._program = program
+        self._verdicts: list[float] = []
+        self._values = values = [0.0] * len(program.steps)
+        for place, (opcode, a, b, c, constant) in enumerate(program.steps):
+            if opcode in _BY_OPCODE:
+                values[place] = _BY_OPCODE[opcode](values[a], values[b])
+            elif opcode == CONSTANT:
+                values[place] = constant
+            elif opcode == INPUT:
+                values[place] = float(inputs[b])
+            elif opcode == WHERE:
+                values[place] = values[b] if values[a] else values[c]
+            elif opcode == ROOT:
+                values[place] = math.sqrt(max(values[a], 0.0))
+            else:
+                (self._verdicts if opcode == REQUIRE else self.outputs).append(values[a])
+
+    @property
+    def accepted(self) -> bool:
+        return all(self._verdicts)
+
+    def refusals(self) -> list[tuple[str, str]]:
+        """The name of each rule that failed, and how, with the numbers."""
+        shown = [_Shown(value) for value in self._values]
+        return [
+            (name, refusal.format(*shown))
+            for (name, refusal), verdict in zip(self._program.rules, self._verdicts, strict=True)
+            if not verdict
+        ]

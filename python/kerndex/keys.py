@@ -1,0 +1,178 @@
+"""The kinds of value that a manifest key can have, and how an op declares its keys."""
+
+import dataclasses
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from types import SimpleNamespace
+from typing import Any, NamedTuple, TypeAlias
+
+from kerndex.dtypes import DTYPES, SPELLINGS
+from kerndex.errors import unknown
+from kerndex.targets import Target
+
+# An instance's parameters as a manifest spells them: text, numbers, flags and maps of those.
+Params: TypeAlias = dict[str, Any]
+Schema: TypeAlias = dict[str, Any]
+
+
+class Kind(ABC):
+    @abstractmethod
+    def parse(self, text: str) -> Any:
+        """The value in its one canonical spelling. A ValueError says what would be legal."""
+
+    @abstractmethod
+    def schema(self) -> Schema:
+        """The JSON Schema of one value."""
+
+    def load(self, value: Any) -> Any:
+        """The parsed value as an op's code wants it."""
+        return value
+
+    def label(self, value: Any) -> str:
+        """The value in an instance's id."""
+        return str(value)
+
+
+def each_of(schema: Schema) -> Schema:
+    return {"anyOf": [schema, {"type": "array", "items": schema, "minItems": 1}]}
+
+
+class Choice(Kind):
+    def __init__(self, what: str, values: Iterable[str], aliases: Mapping[str, str] = {}) -> None:
+        self.what, self.values = what, tuple(values)
+        self._spellings = {value.lower(): value for value in self.values} | {
+            alias: value for alias, value in aliases.items() if value in self.values
+        }
+
+    def parse(self, text: str) -> str:
+        value = self._spellings.get(text.strip().lower())
+        if value is None:
+            raise ValueError(unknown(self.what, text, self.values))
+        return value
+
+    def schema(self) -> Schema:
+        return {"enum": list(dict.fromkeys([*self.values, *self._spellings]))}
+
+
+def data_type(*names: str) -> Choice:
+    return Choice("data type", names or DTYPES, SPELLINGS)
+
+
+@dataclass(frozen=True)
+class Integer(Kind):
+    least: int
+    most: int
+
+    def parse(self, text: str) -> int:
+        if not re.fullmatch(r"[0-9]{1,9}", text.strip()) or not self.least <= int(text) <= self.most:
+            raise ValueError(f"{text[:40]!r} is not a whole number from {self.least} to {self.most}")
+        return int(text)
+
+    def schema(self) -> Schema:
+        return {"type": "integer", "minimum": self.least, "maximum": self.most}
+
+
+class Flag(Kind):
+    def parse(self, text: str) -> bool:
+        word = text.strip().lower()
+        if word not in ("true", "yes", "on", "false", "no", "off"):
+            raise ValueError(f"{text[:40]!r} is neither true nor false")
+        return word in ("true", "yes", "on")
+
+    def schema(self) -> Schema:
+        return {"type": "boolean"}
+
+    def label(self, value: Any) -> str:
+        return "" if value else "0"
+
+
+class Extents(NamedTuple):
+    m: int
+    n: int
+    k: int = 0
+
+    def __str__(self) -> str:
+        return "x".join(str(extent) for extent in self if extent)
+
+
+@dataclass(frozen=True)
+class Shape(Kind):
+    example: str
+
+    def parse(self, text: str) -> str:
+        parts = re.split(r"\s*[x\u00d7*]\s*", text.strip().lower())
+        if len(parts) != self.example.count("x") + 1 or not all(
+            re.fullmatch(r"0*[1-9][0-9]{0,6}", part) for part in parts
+        ):
+            raise ValueError(f"{text[:40]!r} is not a shape of positive extents like {self.example}")
+        return "x".join(str(int(part)) for part in parts)
+
+    def schema(self) -> Schema:
+        return {"type": "string", "pattern": f"^[0-9]+( *[xX] *[0-9]+){{{self.example.count('x')}}}$"}
+
+    def load(self, value: Any) -> Extents:
+        return Extents(*map(int, value.split("x")))
+
+
+@dataclass(frozen=True, eq=False)
+class Record(Kind):
+    """A map of named values. A single value stands for each of the fields in `spread`."""
+
+    fields: Mapping[str, Kind]
+    spread: tuple[str, ...]
+    separator: str = "_"
+
+    def parse(self, text: str) -> Params:
+        return {name: self.fields[name].parse(text) for name in self.spread}
+
+    def schema(self) -> Schema:
+        properties = {name: each_of(kind.schema()) for name, kind in self.fields.items()}
+        whole = {"type": "object", "properties": properties, "additionalProperties": False}
+        return {"anyOf": [whole, self.fields[self.spread[0]].schema()]}
+
+    def load(self, value: Any) -> SimpleNamespace:
+        return SimpleNamespace(**{name: self.fields[name].load(value[name]) for name in value})
+
+    def label(self, value: Any) -> str:
+        return self.separator.join(self.fields[name].label(value[name]) for name in self.fields)
+
+
+REQUIRED: Any = object()
+
+
+class Key(NamedTuple):
+    kind: Kind
+    doc: str
+    default: Any
+    tag: str | None
+    always: bool
+
+    def default_for(self, target: Target, params: Params) -> Any:
+        return self.default(target, params) if callable(self.default) else self.default
+
+
+def key(
+    kind: Kind,
+    doc: str,
+    default: Any | Callable[[Target, Params], Any] = REQUIRED,
+    *,
+    tag: str | None = "",
+    always: bool = False,
+) -> Any:
+    """Declares a field of an op's Config as a manifest key.
+
+    A default may be a function of the target and the keys declared before. The id shows the value
+    behind `tag`, unless that is None. It leaves out a default unless `always` is set, so a key that
+    is added later, without `always`, changes no id.
+    """
+    declared = Key(kind, doc, default, tag, always or default is REQUIRED)
+    return dataclasses.field(metadata={"key": declared})
+
+
+@cache
+def keys_of(config: type) -> dict[str, Key]:
+    fields = dataclasses.fields(config)
+    return {field.name: field.metadata["key"] for field in fields if "key" in field.metadata}

@@ -1,0 +1,117 @@
+"""YAML as a tree that keeps what `yaml.load` loses: lines, spellings and repeated keys."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple, TypeAlias
+
+import yaml
+
+MAX_BYTES = 8 * 2**20
+MAX_DEPTH = 32
+# An alias counts as all that it stands for, or a few hundred bytes could expand without bound.
+MAX_NODES = 2_000_000
+
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+class Text(NamedTuple):
+    line: int
+    text: str
+
+
+class List(NamedTuple):
+    line: int
+    items: list["Node"]
+
+
+class Map(NamedTuple):
+    line: int
+    pairs: list[tuple[Text, "Node"]]
+
+
+Node: TypeAlias = Text | List | Map
+
+
+class Unreadable(Exception):
+    def __init__(self, line: int, cause: str) -> None:
+        super().__init__(line, cause)
+        self.line, self.cause = line, cause
+
+
+def read_documents(content: bytes) -> list[Node]:
+    """The file's documents, without the empty ones."""
+    if len(content) > MAX_BYTES:
+        raise Unreadable(1, f"a manifest may be {MAX_BYTES // 2**20} MiB at most; split it")
+    try:
+        documents = list(_Composer(yaml.parse(content, _LOADER)).documents())
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise Unreadable(line, f"not YAML: {error.problem} {error.context or ''}".strip()) from None
+    except yaml.reader.ReaderError as error:
+        line = content.count(b"\n", 0, error.position) + 1
+        raise Unreadable(line, f"not text ({error.reason}); save it as UTF-8") from None
+    return [node for node in documents if not (isinstance(node, Text) and not node.text)]
+
+
+class _Composer:
+    def __init__(self, events: Iterator[Any]) -> None:
+        self._events = events
+        self._anchors: dict[str, tuple[Node, int, int]] = {}
+        self._nodes = 0
+        self._deepest = 0
+
+    def documents(self) -> Iterator[Node]:
+        for event in self._events:
+            if isinstance(event, yaml.NodeEvent):
+                yield self._compose(event, 0)
+
+    def _compose(self, event: Any, depth: int) -> Node:
+        line = event.start_mark.line + 1
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchors:
+                raise Unreadable(line, f"*{event.anchor} has no complete &{event.anchor} before it")
+            node, size, height = self._anchors[event.anchor]
+            self._count(line, size, depth + height)
+            return node
+
+        nodes_before, deepest_before, self._deepest = self._nodes, self._deepest, depth
+        self._count(line, 1, depth)
+        if isinstance(event, yaml.ScalarEvent):
+            node = Text(line, event.value)
+        else:
+            children = []
+            while not isinstance(child := next(self._events), yaml.CollectionEndEvent):
+                children.append(self._compose(child, depth + 1))
+            is_list = isinstance(event, yaml.SequenceStartEvent)
+            node = List(line, children) if is_list else _map(line, children)
+        if event.anchor:
+            self._anchors[event.anchor] = node, self._nodes - nodes_before, self._deepest - depth
+        self._deepest = max(self._deepest, deepest_before)
+        return node
+
+    def _count(self, line: int, nodes: int, depth: int) -> None:
+        self._nodes += nodes
+        self._deepest = max(self._deepest, depth)
+        if depth > MAX_DEPTH:
+            raise Unreadable(line, f"nested more than {MAX_DEPTH} deep")
+        if self._nodes > MAX_NODES:
+            raise Unreadable(line, f"more than {MAX_NODES} values, with aliases expanded")
+
+
+def _map(line: int, children: list[Node]) -> Map:
+    pairs, merged = [], []
+    for name, value in zip(children[::2], children[1::2], strict=True):
+        if not isinstance(name, Text):
+            raise Unreadable(name.line, "a key must be a plain word")
+        if name.text != "<<":
+            pairs.append((name, value))
+            continue
+        for source in value.items if isinstance(value, List) else [value]:
+            if not isinstance(source, Map):
+                raise Unreadable(name.line, "<< merges a map, or a list of maps")
+            merged += source.pairs
+    taken = {name.text for name, _ in pairs}
+    for name, value in merged:
+        if name.text not in taken:
+            taken.add(name.text)
+            pairs.append((name, value))
+    return Map(line, pairs)

@@ -1,0 +1,178 @@
+"""Reads manifests: defaults, exclusions, checks and ids."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from kerndex.errors import ArgumentError, Complaint, ManifestError, unknown
+from kerndex.instance import Instance, Origin, complete, identify
+from kerndex.keys import REQUIRED, Choice, Flag, Kind, Params
+from kerndex.manifest.document import MAX_BYTES, Node, Text, Unreadable, read_documents
+from kerndex.manifest.expansion import BLOCK, MAX_INSTANCES, Combination, Expander, each
+from kerndex.ops import all_ops
+from kerndex.ops.base import AnyOp
+from kerndex.resources import INSTANCES
+from kerndex.targets import EMULATED, REAL_TARGETS, TARGETS, canonical_name
+
+VERSION = 1
+EXCLUDE = "exclude"
+_TOP_LEVEL = ("version", "op", "instances")
+
+
+class _RealTarget(Choice):
+    def parse(self, text: str) -> str:
+        name = canonical_name(text)
+        if name.startswith(EMULATED) and name in TARGETS:
+            raise ValueError(f"manifests name real targets; use {TARGETS[name].real.name}, and build for {name}")
+        return super().parse(name)
+
+
+def kinds_of(op: AnyOp) -> dict[str, Kind]:
+    """The keys of an entry: those of every op, and the op's own."""
+    common = {"targets": _RealTarget("target", REAL_TARGETS), "allow_spills": Flag()}
+    return common | {name: key.kind for name, key in op.keys.items()}
+
+
+def read_manifests(path: str | os.PathLike[str] | None = None) -> list[Instance]:
+    """The instances of a manifest, of a folder of them, or of those shipped, each once, by id."""
+    root = Path(path) if path is not None else INSTANCES
+    reader = _Reader()
+    for file in _files(root):
+        try:
+            with file.open("rb") as stream:
+                reader.read(str(file), stream.read(MAX_BYTES + 1))
+        except OSError as error:
+            reader.complaints.add(Complaint(str(file), 1, f"cannot be read: {error.strerror}"))
+    return reader.finish()
+
+
+def read_text(text: str, name: str = "<text>") -> list[Instance]:
+    reader = _Reader()
+    reader.read(name, text.encode())
+    return reader.finish()
+
+
+def _files(root: Path) -> list[Path]:
+    if not root.is_dir():
+        return [root]
+    files = sorted(
+        file
+        for file in root.rglob("*")
+        if file.suffix.lower() in (".yaml", ".yml")
+        and not any(part.startswith(".") for part in file.relative_to(root).parts)
+    )
+    if not files:
+        raise ArgumentError(f"{root} holds no .yaml or .yml file")
+    return files
+
+
+def _matches(pattern: Any, value: Any) -> bool:
+    if isinstance(pattern, dict):
+        return all(_matches(part, value[name]) for name, part in pattern.items())
+    return bool(pattern == value)
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.complaints: set[Complaint] = set()
+        self._instances: dict[str, Instance] = {}
+        self._file = ""
+        self._declared = 0
+        self._expander = Expander(self._complain)
+
+    def _complain(self, line: int, cause: str) -> None:
+        self.complaints.add(Complaint(self._file, line, cause))
+
+    def finish(self) -> list[Instance]:
+        if self.complaints:
+            raise ManifestError(self.complaints)
+        return [self._instances[name] for name in sorted(self._instances)]
+
+    def read(self, file: str, content: bytes) -> None:
+        self._file = file
+        try:
+            documents = read_documents(content)
+            if not documents:
+                self._complain(1, f"the file is empty; a manifest has {', '.join(_TOP_LEVEL)}")
+            # Everything is counted before anything is checked, so that too much is refused quickly.
+            entries = [entry for document in documents for entry in self._entries(document)]
+        except Unreadable as error:
+            self._complain(error.line, error.cause)
+            return
+        for op, line, combinations, exclusions in entries:
+            for combination in combinations:
+                self._declare(op, line, combination, exclusions)
+
+    def _entries(self, document: Node) -> Iterator[tuple[AnyOp, int, list[Combination], list[Params]]]:
+        expander = self._expander
+        top = expander.members(document, _TOP_LEVEL, "a manifest")
+        if top is None or not self._has_known_version(top, document.line):
+            return
+        for name, example in (("op", "gemm"), ("instances", "a list of entries")):
+            if name not in top:
+                self._complain(document.line, f"{name} is missing; add {name}: {example}")
+                return
+        spelled = top["op"].text if isinstance(top["op"], Text) else "a list or a map"
+        if (op := all_ops().get(spelled.strip().lower())) is None:
+            self._complain(top["op"].line, unknown("op", spelled, all_ops()))
+            return
+        kinds = kinds_of(op)
+        for entry in each(top["instances"]):
+            members = expander.members(entry, [*kinds, BLOCK, EXCLUDE], "an entry")
+            if members is None:
+                continue
+            exclusions = self._exclusions(members.pop(EXCLUDE), kinds) if EXCLUDE in members else []
+            combinations = expander.combinations(members, kinds, entry.line)
+            self._declared += len(combinations)
+            if self._declared > MAX_INSTANCES:
+                raise Unreadable(entry.line, f"the manifests declare more than {MAX_INSTANCES} instances")
+            yield op, entry.line, combinations, exclusions
+
+    def _has_known_version(self, top: dict[str, Node], line: int) -> bool:
+        if "version" not in top:
+            self._complain(line, f"version is missing; add version: {VERSION}")
+            return True
+        version = top["version"]
+        text = version.text.strip() if isinstance(version, Text) else "a list or a map"
+        if text not in (str(VERSION), f"{VERSION}.0"):
+            self._complain(version.line, f"this kerndex reads manifests of version {VERSION}, not {text[:40]}; a newer one needs a newer kerndex")
+            return False
+        return True
+
+    def _exclusions(self, node: Node, kinds: dict[str, Kind]) -> list[Params]:
+        exclusions = []
+        for item in each(node):
+            members = self._expander.members(item, [*kinds, BLOCK], "an exclusion")
+            if members == {} and not getattr(item, "pairs", ()):
+                self._complain(item.line, "an empty exclusion would drop everything; name a key")
+            for combination in self._expander.combinations(members, kinds, item.line) if members else ():
+                exclusions.append({name: given.value for name, given in combination.items()})
+        return exclusions
+
+    def _declare(self, op: AnyOp, line: int, combination: Combination, exclusions: list[Params]) -> None:
+        needed = ["targets", *(name for name, key in op.keys.items() if key.default is REQUIRED)]
+        if missing := [name for name in needed if name not in combination]:
+            examples = (f"{name}: {getattr(kinds_of(op)[name], 'example', 'gfx942')}" for name in missing)
+            self._complain(line, f"this entry lacks {', '.join(missing)}; add, say, {', '.join(examples)}")
+            return
+        given = {name: value for name, (value, _) in combination.items()}
+        target = TARGETS[given["targets"]]
+        allow_spills = given.get("allow_spills", False)
+        params = complete(op, target, given)
+        whole = params | {"targets": target.name, "allow_spills": allow_spills}
+        if any(_matches(exclusion, whole) for exclusion in exclusions):
+            return
+
+        def line_of(name: str) -> int:
+            return combination[name].line if name in combination else line
+
+        # An instance is known by the line of its first required key: its tile.
+        origin = Origin(self._file, line_of(needed[1]) if needed[1:] else line)
+        name = identify(op, target, params)
+        # A key that is no part of the id is only checked, and is no part of the instance.
+        kept = {name: value for name, value in params.items() if op.keys[name].tag is not None}
+        for fault in op.faults(op.configure(target, params)):
+            self._complain(line_of(fault.key), fault.cause)
+        if name not in self._instances or allow_spills:
+            self._instances[name] = Instance(name, op.name, target.name, kept, origin, allow_spills)

@@ -1,0 +1,103 @@
+"""From an entry's YAML to every combination of values that it stands for."""
+
+import math
+from collections.abc import Callable, Collection, Iterator, Mapping
+from itertools import product
+from typing import Any, NamedTuple, TypeAlias
+
+from kerndex.errors import unknown
+from kerndex.keys import Kind, Record
+from kerndex.manifest.document import List, Map, Node, Text, Unreadable
+
+MAX_INSTANCES = 100_000
+BLOCK = "block"
+
+
+class Given(NamedTuple):
+    value: Any
+    line: int
+
+
+Combination: TypeAlias = dict[str, Given]
+
+
+def each(node: Node) -> Iterator[Node]:
+    """A list means each of its items, and a single value needs no list."""
+    if isinstance(node, List):
+        for item in node.items:
+            yield from each(item)
+    else:
+        yield node
+
+
+class Expander:
+    """Reports each bad value and goes on without it, so that all errors are found in one pass."""
+
+    def __init__(self, complain: Callable[[int, str], None]) -> None:
+        self.complain = complain
+        self._work_left = 10 * MAX_INSTANCES
+
+    def members(self, node: Node, legal: Collection[str], what: str) -> dict[str, Node] | None:
+        """A map's values by their keys."""
+        if not isinstance(node, Map):
+            self.complain(node.line, f"{what} must be a map, with keys among {', '.join(legal)}")
+            return None
+        members: dict[str, Node] = {}
+        lines: dict[str, int] = {}
+        for (line, spelling), value in node.pairs:
+            name = spelling.strip().lower().replace("-", "_")
+            if name not in legal:
+                self.complain(line, unknown("key", spelling, legal))
+            elif name in members:
+                self.complain(line, f"{name} is repeated from line {lines[name]}; give it once, as a list")
+            else:
+                members[name], lines[name] = value, line
+        return members
+
+    def combinations(self, members: Mapping[str, Node], kinds: Mapping[str, Kind], line: int) -> list[Combination]:
+        """The product of the members' lists. A block's keys count as the entry's own."""
+        factors = [
+            self._blocks(node, kinds, members)
+            if name == BLOCK
+            else [{name: given} for given in self.values(name, node, kinds[name])]
+            for name, node in members.items()
+        ]
+        count = math.prod(map(len, factors))
+        self._work_left -= count
+        if count > MAX_INSTANCES or self._work_left < 0:
+            raise Unreadable(line, f"this makes {count} combinations, and takes the manifests past {MAX_INSTANCES} instances")
+        return [{name: given for part in parts for name, given in part.items()} for parts in product(*factors)]
+
+    def values(self, name: str, node: Node, kind: Kind) -> list[Given]:
+        values = []
+        for item in self._items(name, node):
+            if isinstance(item, Text):
+                try:
+                    values.append(Given(kind.parse(item.text), item.line))
+                except ValueError as error:
+                    self.complain(item.line, f"{name}: {error}")
+            elif not isinstance(kind, Record):
+                self.complain(item.line, f"{name} takes a value or a list of values, not a map")
+            else:
+                members = self.members(item, kind.fields, name) or {}
+                for combination in self.combinations(members, kind.fields, item.line):
+                    record = {field: given.value for field, given in combination.items()}
+                    values.append(Given(record, item.line))
+        return values
+
+    def _items(self, name: str, node: Node) -> list[Node]:
+        items = list(each(node))
+        if not items:
+            self.complain(node.line, f"{name} is an empty list, which would declare nothing; give it a value")
+        return items
+
+    def _blocks(self, node: Node, kinds: Mapping[str, Kind], outer: Mapping[str, Node]) -> list[Combination]:
+        blocks = []
+        for item in self._items(BLOCK, node):
+            members = self.members(item, kinds, "a block")
+            if members is None:
+                continue
+            for name in members.keys() & outer.keys():
+                self.complain(members[name].line, f"{name} is repeated from line {outer[name].line}, outside the block; give it once")
+            blocks += self.combinations(members, kinds, item.line)
+        return blocks

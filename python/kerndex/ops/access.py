@@ -1,0 +1,86 @@
+"""What ops share about extents, strides and vector accesses."""
+
+import operator
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from kerndex.dtypes import dtype_code, size_of
+from kerndex.errors import ArgumentError
+from kerndex.formula import Number, Rule
+from kerndex.ops.base import VECTOR_BYTES, Layout
+
+# Kernels index in 32 bits, and round an extent up to a tile first.
+MAX_EXTENT = 2**31 - 2**21
+# Formulas compute in doubles, which hold products of these with an element size exactly.
+MAX_STRIDE = 2**48
+
+
+def whole(name: str, value: Any, least: int = 0, most: int = MAX_STRIDE) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise ArgumentError(f"{name} must be a whole number, not {value!r}") from None
+    if not least <= number <= most:
+        raise ArgumentError(f"{name} must be from {least} to {most}, not {number}")
+    return number
+
+
+def stride(name: str, value: Any) -> int:
+    return whole(name, value, -MAX_STRIDE)
+
+
+def alignment(name: str, value: Any) -> int:
+    """The largest power of two, up to the widest access, that divides an address."""
+    number = whole(name, value, 1) | VECTOR_BYTES
+    return number & -number
+
+
+def required(tensors: Mapping[str, Layout], name: str) -> Layout:
+    if name not in tensors:
+        raise ArgumentError(f"{name} must be a tensor, not None")
+    return tensors[name]
+
+
+def expect_shape(name: str, tensor: Layout, shape: tuple[int, ...]) -> None:
+    if tensor.shape != shape:
+        raise ArgumentError(f"{name} must have shape {list(shape)}, not {list(tensor.shape)}")
+
+
+def legal_vectors(dtype: str) -> list[int]:
+    return [width for width in (1, 2, 4, 8, 16) if width * size_of(dtype) <= VECTOR_BYTES]
+
+
+def dtype_rule(name: str, code: Number, dtype: str) -> Rule:
+    return Rule("data type", code == dtype_code(dtype), f"{name} is {code:dtype}, not {dtype}")
+
+
+def vector_rules(
+    name: str,
+    dtype: str,
+    width: int,
+    extent: tuple[str, Number],
+    step: Number,
+    strides: Mapping[str, Number],
+    address: Number,
+) -> Iterator[Rule]:
+    """What it takes to move a tensor `width` elements at a time along its contiguous extent."""
+    if width == 1:
+        return
+    dimension, length = extent
+    vector = f"the vector width of {name}, {width}"
+    yield Rule("vector", length % width == 0, f"{dimension} = {length} is not a multiple of {vector}")
+    yield Rule(
+        "stride",
+        (step == 1) | (length <= 1),
+        f"the elements of {name} are {step} apart along {dimension}, where vectors need 1",
+    )
+    for which, distance in strides.items():
+        yield Rule(
+            "stride",
+            (distance % width == 0) & (distance >= 0),
+            f"the {which} stride of {name}, {distance}, is negative or not a multiple of {vector}",
+        )
+    needed = width * size_of(dtype)
+    yield Rule(
+        "address", address >= needed, f"{name} is aligned to {address} bytes, not to {needed}"
+    )

@@ -1,0 +1,185 @@
+"""What an op defines. The rest of kerndex knows ops only through this."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kerndex.formula import Number, Rule
+from kerndex.keys import Key, Params, keys_of
+from kerndex.targets import Target
+
+Array: TypeAlias = NDArray[Any]
+# The widest access, and so the most alignment that any instance asks for.
+VECTOR_BYTES = 16
+
+
+@dataclass(frozen=True)
+class Config:
+    """An instance's parameters. An op's subclass declares each manifest key with `key()`."""
+
+    target: Target
+
+    @property
+    def shared_bytes(self) -> int:
+        """The main kernel's shared memory."""
+        return 0
+
+
+class Fault(NamedTuple):
+    """Why an instance cannot exist, and the key whose line in the manifest is to blame."""
+
+    key: str
+    cause: str
+
+
+class Layout(NamedTuple):
+    """A tensor without its data. Strides are in elements, and alignment in bytes."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    alignment: int = VECTOR_BYTES
+
+
+class Blank(NamedTuple):
+    """A dense output for the dispatcher to allocate, unless the caller gave one."""
+
+    dtype: str
+    shape: tuple[int, ...]
+
+
+class Run(NamedTuple):
+    """What is chosen at run time beside the instance."""
+
+    k_batch: Number
+    compute_units: Number
+
+
+class Estimate(NamedTuple):
+    microseconds: Number
+    # False once this k_batch, and so any larger one, is not worth trying.
+    worthwhile: Number = False
+
+
+class Expected(NamedTuple):
+    """An output's exact value, and how far from it each element may be before it is rounded."""
+
+    value: Array
+    tolerance: Array | float
+
+
+ConfigT = TypeVar("ConfigT", bound=Config)
+ProblemT = TypeVar("ProblemT")
+
+
+@dataclass(frozen=True)
+class Case(Generic[ProblemT]):
+    """A problem that `kerndex verify` gives an instance."""
+
+    name: str
+    problem: ProblemT
+    k_batch: int = 1
+    compute_units: int | None = None
+    # Changes an input, given with its name, after it has been filled at random.
+    adjust: Callable[[str, Array], None] | None = None
+
+
+# Runs a call: (the tensors, then the workspace), (instance, target, k_batch, stream, *options).
+Dispatch: TypeAlias = Callable[[tuple[Any, ...], tuple[Any, ...]], Any]
+
+
+class Op(ABC, Generic[ConfigT, ProblemT]):
+    name: ClassVar[str]
+    config: type[ConfigT]
+    # A frozen dataclass, published as kerndex.<its name>.
+    problem: type[ProblemT]
+    # Named tuples of integers: a problem as formulas and C see it, and what the launcher needs.
+    # A field whose name ends in _alignment is a least value. New fields go last, and 0 must mean
+    # what the op did without them, so that older libraries keep working.
+    fields: ClassVar[Any]
+    settings: ClassVar[Any]
+    # The tensors of a call, in the launcher's order, with the inputs before `out`; those it writes; and each of those that may
+    # be the very same tensor as an input.
+    tensors: ClassVar[tuple[str, ...]]
+    outputs: ClassVar[tuple[str, ...]]
+    in_place: ClassVar[frozenset[tuple[str, str]]] = frozenset()
+    kernels: ClassVar[tuple[str, ...]] = ("main",)
+    # Paths under templates/.
+    template: ClassVar[str]
+    launcher: ClassVar[str]
+    # Anything more to publish as kerndex.<its name>.
+    exports: ClassVar[tuple[Any, ...]] = ()
+    # The method of a Library. Its first parameter is a Dispatch.
+    call: ClassVar[Callable[..., Any]]
+
+    @property
+    def keys(self) -> dict[str, Key]:
+        return keys_of(self.config)
+
+    def configure(self, target: Target, params: Params) -> ConfigT:
+        loaded = {name: key.kind.load(params[name]) for name, key in self.keys.items()}
+        return self.config(target, **loaded)
+
+    def kernels_of(self, config: ConfigT) -> tuple[str, ...]:
+        """Those of `kernels` that this instance's source defines."""
+        return self.kernels
+
+    @abstractmethod
+    def faults(self, config: ConfigT) -> Iterator[Fault]:
+        """Everything that can be known to be wrong before compiling."""
+
+    @abstractmethod
+    def rules(self, config: ConfigT, fields: Any, run: Run) -> Iterator[Rule]:
+        """Which problems the instance accepts. Rules of the signature come first."""
+
+    @abstractmethod
+    def estimate(self, config: ConfigT, fields: Any, run: Run) -> Estimate:
+        """The cost model."""
+
+    @abstractmethod
+    def arrange(self, config: ConfigT, fields: Any, run: Run) -> tuple[Number, Any]:
+        """The bytes of workspace, and the launcher's `settings`."""
+
+    @abstractmethod
+    def encode(self, problem: ProblemT) -> Any:
+        """The problem as `fields`."""
+
+    @abstractmethod
+    def suggest(self, problem: ProblemT, target: Target) -> Params:
+        """The keys of a manifest entry for the problem."""
+
+    @abstractmethod
+    def describe(
+        self, tensors: Mapping[str, Layout], *options: Any
+    ) -> tuple[ProblemT, dict[str, Blank]]:
+        """The problem that a call poses, and its outputs. Raises ArgumentError for a bad call."""
+
+    @abstractmethod
+    def options(self, problem: ProblemT) -> tuple[Any, ...]:
+        """The options of `describe` that pose this problem."""
+
+    @abstractmethod
+    def layouts(self, problem: ProblemT) -> dict[str, Layout]:
+        """The tensors that pose this problem, outputs included."""
+
+    @abstractmethod
+    def result(self, tensors: tuple[Any, ...]) -> Any:
+        """What a call returns."""
+
+    @abstractmethod
+    def cases(self, config: ConfigT) -> Iterator[Case[ProblemT]]:
+        """Problems that the instance must accept, chosen to reach each of its paths."""
+
+    @abstractmethod
+    def reference(self, problem: ProblemT, inputs: Mapping[str, Array]) -> dict[str, Expected]:
+        """The outputs, from inputs in float64."""
+
+
+AnyOp: TypeAlias = Op[Any, Any]
+
+# The names of the rules that say what is computed, as opposed to how.
+SIGNATURE_RULES = ("data type", "layout", "fusion")

@@ -1,0 +1,65 @@
+"""How long a gemm instance should take: tile waste, wave fill, memory traffic and split K."""
+
+from kerndex.formula import Number, ceil_div, maximum, minimum, where
+from kerndex.ops.base import VECTOR_BYTES, Estimate, Run
+from kerndex.ops.gemm.config import GemmConfig
+from kerndex.ops.gemm.problem import Fields
+from kerndex.ops.gemm.tiling import Tiling
+from kerndex.ops.gemm.wgmma_cost import wgmma_microseconds
+
+# Round figures for hardware that nothing here has timed.
+_LAUNCH_MICROSECONDS = 3.0
+_LOAD_LATENCY_CYCLES = 900
+_SHARED_BYTES_A_CYCLE = 128
+_CACHE_BYTES_A_CYCLE = 40
+_SUSTAINED_BANDWIDTH = 0.8
+# A mask costs a little, so an instance without one wins a tie.
+_MASK_SHARE = 0.004
+
+
+def estimate(c: GemmConfig, p: Fields, run: Run) -> Estimate:
+    tiling = Tiling(c, p, run)
+    microseconds = wgmma_microseconds(tiling) if c.is_wgmma else _portable_microseconds(tiling)
+    masks = sum(c.pads(dimension) for dimension in "mnk")
+    idle_units = tiling.items * tiling.cluster <= 3 * run.compute_units
+    return Estimate(microseconds * (1 + _MASK_SHARE * masks), idle_units & (run.k_batch <= tiling.k_tiles))
+
+
+def _resident_blocks(c: GemmConfig) -> int:
+    """Blocks on one compute unit, as far as shared memory and a guess at registers allow."""
+    registers = c.sums_a_lane + c.stage_bytes // (4 * c.threads) + 64
+    register_file = 65536 if c.target.family == "hopper" else 131072
+    by_registers = register_file // (registers * c.threads)
+    return max(min(c.target.shared_bytes // c.shared_bytes, by_registers, 4), 1)
+
+
+def _step_cycles(c: GemmConfig) -> float:
+    """The cycles for which one K tile occupies a compute unit: its busiest pipe, and some of the rest."""
+    target, (m, n, k) = c.target, c.tile
+    rate = target.f32_rate if c.input_bytes == 4 else target.f16_rate * 2 // c.input_bytes
+    # A compute unit has four matrix pipes, and a wave uses one.
+    pipes = min(c.multiplying_waves * _resident_blocks(c) / 4, 1) * (0.5 if target.family == "hopper" else 1)
+    multiply = 2 * m * n * k / (rate * pipes)
+    fragments = (m * c.waves.n + n * c.waves.m) * k * c.input_bytes
+    # A narrow access costs as much to issue as a wide one.
+    moved = sum(operand.lines * k * VECTOR_BYTES / operand.vector for operand in c.operands)
+    pipes_cycles = (multiply, (fragments + moved) / _SHARED_BYTES_A_CYCLE, moved / _CACHE_BYTES_A_CYCLE)
+    return 0.8 * max(pipes_cycles) + 0.2 * sum(pipes_cycles)
+
+
+def _portable_microseconds(tiling: Tiling) -> Number:
+    c, p, run = tiling.c, tiling.p, tiling.run
+    blocks_a_unit = ceil_div(tiling.items, run.compute_units)
+    together = minimum(blocks_a_unit, _resident_blocks(c))
+    # One tile is in flight for each wave group of each resident block.
+    step = maximum(_step_cycles(c), _LOAD_LATENCY_CYCLES / (together * c.wave_groups))
+    store = c.tile.m * c.tile.n * VECTOR_BYTES / c.vector.c / _CACHE_BYTES_A_CYCLE
+    block = ceil_div(tiling.k_tiles, run.k_batch) * step + store + 2 * _LOAD_LATENCY_CYCLES / together
+    busy = blocks_a_unit * block / (c.target.gigahertz * 1e3)
+
+    bytes_a_microsecond = c.target.terabytes_a_second * 1e6 * _SUSTAINED_BANDWIDTH
+    traffic = ((p.m + p.n) * p.k * c.input_bytes + p.m * p.n * c.output_bytes) * p.batch
+    memory = traffic / bytes_a_microsecond
+    reduction = _LAUNCH_MICROSECONDS + 2 * tiling.partials_bytes / bytes_a_microsecond
+    overlapped = maximum(busy, memory) + 0.1 * minimum(busy, memory)
+    return _LAUNCH_MICROSECONDS + overlapped + where(tiling.through_workspace, reduction, 0)

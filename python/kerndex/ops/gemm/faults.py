@@ -1,0 +1,189 @@
+"""What makes a gemm instance impossible, each with a value that would be legal."""
+
+from collections.abc import Iterator
+
+from kerndex.dtypes import FLOATS
+from kerndex.formula import round_up
+from kerndex.keys import Extents
+from kerndex.ops.access import legal_vectors
+from kerndex.ops.base import VECTOR_BYTES, Fault
+from kerndex.ops.gemm.config import SLAB_BYTES, WGMMA_LINES, GemmConfig
+
+_MAX_THREADS = 1024
+_MAX_SUMS_A_LANE = 256
+_MAX_BOX_ROWS = 256
+
+
+def faults(c: GemmConfig) -> Iterator[Fault]:
+    if c.pads("o"):
+        legal = c.specialization.replace("OPadding", "Padding") if len(c.specialization) > 8 else "Default"
+        yield Fault("specialization", f"{c.specialization} pads O, which only gemm_gemm has; use {legal}")
+    # Each round rests on those before it having found nothing.
+    rounds = (
+        (_types, _vectors),
+        (_wgmma_choices if c.is_wgmma else _portable_choices,),
+        (_division,),
+        (_wgmma_shape if c.is_wgmma else _portable_shape, _capacity),
+    )
+    for checks in rounds:
+        found = [fault for check in checks for fault in check(c)]
+        yield from found
+        if any(fault.key != "vector" for fault in found):
+            return
+
+
+def _types(c: GemmConfig) -> Iterator[Fault]:
+    a, b, acc, out = c.dtypes.a, c.dtypes.b, c.dtypes.acc, c.dtypes.c
+    if a not in c.target.instructions:
+        legal = ", ".join(c.target.instructions)
+        yield Fault("dtypes", f"{c.target.name} does not multiply {a}; it has {legal}")
+    if b != a:
+        yield Fault("dtypes", f"a is {a} but b is {b}; use b: {a}")
+    if acc != (needed := "int32" if a == "int8" else "f32"):
+        yield Fault("dtypes", f"{a} is not summed in {acc}; use acc: {needed}")
+    if out == "int32" and a != "int8":
+        yield Fault("dtypes", f"only int8 inputs give an int32 result; use c: f32 for {a}")
+
+
+def _vectors(c: GemmConfig) -> Iterator[Fault]:
+    for name, width in vars(c.vector).items():
+        dtype = getattr(c.dtypes, name)
+        if width not in (legal := legal_vectors(dtype)):
+            yield Fault("vector", f"{name} cannot move {width} {dtype} at once; use one of {legal}")
+    if c.layouts[2] == "c" and c.vector.c != 1:
+        yield Fault("vector", "a column-major C is written by element; use vector: {c: 1}")
+
+
+def _portable_choices(c: GemmConfig) -> Iterator[Fault]:
+    if c.instruction is None:
+        shapes = [str(Extents(*shape)) for _, *shape in c.target.instructions[c.dtypes.a]]
+        wgmma = ", or 64xNx16 for wgmma" if c.target.family == "hopper" and c.input_bytes == 2 else ""
+        yield Fault(
+            "wave_tile",
+            f"{c.target.name} has no {c.wave_tile} instruction for {c.dtypes.a}; use "
+            f"{' or '.join(shapes)} (K may be 2, 4 or 8 times that){wgmma}",
+        )
+    if c.stages * c.wave_groups > 2:
+        most = 2 // c.wave_groups
+        yield Fault(
+            "stages",
+            f"with wave_groups: {c.wave_groups} the portable pipeline cannot have {c.stages} "
+            f"stages; use stages: {most}",
+        )
+    if c.cluster != Extents(1, 1):
+        yield Fault("cluster", "only the wgmma pipeline has clusters; use cluster: 1x1")
+    if c.repack:
+        yield Fault("repack", "only the wgmma pipeline repacks; use vector: 1 to take any tensor")
+
+
+def _wgmma_choices(c: GemmConfig) -> Iterator[Fault]:
+    if c.target.family != "hopper":
+        yield Fault("pipeline", f"{c.target.name} has no wgmma; use pipeline: portable")
+        return
+    if c.input_bytes != 2 or c.dtypes.c not in FLOATS:
+        yield Fault(
+            "dtypes",
+            f"the wgmma pipeline takes f16 or bf16 to {', '.join(FLOATS)}; for {c.dtypes.a} to "
+            f"{c.dtypes.c} use pipeline: portable",
+        )
+    width = c.wgmma_width
+    if WGMMA_LINES not in c.wave_tile[:2] or c.wave_tile.k != 16 or width % 8 or width > 256:
+        yield Fault(
+            "wave_tile",
+            f"wgmma has no {c.wave_tile} instruction; use 64xNx16, or Mx64x16 to swap the "
+            "operands, with M or N a multiple of 8 up to 256",
+        )
+    if c.multiplying_waves > 2:
+        yield Fault(
+            "waves",
+            f"waves {c.waves} in {c.wave_groups} group(s) make {c.multiplying_waves} warpgroups, "
+            "and 2 is the most; use waves: 2x1, or 1x1 with wave_groups: 2",
+        )
+    if c.cluster.m * c.cluster.n > 2:
+        yield Fault("cluster", f"a cluster of {c.cluster} is too large; use 1x1, 2x1 or 1x2")
+    if c.stages < 2:
+        yield Fault("stages", "the wgmma pipeline holds a stage while it waits for the next; use stages: 2 or more")
+
+
+def _division(c: GemmConfig) -> Iterator[Fault]:
+    least_k = (SLAB_BYTES if c.is_wgmma else VECTOR_BYTES) // c.input_bytes
+    unit = Extents(c.waves.m * c.wave_tile.m, c.waves.n * c.wave_tile.n, max(c.wave_tile.k, least_k))
+    legal = Extents(*map(round_up, c.tile, unit))
+    if legal != c.tile:
+        yield Fault(
+            "tile",
+            f"tile {c.tile} is not a multiple of {unit}, which waves {c.waves} of wave_tile "
+            f"{c.wave_tile} cover at once; use a tile such as {legal}",
+        )
+
+
+def _portable_shape(c: GemmConfig) -> Iterator[Fault]:
+    spans = {operand.name: c.tile.k if operand.along_k else operand.lines for operand in c.operands}
+    for name, span in (spans | {"c": c.waves.n * c.wave_tile.n}).items():
+        width = getattr(c.vector, name)
+        if span % width and width in legal_vectors(getattr(c.dtypes, name)):
+            yield Fault(
+                "vector",
+                f"a block moves {span} contiguous elements of {name} at a time, which vectors of "
+                f"{width} do not divide; use vector: {{{name}: {span & -span}}}",
+            )
+
+
+def _wgmma_shape(c: GemmConfig) -> Iterator[Fault]:
+    for operand, lines in zip(c.operands, c.wave_tile[:2], strict=True):
+        name, dimension = operand.name, operand.dimension.upper()
+        if operand.vector != (full := VECTOR_BYTES // c.input_bytes):
+            yield Fault(
+                "vector",
+                f"TMA reads {name} 16 bytes at a time; use vector: {{{name}: {full}}}, with "
+                "repack: true to take any address and stride",
+            )
+        if not operand.along_k and lines % WGMMA_LINES:
+            yield Fault(
+                "wave_tile",
+                f"in layout {c.layouts}, {name} is loaded in panels of 64 along {dimension}; give "
+                f"wave_tile a multiple of 64 there, such as {round_up(lines, WGMMA_LINES)}",
+            )
+        if operand.along_k and (operand.lines % (8 * operand.sharers) or operand.lines > _MAX_BOX_ROWS * operand.sharers):
+            yield Fault(
+                "tile",
+                f"with cluster {c.cluster}, the tile's {dimension} must be a multiple of "
+                f"{8 * operand.sharers} up to {_MAX_BOX_ROWS * operand.sharers}, not {operand.lines}",
+            )
+    if c.swapped and c.vector.c != 1:
+        yield Fault("vector", "with swapped operands C is written by element; use vector: {c: 1}")
+    if not c.swapped and c.store_row_bytes < 32:
+        columns = c.tile.n // c.waves.n
+        yield Fault(
+            "tile",
+            f"a warpgroup stores rows of 32 bytes or more, which its {columns} columns do not "
+            f"divide into; give it {round_up(columns, 16)}",
+        )
+
+
+def _capacity(c: GemmConfig) -> Iterator[Fault]:
+    if c.threads > _MAX_THREADS:
+        most = _MAX_THREADS // c.target.wave_size // c.wave_groups
+        yield Fault("waves", f"waves {c.waves} make {c.threads} threads, and 1024 is the most; use {most} waves or fewer")
+    if c.block_size not in (0, c.threads):
+        yield Fault("block_size", f"block_size is {c.block_size}, but these waves make {c.threads} threads; use block_size: {c.threads}")
+    if c.shared_bytes > c.target.shared_bytes:
+        yield Fault("tile", f"tile {c.tile} with stages: {c.stages} needs {c.shared_bytes} bytes of shared memory, and "
+                    f"{c.target.name} has {c.target.shared_bytes}; use {_smaller_footprint(c)}")
+    if c.sums_a_lane > _MAX_SUMS_A_LANE:
+        yield Fault(
+            "tile",
+            f"tile {c.tile} gives each lane {c.sums_a_lane} sums, and registers hold "
+            f"{_MAX_SUMS_A_LANE}; use more waves, or a tile whose M times N is at most "
+            f"{c.tile.m * c.tile.n * _MAX_SUMS_A_LANE // c.sums_a_lane}",
+        )
+
+
+def _smaller_footprint(c: GemmConfig) -> str:
+    room = c.target.shared_bytes - (c.shared_bytes - c.operand_bytes if c.is_wgmma else 0)
+    stages = room * c.stages // c.operand_bytes
+    if (2 if c.is_wgmma else 1) <= stages < c.stages:
+        return f"stages: {stages}"
+    unit = SLAB_BYTES // c.input_bytes if c.is_wgmma else c.wave_tile.k
+    k = room * c.tile.k // c.operand_bytes // unit * unit
+    return f"tile: {c.tile._replace(k=k)}" if 0 < k < c.tile.k else "a tile smaller in M or N"

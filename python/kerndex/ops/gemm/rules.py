@@ -1,0 +1,84 @@
+"""Which problems a gemm instance accepts."""
+
+from collections.abc import Iterator
+
+from kerndex.dtypes import size_of
+from kerndex.formula import Rule, ceil_div, maximum, minimum
+from kerndex.ops.access import MAX_EXTENT, dtype_rule, vector_rules
+from kerndex.ops.base import Run
+from kerndex.ops.gemm.config import REDUCE_THREADS, GemmConfig
+from kerndex.ops.gemm.problem import Fields
+from kerndex.ops.gemm.tiling import Tiling, matrix, tma_strides
+
+MAX_K_BATCH = 1024
+_WINDOW_BYTES = 2**31 - 1
+
+
+def rules(c: GemmConfig, p: Fields, run: Run) -> Iterator[Rule]:
+    yield from _signature(c, p)
+    yield from _padding(c, p, run)
+    yield from _access(c, p)
+    yield from _limits(c, p, run)
+
+
+def _signature(c: GemmConfig, p: Fields) -> Iterator[Rule]:
+    yield dtype_rule("the input", p.a_type, c.dtypes.a)
+    yield dtype_rule("the output", p.c_type, c.dtypes.c)
+    for name, letter in zip("abc", c.layouts, strict=True):
+        view, layout = matrix(c, p, name), getattr(p, f"{name}_layout")
+        yield Rule(
+            "layout",
+            (layout == "rc".index(letter)) | (minimum(view.inner, view.outer) <= 1),
+            f"{name} is {layout:row|column}-major, but the instance is {c.layouts}",
+        )
+    if not c.has_epilogue:
+        plain = (p.bias_type == 0) & (p.activation == 0)
+        yield Rule("fusion", plain, "it has epilogue: none, so it takes no bias or activation")
+
+
+def _padding(c: GemmConfig, p: Fields, run: Run) -> Iterator[Rule]:
+    for name, extent, tile in (("M", p.m, c.tile.m), ("N", p.n, c.tile.n), ("K", p.k, c.tile.k)):
+        if not c.pads(name):
+            step, of = (tile * run.k_batch, f"k_batch {run.k_batch} times ") if name == "K" else (tile, "")
+            yield Rule(
+                "padding",
+                extent % step == 0,
+                f"{name} = {extent} is not a multiple of {of}the tile's {tile}, and "
+                f"{c.specialization} does not pad {name}",
+            )
+
+
+def _access(c: GemmConfig, p: Fields) -> Iterator[Rule]:
+    for name in "c" if c.repack else "abc":
+        view, dtype, width = matrix(c, p, name), getattr(c.dtypes, name), getattr(c.vector, name)
+        strides = {"leading": view.leading, "batch": view.batch_stride}
+        extent = (view.inner_name, view.inner)
+        empty = view.inner * view.outer * p.batch == 0
+        for rule in vector_rules(name, dtype, width, extent, view.step, strides, view.alignment):
+            yield rule._replace(holds=rule.holds | empty) if rule.name == "stride" else rule
+        if width == 1:
+            continue
+        if c.is_wgmma:
+            yield Rule("limit", tma_strides(view), f"a stride of {name} is past what TMA takes, 2^38")
+        elif name != "c":
+            operand = c.operands["ab".index(name)]
+            rows = operand.lines if operand.along_k else c.tile.k
+            most = (_WINDOW_BYTES - 2**16) // (rows * size_of(dtype))
+            yield Rule(
+                "limit",
+                view.leading <= most,
+                f"the leading stride of {name}, {view.leading}, is past {most}, where a tile "
+                "spans more than 32-bit offsets reach",
+            )
+
+
+def _limits(c: GemmConfig, p: Fields, run: Run) -> Iterator[Rule]:
+    longest = maximum(p.m, p.n, p.k, p.batch)
+    yield Rule("limit", longest <= MAX_EXTENT, f"an extent of {longest} is past {MAX_EXTENT}")
+    yield Rule("limit", run.k_batch <= MAX_K_BATCH, f"k_batch {run.k_batch} is past {MAX_K_BATCH}")
+    tiling = Tiling(c, p, run)
+    reducers = tiling.through_workspace * p.m * p.batch * ceil_div(p.n, tiling.reduce_columns)
+    blocks = maximum(tiling.items, reducers)
+    # HIP counts a grid's threads in 32 bits, and CUDA its blocks in 31.
+    most = (2**32 - 1) // max(c.threads, REDUCE_THREADS) if c.target.vendor == "amd" else MAX_EXTENT
+    yield Rule("limit", blocks <= most, f"it would launch {blocks} blocks, and {most} is the most")

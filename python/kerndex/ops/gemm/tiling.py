@@ -1,0 +1,155 @@
+"""How an instance divides a problem: shared by its rules, its cost and its launcher."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+from kerndex.formula import Number, ceil_div, maximum, minimum, root, round_up, where
+from kerndex.ops.base import VECTOR_BYTES, Run
+from kerndex.ops.gemm.config import REDUCE_THREADS, SLAB_BYTES, GemmConfig, Operand
+from kerndex.ops.gemm.problem import DIMENSIONS, Fields
+
+# Workspace rows start on a cache line, and hold the widest vector that reaches their end.
+_PITCH_BYTES = 128
+
+
+class Settings(NamedTuple):
+    """What gemm/launch.cc needs. A pitch or a box of 0 means that the feature is not in use."""
+
+    blocks: Number
+    threads: Number
+    shared_bytes: Number
+    cluster: Number
+    k_batch: Number
+    tile_k: Number
+    tile_rows: Number
+    tile_columns: Number
+    band_rows: Number
+    partials_offset: Number
+    partials_pitch: Number
+    reduce_columns: Number
+    reduce_shared_bytes: Number
+    input_bytes: Number
+    output_bytes: Number
+    a_along_k: Number
+    b_along_k: Number
+    a_box_rows: Number
+    b_box_rows: Number
+    c_box_columns: Number
+    a_repack_pitch: Number
+    b_repack_pitch: Number
+    b_repack_offset: Number
+
+
+class Matrix(NamedTuple):
+    """A, B or C, seen in the layout that the instance declares for it."""
+
+    inner_name: str
+    inner: Number
+    outer: Number
+    step: Number
+    leading: Number
+    batch_stride: Number
+    alignment: Number
+
+
+def matrix(c: GemmConfig, p: Fields, name: str) -> Matrix:
+    axes = list(zip(DIMENSIONS[name], ("row_stride", "column_stride"), strict=True))
+    (outer, leading), (inner, step) = axes if c.layouts["abc".index(name)] == "r" else axes[::-1]
+    own = (getattr(p, f"{name}_{field}") for field in (step, leading, "batch_stride", "alignment"))
+    return Matrix(inner.upper(), getattr(p, inner), getattr(p, outer), *own)
+
+
+class Tiling:
+    def __init__(self, c: GemmConfig, p: Fields, run: Run) -> None:
+        self.c, self.p, self.run = c, p, run
+        self.cluster = c.cluster.m * c.cluster.n
+        # A tile here is what a whole cluster covers.
+        self.tile_rows = ceil_div(p.m, c.tile.m * c.cluster.m)
+        self.tile_columns = ceil_div(p.n, c.tile.n * c.cluster.n)
+        self.tiles = self.tile_rows * self.tile_columns * p.batch
+        self.items = self.tiles * run.k_batch
+        self.k_tiles = ceil_div(p.k, c.tile.k)
+        self.through_workspace = run.k_batch > c.cluster_slices
+        self.in_cluster = (run.k_batch > 1) & ~self.through_workspace
+
+    @cached_property
+    def clusters_at_once(self) -> Number:
+        return maximum(self.run.compute_units // self.cluster, 1)
+
+    @cached_property
+    def band_rows(self) -> Number:
+        """The height at which the tiles in flight cover a square, and so need the fewest bytes."""
+        c = self.c
+        at_once = self.clusters_at_once / c.target.chiplets
+        aspect = (c.tile.n * c.cluster.n) / (c.tile.m * c.cluster.m)
+        return maximum((root(at_once * aspect) + 0.5) // 1, 1)
+
+    def repack_pitch(self, operand: Operand) -> Number:
+        """The row pitch of the operand's copy in the workspace, or 0 if TMA can read it as it is."""
+        if not self.c.repack:
+            return 0
+        view = matrix(self.c, self.p, operand.name)
+        readable = (view.step == 1) & (view.alignment >= VECTOR_BYTES) & tma_strides(view)
+        readable &= (view.leading % operand.vector == 0) & (view.batch_stride % operand.vector == 0)
+        return where(readable, 0, round_up(view.inner, _PITCH_BYTES // self.c.input_bytes))
+
+    def repack_bytes(self, operand: Operand) -> Number:
+        if not self.c.repack:
+            return 0
+        view = matrix(self.c, self.p, operand.name)
+        copies = where(view.batch_stride == 0, 1, self.p.batch)
+        return self.repack_pitch(operand) * view.outer * copies * self.c.input_bytes
+
+    @cached_property
+    def partials_pitch(self) -> Number:
+        return where(self.through_workspace, round_up(self.p.n, _PITCH_BYTES // 4), 0)
+
+    @cached_property
+    def partials_bytes(self) -> Number:
+        return self.partials_pitch * self.p.m * self.p.batch * self.run.k_batch * 4
+
+    @property
+    def reduce_columns(self) -> int:
+        return REDUCE_THREADS // self.c.reduce_parts * self.c.reduce_width
+
+    def arrange(self) -> tuple[Number, Settings]:
+        c, (a, b) = self.c, self.c.operands
+        blocks = self.items
+        if c.is_wgmma:
+            persistent = minimum(self.items, self.clusters_at_once) * self.cluster
+            blocks = where(self.in_cluster, self.items, persistent)
+        slab_k = SLAB_BYTES // c.input_bytes
+        a_box, b_box = ((o.lines if o.along_k else slab_k) // o.sharers * c.is_wgmma for o in (a, b))
+        stores_by_tma = c.is_wgmma and c.vector.c * c.output_bytes == VECTOR_BYTES
+        repacked_bytes = self.repack_bytes(a) + self.repack_bytes(b)
+        settings = Settings(
+            blocks=blocks,
+            threads=c.threads,
+            shared_bytes=c.shared_bytes,
+            cluster=where(self.in_cluster, self.run.k_batch, self.cluster),
+            k_batch=self.run.k_batch,
+            tile_k=c.tile.k,
+            tile_rows=self.tile_rows,
+            tile_columns=self.tile_columns,
+            band_rows=self.band_rows,
+            partials_offset=repacked_bytes,
+            partials_pitch=self.partials_pitch,
+            reduce_columns=self.reduce_columns,
+            reduce_shared_bytes=REDUCE_THREADS * c.reduce_width * 4,
+            input_bytes=c.input_bytes,
+            output_bytes=c.output_bytes,
+            a_along_k=a.along_k,
+            b_along_k=b.along_k,
+            a_box_rows=a_box,
+            b_box_rows=b_box,
+            c_box_columns=c.store_row_bytes // c.output_bytes if stores_by_tma else 0,
+            a_repack_pitch=self.repack_pitch(a),
+            b_repack_pitch=self.repack_pitch(b),
+            b_repack_offset=self.repack_bytes(a),
+        )
+        return where(self.tiles == 0, 0, repacked_bytes + self.partials_bytes), settings
+
+
+def tma_strides(view: Matrix) -> Number:
+    """Whether a tensor map can hold the strides: they are unsigned, and 40 bits of bytes."""
+    return (minimum(view.leading, view.batch_stride) >= 0) & (maximum(view.leading, view.batch_stride) < 2**38)

@@ -1,0 +1,12 @@
+"""Where the shipped manifests, kernel templates and runtime sources are."""
+
+from pathlib import Path
+
+_PACKAGE = Path(__file__).resolve().parent
+# A wheel carries these folders inside the package; a checkout has them at its top.
+_ROOT = _PACKAGE / "data" if (_PACKAGE / "data").is_dir() else _PACKAGE.parent.parent
+
+INSTANCES = _ROOT / "instances"
+TEMPLATES = _ROOT / "templates"
+REGISTRY = _ROOT / "registry"
+SCONSTRUCT = _ROOT / "SConstruct"

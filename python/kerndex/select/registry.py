@@ -1,0 +1,122 @@
+"""Queries and selection over the instances of several targets. Needs no build and no GPU."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+from kerndex.catalog import catalog_of
+from kerndex.dtypes import dtype_name
+from kerndex.errors import ArgumentError, NoInstanceError, unknown
+from kerndex.instance import Instance
+from kerndex.manifest import read_manifests
+from kerndex.ops import all_ops, op_named, op_of
+from kerndex.ops.access import whole
+from kerndex.select.explanation import Explanation
+from kerndex.select.selector import Choice, Query, Selector
+from kerndex.targets import TARGETS, Target, target_named
+
+REMEMBERED = 4096
+_MOST_IN_32_BITS = 2**31 - 1
+
+
+class Registry:
+    def __init__(self, selectors: Iterable[Selector]) -> None:
+        self._selectors = {selector.target.name: selector for selector in selectors}
+        self._choose = lru_cache(REMEMBERED)(self._choose_anew)
+
+    @property
+    def targets(self) -> list[str]:
+        return list(self._selectors)
+
+    def instances(self, op: str | None = None, target: str | None = None, dtype: Any = None, **params: Any) -> list[Instance]:
+        """The instances that match. `dtype` is the input's; any manifest key narrows further."""
+        ops = all_ops() if op is None else {op_named(op).name: op_named(op)}
+        keys = {name: key for known in ops.values() for name, key in known.keys.items()}
+        for name in params.keys() - keys.keys():
+            raise ArgumentError(unknown("key", name, keys))
+        selectors = self._selectors.values() if target is None else [self._selector(target_named(target))]
+        name = None if dtype is None else dtype_name(dtype)
+        return [
+            instance
+            for selector in selectors
+            for instance in selector.catalog.instances
+            if instance.op in ops
+            and name in (None, instance.dtype)
+            and all(instance.params.get(key) == value for key, value in params.items())
+        ]
+
+    def select(
+        self,
+        problem: Any,
+        target: str | None = None,
+        *,
+        instance: str | None = None,
+        k_batch: int | None = None,
+        compute_units: int | None = None,
+    ) -> Choice:
+        """The best instance for the problem. Raises NoInstanceError, with the reasons, if none."""
+        return self._choose(*self._query(problem, target, instance, k_batch, compute_units))
+
+    def explain(
+        self,
+        problem: Any,
+        target: str | None = None,
+        *,
+        instance: str | None = None,
+        k_batch: int | None = None,
+        compute_units: int | None = None,
+    ) -> Explanation:
+        """The ranking, and for each refusal the rule and the numbers."""
+        return Explanation(*self._query(problem, target, instance, k_batch, compute_units))
+
+    def _query(self, problem: Any, target: str | None, instance: Any, k_batch: Any, compute_units: Any) -> tuple[Selector, Query]:
+        op_of(problem)
+        selector = self._selector(self._default_target() if target is None else target_named(target))
+        if compute_units is None:
+            compute_units = self._compute_units(selector.target)
+        return selector, Query(
+            problem,
+            whole("compute_units", compute_units, 1, _MOST_IN_32_BITS),
+            None if instance is None else str(getattr(instance, "id", instance)),
+            None if k_batch is None else whole("k_batch", k_batch, 1, _MOST_IN_32_BITS),
+        )
+
+    @staticmethod
+    def _choose_anew(selector: Selector, query: Query) -> Choice:
+        choice = selector.best(query)
+        if choice is None:
+            raise NoInstanceError(Explanation(selector, query).as_error())
+        return choice
+
+    def _selector(self, target: Target) -> Selector:
+        if target.name not in self._selectors:
+            raise ArgumentError(f"there are no instances for {target.name}, only for {', '.join(self.targets) or 'no target'}")
+        return self._selectors[target.name]
+
+    def _compute_units(self, target: Target) -> int:
+        return target.compute_units
+
+    def _default_target(self) -> Target:
+        """A target and its emulator hold the same instances, so the two leave no doubt."""
+        targets = [selector.target for selector in self._selectors.values()]
+        if len({target.real for target in targets}) != 1:
+            raise ArgumentError(f"name a target, one of {', '.join(self.targets)}")
+        return min(targets, key=lambda target: target.emulated)
+
+
+class ManifestRegistry(Registry):
+    """What a build of these manifests would hold, and choose."""
+
+    def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
+        by_target: dict[str, list[Instance]] = {}
+        for instance in read_manifests(path):
+            by_target.setdefault(instance.target, []).append(instance)
+        super().__init__(Selector(catalog_of(TARGETS[name], mine)) for name, mine in by_target.items())
+
+    def _selector(self, target: Target) -> Selector:
+        if not target.emulated:
+            return super()._selector(target)
+        real = super()._selector(target.real).catalog.instances
+        return Selector(catalog_of(target, [replace(instance, target=target.name) for instance in real]))

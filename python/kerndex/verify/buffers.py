@@ -1,0 +1,67 @@
+"""Tensors inside poisoned buffers, so that reading or writing beside them shows."""
+
+import numpy as np
+
+from kerndex.dispatch.device_array import DeviceArray, to_device
+from kerndex.dispatch.devices import HOST, Place
+from kerndex.dtypes import DTYPES
+from kerndex.ops.base import Array, Layout
+
+_GUARD_BYTES = 4096
+_BASE_ALIGNMENT = 256
+
+
+def reach(layout: Layout) -> tuple[int, int]:
+    """How many elements a tensor extends before its first one, and after."""
+    spans = [stride * max(extent - 1, 0) for extent, stride in zip(layout.shape, layout.strides, strict=True)]
+    return -sum(span for span in spans if span < 0), sum(span for span in spans if span > 0)
+
+
+class Buffer:
+    """All of it holds NaN at first, or a large number if its type has no NaN."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        dtype = DTYPES[layout.dtype].numpy
+        before, after = (count * dtype.itemsize for count in reach(layout))
+        # The tensor gets exactly the alignment that the layout promises, and no more.
+        start = _GUARD_BYTES + before + -before % _BASE_ALIGNMENT + layout.alignment
+        size = start + after + dtype.itemsize + _GUARD_BYTES
+        raw = np.empty(size + _BASE_ALIGNMENT, np.uint8)
+        self.whole = raw[-raw.ctypes.data % _BASE_ALIGNMENT :][:size].view(dtype)
+        self.whole[:] = np.iinfo(dtype).min if dtype.kind == "i" else np.nan
+        self._offset = start // dtype.itemsize
+        self._before: Array = self.whole
+        self._on_device: DeviceArray | None = None
+
+    @property
+    def tensor(self) -> Array:
+        return self._within(self.whole)
+
+    def _within(self, whole: Array) -> Array:
+        strides = [stride * whole.itemsize for stride in self.layout.strides]
+        return np.ndarray(self.layout.shape, whole.dtype, whole.view(np.uint8).data, self._offset * whole.itemsize, strides)
+
+    def randomize(self, random: np.random.Generator) -> None:
+        shape = self.layout.shape
+        integer = self.whole.dtype.kind == "i"
+        self.tensor[...] = random.integers(-127, 128, shape) if integer else random.standard_normal(shape, np.float32)
+
+    def lend(self, place: Place) -> Array | DeviceArray:
+        """The tensor, for a kernel to work on."""
+        self._before = self.whole.copy()
+        if place == HOST:
+            return self.tensor
+        self._on_device = to_device(self.whole, place)
+        return DeviceArray(self._on_device.memory, *self.layout[:3], self._offset)
+
+    def take_back(self) -> None:
+        if self._on_device is not None:
+            self.whole[:] = self._on_device.to_host()
+
+    def stray_writes(self, may_change: bool) -> int:
+        """How many elements changed since it was lent, outside the tensor if that may change."""
+        if may_change:
+            self._within(self._before)[...] = self.tensor
+        bits = f"u{self.whole.itemsize}"
+        return int(np.count_nonzero(self._before.view(bits) != self.whole.view(bits)))

@@ -1,0 +1,39 @@
+"""Whether an output is right: each element on its own, so that no row hides in an average."""
+
+import ml_dtypes
+import numpy as np
+
+from kerndex.dtypes import DTYPES
+from kerndex.ops.base import Array, Expected
+
+
+def rounded(values: Array, dtype: str) -> Array:
+    """As ops must narrow: to nearest even, with integers and 8-bit floats saturating."""
+    target = DTYPES[dtype]
+    if target.numpy.kind == "i":
+        limits = np.iinfo(target.numpy)
+        return np.clip(np.rint(values), limits.min, limits.max)
+    if target.qmax:
+        values = np.clip(values, -target.qmax, target.qmax)
+    with np.errstate(over="ignore"):
+        return values.astype(target.numpy).astype(np.float64)
+
+
+def first_wrong_row(found: Array, expected: Expected, dtype: str) -> str | None:
+    """An element is right if it is the rounding of some value within the tolerance.
+
+    That tells rounding to nearest from truncation, which a tolerance on the result would not.
+    """
+    value = np.asarray(expected.value, np.float64)
+    # The last f32 operation rounds too, before any narrowing.
+    last_place = float(ml_dtypes.finfo(np.float32).eps) * np.abs(value) * np.any(expected.tolerance)
+    slack = np.where(np.isfinite(value), expected.tolerance + last_place, 0)
+    got = np.atleast_2d(found.astype(np.float64))
+    value, slack = (np.broadcast_to(array, found.shape).reshape(got.shape) for array in (value, slack))
+    right = (rounded(value - slack, dtype) <= got) & (got <= rounded(value + slack, dtype))
+    wrong = ~(right | (np.isnan(value) & np.isnan(got)))
+    if not wrong.any():
+        return None
+    rows = wrong.any(axis=-1)
+    first = tuple(int(index) for index in np.argwhere(wrong)[0])
+    return f"{rows.sum()} of {rows.size} rows are wrong; {list(first)} is {got[first]:.8g}, not {value[first]:.8g}"

@@ -1,0 +1,72 @@
+"""Gives each instance its op's cases, through the public plan, and judges what it wrote."""
+
+import zlib
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kerndex.dispatch.devices import HOST
+from kerndex.dispatch.library import Library
+from kerndex.errors import ArgumentError, DeviceError, NoInstanceError
+from kerndex.instance import Instance
+from kerndex.ops import op_named
+from kerndex.ops.base import Case, Layout
+from kerndex.verify.buffers import Buffer
+from kerndex.verify.judging import first_wrong_row
+
+
+class Verdict(NamedTuple):
+    instance: Instance
+    cases: int
+    failures: list[str]
+
+
+def verify(library: Library, instances: Iterable[Instance], jobs: int = 1) -> Iterator[Verdict]:
+    """A verdict for each instance, in order."""
+    with ThreadPoolExecutor(jobs) as pool:
+        yield from pool.map(lambda instance: _verify_one(library, instance), instances)
+
+
+def _verify_one(library: Library, instance: Instance) -> Verdict:
+    cases = list(op_named(instance.op).cases(instance.config))
+    failures = []
+    for number, case in enumerate(cases):
+        try:
+            # An emulator runs the waves forwards, backwards, then shuffled in a new way each time.
+            faults = check_case(library, instance, case, wave_order=number)
+        except (ArgumentError, DeviceError, NoInstanceError) as error:
+            faults = [str(error)]
+        failures += [f"{case.name}, {case.problem}, k_batch={case.k_batch}: {fault}" for fault in faults]
+    return Verdict(instance, len(cases), failures)
+
+
+def check_case(library: Library, instance: Instance, case: Case[Any], wave_order: int = 0) -> list[str]:
+    """What the instance gets wrong in that case."""
+    op, place = op_named(instance.op), library.place_for(instance.target)
+    plan = library.plan(case.problem, instance.target, instance=instance.id, k_batch=case.k_batch, compute_units=case.compute_units)
+    buffers = {name: Buffer(layout) for name, layout in op.layouts(case.problem).items()}
+    random = np.random.default_rng(zlib.crc32(repr(case.problem).encode()))
+    inputs = {}
+    for name in (name for name in op.tensors if name in buffers and name not in op.outputs):
+        buffers[name].randomize(random)
+        if case.adjust:
+            case.adjust(name, buffers[name].tensor)
+        inputs[name] = buffers[name].tensor.astype(np.float64)
+    # As floats, so that the workspace starts as NaN.
+    buffers["workspace"] = Buffer(Layout("f32", (-(-plan.workspace_bytes // 4),), (1,)))
+
+    if place == HOST:
+        library.native(instance.target).order_waves(wave_order)
+    plan(**{name: buffer.lend(place) for name, buffer in buffers.items()})
+
+    faults = []
+    for name, buffer in buffers.items():
+        buffer.take_back()
+        if strays := buffer.stray_writes(may_change=name not in inputs):
+            faults.append(f"{strays} elements {'in or ' if name in inputs else ''}beside {name} were overwritten")
+    for name, expected in op.reference(case.problem, inputs).items():
+        if wrong := first_wrong_row(buffers[name].tensor, expected, buffers[name].layout.dtype):
+            faults.append(f"{name}: {wrong}")
+    return faults

@@ -1,0 +1,70 @@
+// AMD devices, through HIP's module API.
+#include "drivers/shared_object.h"
+
+namespace kdx::driver {
+namespace {
+
+const char* (*hipGetErrorString)(int);
+int (*hipGetDevice)(int*);
+int (*hipSetDevice)(int);
+int (*hipThreadExchangeStreamCaptureMode)(int*);
+int (*hipModuleLoadData)(void** module, const void* image);
+int (*hipModuleGetFunction)(void** function, void* module, const char* name);
+int (*hipModuleLaunchKernel)(void* function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                             unsigned block_x, unsigned block_y, unsigned block_z,
+                             unsigned dynamic_shared_bytes, void* stream, void** parameters, void** extra);
+
+constexpr int kCaptureModeRelaxed = 2;
+constexpr intptr_t kUnchanged = -1;
+
+bool succeeded(int error, const char* call) {
+  return error == 0 || fail("%s failed: %s", call, hipGetErrorString(error));
+}
+
+}  // namespace
+
+#define KDX_BIND(name) bind(handle, #name, name)
+#define KDX_CALL(name, ...) succeeded(name(__VA_ARGS__), #name)
+
+bool open() {
+  if (hipModuleLaunchKernel) return true;
+  void* handle = open_shared_object({"libamdhip64.so", "libamdhip64.so.7", "libamdhip64.so.6", "/opt/rocm/lib/libamdhip64.so"});
+  return handle && KDX_BIND(hipGetErrorString) && KDX_BIND(hipGetDevice) && KDX_BIND(hipSetDevice) &&
+         KDX_BIND(hipThreadExchangeStreamCaptureMode) && KDX_BIND(hipModuleLoadData) &&
+         KDX_BIND(hipModuleGetFunction) && KDX_BIND(hipModuleLaunchKernel);
+}
+
+bool enter(int device, intptr_t* previous) {
+  int current;
+  if (!KDX_CALL(hipGetDevice, &current)) return false;
+  *previous = current == device ? kUnchanged : current;
+  return current == device || KDX_CALL(hipSetDevice, device);
+}
+
+void leave(intptr_t previous) {
+  if (previous != kUnchanged) hipSetDevice(previous);
+}
+
+bool load(const Instance& instance, void** kernels) {
+  // An instance's first use may fall inside a graph capture, which would forbid the load.
+  int mode = kCaptureModeRelaxed;
+  if (!KDX_CALL(hipThreadExchangeStreamCaptureMode, &mode)) return false;
+  void* module;
+  bool loaded = KDX_CALL(hipModuleLoadData, &module, instance.code);
+  for (int i = 0; loaded && i < kMaxKernels; ++i) {
+    const char* name = instance.kernels[i].name;
+    loaded = !name || KDX_CALL(hipModuleGetFunction, &kernels[i], module, name);
+  }
+  hipThreadExchangeStreamCaptureMode(&mode);
+  return loaded;
+}
+
+bool launch(void* kernel, const Grid& grid, const void* arguments, void* stream) {
+  void* parameters[] = {const_cast<void*>(arguments)};
+  // The kernels declare their LDS statically.
+  return KDX_CALL(hipModuleLaunchKernel, kernel, grid.blocks, 1, 1, grid.threads, 1, 1, 0, stream, parameters, nullptr);
+}
+
+bool map_tensor(const BoxedTensor&, TensorMap*) { return fail("AMD devices have no TMA"); }
+
+}  // namespace kdx::driver

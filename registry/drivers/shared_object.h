@@ -1,0 +1,30 @@
+// Drivers are opened at run time, so that a library links against none and loads on any machine.
+#pragma once
+
+#include <dlfcn.h>
+
+#include "queue.h"
+
+namespace kdx {
+
+// Prefers a copy that the process has loaded already: PyTorch brings its own, and the streams and
+// memory of one copy mean nothing to another.
+template <int N>
+void* open_shared_object(const char* const (&names)[N]) {
+  for (const char* name : names) {
+    if (void* handle = dlopen(name, RTLD_NOW | RTLD_NOLOAD)) return handle;
+  }
+  for (const char* name : names) {
+    if (void* handle = dlopen(name, RTLD_NOW)) return handle;
+  }
+  fail("the GPU driver is not installed: %s", dlerror());
+  return nullptr;
+}
+
+template <class Function>
+bool bind(void* handle, const char* name, Function*& function) {
+  function = reinterpret_cast<Function*>(dlsym(handle, name));
+  return function || fail("the GPU driver is too old: it lacks %s", name);
+}
+
+}  // namespace kdx

@@ -1,0 +1,131 @@
+// MFMA and WMMA, by the lane layouts that AMD's Matrix Instruction Calculator gives. It lacks the
+// double-depth instructions of gfx950; Composable Kernel's xdlops_gemm.hpp describes those as the
+// older ones with twice the consecutive K in each lane, which the MFMA rule below then covers.
+#include <string.h>
+
+#include "emulator/machine.h"
+#include "tile/types.h"
+
+namespace kdx {
+template <class To, class From>
+To bit_cast(From from) {
+  return __builtin_bit_cast(To, from);
+}
+}  // namespace kdx
+
+#include "tile/minifloat.h"
+
+namespace kdx {
+namespace {
+
+enum class Family { kMfma, kWmma11, kWmma12 };
+
+float number(f32 x) { return x; }
+int32 number(int8 x) { return x; }
+template <class T>
+float number(T x) {
+  return decode(x);
+}
+
+template <Family kFamily, class T, int M, int K>
+struct Instruction {
+  using Sum = decltype(number(T{}));
+  static constexpr int kLanes = kFamily == Family::kMfma ? 64 : 32;
+  static constexpr int kInputs = kFamily == Family::kWmma11 ? K : M * K / kLanes;
+  static constexpr int kSums = M * M / kLanes;
+
+  // Element i of a lane's A is A[lane % M, k_of(lane, i)], and likewise for B transposed.
+  static int k_of(int lane, int i) {
+    if (kFamily == Family::kWmma11) return i;
+    if (kFamily == Family::kWmma12 && sizeof(T) == 2) return i / 4 * 8 + lane / M * 4 + i % 4;
+    return lane / M * kInputs + i;
+  }
+  // Element i of a lane's result is D[row_of(lane, i), lane % M].
+  static int row_of(int lane, int i) {
+    if (kFamily == Family::kWmma11) return i * 2 + lane / M;
+    if (kFamily == Family::kWmma12) return lane / M * 8 + i;
+    return (i / 4 * (kLanes / M) + lane / M) * 4 + i % 4;
+  }
+
+  static const char* run(const kdx_lane_operands* lanes) {
+    Sum a[M][K], b[K][M], d[M][M];
+    for (int lane = 0; lane < kLanes; ++lane) {
+      const kdx_lane_operands &mine = lanes[lane], &twin = lanes[lane % M];
+      if (kFamily == Family::kWmma11 && (memcmp(mine.a, twin.a, K * sizeof(T)) || memcmp(mine.b, twin.b, K * sizeof(T)))) {
+        return "the two halves of a wave gave WMMA different operands";
+      }
+      for (int i = 0; i < kInputs; ++i) {
+        a[lane % M][k_of(lane, i)] = number(static_cast<const T*>(mine.a)[i]);
+        b[k_of(lane, i)][lane % M] = number(static_cast<const T*>(mine.b)[i]);
+      }
+      for (int i = 0; i < kSums; ++i) d[row_of(lane, i)][lane % M] = static_cast<const Sum*>(mine.result)[i];
+    }
+    for (int row = 0; row < M; ++row) {
+      for (int k = 0; k < K; ++k) {
+        for (int column = 0; column < M; ++column) d[row][column] += a[row][k] * b[k][column];
+      }
+    }
+    for (int lane = 0; lane < kLanes; ++lane) {
+      for (int i = 0; i < kSums; ++i) static_cast<Sum*>(lanes[lane].result)[i] = d[row_of(lane, i)][lane % M];
+    }
+    return nullptr;
+  }
+};
+
+template <class T, int M, int K>
+constexpr auto kMfma = Instruction<Family::kMfma, T, M, K>::run;
+template <class T>
+constexpr auto kWmma11 = Instruction<Family::kWmma11, T, 16, 16>::run;
+template <class T>
+constexpr auto kWmma12 = Instruction<Family::kWmma12, T, 16, 16>::run;
+
+// The same instruction reads fnuz on gfx942, and OCP from gfx950 on.
+#if KDX_CDNA == 3
+using MfmaFp8 = fp8_fnuz;
+#else
+using MfmaFp8 = fp8;
+#endif
+
+constexpr struct {
+  const char* name;
+  const char* (*run)(const kdx_lane_operands*);
+} kInstructions[] = {
+#ifdef KDX_CDNA
+    {"mfma_f32_32x32x8f16", kMfma<f16, 32, 8>},
+    {"mfma_f32_16x16x16f16", kMfma<f16, 16, 16>},
+    {"mfma_f32_32x32x8bf16_1k", kMfma<bf16, 32, 8>},
+    {"mfma_f32_16x16x16bf16_1k", kMfma<bf16, 16, 16>},
+    {"mfma_f32_32x32x2f32", kMfma<f32, 32, 2>},
+    {"mfma_f32_16x16x4f32", kMfma<f32, 16, 4>},
+    {"mfma_i32_32x32x8i8", kMfma<int8, 32, 8>},
+    {"mfma_i32_16x16x16i8", kMfma<int8, 16, 16>},
+    {"mfma_i32_32x32x16_i8", kMfma<int8, 32, 16>},
+    {"mfma_i32_16x16x32_i8", kMfma<int8, 16, 32>},
+    {"mfma_f32_32x32x16_fp8_fp8", kMfma<MfmaFp8, 32, 16>},
+    {"mfma_f32_16x16x32_fp8_fp8", kMfma<MfmaFp8, 16, 32>},
+    {"mfma_f32_32x32x16_f16", kMfma<f16, 32, 16>},
+    {"mfma_f32_16x16x32_f16", kMfma<f16, 16, 32>},
+    {"mfma_f32_32x32x16_bf16", kMfma<bf16, 32, 16>},
+    {"mfma_f32_16x16x32_bf16", kMfma<bf16, 16, 32>},
+    {"mfma_i32_32x32x32_i8", kMfma<int8, 32, 32>},
+    {"mfma_i32_16x16x64_i8", kMfma<int8, 16, 64>},
+#else
+    {"wmma_f32_16x16x16_f16_w32", kWmma11<f16>},
+    {"wmma_f32_16x16x16_bf16_w32", kWmma11<bf16>},
+    {"wmma_i32_16x16x16_iu8_w32", kWmma11<int8>},
+    {"wmma_f32_16x16x16_f16_w32_gfx12", kWmma12<f16>},
+    {"wmma_f32_16x16x16_bf16_w32_gfx12", kWmma12<bf16>},
+    {"wmma_i32_16x16x16_iu8_w32_gfx12", kWmma12<int8>},
+    {"wmma_f32_16x16x16_fp8_fp8_w32_gfx12", kWmma12<fp8>},
+#endif
+};
+
+}  // namespace
+}  // namespace kdx
+
+const char* kdx_emulate_matrix(const char* name, const kdx_lane_operands* lanes) {
+  for (const auto& instruction : kdx::kInstructions) {
+    if (strcmp(instruction.name, name) == 0) return instruction.run(lanes);
+  }
+  return "this target has no such matrix instruction";
+}

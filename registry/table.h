@@ -1,0 +1,39 @@
+// What the build generates for each library: its ops and instances.
+#pragma once
+
+#include "formula.h"
+
+namespace kdx {
+
+class Queue;
+
+constexpr int kMaxKernels = 8, kMaxFields = 96, kMaxSettings = 64;
+
+// `problem` and `settings` hold the op's Problem and Settings structs, whose members are int64_t.
+using Launcher = bool (*)(const int64_t* problem, const int64_t* settings, void* const* tensors,
+                          char* workspace, const Queue& queue);
+
+struct Op {
+  const char* name;
+  int fields, settings;
+  Launcher launch;
+};
+
+struct KernelEntry {
+  const char* name;           // null where the instance lacks this kernel of its op
+  void (*emulated)(const void*);  // in emu- libraries only
+};
+
+struct Instance {
+  const Op* op;
+  const Step* program;
+  const char* code;  // the code object; null in emu- libraries
+  KernelEntry kernels[kMaxKernels];
+};
+
+extern const Instance kInstances[];
+extern const int kInstanceCount;
+extern const int kSplits[];  // the values of k_batch that selection tries, ascending, ended by 0
+extern "C" const char kdx_catalog_text[];
+
+}  // namespace kdx

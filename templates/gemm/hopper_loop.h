@@ -1,0 +1,198 @@
+// The Hopper main loop: one thread feeds a ring of stages by TMA, and warpgroups drain it by wgmma.
+#pragma once
+
+#include "gemm/schedule.h"
+#include "tile/hopper.h"
+
+namespace kdx::gemm {
+
+// An operand's part of a stage: a slab for each 128 bytes of K. Along K, a slab is one 128-byte
+// row a line. Otherwise it is a panel for each 64 lines, with one 128-byte row for each K.
+// kSharers blocks of the cluster need the same tile; each loads a part of it for all.
+template <class Operand>
+struct StageTile {
+  static constexpr int kSlabK = 128 / sizeof(typename Operand::Type);
+  static constexpr int kSlabs = Operand::kDepth / kSlabK;
+  static constexpr int kSlabBytes = Operand::kLines * 128, kBytes = kSlabs * kSlabBytes;
+  static constexpr int kPanels = Operand::kAlongK ? 1 : Operand::kLines / 64;
+  static constexpr int kPanelBytes = kSlabBytes / kPanels;
+  static constexpr int kBoxRows = kPanelBytes / 128 / Operand::kSharers;
+
+  // Calls visit(offset in the tile, corner in the tensor) for each box that this block loads.
+  template <class Visit>
+  static KDX_DEVICE void each_box(int line, int k_tile, int batch, u32 rank, Visit visit) {
+    const int first_row = Operand::kSharers > 1 ? rank * kBoxRows : 0;
+#pragma unroll
+    for (int slab = 0; slab < kSlabs; ++slab) {
+      const int k = k_tile * Operand::kDepth + slab * kSlabK;
+#pragma unroll
+      for (int panel = 0; panel < kPanels; ++panel) {
+        visit(slab * kSlabBytes + panel * kPanelBytes + first_row * 128,
+              Operand::kAlongK ? Corner{k, line + first_row, batch} : Corner{line + panel * 64, k + first_row, batch});
+      }
+    }
+  }
+
+  static KDX_DEVICE u64 descriptor(u32 tile, int line) {
+    return matrix_descriptor(tile + line * 128, Operand::kAlongK ? 16 : kPanelBytes);
+  }
+  // What to add to a descriptor to move on by whole instructions.
+  static KDX_DEVICE constexpr int descriptor_step(int lines, int k_step) {
+    return (k_step / 4 * kSlabBytes + k_step % 4 * (Operand::kAlongK ? 32 : 16 * 128) + lines * 128) >> 4;
+  }
+};
+
+// Shared memory: the stages, the epilogue's staging buffers, then the barriers.
+template <class I>
+struct Ring {
+  using TileA = StageTile<typename I::A>;
+  using TileB = StageTile<typename I::B>;
+  static constexpr int kStageBytes = TileA::kBytes + TileB::kBytes;
+  static constexpr int kStaging = I::kStages * kStageBytes, kBarriers = kStaging + I::kStagingBytes;
+  static constexpr int kCluster = I::A::kSharers * I::B::kSharers;
+  static constexpr int kGroupWarps = I::kWavesM * I::kWavesN * 4;
+  static_assert(kBarriers + (2 * I::kStages + 2) * 8 <= I::kSharedBytes);
+
+  u32 base;
+  u32 stage = 0, lap = 0;
+
+  KDX_DEVICE u32 tile_a() const { return base + stage * kStageBytes; }
+  KDX_DEVICE u32 tile_b() const { return tile_a() + TileA::kBytes; }
+  KDX_DEVICE Barrier full(u32 which) const { return {base + kBarriers + which * 8}; }
+  KDX_DEVICE Barrier empty(u32 which) const { return full(I::kStages + which); }
+  // Whose turn it is at the tensor cores, between two wave groups.
+  KDX_DEVICE Barrier turn(u32 group) const { return full(2 * I::kStages + group); }
+
+  KDX_DEVICE void initialize(u32 lane) const {
+    if (lane < I::kStages) {
+      full(lane).initialize(1);
+      empty(lane).initialize(kGroupWarps * kCluster);
+    }
+    if (lane < 2) turn(lane).initialize(kGroupWarps);
+    Barrier::publish_initialization();
+  }
+  KDX_DEVICE void advance() {
+    if (++stage == I::kStages) {
+      stage = 0;
+      lap ^= 1;
+    }
+  }
+  KDX_DEVICE void skip(u32 stages) {
+    lap ^= (stage + stages) / I::kStages % 2;
+    stage = (stage + stages) % I::kStages;
+  }
+  // Every block of the cluster writes into this one's stage, so each of them is told.
+  KDX_DEVICE void release(u32 which, u32 lane) const {
+    if constexpr (kCluster == 1) {
+      if (lane == 0) empty(which).arrive();
+    } else {
+      if (lane < kCluster) empty(which).arrive_in(lane);
+    }
+  }
+};
+
+// The producer's side of one work item.
+template <class I>
+struct Feeder {
+  const TensorMap &a_map, &b_map;
+  int a_batch, b_batch;
+  u32 rank;
+
+  // Only warms L2, so unlike a load it is safe while an earlier kernel may still be writing.
+  KDX_DEVICE void prefetch(const Work& work) const {
+#pragma unroll 1
+    for (int i = 0; i < least(work.k_tiles, I::kStages); ++i) {
+      Ring<I>::TileA::each_box(work.row, work.first_k_tile + i, a_batch, rank,
+                               [&](u32, Corner at) { prefetch_box(a_map, at); });
+      Ring<I>::TileB::each_box(work.column, work.first_k_tile + i, b_batch, rank,
+                               [&](u32, Corner at) { prefetch_box(b_map, at); });
+    }
+  }
+
+  KDX_DEVICE void feed(Ring<I>& ring, const Work& work) const {
+#pragma unroll 1
+    for (int i = 0; i < work.k_tiles; ++i, ring.advance()) {
+      const Barrier full = ring.full(ring.stage);
+      ring.empty(ring.stage).wait(ring.lap ^ 1);
+      full.expect(Ring<I>::kStageBytes);
+      Ring<I>::TileA::each_box(work.row, work.first_k_tile + i, a_batch, rank, [&](u32 offset, Corner at) {
+        load_box<I::A::kSharers>(ring.tile_a() + offset, a_map, at, full);
+      });
+      Ring<I>::TileB::each_box(work.column, work.first_k_tile + i, b_batch, rank, [&](u32 offset, Corner at) {
+        load_box<I::B::kSharers>(ring.tile_b() + offset, b_map, at, full);
+      });
+    }
+  }
+};
+
+// A warpgroup's share of the tile. wgmma multiplies 64 lines of X by up to 256 lines of Y. X is A
+// unless the operands are swapped, which lets a small M be as narrow as 8.
+template <class I>
+struct WarpgroupTile {
+  using TileX = StageTile<Choose<I::kSwapped, typename I::B, typename I::A>>;
+  using TileY = StageTile<Choose<I::kSwapped, typename I::A, typename I::B>>;
+  static constexpr int kRows = I::A::kLines / I::kWavesM, kColumns = I::B::kLines / I::kWavesN;
+  static constexpr int kLinesX = I::kSwapped ? kColumns : kRows, kLinesY = I::kSwapped ? kRows : kColumns;
+  static constexpr int kRepeatsX = kLinesX / 64, kSums = kLinesY / 2;
+
+  // sums[i][e] is at line_x(i, e) and line_y(e) of the block's tile.
+  float sums[kRepeatsX][kSums];
+  u32 lane, warp, first_x, first_y;
+
+  KDX_DEVICE WarpgroupTile(u32 warp_in_group) : lane(thread_index() % 32), warp(warp_in_group % 4) {
+    const u32 row = warp_in_group / 4 / I::kWavesN * kRows, column = warp_in_group / 4 % I::kWavesN * kColumns;
+    first_x = I::kSwapped ? column : row;
+    first_y = I::kSwapped ? row : column;
+  }
+
+  KDX_DEVICE int line_x(int i, int e) const { return first_x + i * 64 + warp * 16 + lane / 4 + e / 2 % 2 * 8; }
+  KDX_DEVICE int line_y(int e) const { return first_y + e / 4 * 8 + lane % 4 * 2 + e % 2; }
+  KDX_DEVICE int row(int i, int e) const { return I::kSwapped ? line_y(e) : line_x(i, e); }
+  KDX_DEVICE int column(int i, int e) const { return I::kSwapped ? line_x(i, e) : line_y(e); }
+
+  KDX_DEVICE void pin() {
+#pragma unroll
+    for (int i = 0; i < kRepeatsX; ++i) pin_registers(sums[i]);
+  }
+
+  // `issued` is called once the last multiply is queued, before it has finished.
+  template <class Issued>
+  KDX_DEVICE void multiply(Ring<I>& ring, int k_tiles, Issued issued) {
+#pragma unroll
+    for (int i = 0; i < kRepeatsX; ++i) {
+#pragma unroll
+      for (int e = 0; e < kSums; ++e) sums[i][e] = 0;
+    }
+    pin();
+    u32 previous = 0;
+#pragma unroll 1
+    for (int tile = 0; tile < k_tiles; ++tile, ring.advance()) {
+      const u64 x = TileX::descriptor(I::kSwapped ? ring.tile_b() : ring.tile_a(), first_x);
+      const u64 y = TileY::descriptor(I::kSwapped ? ring.tile_a() : ring.tile_b(), first_y);
+      ring.full(ring.stage).wait(ring.lap);
+      wgmma_begin();
+#pragma unroll
+      for (int step = 0; step < TileX::kSlabs * 4; ++step) {
+#pragma unroll
+        for (int i = 0; i < kRepeatsX; ++i) {
+#pragma unroll
+          for (int line = 0; line < kLinesY; line += I::Mma::kWidth) {
+            I::Mma::multiply(sums[i] + line / 2, x + TileX::descriptor_step(i * 64, step),
+                             y + TileY::descriptor_step(line, step));
+          }
+        }
+      }
+      wgmma_commit();
+      // This stage's multiplies stay in flight while the stage before is handed back.
+      wgmma_wait<1>();
+      if (tile > 0) ring.release(previous, lane);
+      previous = ring.stage;
+    }
+    issued();
+    wgmma_wait<0>();
+    pin();
+    if (k_tiles > 0) ring.release(previous, lane);
+  }
+};
+
+}  // namespace kdx::gemm

@@ -1,0 +1,187 @@
+// The portable main loop: one block multiplies one output tile on MFMA, WMMA, mma.sync or FMA.
+#pragma once
+
+#include "tile/mma.h"
+#include "tile/operand_tile.h"
+
+namespace kdx::gemm {
+
+// A wave's share of the tile. Waves are interleaved: its fragment (i, j) is wave tile
+// (i * kWavesM + wave_m, j * kWavesN + wave_n) of the block.
+template <class I>
+struct WaveTile {
+  using Mma = typename I::Mma;
+  using T = typename I::A::Type;
+  using SharedA = SharedTile<typename I::A>;
+  using SharedB = SharedTile<typename I::B>;
+  static constexpr int kRepeatsM = I::A::kLines / (I::kWavesM * I::kWaveTileM);
+  static constexpr int kRepeatsN = I::B::kLines / (I::kWavesN * I::kWaveTileN);
+  static constexpr int kSteps = I::A::kDepth / I::kWaveTileK;
+  static constexpr int kChained = I::kWaveTileK / I::kInstructionK;
+  static constexpr int kLaneK = Mma::kLaneK * kChained;
+  static constexpr int kMultiplies = kRepeatsM * kRepeatsN * kChained;
+  static constexpr int kReads = (kRepeatsM * Mma::kLinesA + kRepeatsN) * ceil_div<int>(kLaneK * sizeof(T), 16);
+  static constexpr int kThreads = I::kWavesM * I::kWavesN * kWaveSize;
+
+  struct Fragments {
+    Pack<T, kLaneK> a[kRepeatsM][Mma::kLinesA], b[kRepeatsN];
+  };
+
+  typename Mma::Sum sums[kRepeatsM][kRepeatsN] = {};
+  int lane, first_row, first_column;
+
+  KDX_DEVICE explicit WaveTile(u32 thread)
+      : lane(thread % kWaveSize),
+        first_row(thread / kWaveSize / I::kWavesN * I::kWaveTileM),
+        first_column(thread / kWaveSize % I::kWavesN * I::kWaveTileN) {}
+
+  KDX_DEVICE Fragments read(const char* stage, int step) const {
+    const int k = step * I::kWaveTileK + Mma::k_group(lane) * kLaneK;
+    Fragments fragments;
+#pragma unroll
+    for (int i = 0; i < kRepeatsM; ++i) {
+#pragma unroll
+      for (int l = 0; l < Mma::kLinesA; ++l) {
+        const int line = i * I::kWavesM * I::kWaveTileM + first_row + Mma::line_a(lane, l);
+        fragments.a[i][l] = SharedA::template read<kLaneK>(stage, line, k);
+      }
+    }
+#pragma unroll
+    for (int j = 0; j < kRepeatsN; ++j) {
+      const int line = j * I::kWavesN * I::kWaveTileN + first_column + Mma::line_b(lane);
+      fragments.b[j] = SharedB::template read<kLaneK>(stage + SharedA::kBytes, line, k);
+    }
+    return fragments;
+  }
+
+  KDX_DEVICE void multiply(const Fragments& fragments) {
+#pragma unroll
+    for (int link = 0; link < kChained; ++link) {
+#pragma unroll
+      for (int i = 0; i < kRepeatsM; ++i) {
+        typename Mma::Operand a[Mma::kLinesA];
+#pragma unroll
+        for (int l = 0; l < Mma::kLinesA; ++l) a[l] = fragments.a[i][l].template part<Mma::kLaneK>(link);
+#pragma unroll
+        for (int j = 0; j < kRepeatsN; ++j) {
+          Mma::multiply(a, fragments.b[j].template part<Mma::kLaneK>(link), sums[i][j]);
+        }
+      }
+    }
+  }
+};
+
+// Both operands' loaders, moving as one.
+template <class I>
+struct OperandStream {
+  using LoaderA = TileLoader<typename I::A, WaveTile<I>::kThreads>;
+  using LoaderB = TileLoader<typename I::B, WaveTile<I>::kThreads>;
+  static constexpr int kStageBytes = WaveTile<I>::SharedA::kBytes + WaveTile<I>::SharedB::kBytes;
+  static constexpr int kLoads = LoaderA::kLoads + LoaderB::kLoads;
+  static constexpr int kStores = LoaderA::kStores + LoaderB::kStores;
+
+  LoaderA a;
+  LoaderB b;
+
+  KDX_DEVICE void fetch() {
+    a.fetch();
+    b.fetch();
+  }
+  // Writes out the tiles in registers, and starts loading the next ones into them.
+  KDX_DEVICE void advance(char* stage) {
+    a.stash(stage);
+    b.stash(stage + WaveTile<I>::SharedA::kBytes);
+    fetch();
+  }
+};
+
+// Spreads a step's memory instructions evenly between its matrix instructions, which hide them.
+template <int kMultiplies, int kReads, int kStores, int kLoads>
+KDX_DEVICE void interleave() {
+  constexpr int kGap = most(kMultiplies / (kReads + most(kStores, kLoads)), 1);
+#pragma unroll
+  for (int i = 0; i < kReads; ++i) {
+    schedule<Unit::kSharedLoad, 1>();
+    schedule<Unit::kMatrix, kGap>();
+  }
+#pragma unroll
+  for (int i = 0; i < kLoads; ++i) {
+    schedule<Unit::kSharedStore, ceil_div(kStores, most(kLoads, 1))>();
+    schedule<Unit::kGlobalLoad, 1>();
+    schedule<Unit::kMatrix, kGap>();
+  }
+}
+
+// One group of waves. Global loads run two tiles ahead of the arithmetic and fragment reads one
+// step ahead, so the barrier falls before a tile's last step, whose multiplies cover its cost.
+template <class I>
+KDX_DEVICE void multiply_pipelined(WaveTile<I>& wave, OperandStream<I>& stream, char* shared, int k_tiles) {
+  using Wave = WaveTile<I>;
+  using Stream = OperandStream<I>;
+  constexpr bool kDoubled = I::kStages == 2;
+  stream.fetch();
+  stream.advance(shared);
+  block_barrier();
+  auto fragments = wave.read(shared, 0);
+
+  u32 current = 0;
+#pragma unroll 1
+  for (int tile = 0; tile < k_tiles; ++tile) {
+    const u32 next = kDoubled ? Stream::kStageBytes - current : 0;
+#pragma unroll
+    for (int step = 0; step + 1 < Wave::kSteps; ++step) {
+      const auto following = wave.read(shared + current, step + 1);
+      if (kDoubled && step == 0) stream.advance(shared + next);
+      wave.multiply(fragments);
+      fragments = following;
+      if (kDoubled && step == 0) {
+        interleave<Wave::kMultiplies, Wave::kReads, Stream::kStores, Stream::kLoads>();
+      } else {
+        interleave<Wave::kMultiplies, Wave::kReads, 0, 0>();
+      }
+      schedule_boundary();
+    }
+
+    if constexpr (kDoubled) {
+      if constexpr (Wave::kSteps == 1) stream.advance(shared + next);
+      block_barrier();
+      const auto following = wave.read(shared + next, 0);
+      wave.multiply(fragments);
+      fragments = following;
+      interleave<Wave::kMultiplies, Wave::kReads, 0, 0>();
+    } else {
+      block_barrier();
+      stream.advance(shared);
+      wave.multiply(fragments);
+      interleave<Wave::kMultiplies, 0, Stream::kStores, Stream::kLoads>();
+      block_barrier();
+      fragments = wave.read(shared, 0);
+    }
+    schedule_boundary();
+    current = next;
+  }
+}
+
+// Two groups of waves take alternate tiles of K, each through a stage of its own. The second runs
+// one barrier behind the first, so that one group loads while the other multiplies.
+template <class I>
+KDX_DEVICE void multiply_alternating(WaveTile<I>& wave, OperandStream<I>& stream, char* shared, int k_tiles, u32 group) {
+  char* stage = shared + group * OperandStream<I>::kStageBytes;
+  stream.fetch();
+  if (group == 1) block_barrier();
+#pragma unroll 1
+  for (int tile = 0; tile < k_tiles; tile += 2) {
+    stream.advance(stage);
+    block_barrier();
+    schedule_boundary();
+    set_priority<1>();
+#pragma unroll
+    for (int step = 0; step < WaveTile<I>::kSteps; ++step) wave.multiply(wave.read(stage, step));
+    set_priority<0>();
+    schedule_boundary();
+    block_barrier();
+  }
+  if (group == 0) block_barrier();
+}
+
+}  // namespace kdx::gemm

@@ -1,0 +1,156 @@
+// The AMD platform. The emulator compiles this same file, after emulator/intrinsics.h has given
+// the compiler's builtins a meaning on the CPU. The generated source defines KDX_WAVE_SIZE and
+// one of KDX_CDNA and KDX_RDNA (as the generation's number).
+#pragma once
+
+#ifndef KDX_EMULATOR
+#define KDX_DEVICE __attribute__((host, device, always_inline)) inline
+#define KDX_KERNEL(threads) \
+  extern "C" __attribute__((global, amdgpu_flat_work_group_size(threads, threads))) void
+#define KDX_SHARED(name, bytes) __attribute__((shared, aligned(16))) char name[bytes]
+#define KDX_ARGUMENTS(Type) const Type
+#endif
+
+#include "tile/types.h"
+
+namespace kdx {
+
+constexpr int kWaveSize = KDX_WAVE_SIZE;
+
+template <class T, int N>
+using Vector = T __attribute__((ext_vector_type(N)));
+
+template <class To, class From>
+KDX_DEVICE To bit_cast(From from) {
+  return __builtin_bit_cast(To, from);
+}
+
+}  // namespace kdx
+
+#include "tile/minifloat.h"
+#include "tile/pack.h"
+
+// Bound by name because the builtins for these are missing from the clang of ROCm 6.
+#ifndef KDX_EMULATOR
+#define KDX_BUFFER_LOAD(Type, name, suffix)                                    \
+  __attribute__((device)) Type name(kdx::Vector<kdx::u32, 4>, int, int, int) __asm( \
+      "llvm.amdgcn.raw.buffer.load." suffix)
+#endif
+
+namespace kdx {
+
+using Words2 = Vector<u32, 2>;
+using Words4 = Vector<u32, 4>;
+KDX_BUFFER_LOAD(u16, buffer_load_b16, "i16");
+KDX_BUFFER_LOAD(u32, buffer_load_b32, "i32");
+KDX_BUFFER_LOAD(Words2, buffer_load_b64, "v2i32");
+KDX_BUFFER_LOAD(Words4, buffer_load_b128, "v4i32");
+
+KDX_DEVICE u32 thread_index() { return __builtin_amdgcn_workitem_id_x(); }
+KDX_DEVICE u32 block_index() { return __builtin_amdgcn_workgroup_id_x(); }
+// Tells the compiler that every lane holds the same value, which then lives in a scalar register.
+KDX_DEVICE u32 uniform(u32 value) { return __builtin_amdgcn_readfirstlane(value); }
+
+// s_barrier alone orders no memory. Naming LDS keeps the fences from draining global loads too.
+#if __clang_major__ >= 19
+#define KDX_FENCE(order, scope) __builtin_amdgcn_fence(order, scope, "local")
+#else
+#define KDX_FENCE(order, scope) __builtin_amdgcn_fence(order, scope)
+#endif
+KDX_DEVICE void block_barrier() {
+  KDX_FENCE(__ATOMIC_RELEASE, "workgroup");
+  __builtin_amdgcn_s_barrier();
+  KDX_FENCE(__ATOMIC_ACQUIRE, "workgroup");
+}
+
+// The value of the lane whose index differs from this one's by `mask`.
+KDX_DEVICE float shuffle_xor(float value, int mask) {
+  const int source = (thread_index() % kWaveSize) ^ mask;
+  return bit_cast<float>(__builtin_amdgcn_ds_bpermute(source * 4, bit_cast<int>(value)));
+}
+
+// Kernels on a HIP stream never overlap, so there is nothing to wait for.
+KDX_DEVICE void await_earlier_kernels() {}
+
+template <int kPriority>
+KDX_DEVICE void set_priority() {
+  __builtin_amdgcn_s_setprio(kPriority);
+}
+
+enum class Unit { kMatrix = 0x8, kGlobalLoad = 0x20, kSharedLoad = 0x100, kSharedStore = 0x200 };
+
+// Asks the scheduler to place kCount instructions of that unit next.
+template <Unit kUnit, int kCount>
+KDX_DEVICE void schedule() {
+#ifdef KDX_CDNA
+  if constexpr (kCount > 0) __builtin_amdgcn_sched_group_barrier(int(kUnit), kCount, 0);
+#endif
+}
+// Nothing is scheduled across this point.
+KDX_DEVICE void schedule_boundary() { __builtin_amdgcn_sched_barrier(0); }
+
+// Up to 2 GiB of global memory from one address. A load at or past kOutside, and any load from a
+// closed window, gives zeros and touches no memory, which makes masking free.
+class Window {
+ public:
+  static constexpr u32 kOutside = 0x80000000;
+
+  KDX_DEVICE Window(const void* base, bool open) {
+#ifdef KDX_CDNA
+    constexpr u32 kRawBuffer = 0x00020000;
+#else
+    constexpr u32 kRawBuffer = 0x31004000;
+#endif
+    const u64 address = reinterpret_cast<u64>(base);
+    descriptor_ = Words4{u32(address), u32(address >> 32) & 0xffff, open ? kOutside - 1 : 0, kRawBuffer};
+  }
+
+  template <class T, int N>
+  KDX_DEVICE Pack<T, N> load(u32 offset) const {
+    using Result = Pack<T, N>;
+    if constexpr (Result::kBytes == 16) {
+      return bit_cast<Result>(buffer_load_b128(descriptor_, offset, 0, 0));
+    } else if constexpr (Result::kBytes == 8) {
+      return bit_cast<Result>(buffer_load_b64(descriptor_, offset, 0, 0));
+    } else if constexpr (Result::kBytes == 4) {
+      return {buffer_load_b32(descriptor_, offset, 0, 0)};
+    } else {
+      return {buffer_load_b16(descriptor_, offset, 0, 0)};
+    }
+  }
+
+ private:
+  Words4 descriptor_;
+};
+
+KDX_DEVICE float fast_exp2(float x) { return __builtin_amdgcn_exp2f(x); }
+KDX_DEVICE float fast_reciprocal(float x) { return __builtin_amdgcn_rcpf(x); }
+KDX_DEVICE float fast_rsqrt(float x) { return __builtin_amdgcn_rsqf(x); }
+KDX_DEVICE float square_root(float x) { return __builtin_sqrtf(x); }
+KDX_DEVICE float fused_multiply_add(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+
+// Saturates, and gives 0 for NaN.
+KDX_DEVICE int round_to_int(float x) {
+  if (x >= 2147483648.0f) return 0x7fffffff;
+  return x != x ? 0 : int(__builtin_rintf(most(x, -2147483648.0f)));
+}
+
+#ifdef KDX_EMULATOR
+KDX_DEVICE float f16_to_float(f16 x) { return decode(x); }
+KDX_DEVICE f16 float_to_f16(float x) { return encode_f16(x); }
+#else
+KDX_DEVICE float f16_to_float(f16 x) { return bit_cast<_Float16>(x); }
+KDX_DEVICE f16 float_to_f16(float x) { return bit_cast<f16>(_Float16(x)); }
+#endif
+#if KDX_CDNA >= 4 && !defined(KDX_EMULATOR)
+KDX_DEVICE bf16 float_to_bf16(float x) { return bit_cast<bf16>(__bf16(x)); }
+#else
+KDX_DEVICE bf16 float_to_bf16(float x) { return encode_bf16(x); }
+#endif
+KDX_DEVICE fp8 float_to_fp8(float x) { return encode_fp8(x); }
+
+// No type has a conversion that fills a whole word at once.
+template <class T>
+constexpr bool kNarrowsByWord = false;
+
+}  // namespace kdx

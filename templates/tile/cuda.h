@@ -1,0 +1,133 @@
+// The NVIDIA platform: the same names as tile/amdgcn.h, in PTX.
+#pragma once
+
+#define KDX_DEVICE __device__ __forceinline__
+#define KDX_KERNEL(threads) extern "C" __global__ __launch_bounds__(threads, 1) void
+// Dynamic, because static shared memory ends at 48 KiB. The launcher passes the size.
+#define KDX_SHARED(name, bytes) extern __shared__ __align__(1024) char name[]
+#define KDX_ARGUMENTS(Type) const __grid_constant__ Type
+
+#include "tile/types.h"
+
+namespace kdx {
+
+constexpr int kWaveSize = 32;
+
+template <class T, int N>
+struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16) Vector {
+  T elements[N];
+  KDX_DEVICE T& operator[](int i) { return elements[i]; }
+  KDX_DEVICE T operator[](int i) const { return elements[i]; }
+};
+
+template <class To, class From>
+KDX_DEVICE To bit_cast(From from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(&to, &from, sizeof(To));
+  return to;
+}
+
+}  // namespace kdx
+
+#include "tile/pack.h"
+
+namespace kdx {
+
+KDX_DEVICE u32 thread_index() { return threadIdx.x; }
+KDX_DEVICE u32 block_index() { return blockIdx.x; }
+KDX_DEVICE u32 uniform(u32 value) { return __shfl_sync(~0u, value, 0); }
+
+// Not __syncthreads, which asks that all threads reach the same instruction.
+KDX_DEVICE void block_barrier() { asm volatile("barrier.sync 0;" ::: "memory"); }
+
+KDX_DEVICE float shuffle_xor(float value, int mask) { return __shfl_xor_sync(~0u, value, mask); }
+
+// Kernels are launched so that they may start while the one before is still running. Each calls
+// this before it touches global memory, which also lets the one after it start in turn.
+KDX_DEVICE void await_earlier_kernels() {
+  asm volatile("griddepcontrol.wait;\n griddepcontrol.launch_dependents;" ::: "memory");
+}
+
+// ptxas takes no scheduling hints.
+template <int kPriority>
+KDX_DEVICE void set_priority() {}
+enum class Unit { kMatrix, kGlobalLoad, kSharedLoad, kSharedStore };
+template <Unit kUnit, int kCount>
+KDX_DEVICE void schedule() {}
+KDX_DEVICE void schedule_boundary() {}
+
+class Window {
+ public:
+  static constexpr u32 kOutside = 0x80000000;
+
+  KDX_DEVICE Window(const void* base, bool open)
+      : base_(static_cast<const char*>(base)), limit_(open ? kOutside : 0) {}
+
+  template <class T, int N>
+  KDX_DEVICE Pack<T, N> load(u32 offset) const {
+    return offset < limit_ ? Pack<T, N>::load(base_ + offset) : Pack<T, N>{};
+  }
+
+ private:
+  const char* base_;
+  u32 limit_;
+};
+
+KDX_DEVICE float fast_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+KDX_DEVICE float fast_reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+KDX_DEVICE float fast_rsqrt(float x) { return rsqrtf(x); }
+KDX_DEVICE float square_root(float x) { return sqrtf(x); }
+KDX_DEVICE float fused_multiply_add(float a, float b, float c) { return fmaf(a, b, c); }
+KDX_DEVICE int round_to_int(float x) { return __float2int_rn(x); }
+
+KDX_DEVICE float f16_to_float(f16 x) {
+  float wide;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
+  return wide;
+}
+
+template <class T>
+constexpr bool kNarrowsByWord = sizeof(T) < 4 && !kSame<T, fp8_fnuz>;
+
+KDX_DEVICE u32 narrow_word(f16, const float* x) {
+  u32 word;
+  asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(x[0]), "f"(x[1]));
+  return word;
+}
+KDX_DEVICE u32 narrow_word(bf16, const float* x) {
+  u32 word;
+  asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(x[0]), "f"(x[1]));
+  return word;
+}
+KDX_DEVICE u32 narrow_word(fp8, const float* x) {
+  u16 low, high;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %2, %1;" : "=h"(low) : "f"(x[0]), "f"(x[1]));
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %2, %1;" : "=h"(high) : "f"(x[2]), "f"(x[3]));
+  return low | u32(high) << 16;
+}
+KDX_DEVICE u32 narrow_word(int8, const float* x) {
+  u32 word;
+  asm("cvt.pack.sat.s8.s32.b32 %0, %4, %3, 0;\n cvt.pack.sat.s8.s32.b32 %0, %2, %1, %0;"
+      : "=&r"(word)
+      : "r"(round_to_int(x[0])), "r"(round_to_int(x[1])), "r"(round_to_int(x[2])),
+        "r"(round_to_int(x[3])));
+  return word;
+}
+
+template <class T>
+KDX_DEVICE T narrow_one(float x) {
+  const float word[4] = {x};
+  return {Unsigned<sizeof(T)>(narrow_word(T{}, word))};
+}
+KDX_DEVICE f16 float_to_f16(float x) { return narrow_one<f16>(x); }
+KDX_DEVICE bf16 float_to_bf16(float x) { return narrow_one<bf16>(x); }
+KDX_DEVICE fp8 float_to_fp8(float x) { return narrow_one<fp8>(x); }
+
+}  // namespace kdx

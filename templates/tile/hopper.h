@@ -1,0 +1,170 @@
+// Hopper's asynchronous machinery: barriers in shared memory, TMA copies, clusters and wgmma.
+// Shared memory is addressed by 32-bit offsets into its own address space.
+#pragma once
+
+#include "tile/pack.h"
+#include "tile/tensor_map.h"
+
+namespace kdx {
+
+KDX_DEVICE u32 shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
+
+// True in one lane of a converged warp. ptxas then knows that what follows runs on one lane alone.
+KDX_DEVICE bool elect_one() {
+  u32 elected;
+  asm volatile("{.reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p;}" : "=r"(elected));
+  return elected;
+}
+
+template <int kRegisters>
+KDX_DEVICE void release_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+template <int kRegisters>
+KDX_DEVICE void claim_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+
+// A barrier among kThreads threads only.
+template <int kThreads>
+KDX_DEVICE void partial_barrier(u32 id) {
+  asm volatile("bar.sync %0, %1;" ::"r"(id), "n"(kThreads) : "memory");
+}
+
+KDX_DEVICE u32 cluster_rank() {
+  u32 rank;
+  asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
+  return rank;
+}
+// Also makes each block's shared memory writes visible to the others.
+KDX_DEVICE void cluster_barrier() {
+  asm volatile("barrier.cluster.arrive.release;\n barrier.cluster.wait.acquire;" ::: "memory");
+}
+// Orders no memory, and so does not wait for stores in flight.
+KDX_DEVICE void cluster_rendezvous() {
+  asm volatile("barrier.cluster.arrive.relaxed;\n barrier.cluster.wait;" ::: "memory");
+}
+// The same offset in the shared memory of another block of the cluster.
+KDX_DEVICE u32 in_block(u32 address, u32 rank) {
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
+  return address;
+}
+template <class T>
+KDX_DEVICE Pack<T, 4> load_from_cluster(u32 address) {
+  Pack<T, 4> v;
+  asm volatile("ld.shared::cluster.v4.b32 {%0,%1,%2,%3}, [%4];"
+               : "=r"(v.words[0]), "=r"(v.words[1]), "=r"(v.words[2]), "=r"(v.words[3])
+               : "r"(address)
+               : "memory");
+  return v;
+}
+
+struct Barrier {
+  u32 address;
+
+  KDX_DEVICE void initialize(u32 arrivals) const {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
+  }
+  static KDX_DEVICE void publish_initialization() {
+    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+  }
+  KDX_DEVICE void arrive() const {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
+  }
+  KDX_DEVICE void arrive_in(u32 rank) const {
+    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(address, rank)) : "memory");
+  }
+  // Arrives, and holds the phase open until copies have delivered that many bytes.
+  KDX_DEVICE void expect(u32 bytes) const {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
+  }
+  // Returns once the phase of that parity is over. On a new barrier, parity 1 is over already.
+  KDX_DEVICE void wait(u32 parity) const {
+    asm volatile(
+        "{.reg .pred done;\n"
+        "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+        "@!done bra again;}" ::"r"(address),
+        "r"(parity)
+        : "memory");
+  }
+};
+
+// The corner of a box in a tensor map, innermost coordinate first.
+struct Corner {
+  int inner, outer, batch;
+};
+
+KDX_DEVICE void prefetch_map(const TensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+KDX_DEVICE void prefetch_box(const TensorMap& map, Corner at) {
+  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1,%2,%3}];" ::"l"(&map),
+               "r"(at.inner), "r"(at.outer), "r"(at.batch)
+               : "memory");
+}
+// With kBlocks above 1, the box arrives at the same offset in that many blocks of the cluster.
+template <int kBlocks>
+KDX_DEVICE void load_box(u32 destination, const TensorMap& map, Corner at, Barrier done) {
+  if constexpr (kBlocks == 1) {
+    asm volatile(
+        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        " [%0], [%1, {%2,%3,%4}], [%5];" ::"r"(destination),
+        "l"(&map), "r"(at.inner), "r"(at.outer), "r"(at.batch), "r"(done.address)
+        : "memory");
+  } else {
+    asm volatile(
+        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        ".multicast::cluster [%0], [%1, {%2,%3,%4}], [%5], %6;" ::"r"(destination),
+        "l"(&map), "r"(at.inner), "r"(at.outer), "r"(at.batch), "r"(done.address),
+        "h"(u16((1 << kBlocks) - 1))
+        : "memory");
+  }
+}
+KDX_DEVICE void store_box(const TensorMap& map, Corner at, u32 source) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1,%2,%3}], [%4];\n"
+      "cp.async.bulk.commit_group;" ::"l"(&map),
+      "r"(at.inner), "r"(at.outer), "r"(at.batch), "r"(source)
+      : "memory");
+}
+// Returns once all but this thread's last kPending boxes have been read out of shared memory.
+template <int kPending>
+KDX_DEVICE void await_stored_boxes() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(kPending) : "memory");
+}
+// Ordinary stores to shared memory reach TMA and wgmma only through this fence.
+KDX_DEVICE void publish_to_async_units() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+// Stores four 8 x 8 matrices of 16-bit elements. Lane 8j + r gives the address of row r of matrix j.
+KDX_DEVICE void store_matrices(u32 address, const u32 (&words)[4]) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(address),
+               "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
+               : "memory");
+}
+
+// Where TMA's swizzle puts a byte of a box whose rows are kRowBytes (32, 64 or 128) long.
+template <int kRowBytes>
+KDX_DEVICE u32 swizzled(u32 offset) {
+  return offset ^ (offset >> 3 & (kRowBytes - 16));
+}
+
+// Describes to wgmma an operand in the 128-byte swizzle. Groups of eight 128-byte rows are 1024
+// bytes apart; `panel_bytes` parts the 64-line panels of an operand that is not along K.
+KDX_DEVICE u64 matrix_descriptor(u32 address, u32 panel_bytes) {
+  constexpr u64 kSwizzle128 = u64(1) << 62, kGroupStride = u64(1024 >> 4) << 32;
+  return kSwizzle128 | kGroupStride | (panel_bytes >> 4) << 16 | (address & 0x3ffff) >> 4;
+}
+KDX_DEVICE void wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+KDX_DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+template <int kPending>
+KDX_DEVICE void wgmma_wait() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
+}
+// Keeps the compiler from moving uses of an accumulator across the asynchronous calls above.
+template <int N>
+KDX_DEVICE void pin_registers(float (&values)[N]) {
+#pragma unroll
+  for (int i = 0; i < N; ++i) asm volatile("" : "+f"(values[i])::"memory");
+}
+
+}  // namespace kdx

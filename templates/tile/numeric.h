@@ -1,0 +1,96 @@
+// Conversions and activations. Every narrowing rounds to nearest even; 8-bit results saturate.
+#pragma once
+
+#include "tile/minifloat.h"
+#include "tile/pack.h"
+
+namespace kdx {
+
+template <class T>
+KDX_DEVICE float widen(T x) {
+  if constexpr (kSame<T, f16>) {
+    return f16_to_float(x);
+  } else if constexpr (kSame<T, bf16> || kSame<T, fp8> || kSame<T, fp8_fnuz>) {
+    return decode(x);
+  } else {
+    return float(x);
+  }
+}
+
+template <class T>
+KDX_DEVICE T narrow(float x) {
+  if constexpr (kSame<T, f32>) {
+    return x;
+  } else if constexpr (kSame<T, f16>) {
+    return float_to_f16(x);
+  } else if constexpr (kSame<T, bf16>) {
+    return float_to_bf16(x);
+  } else if constexpr (kSame<T, fp8>) {
+    return float_to_fp8(x);
+  } else if constexpr (kSame<T, fp8_fnuz>) {
+    return encode_fp8_fnuz(x);
+  } else if constexpr (kSame<T, int8>) {
+    return int8(least(most(round_to_int(x), -128), 127));
+  } else {
+    return round_to_int(x);
+  }
+}
+
+template <class T, int N>
+KDX_DEVICE Pack<T, N> narrow_all(const float* values) {
+  Pack<T, N> pack;
+  if constexpr (kNarrowsByWord<T> && pack.kBytes >= 4) {
+#pragma unroll
+    for (int w = 0; w < pack.kWords; ++w) pack.words[w] = narrow_word(T{}, values + w * pack.kPerWord);
+  } else {
+#pragma unroll
+    for (int i = 0; i < N; ++i) pack.set(i, narrow<T>(values[i]));
+  }
+  return pack;
+}
+
+// An element whose type (f32, f16 or bf16) is known only at run time. Loading and widening are
+// apart so that a kernel can do other work while the load is in flight.
+KDX_DEVICE u32 load_bits(const void* data, i64 index, DataType type) {
+  return type == DataType::kF32 ? static_cast<const u32*>(data)[index]
+                                : static_cast<const u16*>(data)[index];
+}
+KDX_DEVICE float widen_bits(u32 bits, DataType type) {
+  if (type == DataType::kF16) return widen(f16{u16(bits)});
+  return bit_cast<float>(type == DataType::kF32 ? bits : bits << 16);
+}
+
+constexpr float kLog2E = 1.44269504f;
+
+KDX_DEVICE float sigmoid(float x) { return fast_reciprocal(1.0f + fast_exp2(-kLog2E * x)); }
+
+// The standard normal distribution function, by formula 7.1.26 of Abramowitz and Stegun for erfc,
+// whose error is at most 1.5e-7.
+KDX_DEVICE float normal_cdf(float x) {
+  const float z = magnitude_of(x) * 0.70710678f;
+  const float t = fast_reciprocal(1.0f + 0.3275911f * z);
+  const float series =
+      0.254829592f + t * (-0.284496736f + t * (1.421413741f + t * (-1.453152027f + t * 1.061405429f)));
+  const float tail = 0.5f * t * series * fast_exp2(-kLog2E * z * z);
+  return x < 0 ? tail : 1.0f - tail;
+}
+
+// The choice is made once for all N values, so it costs one uniform branch.
+template <int N>
+KDX_DEVICE void activate(float (&x)[N], Activation activation) {
+  if (activation == Activation::kRelu) {
+#pragma unroll
+    for (int i = 0; i < N; ++i) x[i] = x[i] < 0 ? 0.0f : x[i];
+  } else if (activation == Activation::kGelu) {
+#pragma unroll
+    for (int i = 0; i < N; ++i) x[i] *= normal_cdf(x[i]);
+  } else if (activation != Activation::kNone) {
+    // (1 + tanh(u)) / 2 is sigmoid(2u), so tanh GELU is SiLU with a cubic inside.
+    const bool silu = activation == Activation::kSilu;
+    const float linear = silu ? 1.0f : 1.59576912f, cubic = silu ? 0.0f : 0.0713548163f;
+#pragma unroll
+    for (int i = 0; i < N; ++i) x[i] *= sigmoid(x[i] * (linear + cubic * least(x[i] * x[i], 1e30f)));
+  }
+}
+
+}  // namespace kdx

@@ -1,0 +1,89 @@
+// Scalar types and integer helpers, shared by kernels and their host-side launchers.
+#pragma once
+
+#ifndef KDX_DEVICE
+#define KDX_DEVICE inline
+#endif
+
+namespace kdx {
+
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned int;
+using u64 = unsigned long;
+using i64 = long;
+
+// Data types are spelled as manifests spell them. The narrow floats are only bits: arithmetic on
+// them goes through tile/numeric.h, so that every target rounds alike.
+using f32 = float;
+using int8 = signed char;
+using int32 = int;
+struct f16 {
+  u16 bits;
+};
+struct bf16 {
+  u16 bits;
+};
+struct fp8 {
+  u8 bits;
+};
+struct fp8_fnuz {
+  u8 bits;
+};
+
+// For types that are known only at run time. In the order of DTYPES in kerndex/dtypes.py.
+enum class DataType : int { kNone, kF32, kF16, kBf16, kFp8, kFp8Fnuz, kInt8, kInt32, kInt64 };
+
+// In the order of ACTIVATIONS in kerndex/ops/activations.py.
+enum class Activation : int { kNone, kRelu, kSilu, kGelu, kGeluTanh };
+
+template <class A, class B>
+constexpr bool kSame = false;
+template <class A>
+constexpr bool kSame<A, A> = true;
+
+template <bool kFirst, class A, class B>
+struct Chooser {
+  using Type = A;
+};
+template <class A, class B>
+struct Chooser<false, A, B> {
+  using Type = B;
+};
+template <bool kFirst, class A, class B>
+using Choose = typename Chooser<kFirst, A, B>::Type;
+
+template <class T>
+KDX_DEVICE constexpr T least(T a, T b) {
+  return b < a ? b : a;
+}
+template <class T>
+KDX_DEVICE constexpr T most(T a, T b) {
+  return a < b ? b : a;
+}
+template <class T>
+KDX_DEVICE constexpr T ceil_div(T a, T b) {
+  return (a + b - 1) / b;
+}
+// The largest power of two that divides n.
+KDX_DEVICE constexpr int power_of_two_in(int n) { return n & -n; }
+
+// Division by a run-time constant as one multiplication. Exact for dividends below 2^31.
+struct Divisor {
+  u32 value, magic, shift;
+
+  static Divisor of(u32 value) {
+    u32 shift = 31;
+    while ((u64(1) << (shift - 31)) < value) ++shift;
+    return {value, u32(((u64(1) << shift) + value - 1) / value), shift};
+  }
+  KDX_DEVICE u32 quotient(u32 n) const { return u32(u64(n) * magic >> shift); }
+  // Returns n % value, and leaves n / value in n.
+  KDX_DEVICE u32 split(u32& n) const {
+    const u32 whole = n;
+    n = quotient(n);
+    return whole - n * value;
+  }
+};
+
+}  // namespace kdx
