@@ -87,7 +87,8 @@ struct kdx_memo {
         continue;
       }
       DLTensor tensor;
-      if (python.is_instance(object, python.tensor_type) != 1 || python.exchange->view(object, &tensor) != 0) {
+      if (python.is_instance(object, python.tensor_type) != 1 ||
+          python.exchange->view(object, &tensor) != 0) {
         python.clear_error();
         return false;
       }
@@ -97,7 +98,8 @@ struct kdx_memo {
       call.device_type = tensor.device_type;
       call.device_index = tensor.device_index;
       call.add(int64_t(tensor.device_type) << 32 | tensor.device_index);
-      call.add(tensor.rank | tensor.type_code << 8 | tensor.type_bits << 16 | reinterpret_cast<intptr_t>(address) % 16 << 24 | int64_t(tensor.type_lanes) << 32);
+      call.add(tensor.rank | tensor.type_code << 8 | tensor.type_bits << 16 |
+               reinterpret_cast<intptr_t>(address) % 16 << 24 | int64_t(tensor.type_lanes) << 32);
       first[i] = address;
       end[i] = address + tensor.type_bits / 8;
       for (int d = 0; d < tensor.rank; ++d) {
@@ -109,7 +111,8 @@ struct kdx_memo {
       // An update in place is part of the key; any other overlap with an output is not judged here.
       int64_t aliases = 0;
       for (int j = 0; j < i; ++j) {
-        if (!((written >> i | written >> j) & 1) || end[j] <= first[i] || end[i] <= first[j]) continue;
+        if (!((written >> i | written >> j) & 1) || end[j] <= first[i] || end[i] <= first[j])
+          continue;
         if (call.addresses[j] != address) return false;
         aliases |= 1 << j;
       }
@@ -121,7 +124,8 @@ struct kdx_memo {
 
 extern "C" {
 
-KDX_EXPORT kdx_memo* kdx_memo_create(const Interpreter* python, uint32_t written, int has_stream, void* stream) {
+KDX_EXPORT kdx_memo* kdx_memo_create(const Interpreter* python, uint32_t written, int has_stream,
+                                     void* stream) {
   if (python->exchange->major != 1 || !python->exchange->view) return nullptr;
   auto* memo = static_cast<kdx_memo*>(malloc(sizeof(kdx_memo)));
   if (memo) *memo = {*python, written, has_stream != 0, stream, {}};
@@ -140,7 +144,8 @@ KDX_EXPORT void kdx_memo_destroy(kdx_memo* memo) {
 
 // `launch` belongs to the plan's own library, which need not be this one. Returns whether it kept
 // the call.
-KDX_EXPORT int kdx_memo_remember(kdx_memo* memo, void* tuple, Launch launch, const kdx_plan* plan, int answer) {
+KDX_EXPORT int kdx_memo_remember(kdx_memo* memo, void* tuple, Launch launch, const kdx_plan* plan,
+                                 int answer) {
   Call call;
   if (!memo->read(tuple, call)) return false;
   auto* entry = static_cast<Entry*>(malloc(sizeof(Entry) + call.length * sizeof(int64_t)));
@@ -157,7 +162,8 @@ KDX_EXPORT int kdx_memo_call(const kdx_memo* memo, void* tuple) {
   Call call;
   if (!memo->read(tuple, call)) return kUnknown;
   const Entry* entry = memo->buckets[call.hash() % kBuckets];
-  while (entry && (entry->length != call.length || memcmp(entry + 1, call.key, call.length * sizeof(int64_t)))) {
+  while (entry && (entry->length != call.length ||
+                   memcmp(entry + 1, call.key, call.length * sizeof(int64_t)))) {
     entry = entry->next;
   }
   if (!entry) return kUnknown;
@@ -169,6 +175,9 @@ KDX_EXPORT int kdx_memo_call(const kdx_memo* memo, void* tuple) {
     memo->python.clear_error();
     return kUnknown;
   }
-  return entry->launch(entry->plan, call.addresses, call.addresses[call.count - 1], stream) == KDX_OK ? kLaunched : kUnknown;
+  return entry->launch(entry->plan, call.addresses, call.addresses[call.count - 1], stream) ==
+                 KDX_OK
+             ? kLaunched
+             : kUnknown;
 }
 }

@@ -8,8 +8,22 @@ namespace kdx {
 
 // In the order of OPCODES in kerndex/formula.py.
 enum class Opcode : uint16_t {
-  kInput, kConstant, kRequire, kOutput, kAdd, kSubtract, kMultiply, kDivide, kFloorDivide,
-  kModulo, kMinimum, kMaximum, kEqual, kAtMost, kWhere, kRoot
+  kInput,
+  kConstant,
+  kRequire,
+  kOutput,
+  kAdd,
+  kSubtract,
+  kMultiply,
+  kDivide,
+  kFloorDivide,
+  kModulo,
+  kMinimum,
+  kMaximum,
+  kEqual,
+  kAtMost,
+  kWhere,
+  kRoot
 };
 
 // a, b and c are the places of earlier steps, but for the index of an input (b) or an output (b).
@@ -34,8 +48,12 @@ inline bool evaluate(const Step* steps, const double* inputs, double* outputs, i
     const auto b = [&] { return values[step.b]; };
     double& value = values[i];
     switch (step.opcode) {
-      case Opcode::kInput: value = inputs[step.b]; break;
-      case Opcode::kConstant: value = step.constant; break;
+      case Opcode::kInput:
+        value = inputs[step.b];
+        break;
+      case Opcode::kConstant:
+        value = step.constant;
+        break;
       case Opcode::kRequire:
         if (a == 0) return false;
         break;
@@ -43,18 +61,42 @@ inline bool evaluate(const Step* steps, const double* inputs, double* outputs, i
         outputs[step.b] = a;
         if (step.b == last) return true;
         break;
-      case Opcode::kAdd: value = a + b(); break;
-      case Opcode::kSubtract: value = a - b(); break;
-      case Opcode::kMultiply: value = a * b(); break;
-      case Opcode::kDivide: value = b() ? a / b() : 0; break;
-      case Opcode::kFloorDivide: value = b() ? __builtin_floor(a / b()) : 0; break;
-      case Opcode::kModulo: value = b() ? a - __builtin_floor(a / b()) * b() : 0; break;
-      case Opcode::kMinimum: value = b() < a ? b() : a; break;
-      case Opcode::kMaximum: value = a < b() ? b() : a; break;
-      case Opcode::kEqual: value = a == b(); break;
-      case Opcode::kAtMost: value = a <= b(); break;
-      case Opcode::kWhere: value = a ? b() : values[step.c]; break;
-      case Opcode::kRoot: value = a > 0 ? __builtin_sqrt(a) : 0; break;
+      case Opcode::kAdd:
+        value = a + b();
+        break;
+      case Opcode::kSubtract:
+        value = a - b();
+        break;
+      case Opcode::kMultiply:
+        value = a * b();
+        break;
+      case Opcode::kDivide:
+        value = b() ? a / b() : 0;
+        break;
+      case Opcode::kFloorDivide:
+        value = b() ? __builtin_floor(a / b()) : 0;
+        break;
+      case Opcode::kModulo:
+        value = b() ? a - __builtin_floor(a / b()) * b() : 0;
+        break;
+      case Opcode::kMinimum:
+        value = b() < a ? b() : a;
+        break;
+      case Opcode::kMaximum:
+        value = a < b() ? b() : a;
+        break;
+      case Opcode::kEqual:
+        value = a == b();
+        break;
+      case Opcode::kAtMost:
+        value = a <= b();
+        break;
+      case Opcode::kWhere:
+        value = a ? b() : values[step.c];
+        break;
+      case Opcode::kRoot:
+        value = a > 0 ? __builtin_sqrt(a) : 0;
+        break;
     }
   }
 }

@@ -39,9 +39,11 @@ struct Evaluation {
 };
 
 bool well_formed(const kdx_problem& problem, const kdx_choice& choice) {
-  if (problem.count < 0 || problem.count > kMaxFields) return fail("a problem has at most %d fields", kMaxFields);
+  if (problem.count < 0 || problem.count > kMaxFields)
+    return fail("a problem has at most %d fields", kMaxFields);
   if (problem.compute_units < 1) return fail("compute_units must be at least 1");
-  if (choice.instance < KDX_ANY || choice.instance >= kInstanceCount) return fail("there is no instance %d", choice.instance);
+  if (choice.instance < KDX_ANY || choice.instance >= kInstanceCount)
+    return fail("there is no instance %d", choice.instance);
   if (choice.k_batch < 1 && choice.k_batch != KDX_ANY) return fail("k_batch must be at least 1");
   return true;
 }
@@ -126,17 +128,24 @@ kdx_status kdx_select(const kdx_problem* problem, kdx_choice* choice) {
   return KDX_OK;
 }
 
-kdx_status kdx_plan_create(const kdx_problem* problem, const kdx_choice* choice, int32_t device, kdx_plan** result) {
+kdx_status kdx_plan_create(const kdx_problem* problem, const kdx_choice* choice, int32_t device,
+                           kdx_plan** result) {
   kdx_choice checked = *choice;
   if (const kdx_status status = kdx_select(problem, &checked)) return status;
   const Instance& instance = kInstances[checked.instance];
   Evaluation evaluation(*problem);
   evaluation.accepts(instance, checked.k_batch, kFirstSetting + instance.op->settings - 1);
 
-  kdx_plan plan{instance.op->launch, kernels_on(device, instance), device, checked.workspace_bytes > 0, {}, {}};
+  kdx_plan plan{instance.op->launch,
+                kernels_on(device, instance),
+                device,
+                checked.workspace_bytes > 0,
+                {},
+                {}};
   if (!plan.kernels) return KDX_DRIVER_ERROR;
   memcpy(plan.problem, problem->fields, problem->count * sizeof(int64_t));
-  for (int i = 0; i < instance.op->settings; ++i) plan.settings[i] = evaluation.outputs[kFirstSetting + i];
+  for (int i = 0; i < instance.op->settings; ++i)
+    plan.settings[i] = evaluation.outputs[kFirstSetting + i];
   *result = static_cast<kdx_plan*>(malloc(sizeof plan));
   if (!*result) {
     fail("out of host memory");
@@ -148,14 +157,16 @@ kdx_status kdx_plan_create(const kdx_problem* problem, const kdx_choice* choice,
 
 void kdx_plan_destroy(kdx_plan* plan) { free(plan); }
 
-kdx_status kdx_plan_launch(const kdx_plan* plan, void* const* tensors, void* workspace, void* stream) {
+kdx_status kdx_plan_launch(const kdx_plan* plan, void* const* tensors, void* workspace,
+                           void* stream) {
   if (plan->needs_workspace && (!workspace || reinterpret_cast<uintptr_t>(workspace) % 16)) {
     fail("this plan needs a workspace, aligned to 16 bytes");
     return KDX_BAD_ARGUMENT;
   }
   intptr_t previous;
   if (!driver::enter(plan->device, &previous)) return KDX_DRIVER_ERROR;
-  const bool queued = plan->launch(plan->problem, plan->settings, tensors, static_cast<char*>(workspace), Queue(plan->kernels, stream));
+  const bool queued = plan->launch(plan->problem, plan->settings, tensors,
+                                   static_cast<char*>(workspace), Queue(plan->kernels, stream));
   driver::leave(previous);
   return queued ? KDX_OK : KDX_DRIVER_ERROR;
 }

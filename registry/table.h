@@ -20,7 +20,7 @@ struct Op {
 };
 
 struct KernelEntry {
-  const char* name;           // null where the instance lacks this kernel of its op
+  const char* name;               // null where the instance lacks this kernel of its op
   void (*emulated)(const void*);  // in emu- libraries only
 };
 

@@ -39,7 +39,10 @@ def library_name(target: Target) -> str:
 
 
 def catalog_json(catalog: Catalog) -> str:
-    ops = {name: {"fields": fields, "tensors": op_named(name).tensors} for name, fields in catalog.fields.items()}
+    ops = {
+        name: {"fields": fields, "tensors": op_named(name).tensors}
+        for name, fields in catalog.fields.items()
+    }
     instances = [instance.to_json() | vars(instance.program) for instance in catalog.instances]
     whole = {"format": FORMAT, "target": catalog.target.name, "splits": catalog.splits, "ops": ops}
     return json.dumps(whole | {"instances": instances}, separators=(",", ":"))
@@ -59,7 +62,9 @@ def read_catalog(file: Path, shown_as: Path | None = None) -> Catalog:
     except (ELFError, ValueError) as error:
         raise LibraryError(f"{library} is damaged ({error}); build it again") from None
     if whole["format"] > FORMAT:
-        raise LibraryError(f"{library} has format {whole['format']}, and this kerndex reads up to {FORMAT}; upgrade kerndex")
+        raise LibraryError(
+            f"{library} has format {whole['format']}, and this kerndex reads up to {FORMAT}; upgrade kerndex"
+        )
     instances = [
         Instance(
             row["id"],

@@ -67,8 +67,13 @@ class Integer(Kind):
     most: int
 
     def parse(self, text: str) -> int:
-        if not re.fullmatch(r"[0-9]{1,9}", text.strip()) or not self.least <= int(text) <= self.most:
-            raise ValueError(f"{text[:40]!r} is not a whole number from {self.least} to {self.most}")
+        if (
+            not re.fullmatch(r"[0-9]{1,9}", text.strip())
+            or not self.least <= int(text) <= self.most
+        ):
+            raise ValueError(
+                f"{text[:40]!r} is not a whole number from {self.least} to {self.most}"
+            )
         return int(text)
 
     def schema(self) -> Schema:
@@ -107,11 +112,16 @@ class Shape(Kind):
         if len(parts) != self.example.count("x") + 1 or not all(
             re.fullmatch(r"0*[1-9][0-9]{0,6}", part) for part in parts
         ):
-            raise ValueError(f"{text[:40]!r} is not a shape of positive extents like {self.example}")
+            raise ValueError(
+                f"{text[:40]!r} is not a shape of positive extents like {self.example}"
+            )
         return "x".join(str(int(part)) for part in parts)
 
     def schema(self) -> Schema:
-        return {"type": "string", "pattern": f"^[0-9]+( *[xX] *[0-9]+){{{self.example.count('x')}}}$"}
+        return {
+            "type": "string",
+            "pattern": f"^[0-9]+( *[xX] *[0-9]+){{{self.example.count('x')}}}$",
+        }
 
     def load(self, value: Any) -> Extents:
         return Extents(*map(int, value.split("x")))

@@ -26,9 +26,10 @@ int (*cuModuleLoadData)(void** module, const void* image);
 int (*cuModuleGetFunction)(void** function, void* module, const char* name);
 int (*cuFuncSetAttribute)(void* function, int attribute, int value);
 int (*cuLaunchKernelEx)(const LaunchConfig*, void* function, void** parameters, void** extra);
-int (*cuTensorMapEncodeTiled)(TensorMap*, int type, unsigned rank, const void* data, const int64_t* extents,
-                              const int64_t* strides, const unsigned* box, const unsigned* steps,
-                              int interleave, int swizzle, int l2_promotion, int fill);
+int (*cuTensorMapEncodeTiled)(TensorMap*, int type, unsigned rank, const void* data,
+                              const int64_t* extents, const int64_t* strides, const unsigned* box,
+                              const unsigned* steps, int interleave, int swizzle, int l2_promotion,
+                              int fill);
 
 constexpr int kCaptureModeRelaxed = 2, kMaxDynamicSharedBytes = 8;
 constexpr int kClusterDimension = 4, kProgrammaticSerialization = 6;
@@ -56,9 +57,10 @@ bool open() {
   if (ready) return true;
   void* handle = open_shared_object({"libcuda.so.1"});
   ready = handle && KDX_BIND(cuInit) && KDX_BIND(cuGetErrorString) && KDX_BIND(cuDeviceGet) &&
-          KDX_BIND(cuDevicePrimaryCtxRetain) && KDX_BIND(cuCtxGetCurrent) && KDX_BIND(cuCtxSetCurrent) &&
-          KDX_BIND(cuThreadExchangeStreamCaptureMode) && KDX_BIND(cuModuleLoadData) &&
-          KDX_BIND(cuModuleGetFunction) && KDX_BIND(cuFuncSetAttribute) && KDX_BIND(cuLaunchKernelEx) &&
+          KDX_BIND(cuDevicePrimaryCtxRetain) && KDX_BIND(cuCtxGetCurrent) &&
+          KDX_BIND(cuCtxSetCurrent) && KDX_BIND(cuThreadExchangeStreamCaptureMode) &&
+          KDX_BIND(cuModuleLoadData) && KDX_BIND(cuModuleGetFunction) &&
+          KDX_BIND(cuFuncSetAttribute) && KDX_BIND(cuLaunchKernelEx) &&
           KDX_BIND(cuTensorMapEncodeTiled) && KDX_CALL(cuInit, 0);
   return ready;
 }
@@ -67,7 +69,8 @@ bool enter(int device, intptr_t* previous) {
   if (device < 0 || device >= kMaxDevices) return fail("there is no CUDA device %d", device);
   void*& context = contexts[device];
   int handle;
-  if (!context && !(KDX_CALL(cuDeviceGet, &handle, device) && KDX_CALL(cuDevicePrimaryCtxRetain, &context, handle))) {
+  if (!context && !(KDX_CALL(cuDeviceGet, &handle, device) &&
+                    KDX_CALL(cuDevicePrimaryCtxRetain, &context, handle))) {
     return false;
   }
   void* current;
@@ -88,8 +91,9 @@ bool load(const Instance& instance, void** kernels) {
   bool loaded = KDX_CALL(cuModuleLoadData, &module, instance.code);
   for (int i = 0; loaded && i < kMaxKernels; ++i) {
     const char* name = instance.kernels[i].name;
-    loaded = !name || (KDX_CALL(cuModuleGetFunction, &kernels[i], module, name) &&
-                       KDX_CALL(cuFuncSetAttribute, kernels[i], kMaxDynamicSharedBytes, kSharedBytesLimit));
+    loaded = !name ||
+             (KDX_CALL(cuModuleGetFunction, &kernels[i], module, name) &&
+              KDX_CALL(cuFuncSetAttribute, kernels[i], kMaxDynamicSharedBytes, kSharedBytesLimit));
   }
   cuThreadExchangeStreamCaptureMode(&mode);
   return loaded;
@@ -97,9 +101,14 @@ bool load(const Instance& instance, void** kernels) {
 
 bool launch(void* kernel, const Grid& grid, const void* arguments, void* stream) {
   // The first attribute lets the kernel start early. It then waits in await_earlier_kernels().
-  LaunchAttribute attributes[] = {{kProgrammaticSerialization, {1}}, {kClusterDimension, {unsigned(grid.cluster), 1, 1}}};
-  const LaunchConfig config{{unsigned(grid.blocks), 1, 1}, {unsigned(grid.threads), 1, 1},
-                            unsigned(grid.shared_bytes), stream, attributes, grid.cluster > 1 ? 2u : 1u};
+  LaunchAttribute attributes[] = {{kProgrammaticSerialization, {1}},
+                                  {kClusterDimension, {unsigned(grid.cluster), 1, 1}}};
+  const LaunchConfig config{{unsigned(grid.blocks), 1, 1},
+                            {unsigned(grid.threads), 1, 1},
+                            unsigned(grid.shared_bytes),
+                            stream,
+                            attributes,
+                            grid.cluster > 1 ? 2u : 1u};
   void* parameters[] = {const_cast<void*>(arguments)};
   return KDX_CALL(cuLaunchKernelEx, &config, kernel, parameters, nullptr);
 }
@@ -107,11 +116,13 @@ bool launch(void* kernel, const Grid& grid, const void* arguments, void* stream)
 bool map_tensor(const BoxedTensor& tensor, TensorMap* map) {
   // Copies do not interpret elements, so unsigned types of 1, 2 and 4 bytes (0, 1, 2) serve all.
   const int type = tensor.element_bytes / 2;
-  const int64_t strides[] = {tensor.strides[0] * tensor.element_bytes, tensor.strides[1] * tensor.element_bytes};
+  const int64_t strides[] = {tensor.strides[0] * tensor.element_bytes,
+                             tensor.strides[1] * tensor.element_bytes};
   const unsigned box[] = {unsigned(tensor.box[0]), unsigned(tensor.box[1]), 1}, steps[] = {1, 1, 1};
   // The swizzles over 32, 64 and 128 bytes are numbered 1, 2 and 3.
   const int swizzle = __builtin_ctzl(tensor.box[0] * tensor.element_bytes) - 4;
-  return KDX_CALL(cuTensorMapEncodeTiled, map, type, 3, tensor.data, tensor.extents, strides, box, steps, 0, swizzle, kPromoteTo256Bytes, 0);
+  return KDX_CALL(cuTensorMapEncodeTiled, map, type, 3, tensor.data, tensor.extents, strides, box,
+                  steps, 0, swizzle, kPromoteTo256Bytes, 0);
 }
 
 }  // namespace kdx::driver

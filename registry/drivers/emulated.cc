@@ -11,12 +11,14 @@ bool enter(int, intptr_t*) { return true; }
 void leave(intptr_t) {}
 
 bool load(const Instance& instance, void** kernels) {
-  for (int i = 0; i < kMaxKernels; ++i) kernels[i] = reinterpret_cast<void*>(instance.kernels[i].emulated);
+  for (int i = 0; i < kMaxKernels; ++i)
+    kernels[i] = reinterpret_cast<void*>(instance.kernels[i].emulated);
   return true;
 }
 
 bool launch(void* kernel, const Grid& grid, const void* arguments, void*) {
-  const char* fault = kdx_emulate(reinterpret_cast<void (*)(const void*)>(kernel), arguments, grid.blocks, grid.threads, KDX_WAVE_SIZE);
+  const char* fault = kdx_emulate(reinterpret_cast<void (*)(const void*)>(kernel), arguments,
+                                  grid.blocks, grid.threads, KDX_WAVE_SIZE);
   return !fault || fail("the emulated kernel failed: %s", fault);
 }
 

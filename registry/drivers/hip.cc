@@ -12,7 +12,8 @@ int (*hipModuleLoadData)(void** module, const void* image);
 int (*hipModuleGetFunction)(void** function, void* module, const char* name);
 int (*hipModuleLaunchKernel)(void* function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                              unsigned block_x, unsigned block_y, unsigned block_z,
-                             unsigned dynamic_shared_bytes, void* stream, void** parameters, void** extra);
+                             unsigned dynamic_shared_bytes, void* stream, void** parameters,
+                             void** extra);
 
 constexpr int kCaptureModeRelaxed = 2;
 constexpr intptr_t kUnchanged = -1;
@@ -28,10 +29,12 @@ bool succeeded(int error, const char* call) {
 
 bool open() {
   if (hipModuleLaunchKernel) return true;
-  void* handle = open_shared_object({"libamdhip64.so", "libamdhip64.so.7", "libamdhip64.so.6", "/opt/rocm/lib/libamdhip64.so"});
-  return handle && KDX_BIND(hipGetErrorString) && KDX_BIND(hipGetDevice) && KDX_BIND(hipSetDevice) &&
-         KDX_BIND(hipThreadExchangeStreamCaptureMode) && KDX_BIND(hipModuleLoadData) &&
-         KDX_BIND(hipModuleGetFunction) && KDX_BIND(hipModuleLaunchKernel);
+  void* handle = open_shared_object(
+      {"libamdhip64.so", "libamdhip64.so.7", "libamdhip64.so.6", "/opt/rocm/lib/libamdhip64.so"});
+  return handle && KDX_BIND(hipGetErrorString) && KDX_BIND(hipGetDevice) &&
+         KDX_BIND(hipSetDevice) && KDX_BIND(hipThreadExchangeStreamCaptureMode) &&
+         KDX_BIND(hipModuleLoadData) && KDX_BIND(hipModuleGetFunction) &&
+         KDX_BIND(hipModuleLaunchKernel);
 }
 
 bool enter(int device, intptr_t* previous) {
@@ -62,7 +65,8 @@ bool load(const Instance& instance, void** kernels) {
 bool launch(void* kernel, const Grid& grid, const void* arguments, void* stream) {
   void* parameters[] = {const_cast<void*>(arguments)};
   // The kernels declare their LDS statically.
-  return KDX_CALL(hipModuleLaunchKernel, kernel, grid.blocks, 1, 1, grid.threads, 1, 1, 0, stream, parameters, nullptr);
+  return KDX_CALL(hipModuleLaunchKernel, kernel, grid.blocks, 1, 1, grid.threads, 1, 1, 0, stream,
+                  parameters, nullptr);
 }
 
 bool map_tensor(const BoxedTensor&, TensorMap*) { return fail("AMD devices have no TMA"); }

@@ -12,11 +12,12 @@
 #define KDX_ARGUMENTS(Type) const Type&
 
 // A raw buffer: a 48-bit address in the first two words, and its size in bytes in the third.
-#define KDX_BUFFER_LOAD(Type, name, suffix)                                                \
-  inline Type name(kdx::Vector<kdx::u32, 4> buffer, kdx::u32 offset, kdx::u32 scalar_offset, int) { \
-    if (kdx::u64(offset) + sizeof(Type) > buffer[2]) return Type{};                         \
-    const kdx::u64 base = buffer[0] | kdx::u64(buffer[1] & 0xffff) << 32;                   \
-    return *reinterpret_cast<const Type*>(base + offset + scalar_offset);                   \
+#define KDX_BUFFER_LOAD(Type, name, suffix)                                                  \
+  inline Type name(kdx::Vector<kdx::u32, 4> buffer, kdx::u32 offset, kdx::u32 scalar_offset, \
+                   int) {                                                                    \
+    if (kdx::u64(offset) + sizeof(Type) > buffer[2]) return Type{};                          \
+    const kdx::u64 base = buffer[0] | kdx::u64(buffer[1] & 0xffff) << 32;                    \
+    return *reinterpret_cast<const Type*>(base + offset + scalar_offset);                    \
   }
 
 #define __builtin_amdgcn_workitem_id_x() kdx_lane_thread()

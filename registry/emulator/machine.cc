@@ -74,7 +74,8 @@ __attribute__((noinline)) void start_fiber(Machine& machine, unsigned thread, ch
 const char* run_wave_instruction(const Lane* lanes, unsigned count) {
   kdx_lane_operands operands[kMaxWave];
   for (unsigned i = 0; i < count; ++i) {
-    if (lanes[i].state != State::kAtWaveInstruction || lanes[i].instruction != lanes[0].instruction) {
+    if (lanes[i].state != State::kAtWaveInstruction ||
+        lanes[i].instruction != lanes[0].instruction) {
       return "only some lanes of a wave reached an instruction that needs them all";
     }
     operands[i] = lanes[i].operands;
@@ -123,7 +124,8 @@ const char* run_block(Machine& machine) {
     }
     // As on the hardware, a barrier does not wait for waves that have ended.
     live = false;
-    for (unsigned i = 0; i < machine.threads; ++i) live |= machine.lanes[i].state == State::kAtBarrier;
+    for (unsigned i = 0; i < machine.threads; ++i)
+      live |= machine.lanes[i].state == State::kAtBarrier;
   }
   return nullptr;
 }
@@ -137,10 +139,13 @@ void wave_instruction(const char* name, kdx_lane_operands operands) {
 
 }  // namespace
 
-const char* kdx_emulate(void (*kernel)(const void*), const void* arguments, unsigned blocks, unsigned threads, unsigned wave_size) {
-  if (threads > kMaxThreads || threads % wave_size) return "a block must be whole waves, and at most 1024 threads";
+const char* kdx_emulate(void (*kernel)(const void*), const void* arguments, unsigned blocks,
+                        unsigned threads, unsigned wave_size) {
+  if (threads > kMaxThreads || threads % wave_size)
+    return "a block must be whole waves, and at most 1024 threads";
   const size_t bytes = sizeof(Machine) + threads * kStackBytes;
-  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (memory == MAP_FAILED) return "out of host memory";
   Machine& machine = *(running = static_cast<Machine*>(memory));
   machine.kernel = kernel;

@@ -4,8 +4,10 @@
 extern "C" {
 
 // Runs a kernel to its end. Returns null, or what went wrong.
-__attribute__((visibility("default"))) const char* kdx_emulate(void (*kernel)(const void*), const void* arguments,
-                                                               unsigned blocks, unsigned threads, unsigned wave_size);
+__attribute__((visibility("default"))) const char* kdx_emulate(void (*kernel)(const void*),
+                                                               const void* arguments,
+                                                               unsigned blocks, unsigned threads,
+                                                               unsigned wave_size);
 
 // The order in which this thread's launches run their waves between barriers: 0 forwards, 1
 // backwards, and anything else as the seed of a new shuffle after each barrier.
@@ -18,7 +20,8 @@ struct kdx_lane_operands {
 };
 
 // Runs a matrix instruction, named as its builtin, over a wave. Returns null, or what went wrong.
-__attribute__((visibility("default"))) const char* kdx_emulate_matrix(const char* name, const kdx_lane_operands* lanes);
+__attribute__((visibility("default"))) const char* kdx_emulate_matrix(
+    const char* name, const kdx_lane_operands* lanes);
 
 unsigned kdx_lane_thread();
 unsigned kdx_lane_block();

@@ -51,14 +51,16 @@ struct Instruction {
     Sum a[M][K], b[K][M], d[M][M];
     for (int lane = 0; lane < kLanes; ++lane) {
       const kdx_lane_operands &mine = lanes[lane], &twin = lanes[lane % M];
-      if (kFamily == Family::kWmma11 && (memcmp(mine.a, twin.a, K * sizeof(T)) || memcmp(mine.b, twin.b, K * sizeof(T)))) {
+      if (kFamily == Family::kWmma11 &&
+          (memcmp(mine.a, twin.a, K * sizeof(T)) || memcmp(mine.b, twin.b, K * sizeof(T)))) {
         return "the two halves of a wave gave WMMA different operands";
       }
       for (int i = 0; i < kInputs; ++i) {
         a[lane % M][k_of(lane, i)] = number(static_cast<const T*>(mine.a)[i]);
         b[k_of(lane, i)][lane % M] = number(static_cast<const T*>(mine.b)[i]);
       }
-      for (int i = 0; i < kSums; ++i) d[row_of(lane, i)][lane % M] = static_cast<const Sum*>(mine.result)[i];
+      for (int i = 0; i < kSums; ++i)
+        d[row_of(lane, i)][lane % M] = static_cast<const Sum*>(mine.result)[i];
     }
     for (int row = 0; row < M; ++row) {
       for (int k = 0; k < K; ++k) {
@@ -66,7 +68,8 @@ struct Instruction {
       }
     }
     for (int lane = 0; lane < kLanes; ++lane) {
-      for (int i = 0; i < kSums; ++i) static_cast<Sum*>(lanes[lane].result)[i] = d[row_of(lane, i)][lane % M];
+      for (int i = 0; i < kSums; ++i)
+        static_cast<Sum*>(lanes[lane].result)[i] = d[row_of(lane, i)][lane % M];
     }
     return nullptr;
   }

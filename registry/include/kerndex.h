@@ -68,12 +68,14 @@ KDX_EXPORT const char* kdx_last_error(void);
 KDX_EXPORT kdx_status kdx_select(const kdx_problem* problem, kdx_choice* choice);
 
 /* Checks the choice against the problem, and loads its kernels on that device. */
-KDX_EXPORT kdx_status kdx_plan_create(const kdx_problem* problem, const kdx_choice* choice, int32_t device, kdx_plan** plan);
+KDX_EXPORT kdx_status kdx_plan_create(const kdx_problem* problem, const kdx_choice* choice,
+                                      int32_t device, kdx_plan** plan);
 KDX_EXPORT void kdx_plan_destroy(kdx_plan* plan);
 
 /* Queues the plan on a stream. It allocates nothing and waits for nothing. An absent tensor is
  * NULL. The workspace is 16-byte aligned, may hold anything, and must not serve two streams. */
-KDX_EXPORT kdx_status kdx_plan_launch(const kdx_plan* plan, void* const* tensors, void* workspace, void* stream);
+KDX_EXPORT kdx_status kdx_plan_launch(const kdx_plan* plan, void* const* tensors, void* workspace,
+                                      void* stream);
 
 #ifdef __cplusplus
 }

@@ -20,15 +20,17 @@ KDX_DEVICE typename I::C* output_at(const Output& c, int batch, int row, int col
 }
 
 template <class I>
-KDX_DEVICE typename I::Sum* partial_at(const Arguments& args, int slice, int batch, int row, int column) {
+KDX_DEVICE typename I::Sum* partial_at(const Arguments& args, int slice, int batch, int row,
+                                       int column) {
   const i64 line = (i64(slice) * args.batch + batch) * args.m + row;
   return static_cast<typename I::Sum*>(args.partials) + line * args.partials_pitch + column;
 }
 
 // Stores N columns of one row, a declared vector at a time.
 template <class I, int N>
-KDX_DEVICE void finish(const Arguments& args, const typename I::Sum (&sums)[N], int batch, int row, int column) {
-  constexpr int kVector = I::kVectorC;
+KDX_DEVICE void finish(const Arguments& args, const typename I::Sum (&sums)[N], int batch, int row,
+                       int column) {
+  constexpr int kVector = least(I::kVectorC, N);
   const Epilogue& epilogue = args.epilogue;
   float values[N];
 #pragma unroll
@@ -41,7 +43,8 @@ KDX_DEVICE void finish(const Arguments& args, const typename I::Sum (&sums)[N], 
 #pragma unroll
       for (int i = 0; i < N; ++i) {
         const i64 index = least(column + i, args.n - 1) * epilogue.bias_stride;
-        values[i] += widen_bits(load_bits(epilogue.bias, index, epilogue.bias_type), epilogue.bias_type);
+        values[i] +=
+            widen_bits(load_bits(epilogue.bias, index, epilogue.bias_type), epilogue.bias_type);
       }
     }
     activate(values, epilogue.activation);

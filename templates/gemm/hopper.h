@@ -17,7 +17,8 @@ struct Itinerary {
   KDX_DEVICE void advance() { item += gridDim.x / kCluster; }
   KDX_DEVICE Work work() const {
     // Blocks that share a tile of B lie along M, and the other way round.
-    Work work = work_at(schedule, item, I::A::kLines * I::B::kSharers, I::B::kLines * I::A::kSharers);
+    Work work =
+        work_at(schedule, item, I::A::kLines * I::B::kSharers, I::B::kLines * I::A::kSharers);
     if constexpr (I::B::kSharers > 1) work.row += rank * I::A::kLines;
     if constexpr (I::A::kSharers > 1) work.column += rank * I::B::kLines;
     return work;
@@ -33,19 +34,13 @@ template <class I>
 KDX_DEVICE void produce(const HopperArguments& hopper, Ring<I> ring) {
   const Arguments& args = hopper.gemm;
   Itinerary<I> itinerary{args.schedule};
-  // An operand shared by the whole batch has a map of one matrix.
-  const auto feeder = [&](const Work& work) {
-    return Feeder<I>{hopper.a_map, hopper.b_map, args.a.batch_stride ? work.batch : 0,
-                     args.b.batch_stride ? work.batch : 0, itinerary.rank};
-  };
-  const Work first = itinerary.work();
-#ifndef KDX_NO_PREFETCH
-  feeder(first).prefetch(first);
-#endif
+  Work work = itinerary.work();
   await_earlier_kernels();
-  for (; itinerary.more(); itinerary.advance()) {
-    const Work work = itinerary.work();
-    feeder(work).feed(ring, work);
+  for (; itinerary.more(); itinerary.advance(), work = itinerary.work()) {
+    // An operand shared by the whole batch has a map of one matrix.
+    const Feeder<I> feeder{hopper.a_map, hopper.b_map, args.a.batch_stride ? work.batch : 0,
+                           args.b.batch_stride ? work.batch : 0, itinerary.rank};
+    feeder.feed(ring, work);
   }
 }
 
@@ -82,8 +77,11 @@ KDX_DEVICE void consume(const HopperArguments& hopper, Ring<I> ring, char* share
     } else {
       if constexpr (I::kEpilogue) {
         if (args.epilogue.bias) bias.add_to(tile, args.epilogue.bias_type);
+        // Unlikely, so that its long code lies apart and a plain GEMM never fetches it.
+        if (__builtin_expect(args.epilogue.activation != Activation::kNone, 0)) {
 #pragma unroll
-        for (int i = 0; i < tile.kRepeatsX; ++i) activate(tile.sums[i], args.epilogue.activation);
+          for (int i = 0; i < tile.kRepeatsX; ++i) activate(tile.sums[i], args.epilogue.activation);
+        }
       }
       output.store(args, hopper.c_map, work, tile);
     }
@@ -96,11 +94,12 @@ KDX_DEVICE void hopper(const HopperArguments& hopper, char* shared) {
   constexpr u32 kConsumerWarps = Ring<I>::kGroupWarps * I::kWaveGroups;
   constexpr bool kClustered = Ring<I>::kCluster > 1;
   const u32 warp = uniform(thread_index() / 32);
-  const Ring<I> ring{shared_address(shared)};
+  const Ring<I> ring{uniform(shared_address(shared))};
   if (warp == 0) ring.initialize(thread_index());
   if (thread_index() == kConsumerWarps * 32 && hopper.gemm.k > 0) {
     prefetch_map(hopper.a_map);
     prefetch_map(hopper.b_map);
+    if constexpr (I::kVectorC * sizeof(typename I::C) == 16) prefetch_map(hopper.c_map);
   }
   block_barrier();
   if constexpr (kClustered) cluster_rendezvous();

@@ -18,7 +18,8 @@ class TileBias {
     if (!I::kEpilogue || !args.epilogue.bias) return;
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
-      const int column = I::kSwapped ? tile.line_x(i / 2, i % 2 * 2) : tile.first_y + i * 32 + tile.lane;
+      const int column =
+          I::kSwapped ? tile.line_x(i / 2, i % 2 * 2) : tile.first_y + i * 32 + tile.lane;
       const i64 index = least(work.column + column, args.n - 1) * args.epilogue.bias_stride;
       bits_[i] = load_bits(args.epilogue.bias, index, args.epilogue.bias_type);
     }
@@ -34,7 +35,8 @@ class TileBias {
 #pragma unroll
         for (int i = 0; i < Tile::kRepeatsX; ++i) tile.sums[i][e] += bias[i * 2 + e / 2 % 2];
       } else if (e % 4 < 2) {
-        const float value = __shfl_sync(~0u, bias[e / 16], e / 4 % 4 * 8 + tile.lane % 4 * 2 + e % 2);
+        const float value =
+            __shfl_sync(~0u, bias[e / 16], e / 4 % 4 * 8 + tile.lane % 4 * 2 + e % 2);
 #pragma unroll
         for (int i = 0; i < Tile::kRepeatsX; ++i) {
           tile.sums[i][e] += value;
@@ -56,13 +58,16 @@ class StagedStore {
   using C = typename I::C;
   static constexpr int kRowBytes = I::kStoreRowBytes, kBoxBytes = 16 * kRowBytes;
   static constexpr int kBoxColumns = kRowBytes / sizeof(C);
-  static constexpr int kBuffers = I::kStagingBytes / (Ring<I>::kGroupWarps * I::kWaveGroups * kBoxBytes);
+  static constexpr int kBuffers =
+      I::kStagingBytes / (Ring<I>::kGroupWarps * I::kWaveGroups * kBoxBytes);
   static constexpr bool kByTma = I::kVectorC * sizeof(C) == 16;
 
  public:
-  KDX_DEVICE StagedStore(char* staging, u32 warp) : buffers_(staging + warp * kBuffers * kBoxBytes) {}
+  KDX_DEVICE StagedStore(char* staging, u32 warp)
+      : buffers_(staging + warp * kBuffers * kBoxBytes) {}
 
-  KDX_DEVICE void store(const Arguments& args, const TensorMap& map, const Work& work, const Tile& tile) {
+  KDX_DEVICE void store(const Arguments& args, const TensorMap& map, const Work& work,
+                        const Tile& tile) {
 #pragma unroll
     for (int i = 0; i < Tile::kRepeatsX; ++i) {
 #pragma unroll
@@ -96,19 +101,22 @@ class StagedStore {
 #pragma unroll
       for (int column = 0; column < kBoxColumns; column += 16) {
         const u32 offset = lane % 16 * kRowBytes + (column + lane / 16 * 8) * 2;
-        store_matrices(shared_address(buffer) + swizzled<kRowBytes>(offset), narrow_all<C, 8>(sums + column / 2).words);
+        store_matrices(shared_address(buffer) + swizzled<kRowBytes>(offset),
+                       narrow_all<C, 8>(sums + column / 2).words);
       }
     } else {
 #pragma unroll
       for (int e = 0; e < kBoxColumns / 2; e += 2) {
-        const u32 offset = (lane / 4 + e % 4 * 4) * kRowBytes + (e / 4 * 8 + lane % 4 * 2) * sizeof(C);
+        const u32 offset =
+            (lane / 4 + e % 4 * 4) * kRowBytes + (e / 4 * 8 + lane % 4 * 2) * sizeof(C);
         narrow_all<C, 2>(sums + e).store(buffer + swizzled<kRowBytes>(offset));
       }
     }
   }
 
   // Lanes lie along the row, so that narrow stores still coalesce.
-  static KDX_DEVICE void copy_out(const Arguments& args, const char* buffer, int batch, int row, int column, u32 lane) {
+  static KDX_DEVICE void copy_out(const Arguments& args, const char* buffer, int batch, int row,
+                                  int column, u32 lane) {
     constexpr int kAcross = least(kBoxColumns / I::kVectorC, 32), kDown = 32 / kAcross;
 #pragma unroll
     for (int first = 0; first < kBoxColumns; first += kAcross * I::kVectorC) {
@@ -118,7 +126,8 @@ class StagedStore {
 #pragma unroll
       for (int top = 0; top < 16; top += kDown, destination += kDown * args.c.row_stride) {
         const int y = top + lane / kAcross;
-        const auto run = Pack<C, I::kVectorC>::load(buffer + swizzled<kRowBytes>(y * kRowBytes + x * sizeof(C)));
+        const auto run =
+            Pack<C, I::kVectorC>::load(buffer + swizzled<kRowBytes>(y * kRowBytes + x * sizeof(C)));
         if (row + y < args.m) run.store(destination);
       }
     }
@@ -136,7 +145,8 @@ struct DirectStore {
   KDX_DEVICE DirectStore(char*, u32) {}
   KDX_DEVICE void drain() const {}
 
-  KDX_DEVICE void store(const Arguments& args, const TensorMap&, const Work& work, const Tile& tile) {
+  KDX_DEVICE void store(const Arguments& args, const TensorMap&, const Work& work,
+                        const Tile& tile) {
 #pragma unroll
     for (int i = 0; i < Tile::kRepeatsX; ++i) {
 #pragma unroll
@@ -152,14 +162,16 @@ struct DirectStore {
 
 // Writes raw sums to `origin`, a row-major array, as far as `rows` and `columns` reach.
 template <class I>
-KDX_DEVICE void store_sums(const WarpgroupTile<I>& tile, float* origin, i64 pitch, int rows, int columns) {
+KDX_DEVICE void store_sums(const WarpgroupTile<I>& tile, float* origin, i64 pitch, int rows,
+                           int columns) {
   constexpr int kRun = I::kSwapped ? 1 : 2;
 #pragma unroll
   for (int i = 0; i < tile.kRepeatsX; ++i) {
 #pragma unroll
     for (int e = 0; e < tile.kSums; e += kRun) {
       const int row = tile.row(i, e), column = tile.column(i, e);
-      if (row < rows && column < columns) narrow_all<f32, kRun>(tile.sums[i] + e).store(origin + row * pitch + column);
+      if (row < rows && column < columns)
+        narrow_all<f32, kRun>(tile.sums[i] + e).store(origin + row * pitch + column);
     }
   }
 }
@@ -167,8 +179,9 @@ KDX_DEVICE void store_sums(const WarpgroupTile<I>& tile, float* origin, i64 pitc
 // With one block of a cluster for each slice of K, the slices meet in shared memory: no workspace
 // and no second kernel. Every block finishes an equal part of the tile, adding slices in order.
 template <class I>
-KDX_DEVICE void sum_across_cluster(const Arguments& args, const Work& work, const WarpgroupTile<I>& tile, char* shared) {
-  constexpr int kThreads = Ring<I>::kGroupWarps * 32, kWidth = most(I::kVectorC, 4);
+KDX_DEVICE void sum_across_cluster(const Arguments& args, const Work& work,
+                                   const WarpgroupTile<I>& tile, char* shared) {
+  constexpr int kThreads = Ring<I>::kGroupWarps * 32;
   constexpr int kColumns = I::B::kLines, kPitch = kColumns + (I::kSwapped ? 4 : 8);
   static_assert(I::A::kLines * kPitch * 4 <= Ring<I>::kStaging);
   const u32 slices = args.schedule.slices.value;
@@ -178,21 +191,32 @@ KDX_DEVICE void sum_across_cluster(const Arguments& args, const Work& work, cons
   partial_barrier<kThreads>(1);
   store_sums(tile, reinterpret_cast<float*>(shared), kPitch, I::A::kLines, kColumns);
   cluster_barrier();
-#pragma unroll 2
-  for (u32 at = (work.slice * kThreads + thread_index()) * kWidth; at < rows * kColumns; at += slices * kThreads * kWidth) {
-    const u32 address = shared_address(shared) + (at / kColumns * kPitch + at % kColumns) * 4;
-    float sums[kWidth] = {};
+  // Loads from another block are slow to return, so several runs are asked for at once.
+  constexpr int kRuns = least(ceil_div(I::A::kLines * kColumns, 2 * kThreads * 4), 4);
+  const u32 hop = slices * kThreads * 4, end = rows * kColumns;
+#pragma unroll 1
+  for (u32 first = (work.slice * kThreads + thread_index()) * 4; first < end;
+       first += kRuns * hop) {
+    float sums[kRuns][4] = {};
+#pragma unroll 1
+    for (u32 pair = 0; pair < slices; pair += 2) {
+      Pack<f32, 4> parts[kRuns][2] = {};
 #pragma unroll
-    for (int first = 0; first < kWidth; first += 4) {
-      Pack<f32, 4> parts[I::kClusterSlices] = {};
-#pragma unroll
-      for (u32 rank = 0; rank < I::kClusterSlices; ++rank) {
-        if (rank < slices) parts[rank] = load_from_cluster<f32>(in_block(address + first * 4, rank));
+      for (int i = 0; i < kRuns * 2; ++i) {
+        const u32 at = first + i / 2 * hop, rank = pair + i % 2;
+        const u32 address = shared_address(shared) + (at / kColumns * kPitch + at % kColumns) * 4;
+        if (at < end && rank < slices)
+          parts[i / 2][i % 2] = load_from_cluster<f32>(in_block(address, rank));
       }
 #pragma unroll
-      for (u32 rank = 0; rank < I::kClusterSlices; ++rank) add_to(sums + first, parts[rank]);
+      for (int i = 0; i < kRuns * 2; ++i) add_to(sums[i / 2], parts[i / 2][i % 2]);
     }
-    finish<I>(args, sums, work.batch, work.row + at / kColumns, work.column + at % kColumns);
+#pragma unroll
+    for (int i = 0; i < kRuns; ++i) {
+      const u32 at = first + i * hop;
+      if (at < end)
+        finish<I>(args, sums[i], work.batch, work.row + at / kColumns, work.column + at % kColumns);
+    }
   }
 }
 

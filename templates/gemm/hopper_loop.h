@@ -28,7 +28,8 @@ struct StageTile {
 #pragma unroll
       for (int panel = 0; panel < kPanels; ++panel) {
         visit(slab * kSlabBytes + panel * kPanelBytes + first_row * 128,
-              Operand::kAlongK ? Corner{k, line + first_row, batch} : Corner{line + panel * 64, k + first_row, batch});
+              Operand::kAlongK ? Corner{k, line + first_row, batch}
+                               : Corner{line + panel * 64, k + first_row, batch});
       }
     }
   }
@@ -38,7 +39,9 @@ struct StageTile {
   }
   // What to add to a descriptor to move on by whole instructions.
   static KDX_DEVICE constexpr int descriptor_step(int lines, int k_step) {
-    return (k_step / 4 * kSlabBytes + k_step % 4 * (Operand::kAlongK ? 32 : 16 * 128) + lines * 128) >> 4;
+    return (k_step / 4 * kSlabBytes + k_step % 4 * (Operand::kAlongK ? 32 : 16 * 128) +
+            lines * 128) >>
+           4;
   }
 };
 
@@ -98,29 +101,20 @@ struct Feeder {
   int a_batch, b_batch;
   u32 rank;
 
-  // Only warms L2, so unlike a load it is safe while an earlier kernel may still be writing.
-  KDX_DEVICE void prefetch(const Work& work) const {
-#pragma unroll 1
-    for (int i = 0; i < least(work.k_tiles, I::kStages); ++i) {
-      Ring<I>::TileA::each_box(work.row, work.first_k_tile + i, a_batch, rank,
-                               [&](u32, Corner at) { prefetch_box(a_map, at); });
-      Ring<I>::TileB::each_box(work.column, work.first_k_tile + i, b_batch, rank,
-                               [&](u32, Corner at) { prefetch_box(b_map, at); });
-    }
-  }
-
   KDX_DEVICE void feed(Ring<I>& ring, const Work& work) const {
 #pragma unroll 1
     for (int i = 0; i < work.k_tiles; ++i, ring.advance()) {
       const Barrier full = ring.full(ring.stage);
       ring.empty(ring.stage).wait(ring.lap ^ 1);
       full.expect(Ring<I>::kStageBytes);
-      Ring<I>::TileA::each_box(work.row, work.first_k_tile + i, a_batch, rank, [&](u32 offset, Corner at) {
-        load_box<I::A::kSharers>(ring.tile_a() + offset, a_map, at, full);
-      });
-      Ring<I>::TileB::each_box(work.column, work.first_k_tile + i, b_batch, rank, [&](u32 offset, Corner at) {
-        load_box<I::B::kSharers>(ring.tile_b() + offset, b_map, at, full);
-      });
+      Ring<I>::TileA::each_box(work.row, work.first_k_tile + i, a_batch, rank,
+                               [&](u32 offset, Corner at) {
+                                 load_box<I::A::kSharers>(ring.tile_a() + offset, a_map, at, full);
+                               });
+      Ring<I>::TileB::each_box(work.column, work.first_k_tile + i, b_batch, rank,
+                               [&](u32 offset, Corner at) {
+                                 load_box<I::B::kSharers>(ring.tile_b() + offset, b_map, at, full);
+                               });
     }
   }
 };
@@ -132,7 +126,8 @@ struct WarpgroupTile {
   using TileX = StageTile<Choose<I::kSwapped, typename I::B, typename I::A>>;
   using TileY = StageTile<Choose<I::kSwapped, typename I::A, typename I::B>>;
   static constexpr int kRows = I::A::kLines / I::kWavesM, kColumns = I::B::kLines / I::kWavesN;
-  static constexpr int kLinesX = I::kSwapped ? kColumns : kRows, kLinesY = I::kSwapped ? kRows : kColumns;
+  static constexpr int kLinesX = I::kSwapped ? kColumns : kRows,
+                       kLinesY = I::kSwapped ? kRows : kColumns;
   static constexpr int kRepeatsX = kLinesX / 64, kSums = kLinesY / 2;
 
   // sums[i][e] is at line_x(i, e) and line_y(e) of the block's tile.
@@ -140,12 +135,15 @@ struct WarpgroupTile {
   u32 lane, warp, first_x, first_y;
 
   KDX_DEVICE WarpgroupTile(u32 warp_in_group) : lane(thread_index() % 32), warp(warp_in_group % 4) {
-    const u32 row = warp_in_group / 4 / I::kWavesN * kRows, column = warp_in_group / 4 % I::kWavesN * kColumns;
+    const u32 row = warp_in_group / 4 / I::kWavesN * kRows,
+              column = warp_in_group / 4 % I::kWavesN * kColumns;
     first_x = I::kSwapped ? column : row;
     first_y = I::kSwapped ? row : column;
   }
 
-  KDX_DEVICE int line_x(int i, int e) const { return first_x + i * 64 + warp * 16 + lane / 4 + e / 2 % 2 * 8; }
+  KDX_DEVICE int line_x(int i, int e) const {
+    return first_x + i * 64 + warp * 16 + lane / 4 + e / 2 % 2 * 8;
+  }
   KDX_DEVICE int line_y(int e) const { return first_y + e / 4 * 8 + lane % 4 * 2 + e % 2; }
   KDX_DEVICE int row(int i, int e) const { return I::kSwapped ? line_y(e) : line_x(i, e); }
   KDX_DEVICE int column(int i, int e) const { return I::kSwapped ? line_x(i, e) : line_y(e); }

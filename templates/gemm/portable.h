@@ -10,7 +10,8 @@ namespace kdx::gemm {
 // piece of the tile at a time; two wave groups' sums are added on the way out. The loop stays
 // rolled so that the epilogue is compiled once, not once a piece.
 template <class I>
-KDX_DEVICE void write_tile(const Arguments& args, const Work& work, const WaveTile<I>& wave, char* shared, u32 group) {
+KDX_DEVICE void write_tile(const Arguments& args, const Work& work, const WaveTile<I>& wave,
+                           char* shared, u32 group) {
   using Wave = WaveTile<I>;
   using Sum = typename I::Sum;
   constexpr int kVector = I::kVectorC;
@@ -46,7 +47,8 @@ KDX_DEVICE void write_tile(const Arguments& args, const Work& work, const WaveTi
       if (!inside<I>(args, row, column)) continue;
       Sum sums[kVector] = {};
 #pragma unroll
-      for (int g = 0; g < I::kWaveGroups; ++g) add_to(sums, Pack<Sum, kVector>::load(source + g * kRows * kPitch));
+      for (int g = 0; g < I::kWaveGroups; ++g)
+        add_to(sums, Pack<Sum, kVector>::load(source + g * kRows * kPitch));
       if (args.partials) {
         Pack<Sum, kVector> partial;
 #pragma unroll
@@ -60,7 +62,8 @@ KDX_DEVICE void write_tile(const Arguments& args, const Work& work, const WaveTi
 }
 
 template <class Operand>
-KDX_DEVICE TileSource tile_source(const Input& input, int batch, int line, int lines, int k, int k_end) {
+KDX_DEVICE TileSource tile_source(const Input& input, int batch, int line, int lines, int k,
+                                  int k_end) {
   const auto* origin = static_cast<const typename Operand::Type*>(input.data) +
                        batch * input.batch_stride + line * input.line_stride + k * input.k_stride;
   return {origin, input.line_stride, input.k_stride, lines - line, k_end - k};

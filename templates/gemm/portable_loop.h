@@ -20,7 +20,8 @@ struct WaveTile {
   static constexpr int kChained = I::kWaveTileK / I::kInstructionK;
   static constexpr int kLaneK = Mma::kLaneK * kChained;
   static constexpr int kMultiplies = kRepeatsM * kRepeatsN * kChained;
-  static constexpr int kReads = (kRepeatsM * Mma::kLinesA + kRepeatsN) * ceil_div<int>(kLaneK * sizeof(T), 16);
+  static constexpr int kReads =
+      (kRepeatsM * Mma::kLinesA + kRepeatsN) * ceil_div<int>(kLaneK * sizeof(T), 16);
   static constexpr int kThreads = I::kWavesM * I::kWavesN * kWaveSize;
 
   struct Fragments {
@@ -54,6 +55,15 @@ struct WaveTile {
     return fragments;
   }
 
+  // Called on both sides of the main loop. Up to 128 sums fit in the ordinary registers.
+  KDX_DEVICE void hold() {
+    if constexpr (kRepeatsM * kRepeatsN * Mma::kSums > 128) {
+#pragma unroll
+      for (int i = 0; i < kRepeatsM * kRepeatsN; ++i)
+        hold_in_accumulators(sums[i / kRepeatsN][i % kRepeatsN]);
+    }
+  }
+
   KDX_DEVICE void multiply(const Fragments& fragments) {
 #pragma unroll
     for (int link = 0; link < kChained; ++link) {
@@ -61,7 +71,8 @@ struct WaveTile {
       for (int i = 0; i < kRepeatsM; ++i) {
         typename Mma::Operand a[Mma::kLinesA];
 #pragma unroll
-        for (int l = 0; l < Mma::kLinesA; ++l) a[l] = fragments.a[i][l].template part<Mma::kLaneK>(link);
+        for (int l = 0; l < Mma::kLinesA; ++l)
+          a[l] = fragments.a[i][l].template part<Mma::kLaneK>(link);
 #pragma unroll
         for (int j = 0; j < kRepeatsN; ++j) {
           Mma::multiply(a, fragments.b[j].template part<Mma::kLaneK>(link), sums[i][j]);
@@ -115,7 +126,8 @@ KDX_DEVICE void interleave() {
 // One group of waves. Global loads run two tiles ahead of the arithmetic and fragment reads one
 // step ahead, so the barrier falls before a tile's last step, whose multiplies cover its cost.
 template <class I>
-KDX_DEVICE void multiply_pipelined(WaveTile<I>& wave, OperandStream<I>& stream, char* shared, int k_tiles) {
+KDX_DEVICE void multiply_pipelined(WaveTile<I>& wave, OperandStream<I>& stream, char* shared,
+                                   int k_tiles) {
   using Wave = WaveTile<I>;
   using Stream = OperandStream<I>;
   constexpr bool kDoubled = I::kStages == 2;
@@ -125,6 +137,7 @@ KDX_DEVICE void multiply_pipelined(WaveTile<I>& wave, OperandStream<I>& stream, 
   auto fragments = wave.read(shared, 0);
 
   u32 current = 0;
+  wave.hold();
 #pragma unroll 1
   for (int tile = 0; tile < k_tiles; ++tile) {
     const u32 next = kDoubled ? Stream::kStageBytes - current : 0;
@@ -160,15 +173,18 @@ KDX_DEVICE void multiply_pipelined(WaveTile<I>& wave, OperandStream<I>& stream, 
     schedule_boundary();
     current = next;
   }
+  wave.hold();
 }
 
 // Two groups of waves take alternate tiles of K, each through a stage of its own. The second runs
 // one barrier behind the first, so that one group loads while the other multiplies.
 template <class I>
-KDX_DEVICE void multiply_alternating(WaveTile<I>& wave, OperandStream<I>& stream, char* shared, int k_tiles, u32 group) {
+KDX_DEVICE void multiply_alternating(WaveTile<I>& wave, OperandStream<I>& stream, char* shared,
+                                     int k_tiles, u32 group) {
   char* stage = shared + group * OperandStream<I>::kStageBytes;
   stream.fetch();
   if (group == 1) block_barrier();
+  wave.hold();
 #pragma unroll 1
   for (int tile = 0; tile < k_tiles; tile += 2) {
     stream.advance(stage);
@@ -181,6 +197,7 @@ KDX_DEVICE void multiply_alternating(WaveTile<I>& wave, OperandStream<I>& stream
     schedule_boundary();
     block_barrier();
   }
+  wave.hold();
   if (group == 0) block_barrier();
 }
 

@@ -10,7 +10,8 @@ namespace kdx::gemm {
 // the alignment, and all loads are issued before the first store.
 template <class T>
 KDX_DEVICE void repack(const RepackArguments& args) {
-  constexpr int kRun = kRepackRowBytes / sizeof(T), kPerWord = 4 / sizeof(T), kWords = kRepackRowBytes / 128;
+  constexpr int kRun = kRepackRowBytes / sizeof(T), kPerWord = 4 / sizeof(T),
+                kWords = kRepackRowBytes / 128;
   static_assert(kRepackThreads == kRepackRows * 32);
   u32 batch = block_index();
   const int first = args.blocks_a_row.split(batch) * kRun + thread_index() % 32 * kPerWord;
@@ -18,14 +19,16 @@ KDX_DEVICE void repack(const RepackArguments& args) {
   await_earlier_kernels();
   if (row >= args.outer) return;
 
-  const T* source = static_cast<const T*>(args.source) + batch * args.batch_stride + row * args.outer_stride;
+  const T* source =
+      static_cast<const T*>(args.source) + batch * args.batch_stride + row * args.outer_stride;
   T* destination = static_cast<T*>(args.destination) + (i64(batch) * args.outer + row) * args.pitch;
   T elements[kWords][kPerWord];
 #pragma unroll
   for (int w = 0; w < kWords; ++w) {
 #pragma unroll
     for (int i = 0; i < kPerWord; ++i) {
-      elements[w][i] = source[least(first + w * 32 * kPerWord + i, args.inner - 1) * args.inner_stride];
+      elements[w][i] =
+          source[least(first + w * 32 * kPerWord + i, args.inner - 1) * args.inner_stride];
     }
   }
 #pragma unroll

@@ -32,9 +32,9 @@ KDX_DEVICE To bit_cast(From from) {
 
 // Bound by name because the builtins for these are missing from the clang of ROCm 6.
 #ifndef KDX_EMULATOR
-#define KDX_BUFFER_LOAD(Type, name, suffix)                                    \
-  __attribute__((device)) Type name(kdx::Vector<kdx::u32, 4>, int, int, int) __asm( \
-      "llvm.amdgcn.raw.buffer.load." suffix)
+#define KDX_BUFFER_LOAD(Type, name, suffix)                             \
+  __attribute__((device)) Type name(kdx::Vector<kdx::u32, 4>, int, int, \
+                                    int) __asm("llvm.amdgcn.raw.buffer.load." suffix)
 #endif
 
 namespace kdx {
@@ -89,6 +89,15 @@ KDX_DEVICE void schedule() {
 // Nothing is scheduled across this point.
 KDX_DEVICE void schedule_boundary() { __builtin_amdgcn_sched_barrier(0); }
 
+// Holds a value whole in CDNA's accumulation registers at this point. Left to itself, clang spreads
+// a large tile's sums over both register files, and moves them about inside the main loop.
+template <class Sums>
+KDX_DEVICE void hold_in_accumulators(Sums& sums) {
+#if defined(KDX_CDNA) && !defined(KDX_EMULATOR)
+  asm volatile("" : "+a"(sums));
+#endif
+}
+
 // Up to 2 GiB of global memory from one address. A load at or past kOutside, and any load from a
 // closed window, gives zeros and touches no memory, which makes masking free.
 class Window {
@@ -102,7 +111,8 @@ class Window {
     constexpr u32 kRawBuffer = 0x31004000;
 #endif
     const u64 address = reinterpret_cast<u64>(base);
-    descriptor_ = Words4{u32(address), u32(address >> 32) & 0xffff, open ? kOutside - 1 : 0, kRawBuffer};
+    descriptor_ =
+        Words4{u32(address), u32(address >> 32) & 0xffff, open ? kOutside - 1 : 0, kRawBuffer};
   }
 
   template <class T, int N>

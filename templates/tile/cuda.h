@@ -56,6 +56,8 @@ enum class Unit { kMatrix, kGlobalLoad, kSharedLoad, kSharedStore };
 template <Unit kUnit, int kCount>
 KDX_DEVICE void schedule() {}
 KDX_DEVICE void schedule_boundary() {}
+template <class Sums>
+KDX_DEVICE void hold_in_accumulators(Sums&) {}
 
 class Window {
  public:

@@ -63,7 +63,8 @@ struct Barrier {
   u32 address;
 
   KDX_DEVICE void initialize(u32 arrivals) const {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals)
+                 : "memory");
   }
   static KDX_DEVICE void publish_initialization() {
     asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
@@ -72,11 +73,13 @@ struct Barrier {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
   }
   KDX_DEVICE void arrive_in(u32 rank) const {
-    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(address, rank)) : "memory");
+    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(address, rank))
+                 : "memory");
   }
   // Arrives, and holds the phase open until copies have delivered that many bytes.
   KDX_DEVICE void expect(u32 bytes) const {
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes)
+                 : "memory");
   }
   // Returns once the phase of that parity is over. On a new barrier, parity 1 is over already.
   KDX_DEVICE void wait(u32 parity) const {
@@ -96,11 +99,6 @@ struct Corner {
 
 KDX_DEVICE void prefetch_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
-}
-KDX_DEVICE void prefetch_box(const TensorMap& map, Corner at) {
-  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1,%2,%3}];" ::"l"(&map),
-               "r"(at.inner), "r"(at.outer), "r"(at.batch)
-               : "memory");
 }
 // With kBlocks above 1, the box arrives at the same offset in that many blocks of the cluster.
 template <int kBlocks>
@@ -133,9 +131,12 @@ KDX_DEVICE void await_stored_boxes() {
   asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(kPending) : "memory");
 }
 // Ordinary stores to shared memory reach TMA and wgmma only through this fence.
-KDX_DEVICE void publish_to_async_units() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+KDX_DEVICE void publish_to_async_units() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
 
-// Stores four 8 x 8 matrices of 16-bit elements. Lane 8j + r gives the address of row r of matrix j.
+// Stores four 8 x 8 matrices of 16-bit elements. Lane 8j + r gives the address of row r of matrix
+// j.
 KDX_DEVICE void store_matrices(u32 address, const u32 (&words)[4]) {
   asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(address),
                "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])

@@ -32,8 +32,9 @@ struct Fma {
 
 #ifdef KDX_CDNA
 
-#define KDX_MFMA(instruction, ...) \
-  c = __builtin_amdgcn_mfma_##instruction(bit_cast<__VA_ARGS__>(*a), bit_cast<__VA_ARGS__>(b), c, 0, 0, 0)
+#define KDX_MFMA(instruction, ...)                                                                \
+  c = __builtin_amdgcn_mfma_##instruction(bit_cast<__VA_ARGS__>(*a), bit_cast<__VA_ARGS__>(b), c, \
+                                          0, 0, 0)
 // Each instruction has a 32 x 32 form and a 16 x 16 form of twice the depth.
 #define KDX_MFMA_PAIR(large, small, ...) \
   if constexpr (M == 32) {               \
@@ -94,12 +95,15 @@ struct Wmma {
   static KDX_DEVICE int k_group(int lane) { return kHalves ? lane / 16 : 0; }
   static KDX_DEVICE int line_a(int lane, int) { return lane % 16; }
   static KDX_DEVICE int line_b(int lane) { return lane % 16; }
-  static KDX_DEVICE int row(int lane, int i) { return kHalves ? lane / 16 * 8 + i : i * 2 + lane / 16; }
+  static KDX_DEVICE int row(int lane, int i) {
+    return kHalves ? lane / 16 * 8 + i : i * 2 + lane / 16;
+  }
   static KDX_DEVICE int column(int lane, int) { return lane % 16; }
 
   static KDX_DEVICE void multiply(const Operand* a, Operand b, Sum& c) {
-    using Registers = Choose<kSame<T, f16>, Vector<_Float16, kLaneK>,
-                             Choose<kSame<T, bf16>, Vector<short, kLaneK>, Vector<int, kLaneK / 4>>>;
+    using Registers =
+        Choose<kSame<T, f16>, Vector<_Float16, kLaneK>,
+               Choose<kSame<T, bf16>, Vector<short, kLaneK>, Vector<int, kLaneK / 4> > >;
     const auto x = bit_cast<Registers>(*a), y = bit_cast<Registers>(b);
 #if KDX_RDNA >= 4
 #define KDX_WMMA(instruction) __builtin_amdgcn_wmma_##instruction##_w32_gfx12
@@ -120,10 +124,10 @@ struct Wmma {
 
 #else
 
-#define KDX_MMA_SYNC(shape_and_types, constraint)                                              \
+#define KDX_MMA_SYNC(shape_and_types, constraint)                                                  \
   asm("mma.sync.aligned." shape_and_types " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
-      : constraint(c[0]), constraint(c[1]), constraint(c[2]), constraint(c[3])                 \
-      : "r"(a[0].words[0]), "r"(a[1].words[0]), "r"(a[0].words[1]), "r"(a[1].words[1]),        \
+      : constraint(c[0]), constraint(c[1]), constraint(c[2]), constraint(c[3])                     \
+      : "r"(a[0].words[0]), "r"(a[1].words[0]), "r"(a[0].words[1]), "r"(a[1].words[1]),            \
         "r"(b.words[0]), "r"(b.words[1]))
 
 template <class T, int M, int N, int K>

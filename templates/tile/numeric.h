@@ -41,7 +41,8 @@ KDX_DEVICE Pack<T, N> narrow_all(const float* values) {
   Pack<T, N> pack;
   if constexpr (kNarrowsByWord<T> && pack.kBytes >= 4) {
 #pragma unroll
-    for (int w = 0; w < pack.kWords; ++w) pack.words[w] = narrow_word(T{}, values + w * pack.kPerWord);
+    for (int w = 0; w < pack.kWords; ++w)
+      pack.words[w] = narrow_word(T{}, values + w * pack.kPerWord);
   } else {
 #pragma unroll
     for (int i = 0; i < N; ++i) pack.set(i, narrow<T>(values[i]));
@@ -70,7 +71,8 @@ KDX_DEVICE float normal_cdf(float x) {
   const float z = magnitude_of(x) * 0.70710678f;
   const float t = fast_reciprocal(1.0f + 0.3275911f * z);
   const float series =
-      0.254829592f + t * (-0.284496736f + t * (1.421413741f + t * (-1.453152027f + t * 1.061405429f)));
+      0.254829592f +
+      t * (-0.284496736f + t * (1.421413741f + t * (-1.453152027f + t * 1.061405429f)));
   const float tail = 0.5f * t * series * fast_exp2(-kLog2E * z * z);
   return x < 0 ? tail : 1.0f - tail;
 }
@@ -89,7 +91,8 @@ KDX_DEVICE void activate(float (&x)[N], Activation activation) {
     const bool silu = activation == Activation::kSilu;
     const float linear = silu ? 1.0f : 1.59576912f, cubic = silu ? 0.0f : 0.0713548163f;
 #pragma unroll
-    for (int i = 0; i < N; ++i) x[i] *= sigmoid(x[i] * (linear + cubic * least(x[i] * x[i], 1e30f)));
+    for (int i = 0; i < N; ++i)
+      x[i] *= sigmoid(x[i] * (linear + cubic * least(x[i] * x[i], 1e30f)));
   }
 }
 

@@ -89,7 +89,8 @@ class TileLoader {
           const T* element = origin_ + patch.line * line_stride_ + k * k_stride_;
           staged_[pass][run] = has_line && k < depth_ ? Pack<T, 1>::load(element) : Pack<T, 1>{};
         } else {
-          const u32 elements = kAlongK ? patch.line * u32(line_stride_) + k : k * u32(k_stride_) + patch.line;
+          const u32 elements =
+              kAlongK ? patch.line * u32(line_stride_) + k : k * u32(k_stride_) + patch.line;
           u32 offset = has_line ? elements * u32(sizeof(T)) : Window::kOutside;
           if constexpr (Operand::kPadK) offset = k < depth_ ? offset : Window::kOutside;
           staged_[pass][run] = window.load<T, kVector>(offset);
@@ -132,8 +133,10 @@ class TileLoader {
     // Spelled apart, the thread's share is computed once and the pass's share is a constant.
     constexpr bool kSeparable = kThreads % kAcross == 0;
     const int inner = (kSeparable ? thread_ : index) % kAcross * kVector;
-    const int outer = (kSeparable ? pass * (kThreads / kAcross) + thread_ / kAcross : index / kAcross) * kRuns;
-    return {kAlongK ? outer : inner, kAlongK ? inner : outer, (pass + 1) * kThreads <= kPatches || index < kPatches};
+    const int outer =
+        (kSeparable ? pass * (kThreads / kAcross) + thread_ / kAcross : index / kAcross) * kRuns;
+    return {kAlongK ? outer : inner, kAlongK ? inner : outer,
+            (pass + 1) * kThreads <= kPatches || index < kPatches};
   }
 
   const T* origin_;

@@ -11,11 +11,15 @@ from kerndex.ops import op_of
 from kerndex.select import Choice
 
 
-def time_choices(library: Library, problem: Any, choices: Sequence[Choice], **effort: Any) -> dict[Choice, float]:
+def time_choices(
+    library: Library, problem: Any, choices: Sequence[Choice], **effort: Any
+) -> dict[Choice, float]:
     """Microseconds a call. `effort` goes to `device_microseconds`."""
 
     def call_of(choice: Choice) -> Callable[[dict[str, Any]], object]:
-        plan = library.plan(problem, choice.instance.target, instance=choice.instance.id, k_batch=choice.k_batch)
+        plan = library.plan(
+            problem, choice.instance.target, instance=choice.instance.id, k_batch=choice.k_batch
+        )
         return lambda tensors: plan(**tensors, workspace=workspace)
 
     with torch.cuda.device(library.place_for(choices[0].instance.target).ordinal):

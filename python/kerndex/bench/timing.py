@@ -26,7 +26,9 @@ def random_tensor(layout: Layout, device: str = "cuda") -> Any:
     before, after = reach(layout)
     first = before + -before % 16 + layout.alignment % 16 // dtype.size
     values = torch.randn(first + after + 1, device=device) * (32 if dtype.numpy.kind == "i" else 1)
-    return values.to(getattr(torch, dtype.numpy.name)).as_strided(layout.shape, layout.strides, first)
+    return values.to(getattr(torch, dtype.numpy.name)).as_strided(
+        layout.shape, layout.strides, first
+    )
 
 
 def tensor_sets(layouts: Mapping[str, Layout]) -> list[dict[str, Any]]:
@@ -45,7 +47,10 @@ def device_microseconds(
     """Each contender's median time a call. They take turns, since the clock drifts under load."""
     calls = list(sets) * -(-_LEAST_CALLS_A_GRAPH // len(sets))
     graphs = {key: _capture(call, calls) for key, call in contenders.items()}
-    replays = {key: max(round(milliseconds_a_turn / _milliseconds(graph, 1)), 1) for key, graph in graphs.items()}
+    replays = {
+        key: max(round(milliseconds_a_turn / _milliseconds(graph, 1)), 1)
+        for key, graph in graphs.items()
+    }
     samples: dict[Key, list[float]] = {key: [] for key in graphs}
     for _ in range(rounds):
         for key, graph in graphs.items():
@@ -83,7 +88,9 @@ def _milliseconds(graph: Any, replays: int) -> float:
     return float(start.elapsed_time(end)) / replays
 
 
-def host_microseconds(contenders: Mapping[Key, Callable[[], object]], rounds: int = 41, calls: int = 200) -> dict[Key, float]:
+def host_microseconds(
+    contenders: Mapping[Key, Callable[[], object]], rounds: int = 41, calls: int = 200
+) -> dict[Key, float]:
     """Each contender's median time on the host. A round is too short to fill the launch queue."""
     samples: dict[Key, list[float]] = {key: [] for key in contenders}
     for _ in range(rounds):

@@ -1,5 +1,5 @@
 """From instances to a shared library for each target."""
 
-from kerndex.build.request import Request, build
+from kerndex.build.request import build, default_targets
 
-__all__ = ["Request", "build"]
+__all__ = ["build", "default_targets"]

@@ -79,7 +79,10 @@ def _compile(compiled: CachedObject, instance: Instance | None) -> None:
 
 
 def _declare(environment: Any, request: Request, failures: _Failures) -> None:
-    libraries = [LibraryBuild(target, instances, request.out, request.cache) for target, instances in request.instances().items()]
+    libraries = [
+        LibraryBuild(target, instances, request.out, request.cache)
+        for target, instances in request.instances().items()
+    ]
     request.out.mkdir(parents=True, exist_ok=True)
     request.cache.mkdir(parents=True, exist_ok=True)
     _lock(request)
@@ -99,15 +102,24 @@ def _declare(environment: Any, request: Request, failures: _Failures) -> None:
     goals = []
     for library in libraries:
         if library.is_current():
-            tqdm.write(f"{library.path.name}: {len(library.kernels)} instances, up to date", sys.stderr)
+            tqdm.write(
+                f"{library.path.name}: {len(library.kernels)} instances, up to date", sys.stderr
+            )
             continue
-        wanted: list[tuple[Instance | None, CachedObject]] = [(None, compiled) for compiled in library.runtime]
+        wanted: list[tuple[Instance | None, CachedObject]] = [
+            (None, compiled) for compiled in library.runtime
+        ]
         missing = [pair for pair in (*wanted, *library.kernels.items()) if pair[1].record() is None]
         for instance, compiled in missing:
             if compiled.key not in nodes:
                 nodes[compiled.key] = step(compiled.key, partial(_compile, compiled, instance), [])
         kernels = sum(instance is not None for instance, _ in missing)
-        tqdm.write(f"{library.path.name}: {len(library.kernels)} instances, {kernels} to compile", sys.stderr)
-        goals += step(library.target.name, library.link, [nodes[compiled.key] for _, compiled in missing])
+        tqdm.write(
+            f"{library.path.name}: {len(library.kernels)} instances, {kernels} to compile",
+            sys.stderr,
+        )
+        goals += step(
+            library.target.name, library.link, [nodes[compiled.key] for _, compiled in missing]
+        )
     environment.Default(environment.Alias("kerndex", goals))
     atexit.register(progress.close)

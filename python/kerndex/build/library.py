@@ -43,16 +43,24 @@ class LibraryBuild:
         if self.target.emulated:
             return CachedObject(self._cache, source, recipe, ".hip")
         if self.target.vendor == "amd":
-            return CachedObject(self._cache, source, recipe, ".hip", lambda path, log: amd_usage(path))
-        return CachedObject(self._cache, source, recipe, ".hip", lambda path, log: nvidia_usage(log))
+            return CachedObject(
+                self._cache, source, recipe, ".hip", lambda path, log: amd_usage(path)
+            )
+        return CachedObject(
+            self._cache, source, recipe, ".hip", lambda path, log: nvidia_usage(log)
+        )
 
     def _runtime_objects(self) -> list[CachedObject]:
         target, plain = self.target, toolchain.host_recipe()
         recipes = {"registry.cc": plain, "call_memo.cc": plain}
         if target.emulated:
-            recipes["drivers/emulated.cc"] = toolchain.host_recipe(f"-DKDX_WAVE_SIZE={target.wave_size}")
+            recipes["drivers/emulated.cc"] = toolchain.host_recipe(
+                f"-DKDX_WAVE_SIZE={target.wave_size}"
+            )
             recipes["emulator/machine.cc"] = plain
-            recipes["emulator/matrix.cc"] = toolchain.host_recipe("-O3", f"-DKDX_{target.family.upper()}={target.generation}")
+            recipes["emulator/matrix.cc"] = toolchain.host_recipe(
+                "-O3", f"-DKDX_{target.family.upper()}={target.generation}"
+            )
         else:
             recipes["drivers/hip.cc" if target.vendor == "amd" else "drivers/cuda.cc"] = plain
         sources = [(f'#include "{name}"\n', recipe) for name, recipe in recipes.items()]
@@ -61,9 +69,13 @@ class LibraryBuild:
 
     @cached_property
     def _key(self) -> str:
-        kernels = (f"{compiled.key}{instance.allow_spills}" for instance, compiled in self.kernels.items())
+        kernels = (
+            f"{compiled.key}{instance.allow_spills}" for instance, compiled in self.kernels.items()
+        )
         table = headers_digest(("table.cc.j2",))
-        return digest(_python_digest(), table, *(compiled.key for compiled in self.runtime), *kernels)
+        return digest(
+            _python_digest(), table, *(compiled.key for compiled in self.runtime), *kernels
+        )
 
     def _stamp_text(self) -> str:
         return json.dumps({"inputs": self._key, "library": digest(self.path.read_bytes())})
@@ -76,10 +88,16 @@ class LibraryBuild:
 
     def link(self) -> None:
         """The library is replaced by a rename, so a process that has the old one keeps running."""
-        instances = [self._as_built(instance, self._record(compiled)) for instance, compiled in self.kernels.items()]
+        instances = [
+            self._as_built(instance, self._record(compiled))
+            for instance, compiled in self.kernels.items()
+        ]
         _refuse_spills(instances)
         with tempfile.TemporaryDirectory(dir=self._cache, prefix="partial-") as scratch:
-            table, linked = self._compile_table(instances, Path(scratch)), Path(scratch, "library.so")
+            table, linked = (
+                self._compile_table(instances, Path(scratch)),
+                Path(scratch, "library.so"),
+            )
             objects = [*self.runtime, *(self.kernels.values() if self.target.emulated else ())]
             toolchain.link([table, *(compiled.path for compiled in objects)], linked)
             # The cache may be on another file system, where a move is a copy.
@@ -99,7 +117,9 @@ class LibraryBuild:
         usage = record["usage"] or {}
         resources = {name: usage[symbol] for name, symbol in instance.kernels.items() if usage}
         resources.setdefault("main", {}).setdefault("shared_bytes", instance.config.shared_bytes)
-        return replace(instance, resources=resources, code=record["digest"], built_program=instance.program)
+        return replace(
+            instance, resources=resources, code=record["digest"], built_program=instance.program
+        )
 
     def _compile_table(self, instances: list[Instance], folder: Path) -> Path:
         rows, steps = [], bytearray()
@@ -109,7 +129,9 @@ class LibraryBuild:
                     "op": instance.op,
                     "first_step": len(steps) // _STEP.size,
                     "code": f"../{self.kernels[instance].path.name}",
-                    "kernels": [instance.kernels.get(name) for name in op_named(instance.op).kernels],
+                    "kernels": [
+                        instance.kernels.get(name) for name in op_named(instance.op).kernels
+                    ],
                 }
             )
             steps += b"".join(_STEP.pack(*step) for step in instance.program.steps)
@@ -120,7 +142,11 @@ class LibraryBuild:
         for name, data in embedded.items():
             (folder / names[name]).write_bytes(data)
         source = folder / "table.cc"
-        source.write_text(render("table.cc.j2", target=self.target, ops=self._ops, rows=rows, splits=SPLITS, **names))
+        source.write_text(
+            render(
+                "table.cc.j2", target=self.target, ops=self._ops, rows=rows, splits=SPLITS, **names
+            )
+        )
         toolchain.host_recipe().compile(source, source.with_suffix(".o"))
         return source.with_suffix(".o")
 

@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 
 from kerndex.build.sources import digest, headers_digest, includes
 from kerndex.build.toolchain import Recipe
+from kerndex.errors import BuildError
 
 Record: TypeAlias = dict[str, Any]
 
@@ -28,9 +29,12 @@ class CachedObject:
     inspect: Callable[[Path, str], Any] = lambda path, log: None
 
     @cached_property
+    def _headers(self) -> tuple[str, ...]:
+        return self.recipe.preamble + includes(self.source)
+
+    @cached_property
     def key(self) -> str:
-        headers = headers_digest(self.recipe.preamble + includes(self.source))
-        return digest(self.source, headers, self.recipe.identity)
+        return digest(self.source, headers_digest(self._headers), self.recipe.identity)
 
     def file(self, suffix: str) -> Path:
         return self.cache / (self.key + suffix)
@@ -49,11 +53,15 @@ class CachedObject:
 
     def compile(self) -> None:
         with tempfile.TemporaryDirectory(dir=self.cache, prefix="partial-") as scratch:
-            source, output, record = (Path(scratch, name) for name in ("source", "output", "record"))
+            source, output, record = (
+                Path(scratch, name) for name in ("source", "output", "record")
+            )
             source.write_text(self.source)
             # The source stays, for reading and for the line numbers in a compiler's error.
             source = source.replace(self.file(self.source_suffix))
             log = self.recipe.compile(source, output)
+            if headers_digest.__wrapped__(self._headers) != headers_digest(self._headers):
+                raise BuildError("a header was changed during the build; build again")
             noted = {"digest": digest(output.read_bytes()), "usage": self.inspect(output, log)}
             record.write_text(json.dumps(noted))
             output.replace(self.path)

@@ -72,7 +72,9 @@ class Request:
                     f"{self.manifests or 'the shipped manifests'}: no {kinds} is declared for "
                     f"{target.real.name}; targets that have one: {others}"
                 )
-            by_target[target] = [replace(i, target=target.name) for i in mine] if target.emulated else mine
+            by_target[target] = (
+                [replace(i, target=target.name) for i in mine] if target.emulated else mine
+            )
         return by_target
 
 
@@ -111,7 +113,17 @@ def build(
     request = Request.from_variables({name: str(value) for name, value in variables.items()})
     with tempfile.TemporaryDirectory() as scratch:
         failure = variables["failure"] = Path(scratch, "failure.json")
-        command = [sys.executable, "-P", "-m", "SCons", "-Q", "-s", "--no-site-dir", "-f", str(SCONSTRUCT)]
+        command = [
+            sys.executable,
+            "-P",
+            "-m",
+            "SCons",
+            "-Q",
+            "-s",
+            "--no-site-dir",
+            "-f",
+            str(SCONSTRUCT),
+        ]
         command += [f"-j{jobs or len(os.sched_getaffinity(0))}"]
         command += [f"{name}={value}" for name, value in variables.items()]
         status = subprocess.run(command, stdout=subprocess.DEVNULL, check=False).returncode

@@ -20,9 +20,16 @@ _PTXAS_REPORT = re.compile(
 def amd_metadata(code_object: Any) -> dict[str, dict[str, Any]]:
     """Each kernel's record in the note of a code object, given as a binary stream."""
     sections = ELFFile(code_object).iter_sections()
-    notes = (note for section in sections if isinstance(section, NoteSection) for note in section.iter_notes())
+    notes = (
+        note
+        for section in sections
+        if isinstance(section, NoteSection)
+        for note in section.iter_notes()
+    )
     note = next(note for note in notes if note["n_name"] == "AMDGPU")
-    return {kernel[".name"]: kernel for kernel in msgpack.unpackb(note["n_descdata"])["amdhsa.kernels"]}
+    return {
+        kernel[".name"]: kernel for kernel in msgpack.unpackb(note["n_descdata"])["amdhsa.kernels"]
+    }
 
 
 def amd_usage(code_object: Path) -> dict[str, Usage]:

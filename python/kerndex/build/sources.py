@@ -38,7 +38,9 @@ def render(template: str, **values: Any) -> str:
 def kernel_source(instance: Instance, target: Target) -> str:
     """The same text for a target and for its emulator."""
     template = op_named(instance.op).template
-    return render(template, instance=instance, c=instance.config, target=target.real, kernels=instance.kernels)
+    return render(
+        template, instance=instance, c=instance.config, target=target.real, kernels=instance.kernels
+    )
 
 
 def digest(*parts: str | bytes) -> str:

@@ -16,7 +16,17 @@ from kerndex.targets import Target
 
 _LANGUAGE = ("-std=c++17", "-fno-strict-aliasing")
 # Host code needs nothing but libc. Contraction is off so that Python and C round costs alike.
-_HOST = (*_LANGUAGE, "-fPIC", "-fvisibility=hidden", "-fno-exceptions", "-fno-rtti", "-g0", "-fno-threadsafe-statics", "-fno-math-errno", "-ffp-contract=off")
+_HOST = (
+    *_LANGUAGE,
+    "-fPIC",
+    "-fvisibility=hidden",
+    "-fno-exceptions",
+    "-fno-rtti",
+    "-g0",
+    "-fno-threadsafe-statics",
+    "-fno-math-errno",
+    "-ffp-contract=off",
+)
 # Pinned, since a newer compiler's default would not load on ROCm 6.
 _CODE_OBJECT = "-mcode-object-version=5"
 _INCLUDES = (f"-I{TEMPLATES}", f"-I{REGISTRY}")
@@ -49,13 +59,19 @@ class Tool:
         except OSError as error:
             raise BuildError(f"cannot run {self.command[0]}: {error.strerror}") from None
         if done.returncode != 0:
-            raise BuildError(done.stdout.strip() or f"{self.command[0]} ended with status {done.returncode}")
+            raise BuildError(
+                done.stdout.strip() or f"{self.command[0]} ended with status {done.returncode}"
+            )
         return done.stdout
 
 
 def _zig(*arguments: str) -> Tool | None:
     package = importlib.util.find_spec("ziglang")
-    return Tool((str(Path(package.origin).with_name("zig")), *arguments)) if package and package.origin else None
+    return (
+        Tool((str(Path(package.origin).with_name("zig")), *arguments))
+        if package and package.origin
+        else None
+    )
 
 
 def _first(*candidates: str | Path | None) -> Tool | None:
@@ -65,7 +81,11 @@ def _first(*candidates: str | Path | None) -> Tool | None:
 
 def _named(variable: str) -> Tool | None:
     command = shlex.split(os.environ.get(variable, ""))
-    return Tool((os.path.abspath(shutil.which(command[0]) or command[0]), *command[1:])) if command else None
+    return (
+        Tool((os.path.abspath(shutil.which(command[0]) or command[0]), *command[1:]))
+        if command
+        else None
+    )
 
 
 def _or_fail(tool: Tool | None, advice: str) -> Tool:
@@ -88,21 +108,27 @@ def clang() -> Tool:
 @cache
 def lld() -> Tool:
     beside_clang = _first(Path(clang().command[0]).with_name("ld.lld"))
-    return _or_fail(beside_clang or _zig("ld.lld"), "AMD kernels need ld.lld: run pip install ziglang")
+    return _or_fail(
+        beside_clang or _zig("ld.lld"), "AMD kernels need ld.lld: run pip install ziglang"
+    )
 
 
 @cache
 def nvcc() -> Tool:
     home = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
     tool = _named("KERNDEX_NVCC") or _first("nvcc", home / "bin/nvcc")
-    return _or_fail(tool, "sm_90a needs nvcc, of CUDA 12.3 or later: put it on PATH, or set CUDA_HOME")
+    return _or_fail(
+        tool, "sm_90a needs nvcc, of CUDA 12.3 or later: put it on PATH, or set CUDA_HOME"
+    )
 
 
 @cache
 def host_compiler() -> Tool:
     # The system's comes first because zig builds its own support libraries before its first link.
     tool = _named("KERNDEX_CXX") or _first("g++", "clang++") or _zig("cc", "-fno-sanitize=all")
-    return _or_fail(tool, "the library needs a C++ compiler: install g++, or run pip install ziglang")
+    return _or_fail(
+        tool, "the library needs a C++ compiler: install g++, or run pip install ziglang"
+    )
 
 
 def _extra_flags() -> tuple[str, ...]:
@@ -128,7 +154,9 @@ class Recipe:
 
     def compile(self, source: Path, output: Path) -> str:
         """Returns what the compiler printed. Runs beside the source, so that no path is recorded."""
-        log = self.tool.run(*self.flags, *_INCLUDES, source.name, "-o", output, folder=source.parent)
+        log = self.tool.run(
+            *self.flags, *_INCLUDES, source.name, "-o", output, folder=source.parent
+        )
         for tool, flags in self.finishing:
             tool.run(*flags, output.replace(output.with_suffix(".unfinished")), "-o", output)
         return log
@@ -138,10 +166,26 @@ class Recipe:
 def kernel_recipe(target: Target) -> Recipe:
     if target.emulated:
         intrinsics = "emulator/intrinsics.h"
-        flags = ("-x", "c++", "-c", "-O1", "-nostdinc", "-include", intrinsics, "-Wno-psabi", "-Wno-pass-failed")
+        flags = (
+            "-x",
+            "c++",
+            "-c",
+            "-O1",
+            "-nostdinc",
+            "-include",
+            intrinsics,
+            "-Wno-psabi",
+            "-Wno-pass-failed",
+        )
         return Recipe(clang(), (*flags, *_HOST, *_extra_flags()), ".o", (intrinsics,))
     if target.vendor == "amd":
-        device_only = ("--cuda-device-only", "--no-gpu-bundle-output", "-nogpuinc", "-nogpulib", "-nostdinc")
+        device_only = (
+            "--cuda-device-only",
+            "--no-gpu-bundle-output",
+            "-nogpuinc",
+            "-nogpulib",
+            "-nostdinc",
+        )
         # The id of a compilation unit is a hash of its path by default, and lands in the object.
         hip = ("-x", "hip", "-S", "-O3", f"--offload-arch={target.name}", "-fuse-cuid=none")
         # Assembled and linked apart, because zig's clang cannot find a linker of its own.
@@ -149,7 +193,15 @@ def kernel_recipe(target: Target) -> Recipe:
         finishing = ((clang(), (*assemble, _CODE_OBJECT)), (lld(), ("-shared", "--no-undefined")))
         flags = (*hip, *device_only, _CODE_OBJECT, *_LANGUAGE, *_extra_flags())
         return Recipe(clang(), flags, ".hsaco", finishing=finishing)
-    cuda = ("-x", "cu", "-cubin", "-O3", "-std=c++17", "-gencode=arch=compute_90a,code=sm_90a", "-Xptxas=-v")
+    cuda = (
+        "-x",
+        "cu",
+        "-cubin",
+        "-O3",
+        "-std=c++17",
+        "-gencode=arch=compute_90a,code=sm_90a",
+        "-Xptxas=-v",
+    )
     return Recipe(nvcc(), (*cuda, *_extra_flags()), ".cubin")
 
 
@@ -158,11 +210,27 @@ def host_recipe(*defines: str) -> Recipe:
     return Recipe(host_compiler(), ("-x", "c++", "-c", "-O2", *_HOST, *defines), ".o")
 
 
-LINK_FLAGS = ("-shared", "-Wl,--as-needed", "-Wl,-z,defs", "-Wl,-z,noexecstack", "-Wl,-Bsymbolic", "-s")
+LINK_FLAGS = (
+    "-shared",
+    "-Wl,--as-needed",
+    "-Wl,-z,defs",
+    "-Wl,-z,noexecstack",
+    "-Wl,-Bsymbolic",
+    "-s",
+)
 
 
 def link(objects: Sequence[Path], output: Path) -> None:
     # A response file, since thousands of objects would overflow a command line.
     listing = output.with_suffix(".objects")
     listing.write_text("\n".join(f'"{os.path.relpath(path, output.parent)}"' for path in objects))
-    host_compiler().run(*LINK_FLAGS, f"@{listing.name}", "-o", output.name, "-ldl", "-lpthread", "-lm", folder=output.parent)
+    host_compiler().run(
+        *LINK_FLAGS,
+        f"@{listing.name}",
+        "-o",
+        output.name,
+        "-ldl",
+        "-lpthread",
+        "-lm",
+        folder=output.parent,
+    )

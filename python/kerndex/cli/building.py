@@ -26,7 +26,9 @@ def add_commands(commands: Commands) -> None:
 def run_build(options: Namespace) -> int:
     """Compile manifests into a shared library for each target."""
     filters = {"targets": options.target, "ops": options.op, "dtypes": options.dtype}
-    for library in build(options.path, **filters, out=options.out, cache=options.cache, jobs=options.jobs):
+    for library in build(
+        options.path, **filters, out=options.out, cache=options.cache, jobs=options.jobs
+    ):
         print(library)
     return FINE
 

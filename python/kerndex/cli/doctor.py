@@ -23,7 +23,11 @@ def run_doctor(options: Namespace) -> int:
         print(f"{topic:15}{text}")
 
     report("kerndex", f"{kerndex.__version__}, on Python {platform.python_version()}")
-    compilers = {"AMD and emu-": toolchain.clang, "sm_90a": toolchain.nvcc, "host code": toolchain.host_compiler}
+    compilers = {
+        "AMD and emu-": toolchain.clang,
+        "sm_90a": toolchain.nvcc,
+        "host code": toolchain.host_compiler,
+    }
     for topic, find in compilers.items():
         try:
             lines = find().run("--version").splitlines()
@@ -47,5 +51,8 @@ def run_doctor(options: Namespace) -> int:
         return FINE
     for target in library.targets:
         state = "runs here" if target in library.runnable_targets() else "has no GPU here"
-        report(target, f"{len(library.instances(target=target))} instances in {options.library}; {state}")
+        report(
+            target,
+            f"{len(library.instances(target=target))} instances in {options.library}; {state}",
+        )
     return FINE

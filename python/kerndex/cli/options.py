@@ -45,7 +45,9 @@ def add_filters(parser: ArgumentParser) -> None:
 
 def add_source(parser: ArgumentParser, manifests: bool = True) -> None:
     group = parser.add_mutually_exclusive_group()
-    group.add_argument("--library", metavar="DIR", help="a folder of built libraries (default: build)")
+    group.add_argument(
+        "--library", metavar="DIR", help="a folder of built libraries (default: build)"
+    )
     if manifests:
         group.add_argument(
             "--manifests",
@@ -59,7 +61,9 @@ def add_source(parser: ArgumentParser, manifests: bool = True) -> None:
 
 def add_problem(parser: ArgumentParser) -> None:
     parser.add_argument("op")
-    parser.add_argument("words", nargs="*", metavar="NAME=VALUE", help="the problem, as in m=16 dtype=bf16")
+    parser.add_argument(
+        "words", nargs="*", metavar="NAME=VALUE", help="the problem, as in m=16 dtype=bf16"
+    )
     parser.add_argument("--target")
 
 
@@ -71,7 +75,9 @@ def registry_from(options: Namespace) -> Registry:
     except LibraryError as error:
         if options.library or Path("build").is_dir():
             raise
-        raise LibraryError(f"{error}\nor add --manifests to ask the shipped manifests, with no build") from None
+        raise LibraryError(
+            f"{error}\nor add --manifests to ask the shipped manifests, with no build"
+        ) from None
 
 
 def filtered(registry: Registry, options: Namespace, targets: list[str]) -> list[Instance]:
@@ -107,8 +113,14 @@ def problem_from(options: Namespace) -> tuple[Any, dict[str, Any]]:
         if name in values:
             raise ArgumentError(f"{name} is given twice")
         values[name] = _value(text.strip())
-    if missing := [field.name for field in fields if field.default is dataclasses.MISSING and field.name not in values]:
-        raise ArgumentError(f"a {options.op} problem also needs {', '.join(f'{name}=' for name in missing)}")
+    if missing := [
+        field.name
+        for field in fields
+        if field.default is dataclasses.MISSING and field.name not in values
+    ]:
+        raise ArgumentError(
+            f"a {options.op} problem also needs {', '.join(f'{name}=' for name in missing)}"
+        )
     steering = {name: values.pop(name) for name in _CHOICE_WORDS if name in values}
     return kind(**values), steering
 

@@ -36,7 +36,9 @@ def run_list(options: Namespace) -> int:
         return FINE
     width = max((len(instance.id) for instance in instances), default=0)
     for instance in instances:
-        usage = " ".join(f"{name}={value}" for name, value in instance.resources.get("main", {}).items())
+        usage = " ".join(
+            f"{name}={value}" for name, value in instance.resources.get("main", {}).items()
+        )
         print(f"{instance.target:12} {instance.id:{width}}  {usage}".rstrip())
     return FINE
 
@@ -48,7 +50,9 @@ def run_select(options: Namespace) -> int:
     if options.json:
         print_json(choice.to_json())
     else:
-        print(f"{choice.instance.id} k_batch={choice.k_batch} workspace_bytes={choice.workspace_bytes} source={choice.source}")
+        print(
+            f"{choice.instance.id} k_batch={choice.k_batch} workspace_bytes={choice.workspace_bytes} source={choice.source}"
+        )
     return FINE
 
 

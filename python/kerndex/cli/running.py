@@ -30,13 +30,21 @@ def add_commands(commands: Commands) -> None:
     parser = add_command(commands, "verify", run_verify)
     add_filters(parser)
     add_source(parser, manifests=False)
-    parser.add_argument("--instance", action="append", default=[], metavar="ID", help="only this one; may be repeated")
+    parser.add_argument(
+        "--instance",
+        action="append",
+        default=[],
+        metavar="ID",
+        help="only this one; may be repeated",
+    )
     parser.add_argument("-j", "--jobs", type=positive, help="default: every core")
 
     parser = add_command(commands, "bench", run_bench)
     add_problem(parser)
     add_source(parser, manifests=False)
-    parser.add_argument("--top", type=positive, default=1, metavar="N", help="time the N best by the model")
+    parser.add_argument(
+        "--top", type=positive, default=1, metavar="N", help="time the N best by the model"
+    )
 
 
 def run_verify(options: Namespace) -> int:
@@ -45,22 +53,47 @@ def run_verify(options: Namespace) -> int:
     targets = options.target or library.runnable_targets() or library.targets
     for target in targets:
         library.place_for(target)
-    instances = [i for i in filtered(library, options, targets) if not options.instance or i.id in options.instance]
+    instances = [
+        i
+        for i in filtered(library, options, targets)
+        if not options.instance or i.id in options.instance
+    ]
     if missing := set(options.instance) - {instance.id for instance in instances}:
         raise ArgumentError(f"{', '.join(targets)} has no instance {', '.join(sorted(missing))}")
     if not instances:
         raise ArgumentError(f"nothing to verify: no instance of {', '.join(targets)} matches")
 
     running = verify(library, instances, options.jobs or len(os.sched_getaffinity(0)))
-    verdicts = list(tqdm(running, total=len(instances), unit="instance", file=sys.stderr, disable=None, leave=False))
+    verdicts = list(
+        tqdm(
+            running,
+            total=len(instances),
+            unit="instance",
+            file=sys.stderr,
+            disable=None,
+            leave=False,
+        )
+    )
     failed = [verdict for verdict in verdicts if verdict.failures]
     if options.json:
-        print_json([{"id": v.instance.id, "target": v.instance.target, "cases": v.cases, "failures": v.failures} for v in verdicts])
+        print_json(
+            [
+                {
+                    "id": v.instance.id,
+                    "target": v.instance.target,
+                    "cases": v.cases,
+                    "failures": v.failures,
+                }
+                for v in verdicts
+            ]
+        )
     else:
         for instance, _, failures in failed:
             print(f"FAILED {instance.id} on {instance.target}", *failures, sep="\n    ")
         cases = sum(verdict.cases for verdict in verdicts)
-        print(f"{', '.join(targets)}: {len(verdicts) - len(failed)} of {len(verdicts)} instances are right, over {cases} cases")
+        print(
+            f"{', '.join(targets)}: {len(verdicts) - len(failed)} of {len(verdicts)} instances are right, over {cases} cases"
+        )
     return NO if failed else FINE
 
 
@@ -78,9 +111,13 @@ def run_bench(options: Namespace) -> int:
     choices = library.explain(problem, target, **steering).ranking[: options.top]
     times = time_choices(library, problem, choices)
     if options.json:
-        print_json([choice.to_json() | {"measured_microseconds": times[choice]} for choice in choices])
+        print_json(
+            [choice.to_json() | {"measured_microseconds": times[choice]} for choice in choices]
+        )
         return FINE
     print("measured us  model us  k_batch  instance")
     for choice in choices:
-        print(f"{times[choice]:11.2f}{choice.microseconds:10.2f}{choice.k_batch:9}  {choice.instance.id}")
+        print(
+            f"{times[choice]:11.2f}{choice.microseconds:10.2f}{choice.k_batch:9}  {choice.instance.id}"
+        )
     return FINE

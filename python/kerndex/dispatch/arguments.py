@@ -36,7 +36,9 @@ def read_tensors(op: AnyOp, tensors: tuple[Any, ...]) -> dict[str, View]:
             raise ArgumentError(f"{name}: {error}") from None
         first = views[op.tensors[0]]
         if view.place != first.place:
-            raise ArgumentError(f"{op.tensors[0]} is on {first.place}, but {name} is on {view.place}")
+            raise ArgumentError(
+                f"{op.tensors[0]} is on {first.place}, but {name} is on {view.place}"
+            )
         if 0 not in view.shape and (not view.address or view.address % _element_bytes(view)):
             raise ArgumentError(f"{name} has no memory, or is not aligned to its own elements")
     return views
@@ -44,7 +46,12 @@ def read_tensors(op: AnyOp, tensors: tuple[Any, ...]) -> dict[str, View]:
 
 def layouts_of(views: Mapping[str, View]) -> dict[str, Layout]:
     return {
-        name: Layout(SPELLINGS[view.dtype], view.shape, view.strides, alignment(name, view.address % VECTOR_BYTES + VECTOR_BYTES))
+        name: Layout(
+            SPELLINGS[view.dtype],
+            view.shape,
+            view.strides,
+            alignment(name, view.address % VECTOR_BYTES + VECTOR_BYTES),
+        )
         for name, view in views.items()
         if name != WORKSPACE
     }
@@ -57,7 +64,9 @@ def check_workspace(view: View, needed: int) -> None:
         dense &= extent == 1 or stride == count
         count *= extent
     if needed and (count * size < needed or not dense or view.address % VECTOR_BYTES):
-        raise ArgumentError(f"workspace must be {needed} contiguous bytes or more, aligned to {VECTOR_BYTES}; it has {count * size}")
+        raise ArgumentError(
+            f"workspace must be {needed} contiguous bytes or more, aligned to {VECTOR_BYTES}; it has {count * size}"
+        )
 
 
 def check_outputs(op: AnyOp, views: Mapping[str, View]) -> None:
@@ -68,7 +77,9 @@ def check_outputs(op: AnyOp, views: Mapping[str, View]) -> None:
         if not filled[name].writable:
             raise ArgumentError(f"{name} is read-only")
         if _overlaps_itself(filled[name]):
-            raise ArgumentError(f"the elements of {name} overlap one another: its strides are {list(filled[name].strides)}")
+            raise ArgumentError(
+                f"the elements of {name} overlap one another: its strides are {list(filled[name].strides)}"
+            )
     for (first, one), (second, other) in combinations(filled.items(), 2):
         if first not in written and second not in written:
             continue
@@ -90,7 +101,12 @@ def _overlaps_itself(view: View) -> bool:
 def _phantom(view: View) -> Array:
     """An array over the tensor's addresses, for NumPy to reason about. It is never read."""
     size = _element_bytes(view)
-    interface = {"version": 3, "data": (view.address, True), "typestr": f"|V{size}", "shape": view.shape}
+    interface = {
+        "version": 3,
+        "data": (view.address, True),
+        "typestr": f"|V{size}",
+        "shape": view.shape,
+    }
     interface["strides"] = tuple(stride * size for stride in view.strides)
     return np.asarray(SimpleNamespace(__array_interface__=interface))
 

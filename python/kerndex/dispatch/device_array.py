@@ -47,11 +47,18 @@ class DeviceArray:
 
     @classmethod
     def empty(cls, place: Place, dtype: str, shape: tuple[int, ...]) -> "DeviceArray":
-        return cls(DeviceMemory(place, math.prod(shape) * size_of(dtype)), dtype, shape, dense_strides(shape))
+        return cls(
+            DeviceMemory(place, math.prod(shape) * size_of(dtype)),
+            dtype,
+            shape,
+            dense_strides(shape),
+        )
 
     @property
     def T(self) -> "DeviceArray":
-        return DeviceArray(self.memory, self.dtype, self.shape[::-1], self.strides[::-1], self.offset)
+        return DeviceArray(
+            self.memory, self.dtype, self.shape[::-1], self.strides[::-1], self.offset
+        )
 
     def to_host(self) -> Array:
         """Waits for the GPU, and copies the array from it."""
@@ -63,14 +70,18 @@ class DeviceArray:
                 driver.download(copy.ctypes.data, memory.address, memory.size)
         size = size_of(self.dtype)
         strides = [stride * size for stride in self.strides]
-        return np.ndarray(self.shape, DTYPES[self.dtype].numpy, copy.data, self.offset * size, strides)
+        return np.ndarray(
+            self.shape, DTYPES[self.dtype].numpy, copy.data, self.offset * size, strides
+        )
 
 
 def to_device(array: Array, place: Place | None = None) -> DeviceArray:
     """Copies an array to a GPU, by default the first. A column-major array stays column-major."""
     if place is None:
         if not found_gpus():
-            raise DeviceError("there is no GPU: " + "; ".join(survey(vendor)[1] for vendor in VENDORS))
+            raise DeviceError(
+                "there is no GPU: " + "; ".join(survey(vendor)[1] for vendor in VENDORS)
+            )
         place = found_gpus()[0].place
     if array.flags.f_contiguous and not array.flags.c_contiguous:
         return to_device(array.T, place).T

@@ -80,8 +80,13 @@ class _Hip(Driver):
         gpus = []
         for ordinal in range(self.call("hipGetDeviceCount")):
             properties = self.call("hipGetDeviceProperties", ordinal)
-            name, architecture = _text(properties.name), canonical_name(_text(properties.gcnArchName))
-            gpus.append(Gpu(Place(self.vendor, ordinal), name, architecture, properties.multiProcessorCount))
+            name, architecture = (
+                _text(properties.name),
+                canonical_name(_text(properties.gcnArchName)),
+            )
+            gpus.append(
+                Gpu(Place(self.vendor, ordinal), name, architecture, properties.multiProcessorCount)
+            )
         return gpus
 
     @contextmanager
@@ -125,8 +130,16 @@ class _Cuda(Driver):
     def _gpu(self, ordinal: int) -> Gpu:
         device = self.call("cuDeviceGet", ordinal)
         major, minor, units = (
-            self.call("cuDeviceGetAttribute", getattr(self._api.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), device)
-            for name in ("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", "MULTIPROCESSOR_COUNT")
+            self.call(
+                "cuDeviceGetAttribute",
+                getattr(self._api.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"),
+                device,
+            )
+            for name in (
+                "COMPUTE_CAPABILITY_MAJOR",
+                "COMPUTE_CAPABILITY_MINOR",
+                "MULTIPROCESSOR_COUNT",
+            )
         )
         name = _text(self.call("cuDeviceGetName", 256, device))
         return Gpu(Place(self.vendor, ordinal), name, canonical_name(f"sm_{major}{minor}"), units)
@@ -134,7 +147,9 @@ class _Cuda(Driver):
     @contextmanager
     def using(self, ordinal: int) -> Iterator[None]:
         if ordinal not in self._contexts:
-            self._contexts[ordinal] = self.call("cuDevicePrimaryCtxRetain", self.call("cuDeviceGet", ordinal))
+            self._contexts[ordinal] = self.call(
+                "cuDevicePrimaryCtxRetain", self.call("cuDeviceGet", ordinal)
+            )
         self.call("cuCtxPushCurrent", self._contexts[ordinal])
         try:
             yield
@@ -171,7 +186,9 @@ def driver_of(vendor: str) -> Driver:
     try:
         return kind()
     except ImportError:
-        raise DeviceError(f"{vendor.upper()} GPUs are reached through {package}: pip install it") from None
+        raise DeviceError(
+            f"{vendor.upper()} GPUs are reached through {package}: pip install it"
+        ) from None
 
 
 @cache

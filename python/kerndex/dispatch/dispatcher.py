@@ -3,7 +3,13 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from kerndex.dispatch.arguments import WORKSPACE, check_outputs, check_workspace, layouts_of, read_tensors
+from kerndex.dispatch.arguments import (
+    WORKSPACE,
+    check_outputs,
+    check_workspace,
+    layouts_of,
+    read_tensors,
+)
 from kerndex.dispatch.devices import HOST, Place
 from kerndex.dispatch.frameworks import TORCH, Framework, framework_of, stream_handle
 from kerndex.dispatch.memo import LAUNCHED, Memo, Recipe
@@ -53,7 +59,11 @@ class Dispatcher:
         op, (instance, target, k_batch, stream, *own_options) = self._op, options
         names = (*op.tensors, WORKSPACE)
         views = read_tensors(op, given)
-        framework, place, stream = framework_of(given[0]), views[names[0]].place, stream_handle(stream)
+        framework, place, stream = (
+            framework_of(given[0]),
+            views[names[0]].place,
+            stream_handle(stream),
+        )
         problem, blanks = op.describe(layouts_of(views), *own_options)
         check_outputs(op, views)
         plan = self._plan_for(Posed(problem, place, framework, instance, target, k_batch))
@@ -70,7 +80,13 @@ class Dispatcher:
         ]
         tensors = _follow(recipe, given)
         views |= {names[index]: framework.view(tensors[index]) for index, _ in recipe}
-        self._launch(plan, [views[name].address if name in views else None for name in names], framework, place, stream)
+        self._launch(
+            plan,
+            [views[name].address if name in views else None for name in names],
+            framework,
+            place,
+            stream,
+        )
 
         if framework is TORCH and (memo := self._memo_for(options, plan, stream)):
             memo.remember_plan(tensors, plan)
@@ -79,7 +95,13 @@ class Dispatcher:
         return self._result(tensors)
 
     @staticmethod
-    def _launch(plan: NativePlan, addresses: list[int | None], framework: Framework, place: Place, stream: int | None) -> None:
+    def _launch(
+        plan: NativePlan,
+        addresses: list[int | None],
+        framework: Framework,
+        place: Place,
+        stream: int | None,
+    ) -> None:
         if place == HOST or stream is not None:
             plan.launch(addresses, stream or 0)
             return
@@ -87,7 +109,9 @@ class Dispatcher:
         plan.launch(addresses, framework.current_stream(place))
         framework.settle(place)
 
-    def _memo_for(self, options: tuple[Any, ...], plan: NativePlan, stream: int | None) -> Memo | None:
+    def _memo_for(
+        self, options: tuple[Any, ...], plan: NativePlan, stream: int | None
+    ) -> Memo | None:
         try:
             memo = self._memos.get(options)
         except TypeError:

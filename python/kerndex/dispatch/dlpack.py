@@ -14,8 +14,12 @@ _DTYPES = {(dtype.dlpack_code, dtype.size * 8, 1): dtype.name for dtype in DTYPE
 _DTYPES[1, 8, 1] = "uint8"
 _READ_ONLY_OR_A_COPY = 0b11
 
-capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(("PyCapsule_GetPointer", ctypes.pythonapi))
-_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+    ("PyCapsule_GetName", ctypes.pythonapi)
+)
 
 
 class _Tensor(ctypes.Structure):
@@ -49,7 +53,9 @@ class Export:
         device_type, ordinal = tensor.__dlpack_device__()
         if device_type not in _VENDORS:
             raise ArgumentError(f"DLPack device type {int(device_type)} is not the host or a GPU")
-        self.place = HOST if _VENDORS[device_type] == "host" else Place(_VENDORS[device_type], ordinal)
+        self.place = (
+            HOST if _VENDORS[device_type] == "host" else Place(_VENDORS[device_type], ordinal)
+        )
         try:
             self._capsule = tensor.__dlpack__(max_version=(1, 1))
         except TypeError:
@@ -61,6 +67,10 @@ class Export:
         view = versioned.tensor if versioned else _Tensor.from_address(address)
         self.writable = not (versioned and versioned.flags & _READ_ONLY_OR_A_COPY)
         self.address: int = view.data + view.byte_offset
-        self.dtype = _DTYPES.get((view.code, view.bits, view.lanes), f"DLPack type {view.code} of {view.bits} bits")
+        self.dtype = _DTYPES.get(
+            (view.code, view.bits, view.lanes), f"DLPack type {view.code} of {view.bits} bits"
+        )
         self.shape = tuple(view.shape[: view.rank])
-        self.strides = tuple(view.strides[: view.rank]) if view.strides else dense_strides(self.shape)
+        self.strides = (
+            tuple(view.strides[: view.rank]) if view.strides else dense_strides(self.shape)
+        )

@@ -35,7 +35,9 @@ class Framework(ABC):
     def view(self, tensor: Any) -> View: ...
 
     @abstractmethod
-    def allocator(self, blank: Blank, like: Any, place: Place, stream: int | None) -> Callable[[], Any]:
+    def allocator(
+        self, blank: Blank, like: Any, place: Place, stream: int | None
+    ) -> Callable[[], Any]:
         """Makes tensors beside `like`, for use on that stream, or on the current one."""
 
     def gpu(self, place: Place) -> Gpu:
@@ -54,9 +56,18 @@ class _NumPy(Framework):
         if not (tensor.dtype.isnative and tensor.flags.aligned):
             raise ArgumentError("its elements are misaligned or byte-swapped; pass a copy")
         strides = tuple(stride // max(tensor.itemsize, 1) for stride in tensor.strides)
-        return View(tensor.ctypes.data, HOST, tensor.dtype.name, tensor.shape, strides, tensor.flags.writeable)
+        return View(
+            tensor.ctypes.data,
+            HOST,
+            tensor.dtype.name,
+            tensor.shape,
+            strides,
+            tensor.flags.writeable,
+        )
 
-    def allocator(self, blank: Blank, like: Any, place: Place, stream: int | None) -> Callable[[], Any]:
+    def allocator(
+        self, blank: Blank, like: Any, place: Place, stream: int | None
+    ) -> Callable[[], Any]:
         return partial(np.empty, blank.shape, DTYPES[blank.dtype].numpy)
 
 
@@ -70,18 +81,37 @@ class _Torch(Framework):
     def view(self, tensor: Any) -> View:
         torch, device = self._torch, tensor.device
         if device.type not in ("cpu", "cuda") or tensor.layout != torch.strided or tensor.is_neg():
-            raise ArgumentError(f"it must be a plain, dense tensor on the host or a GPU, not {tensor.layout} on {device}")
+            raise ArgumentError(
+                f"it must be a plain, dense tensor on the host or a GPU, not {tensor.layout} on {device}"
+            )
         vendor = "amd" if torch.version.hip else "nvidia"
         place = HOST if device.type == "cpu" else Place(vendor, device.index)
-        return View(tensor.data_ptr(), place, str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape), tensor.stride())
+        return View(
+            tensor.data_ptr(),
+            place,
+            str(tensor.dtype).removeprefix("torch."),
+            tuple(tensor.shape),
+            tensor.stride(),
+        )
 
-    def allocator(self, blank: Blank, like: Any, place: Place, stream: int | None) -> Callable[[], Any]:
+    def allocator(
+        self, blank: Blank, like: Any, place: Place, stream: int | None
+    ) -> Callable[[], Any]:
         torch, device = self._torch, like.device
-        empty = partial(torch.empty, blank.shape, dtype=getattr(torch, DTYPES[blank.dtype].numpy.name), device=device)
+        empty = partial(
+            torch.empty,
+            blank.shape,
+            dtype=getattr(torch, DTYPES[blank.dtype].numpy.name),
+            device=device,
+        )
         if stream is None or place == HOST:
             return empty
         # The caching allocator reuses a block only on the stream that it was allocated on.
-        owner = torch.cuda.ExternalStream(stream, device) if stream else torch.cuda.default_stream(device)
+        owner = (
+            torch.cuda.ExternalStream(stream, device)
+            if stream
+            else torch.cuda.default_stream(device)
+        )
 
         def empty_on_stream() -> Any:
             with torch.cuda.stream(owner):
@@ -92,7 +122,9 @@ class _Torch(Framework):
     def gpu(self, place: Place) -> Gpu:
         # PyTorch brings a runtime of its own, which hip-python may not find.
         found = self._torch.cuda.get_device_properties(place.ordinal)
-        architecture = found.gcnArchName if place.vendor == "amd" else f"sm_{found.major}{found.minor}"
+        architecture = (
+            found.gcnArchName if place.vendor == "amd" else f"sm_{found.major}{found.minor}"
+        )
         return Gpu(place, found.name, canonical_name(architecture), found.multi_processor_count)
 
     def current_stream(self, place: Place) -> int:
@@ -104,7 +136,9 @@ class _Own(Framework):
         address = tensor.memory.address + tensor.offset * size_of(tensor.dtype)
         return View(address, tensor.memory.place, tensor.dtype, tensor.shape, tensor.strides)
 
-    def allocator(self, blank: Blank, like: Any, place: Place, stream: int | None) -> Callable[[], Any]:
+    def allocator(
+        self, blank: Blank, like: Any, place: Place, stream: int | None
+    ) -> Callable[[], Any]:
         return partial(DeviceArray.empty, place, *blank)
 
 
@@ -114,13 +148,25 @@ class _DLPack(Framework):
             export = Export(tensor)
         except BufferError as error:
             raise ArgumentError(f"it cannot be exported through DLPack: {error}") from None
-        return View(export.address, export.place, export.dtype, export.shape, export.strides, export.writable, export)
+        return View(
+            export.address,
+            export.place,
+            export.dtype,
+            export.shape,
+            export.strides,
+            export.writable,
+            export,
+        )
 
-    def allocator(self, blank: Blank, like: Any, place: Place, stream: int | None) -> Callable[[], Any]:
+    def allocator(
+        self, blank: Blank, like: Any, place: Place, stream: int | None
+    ) -> Callable[[], Any]:
         package = sys.modules[type(like).__module__.partition(".")[0]]
         namespace = like.__array_namespace__() if hasattr(like, "__array_namespace__") else package
         if not hasattr(namespace, "empty"):
-            raise ArgumentError(f"kerndex cannot allocate a {type(like).__name__}; pass the outputs and the workspace")
+            raise ArgumentError(
+                f"kerndex cannot allocate a {type(like).__name__}; pass the outputs and the workspace"
+            )
         dtype = DTYPES[blank.dtype].numpy
         return partial(namespace.empty, blank.shape, dtype=getattr(namespace, dtype.name, dtype))
 

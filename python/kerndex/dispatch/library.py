@@ -22,7 +22,9 @@ def load(folder: str | os.PathLike[str] = "build") -> "Library":
     path = Path(folder)
     files = [path] if path.is_file() else sorted(path.glob("libkerndex-*.so"))
     if not files:
-        raise LibraryError(f"there is no kerndex library in {path}; make one with: kerndex build --out {path}")
+        raise LibraryError(
+            f"there is no kerndex library in {path}; make one with: kerndex build --out {path}"
+        )
     return Library([NativeLibrary(file) for file in files])
 
 
@@ -74,16 +76,32 @@ class Library(Registry):
             if gpu.architecture == wanted.name:
                 return gpu.place
         found = ", ".join(f"{gpu.place} is {gpu.architecture}" for gpu in gpus) or reason
-        emulator = f"; {EMULATED}{wanted.name} runs its instances on the CPU" if wanted.vendor == "amd" else ""
+        emulator = (
+            f"; {EMULATED}{wanted.name} runs its instances on the CPU"
+            if wanted.vendor == "amd"
+            else ""
+        )
         raise DeviceError(f"there is no {wanted.name} GPU: {found}{emulator}")
 
     def _usable_gpus(self) -> list[Gpu]:
-        vendors = {library.target.vendor for library in self._libraries.values() if not library.target.emulated}
-        return [gpu for vendor in sorted(vendors) for gpu in found_gpus(vendor) if gpu.architecture in self._libraries]
+        vendors = {
+            library.target.vendor
+            for library in self._libraries.values()
+            if not library.target.emulated
+        }
+        return [
+            gpu
+            for vendor in sorted(vendors)
+            for gpu in found_gpus(vendor)
+            if gpu.architecture in self._libraries
+        ]
 
     def _compute_units(self, target: Target) -> int:
         present = [] if target.emulated else found_gpus(target.vendor)
-        return next((gpu.compute_units for gpu in present if gpu.architecture == target.name), target.compute_units)
+        return next(
+            (gpu.compute_units for gpu in present if gpu.architecture == target.name),
+            target.compute_units,
+        )
 
     def _default_target(self) -> Target:
         gpus = self._usable_gpus()
@@ -96,7 +114,9 @@ class Library(Registry):
             return self._emulator(asked), None
         gpu = posed.framework.gpu(posed.place)
         if asked is not None and asked.name != gpu.architecture:
-            raise DeviceError(f"the target is {asked.name}, but the tensors are on {gpu.place}, which is {gpu.architecture}")
+            raise DeviceError(
+                f"the target is {asked.name}, but the tensors are on {gpu.place}, which is {gpu.architecture}"
+            )
         if gpu.architecture not in self._libraries:
             raise DeviceError(
                 f"{gpu.place} is {gpu.architecture}, but the library was built for {', '.join(self.targets)}; "

@@ -38,7 +38,9 @@ class Memo:
             return ctypes.PYFUNCTYPE(*signature)((name, library.api))
 
         self.call = bound("kdx_memo_call", ctypes.c_int, _POINTER, _OBJECT)
-        self._remember = bound("kdx_memo_remember", ctypes.c_int, _POINTER, _OBJECT, _POINTER, _POINTER, ctypes.c_int)
+        self._remember = bound(
+            "kdx_memo_remember", ctypes.c_int, _POINTER, _OBJECT, _POINTER, _POINTER, ctypes.c_int
+        )
         self.recipes: list[Recipe] = [[]]
         self._plans: list[NativePlan] = []
 
@@ -46,10 +48,14 @@ class Memo:
         exchange = capsule_pointer(tensor_type.__dlpack_c_exchange_api__, b"dlpack_exchange_api")
         functions = (_address(getattr(ctypes.pythonapi, name)) for name in _PYTHON_FUNCTIONS)
         interpreter = (_POINTER * 7)(*functions, id(None), id(tensor_type), exchange)
-        create = bound("kdx_memo_create", _POINTER, _POINTER, ctypes.c_uint32, ctypes.c_int, _POINTER)
+        create = bound(
+            "kdx_memo_create", _POINTER, _POINTER, ctypes.c_uint32, ctypes.c_int, _POINTER
+        )
         self.handle = _POINTER(create(interpreter, written, stream is not None, stream))
         if self.handle:
-            weakref.finalize(self, bound("kdx_memo_destroy", None, _POINTER), self.handle).atexit = False
+            weakref.finalize(
+                self, bound("kdx_memo_destroy", None, _POINTER), self.handle
+            ).atexit = False
 
     @staticmethod
     def is_available() -> bool:
@@ -61,11 +67,15 @@ class Memo:
         return len(self.recipes) + len(self._plans) > _CAPACITY
 
     def remember_plan(self, tensors: tuple[Any, ...], plan: NativePlan) -> None:
-        if self._remember(self.handle, tensors, _address(plan.library.api.kdx_plan_launch), plan.handle, LAUNCHED):
+        if self._remember(
+            self.handle, tensors, _address(plan.library.api.kdx_plan_launch), plan.handle, LAUNCHED
+        ):
             self._plans.append(plan)
 
     def remember_recipe(self, tensors: tuple[Any, ...], recipe: Recipe) -> None:
         # Listed first, since another thread may be given its number at once.
         self.recipes.append(recipe)
-        number = next(place for place in range(len(self.recipes) - 1, 0, -1) if self.recipes[place] is recipe)
+        number = next(
+            place for place in range(len(self.recipes) - 1, 0, -1) if self.recipes[place] is recipe
+        )
         self._remember(self.handle, tensors, None, None, number)

@@ -82,19 +82,34 @@ class NativeLibrary(Selector):
     def _problem(self, query: Query) -> Any:
         fields = self.fields(query.problem)
         name = op_of(query.problem).name.encode()
-        return ctypes.byref(_Problem(name, (ctypes.c_int64 * len(fields))(*fields), len(fields), query.compute_units))
+        return ctypes.byref(
+            _Problem(
+                name, (ctypes.c_int64 * len(fields))(*fields), len(fields), query.compute_units
+            )
+        )
 
     def best(self, query: Query) -> Choice | None:
-        found = _Choice(_ANY if query.instance is None else self.place_of(query.instance), query.k_batch or _ANY)
+        found = _Choice(
+            _ANY if query.instance is None else self.place_of(query.instance), query.k_batch or _ANY
+        )
         status = self.api.kdx_select(self._problem(query), ctypes.byref(found))
         if status == _REFUSED:
             return None
         self.check(status)
-        return Choice(self.catalog.instances[found.instance], found.k_batch, found.workspace_bytes, found.microseconds)
+        return Choice(
+            self.catalog.instances[found.instance],
+            found.k_batch,
+            found.workspace_bytes,
+            found.microseconds,
+        )
 
     def plan(self, query: Query, choice: Choice, ordinal: int) -> "NativePlan":
         chosen, handle = _Choice(self.place_of(choice.instance.id), choice.k_batch), _POINTER()
-        self.check(self.api.kdx_plan_create(self._problem(query), ctypes.byref(chosen), ordinal, ctypes.byref(handle)))
+        self.check(
+            self.api.kdx_plan_create(
+                self._problem(query), ctypes.byref(chosen), ordinal, ctypes.byref(handle)
+            )
+        )
         return NativePlan(self, handle, choice)
 
     def order_waves(self, order: int) -> None:
@@ -110,4 +125,6 @@ class NativePlan:
     def launch(self, addresses: Sequence[int | None], stream: int) -> None:
         """The last address is the workspace's."""
         tensors = (_POINTER * len(addresses))(*addresses)
-        self.library.check(self.library.api.kdx_plan_launch(self.handle, tensors, addresses[-1], stream))
+        self.library.check(
+            self.library.api.kdx_plan_launch(self.handle, tensors, addresses[-1], stream)
+        )

@@ -54,15 +54,21 @@ class Plan:
         """Keeps the instance, and changes `workspace_bytes`. If refused, the plan stays as it was."""
         self._fix(self._query._replace(k_batch=whole("k_batch", k_batch, 1, MAX_EXTENT)))
 
-    def __call__(self, *inputs: Any, out: Any = None, workspace: Any = None, stream: Any = None, **named: Any) -> Any:
+    def __call__(
+        self, *inputs: Any, out: Any = None, workspace: Any = None, stream: Any = None, **named: Any
+    ) -> Any:
         gap = self._before_out.get(len(inputs))
         if gap is None:
-            raise ArgumentError(f"a {self._op.name} plan takes {', '.join(self._op.tensors[: self._out])}; pass out by name")
+            raise ArgumentError(
+                f"a {self._op.name} plan takes {', '.join(self._op.tensors[: self._out])}; pass out by name"
+            )
         tensors = (*inputs, *gap, out, *self._after_out, workspace)
         if named:
             tensors = self._with_named(tensors, named)
         options = self._options
-        return self._run(tensors, options if stream is None else (*options[:3], stream, *options[4:]))
+        return self._run(
+            tensors, options if stream is None else (*options[:3], stream, *options[4:])
+        )
 
     def _with_named(self, tensors: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
         filled = list(tensors)
@@ -79,7 +85,9 @@ class Plan:
         planned, given = self._op.encode(self.problem), self._op.encode(posed.problem)
         for name, expected, found in zip(planned._fields, planned, given, strict=True):
             if found < expected if name.endswith("_alignment") else found != expected:
-                raise ArgumentError(f"the plan is for {self.problem}, but these tensors pose {posed.problem}")
+                raise ArgumentError(
+                    f"the plan is for {self.problem}, but these tensors pose {posed.problem}"
+                )
         ordinal = posed.place.ordinal
         if ordinal not in self._on_device:
             self._on_device[ordinal] = self._library.plan(self._query, self.choice, ordinal)

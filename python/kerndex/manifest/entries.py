@@ -24,7 +24,9 @@ class _RealTarget(Choice):
     def parse(self, text: str) -> str:
         name = canonical_name(text)
         if name.startswith(EMULATED) and name in TARGETS:
-            raise ValueError(f"manifests name real targets; use {TARGETS[name].real.name}, and build for {name}")
+            raise ValueError(
+                f"manifests name real targets; use {TARGETS[name].real.name}, and build for {name}"
+            )
         return super().parse(name)
 
 
@@ -104,7 +106,9 @@ class _Reader:
             for combination in combinations:
                 self._declare(op, line, combination, exclusions)
 
-    def _entries(self, document: Node) -> Iterator[tuple[AnyOp, int, list[Combination], list[Params]]]:
+    def _entries(
+        self, document: Node
+    ) -> Iterator[tuple[AnyOp, int, list[Combination], list[Params]]]:
         expander = self._expander
         top = expander.members(document, _TOP_LEVEL, "a manifest")
         if top is None or not self._has_known_version(top, document.line):
@@ -126,7 +130,9 @@ class _Reader:
             combinations = expander.combinations(members, kinds, entry.line)
             self._declared += len(combinations)
             if self._declared > MAX_INSTANCES:
-                raise Unreadable(entry.line, f"the manifests declare more than {MAX_INSTANCES} instances")
+                raise Unreadable(
+                    entry.line, f"the manifests declare more than {MAX_INSTANCES} instances"
+                )
             yield op, entry.line, combinations, exclusions
 
     def _has_known_version(self, top: dict[str, Node], line: int) -> bool:
@@ -136,7 +142,10 @@ class _Reader:
         version = top["version"]
         text = version.text.strip() if isinstance(version, Text) else "a list or a map"
         if text not in (str(VERSION), f"{VERSION}.0"):
-            self._complain(version.line, f"this kerndex reads manifests of version {VERSION}, not {text[:40]}; a newer one needs a newer kerndex")
+            self._complain(
+                version.line,
+                f"this kerndex reads manifests of version {VERSION}, not {text[:40]}; a newer one needs a newer kerndex",
+            )
             return False
         return True
 
@@ -146,15 +155,23 @@ class _Reader:
             members = self._expander.members(item, [*kinds, BLOCK], "an exclusion")
             if members == {} and not getattr(item, "pairs", ()):
                 self._complain(item.line, "an empty exclusion would drop everything; name a key")
-            for combination in self._expander.combinations(members, kinds, item.line) if members else ():
+            for combination in (
+                self._expander.combinations(members, kinds, item.line) if members else ()
+            ):
                 exclusions.append({name: given.value for name, given in combination.items()})
         return exclusions
 
-    def _declare(self, op: AnyOp, line: int, combination: Combination, exclusions: list[Params]) -> None:
+    def _declare(
+        self, op: AnyOp, line: int, combination: Combination, exclusions: list[Params]
+    ) -> None:
         needed = ["targets", *(name for name, key in op.keys.items() if key.default is REQUIRED)]
         if missing := [name for name in needed if name not in combination]:
-            examples = (f"{name}: {getattr(kinds_of(op)[name], 'example', 'gfx942')}" for name in missing)
-            self._complain(line, f"this entry lacks {', '.join(missing)}; add, say, {', '.join(examples)}")
+            examples = (
+                f"{name}: {getattr(kinds_of(op)[name], 'example', 'gfx942')}" for name in missing
+            )
+            self._complain(
+                line, f"this entry lacks {', '.join(missing)}; add, say, {', '.join(examples)}"
+            )
             return
         given = {name: value for name, (value, _) in combination.items()}
         target = TARGETS[given["targets"]]

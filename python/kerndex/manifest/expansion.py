@@ -49,12 +49,16 @@ class Expander:
             if name not in legal:
                 self.complain(line, unknown("key", spelling, legal))
             elif name in members:
-                self.complain(line, f"{name} is repeated from line {lines[name]}; give it once, as a list")
+                self.complain(
+                    line, f"{name} is repeated from line {lines[name]}; give it once, as a list"
+                )
             else:
                 members[name], lines[name] = value, line
         return members
 
-    def combinations(self, members: Mapping[str, Node], kinds: Mapping[str, Kind], line: int) -> list[Combination]:
+    def combinations(
+        self, members: Mapping[str, Node], kinds: Mapping[str, Kind], line: int
+    ) -> list[Combination]:
         """The product of the members' lists. A block's keys count as the entry's own."""
         factors = [
             self._blocks(node, kinds, members)
@@ -65,8 +69,14 @@ class Expander:
         count = math.prod(map(len, factors))
         self._work_left -= count
         if count > MAX_INSTANCES or self._work_left < 0:
-            raise Unreadable(line, f"this makes {count} combinations, and takes the manifests past {MAX_INSTANCES} instances")
-        return [{name: given for part in parts for name, given in part.items()} for parts in product(*factors)]
+            raise Unreadable(
+                line,
+                f"this makes {count} combinations, and takes the manifests past {MAX_INSTANCES} instances",
+            )
+        return [
+            {name: given for part in parts for name, given in part.items()}
+            for parts in product(*factors)
+        ]
 
     def values(self, name: str, node: Node, kind: Kind) -> list[Given]:
         values = []
@@ -88,16 +98,23 @@ class Expander:
     def _items(self, name: str, node: Node) -> list[Node]:
         items = list(each(node))
         if not items:
-            self.complain(node.line, f"{name} is an empty list, which would declare nothing; give it a value")
+            self.complain(
+                node.line, f"{name} is an empty list, which would declare nothing; give it a value"
+            )
         return items
 
-    def _blocks(self, node: Node, kinds: Mapping[str, Kind], outer: Mapping[str, Node]) -> list[Combination]:
+    def _blocks(
+        self, node: Node, kinds: Mapping[str, Kind], outer: Mapping[str, Node]
+    ) -> list[Combination]:
         blocks = []
         for item in self._items(BLOCK, node):
             members = self.members(item, kinds, "a block")
             if members is None:
                 continue
             for name in members.keys() & outer.keys():
-                self.complain(members[name].line, f"{name} is repeated from line {outer[name].line}, outside the block; give it once")
+                self.complain(
+                    members[name].line,
+                    f"{name} is repeated from line {outer[name].line}, outside the block; give it once",
+                )
             blocks += self.combinations(members, kinds, item.line)
         return blocks

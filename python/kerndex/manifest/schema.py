@@ -41,5 +41,7 @@ def manifest_schema() -> Schema:
             }
             for name in ops
         ],
-        "definitions": {name: part for op in ops.values() for name, part in _definitions(op).items()},
+        "definitions": {
+            name: part for op in ops.values() for name, part in _definitions(op).items()
+        },
     }

@@ -68,7 +68,9 @@ def vector_rules(
         return
     dimension, length = extent
     vector = f"the vector width of {name}, {width}"
-    yield Rule("vector", length % width == 0, f"{dimension} = {length} is not a multiple of {vector}")
+    yield Rule(
+        "vector", length % width == 0, f"{dimension} = {length} is not a multiple of {vector}"
+    )
     yield Rule(
         "stride",
         (step == 1) | (length <= 1),

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
 
-import numpy as np
 from numpy.typing import NDArray
 
 from kerndex.formula import Number, Rule

@@ -40,7 +40,11 @@ class Explanation:
                 for place, choice in enumerate(self.ranking, 1)
             ]
         else:
-            lines = [f"{query.instance} does not accept {where}" if query.instance else f"no instance accepts {where}"]
+            lines = [
+                f"{query.instance} does not accept {where}"
+                if query.instance
+                else f"no instance accepts {where}"
+            ]
         lines += self._refusal_lines(most_refusals)
         if not self.ranking and not query.instance:
             lines += ["", self._advice()]
@@ -87,7 +91,10 @@ class Explanation:
             "target": self.target.name,
             "ranking": [choice.to_json() for choice in self.ranking],
             "refusals": [
-                {"id": instance.id, "reasons": [{"rule": rule, "cause": cause} for rule, cause in reasons]}
+                {
+                    "id": instance.id,
+                    "reasons": [{"rule": rule, "cause": cause} for rule, cause in reasons],
+                }
                 for instance, reasons in self.refusals
             ],
         }

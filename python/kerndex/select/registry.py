@@ -30,13 +30,17 @@ class Registry:
     def targets(self) -> list[str]:
         return list(self._selectors)
 
-    def instances(self, op: str | None = None, target: str | None = None, dtype: Any = None, **params: Any) -> list[Instance]:
+    def instances(
+        self, op: str | None = None, target: str | None = None, dtype: Any = None, **params: Any
+    ) -> list[Instance]:
         """The instances that match. `dtype` is the input's; any manifest key narrows further."""
         ops = all_ops() if op is None else {op_named(op).name: op_named(op)}
         keys = {name: key for known in ops.values() for name, key in known.keys.items()}
         for name in params.keys() - keys.keys():
             raise ArgumentError(unknown("key", name, keys))
-        selectors = self._selectors.values() if target is None else [self._selector(target_named(target))]
+        selectors = (
+            self._selectors.values() if target is None else [self._selector(target_named(target))]
+        )
         name = None if dtype is None else dtype_name(dtype)
         return [
             instance
@@ -71,9 +75,13 @@ class Registry:
         """The ranking, and for each refusal the rule and the numbers."""
         return Explanation(*self._query(problem, target, instance, k_batch, compute_units))
 
-    def _query(self, problem: Any, target: str | None, instance: Any, k_batch: Any, compute_units: Any) -> tuple[Selector, Query]:
+    def _query(
+        self, problem: Any, target: str | None, instance: Any, k_batch: Any, compute_units: Any
+    ) -> tuple[Selector, Query]:
         op_of(problem)
-        selector = self._selector(self._default_target() if target is None else target_named(target))
+        selector = self._selector(
+            self._default_target() if target is None else target_named(target)
+        )
         if compute_units is None:
             compute_units = self._compute_units(selector.target)
         return selector, Query(
@@ -92,7 +100,9 @@ class Registry:
 
     def _selector(self, target: Target) -> Selector:
         if target.name not in self._selectors:
-            raise ArgumentError(f"there are no instances for {target.name}, only for {', '.join(self.targets) or 'no target'}")
+            raise ArgumentError(
+                f"there are no instances for {target.name}, only for {', '.join(self.targets) or 'no target'}"
+            )
         return self._selectors[target.name]
 
     def _compute_units(self, target: Target) -> int:
@@ -113,10 +123,14 @@ class ManifestRegistry(Registry):
         by_target: dict[str, list[Instance]] = {}
         for instance in read_manifests(path):
             by_target.setdefault(instance.target, []).append(instance)
-        super().__init__(Selector(catalog_of(TARGETS[name], mine)) for name, mine in by_target.items())
+        super().__init__(
+            Selector(catalog_of(TARGETS[name], mine)) for name, mine in by_target.items()
+        )
 
     def _selector(self, target: Target) -> Selector:
         if not target.emulated:
             return super()._selector(target)
         real = super()._selector(target.real).catalog.instances
-        return Selector(catalog_of(target, [replace(instance, target=target.name) for instance in real]))
+        return Selector(
+            catalog_of(target, [replace(instance, target=target.name) for instance in real])
+        )

@@ -30,7 +30,9 @@ class Choice:
     source: str = "model"
 
     def to_json(self) -> dict[str, Any]:
-        return self.instance.to_json() | {name: value for name, value in vars(self).items() if name != "instance"}
+        return self.instance.to_json() | {
+            name: value for name, value in vars(self).items() if name != "instance"
+        }
 
 
 class Refusal(NamedTuple):
@@ -55,7 +57,9 @@ class Selector:
         values = op.encode(problem)
         known = len(self.catalog.fields.get(op.name, values))
         if any(values[known:]):
-            raise LibraryError(f"the {self.target.name} library is older than a feature of {problem}; build it again")
+            raise LibraryError(
+                f"the {self.target.name} library is older than a feature of {problem}; build it again"
+            )
         return tuple(values[:known]) + (0,) * (known - len(values))
 
     def judge(self, query: Query) -> Iterator[Choice | Refusal]:
@@ -63,7 +67,9 @@ class Selector:
         op, fields = op_of(query.problem).name, self.fields(query.problem)
         instances = self.catalog.instances
         splits = self.catalog.splits if query.k_batch is None else [query.k_batch]
-        for instance in instances if query.instance is None else [instances[self.place_of(query.instance)]]:
+        for instance in (
+            instances if query.instance is None else [instances[self.place_of(query.instance)]]
+        ):
             if instance.op != op:
                 continue
             choices: list[Choice] = []
@@ -71,10 +77,18 @@ class Selector:
                 evaluation = Evaluation(instance.program, (k_batch, query.compute_units, *fields))
                 outputs = evaluation.outputs
                 if evaluation.accepted and (not choices or outputs[WORTHWHILE]):
-                    choices.append(Choice(instance, k_batch, int(outputs[WORKSPACE_BYTES]), outputs[MICROSECONDS]))
+                    choices.append(
+                        Choice(
+                            instance, k_batch, int(outputs[WORKSPACE_BYTES]), outputs[MICROSECONDS]
+                        )
+                    )
                 elif evaluation.accepted or not choices:
                     break
-            yield min(choices, key=estimated_time) if choices else Refusal(instance, evaluation.refusals())
+            yield (
+                min(choices, key=estimated_time)
+                if choices
+                else Refusal(instance, evaluation.refusals())
+            )
 
     def best(self, query: Query) -> Choice | None:
         choices = (verdict for verdict in self.judge(query) if isinstance(verdict, Choice))

@@ -13,7 +13,10 @@ _BASE_ALIGNMENT = 256
 
 def reach(layout: Layout) -> tuple[int, int]:
     """How many elements a tensor extends before its first one, and after."""
-    spans = [stride * max(extent - 1, 0) for extent, stride in zip(layout.shape, layout.strides, strict=True)]
+    spans = [
+        stride * max(extent - 1, 0)
+        for extent, stride in zip(layout.shape, layout.strides, strict=True)
+    ]
     return -sum(span for span in spans if span < 0), sum(span for span in spans if span > 0)
 
 
@@ -40,12 +43,22 @@ class Buffer:
 
     def _within(self, whole: Array) -> Array:
         strides = [stride * whole.itemsize for stride in self.layout.strides]
-        return np.ndarray(self.layout.shape, whole.dtype, whole.view(np.uint8).data, self._offset * whole.itemsize, strides)
+        return np.ndarray(
+            self.layout.shape,
+            whole.dtype,
+            whole.view(np.uint8).data,
+            self._offset * whole.itemsize,
+            strides,
+        )
 
     def randomize(self, random: np.random.Generator) -> None:
         shape = self.layout.shape
         integer = self.whole.dtype.kind == "i"
-        self.tensor[...] = random.integers(-127, 128, shape) if integer else random.standard_normal(shape, np.float32)
+        self.tensor[...] = (
+            random.integers(-127, 128, shape)
+            if integer
+            else random.standard_normal(shape, np.float32)
+        )
 
     def lend(self, place: Place) -> Array | DeviceArray:
         """The tensor, for a kernel to work on."""

@@ -29,7 +29,9 @@ def first_wrong_row(found: Array, expected: Expected, dtype: str) -> str | None:
     last_place = float(ml_dtypes.finfo(np.float32).eps) * np.abs(value) * np.any(expected.tolerance)
     slack = np.where(np.isfinite(value), expected.tolerance + last_place, 0)
     got = np.atleast_2d(found.astype(np.float64))
-    value, slack = (np.broadcast_to(array, found.shape).reshape(got.shape) for array in (value, slack))
+    value, slack = (
+        np.broadcast_to(array, found.shape).reshape(got.shape) for array in (value, slack)
+    )
     right = (rounded(value - slack, dtype) <= got) & (got <= rounded(value + slack, dtype))
     wrong = ~(right | (np.isnan(value) & np.isnan(got)))
     if not wrong.any():

@@ -38,14 +38,24 @@ def _verify_one(library: Library, instance: Instance) -> Verdict:
             faults = check_case(library, instance, case, wave_order=number)
         except (ArgumentError, DeviceError, NoInstanceError) as error:
             faults = [str(error)]
-        failures += [f"{case.name}, {case.problem}, k_batch={case.k_batch}: {fault}" for fault in faults]
+        failures += [
+            f"{case.name}, {case.problem}, k_batch={case.k_batch}: {fault}" for fault in faults
+        ]
     return Verdict(instance, len(cases), failures)
 
 
-def check_case(library: Library, instance: Instance, case: Case[Any], wave_order: int = 0) -> list[str]:
+def check_case(
+    library: Library, instance: Instance, case: Case[Any], wave_order: int = 0
+) -> list[str]:
     """What the instance gets wrong in that case."""
     op, place = op_named(instance.op), library.place_for(instance.target)
-    plan = library.plan(case.problem, instance.target, instance=instance.id, k_batch=case.k_batch, compute_units=case.compute_units)
+    plan = library.plan(
+        case.problem,
+        instance.target,
+        instance=instance.id,
+        k_batch=case.k_batch,
+        compute_units=case.compute_units,
+    )
     buffers = {name: Buffer(layout) for name, layout in op.layouts(case.problem).items()}
     random = np.random.default_rng(zlib.crc32(repr(case.problem).encode()))
     inputs = {}
@@ -65,7 +75,9 @@ def check_case(library: Library, instance: Instance, case: Case[Any], wave_order
     for name, buffer in buffers.items():
         buffer.take_back()
         if strays := buffer.stray_writes(may_change=name not in inputs):
-            faults.append(f"{strays} elements {'in or ' if name in inputs else ''}beside {name} were overwritten")
+            faults.append(
+                f"{strays} elements {'in or ' if name in inputs else ''}beside {name} were overwritten"
+            )
     for name, expected in op.reference(case.problem, inputs).items():
         if wrong := first_wrong_row(buffers[name].tensor, expected, buffers[name].layout.dtype):
             faults.append(f"{name}: {wrong}")

@@ -31,7 +31,9 @@ def gemm(
     target: str | None = None,
 ) -> Any:
     """activation(a @ b + bias), for a [M,K], b [K,N] and bias [N]; a and b may lead with a batch."""
-    return dispatch((a, b, bias, out, workspace), (instance, target, k_batch, stream, activation, out_dtype))
+    return dispatch(
+        (a, b, bias, out, workspace), (instance, target, k_batch, stream, activation, out_dtype)
+    )
 
 
 class GemmOp(Op[GemmConfig, Gemm]):
@@ -62,7 +64,9 @@ class GemmOp(Op[GemmConfig, Gemm]):
     def arrange(self, config: GemmConfig, fields: Fields, run: Run) -> tuple[Number, Settings]:
         return Tiling(config, fields, run).arrange()
 
-    def describe(self, tensors: Mapping[str, Layout], *options: Any) -> tuple[Gemm, dict[str, Blank]]:
+    def describe(
+        self, tensors: Mapping[str, Layout], *options: Any
+    ) -> tuple[Gemm, dict[str, Blank]]:
         return describe(tensors, *options)
 
     def options(self, problem: Gemm) -> tuple[Any, ...]:
@@ -83,7 +87,9 @@ class GemmOp(Op[GemmConfig, Gemm]):
             leading, step = strides if letter == "r" else strides[::-1]
             multiples = shape[2 if letter == "r" else 1] | leading | aligned // size_of(dtype)
             multiples |= apart if problem.batch > 1 else 0
-            plain = step == 1 and 0 <= leading < 2**20 and apart >= 0 and (name, letter) != ("c", "c")
+            plain = (
+                step == 1 and 0 <= leading < 2**20 and apart >= 0 and (name, letter) != ("c", "c")
+            )
             widths[name] = multiples & -multiples if plain else 1
         if target.family == "hopper" and size_of(problem.dtype) == 2:
             block = {"tile": "128x128x64", "waves": "2x1", "wave_tile": "64x128x16"}
@@ -92,7 +98,10 @@ class GemmOp(Op[GemmConfig, Gemm]):
         # A type that the target lacks gets any shape: the manifest's own checks then say so.
         _, m, n, k = target.instructions.get(problem.dtype, target.instructions["f16"])[0]
         tile = f"64x64x{64 // size_of(problem.dtype)}"
-        return entry | {"vector": widths, "block": {"tile": tile, "waves": "2x2", "wave_tile": f"{m}x{n}x{k}"}}
+        return entry | {
+            "vector": widths,
+            "block": {"tile": tile, "waves": "2x2", "wave_tile": f"{m}x{n}x{k}"},
+        }
 
 
 OPS = (GemmOp(),)

@@ -21,7 +21,11 @@ def reference(problem: Gemm, inputs: Mapping[str, Array]) -> dict[str, Expected]
     a, b, bias = inputs["a"], inputs["b"], inputs.get("bias", np.zeros(1))
     value = ACTIVATIONS[problem.activation or "none"](a @ b + bias)
     exact = problem.out_dtype == "int32" and not (problem.bias or problem.activation)
-    return {"out": Expected(value, 0.0 if exact else _SUM_ERROR * (np.abs(a) @ np.abs(b) + np.abs(bias)))}
+    return {
+        "out": Expected(
+            value, 0.0 if exact else _SUM_ERROR * (np.abs(a) @ np.abs(b) + np.abs(bias))
+        )
+    }
 
 
 def _granules(c: GemmConfig) -> dict[str, int]:
@@ -34,7 +38,9 @@ def _granules(c: GemmConfig) -> dict[str, int]:
     return granules
 
 
-def _problem(c: GemmConfig, tiles: tuple[int, int, int], tail: int, k_batch: int = 1, **more: Any) -> Gemm:
+def _problem(
+    c: GemmConfig, tiles: tuple[int, int, int], tail: int, k_batch: int = 1, **more: Any
+) -> Gemm:
     """So many tiles in each dimension; where it is padded, the last holds `tail` granules."""
     extents = {}
     for (dimension, granule), count, tile in zip(_granules(c).items(), tiles, c.tile, strict=True):
@@ -57,7 +63,10 @@ def _spread(c: GemmConfig, problem: Gemm, wild: bool = False) -> Gemm:
         step = 2 if wild and width == 1 else 1
         leading = inner * step + 3 * width
         changes |= {f"inc_{name}": step, f"ld{name}": -leading if step > 1 else leading}
-        changes |= {f"stride_{name}": outer * leading + width, f"align_{name}": width * size_of(dtype)}
+        changes |= {
+            f"stride_{name}": outer * leading + width,
+            f"align_{name}": width * size_of(dtype),
+        }
     return replace(problem, **changes)
 
 
@@ -67,7 +76,9 @@ def cases(c: GemmConfig) -> Iterator[Case[Gemm]]:
     yield Case("the least of everything", _problem(c, (1, 1, 1), 1, activation="relu"))
     tails = _problem(c, (2, 2, 2), 3, bias=True, activation="gelu")
     yield Case("tails and strides", _spread(c, tails))
-    batched = _spread(c, _problem(c, (1, 1, 2), -1, batch=2, bias="f32", activation="silu"), wild=True)
+    batched = _spread(
+        c, _problem(c, (1, 1, 2), -1, batch=2, bias="f32", activation="silu"), wild=True
+    )
     yield Case("a batch that shares B", replace(batched, stride_b=0, inc_bias=3))
     yield Case("K of 0", _problem(c, (1, 1, 0), -1, bias="f16", activation="gelu_tanh"))
     split = _problem(c, (1, 2, 4), -1, 3, bias="bf16", activation="gelu_tanh")

@@ -96,7 +96,9 @@ class GemmConfig(Config):
         "The main loop. By default wgmma where wave_tile is one of its instructions.",
         _default_pipeline,
     )
-    wave_groups: int = key(Integer(1, 2), "Groups of waves that take turns to multiply.", 1, tag="g")
+    wave_groups: int = key(
+        Integer(1, 2), "Groups of waves that take turns to multiply.", 1, tag="g"
+    )
     stages: int = key(
         Integer(1, MAX_STAGES),
         "Operand tiles held in shared memory. By default as many as fit, up to 2 (wgmma: 8).",

@@ -22,7 +22,9 @@ def estimate(c: GemmConfig, p: Fields, run: Run) -> Estimate:
     microseconds = wgmma_microseconds(tiling) if c.is_wgmma else _portable_microseconds(tiling)
     masks = sum(c.pads(dimension) for dimension in "mnk")
     idle_units = tiling.items * tiling.cluster <= 3 * run.compute_units
-    return Estimate(microseconds * (1 + _MASK_SHARE * masks), idle_units & (run.k_batch <= tiling.k_tiles))
+    return Estimate(
+        microseconds * (1 + _MASK_SHARE * masks), idle_units & (run.k_batch <= tiling.k_tiles)
+    )
 
 
 def _resident_blocks(c: GemmConfig) -> int:
@@ -30,7 +32,9 @@ def _resident_blocks(c: GemmConfig) -> int:
     registers = c.sums_a_lane + c.stage_bytes // (4 * c.threads) + 64
     register_file = 65536 if c.target.family == "hopper" else 131072
     by_registers = register_file // (registers * c.threads)
-    return max(min(c.target.shared_bytes // c.shared_bytes, by_registers, 4), 1)
+    # An RDNA workgroup processor has twice the LDS that one block may take.
+    pool = c.target.shared_bytes * (2 if c.target.family == "rdna" else 1)
+    return max(min(pool // c.shared_bytes, by_registers, 4), 1)
 
 
 def _step_cycles(c: GemmConfig) -> float:
@@ -38,12 +42,18 @@ def _step_cycles(c: GemmConfig) -> float:
     target, (m, n, k) = c.target, c.tile
     rate = target.f32_rate if c.input_bytes == 4 else target.f16_rate * 2 // c.input_bytes
     # A compute unit has four matrix pipes, and a wave uses one.
-    pipes = min(c.multiplying_waves * _resident_blocks(c) / 4, 1) * (0.5 if target.family == "hopper" else 1)
+    pipes = min(c.multiplying_waves * _resident_blocks(c) / 4, 1) * (
+        0.5 if target.family == "hopper" else 1
+    )
     multiply = 2 * m * n * k / (rate * pipes)
     fragments = (m * c.waves.n + n * c.waves.m) * k * c.input_bytes
     # A narrow access costs as much to issue as a wide one.
     moved = sum(operand.lines * k * VECTOR_BYTES / operand.vector for operand in c.operands)
-    pipes_cycles = (multiply, (fragments + moved) / _SHARED_BYTES_A_CYCLE, moved / _CACHE_BYTES_A_CYCLE)
+    pipes_cycles = (
+        multiply,
+        (fragments + moved) / _SHARED_BYTES_A_CYCLE,
+        moved / _CACHE_BYTES_A_CYCLE,
+    )
     return 0.8 * max(pipes_cycles) + 0.2 * sum(pipes_cycles)
 
 
@@ -54,7 +64,9 @@ def _portable_microseconds(tiling: Tiling) -> Number:
     # One tile is in flight for each wave group of each resident block.
     step = maximum(_step_cycles(c), _LOAD_LATENCY_CYCLES / (together * c.wave_groups))
     store = c.tile.m * c.tile.n * VECTOR_BYTES / c.vector.c / _CACHE_BYTES_A_CYCLE
-    block = ceil_div(tiling.k_tiles, run.k_batch) * step + store + 2 * _LOAD_LATENCY_CYCLES / together
+    block = (
+        ceil_div(tiling.k_tiles, run.k_batch) * step + store + 2 * _LOAD_LATENCY_CYCLES / together
+    )
     busy = blocks_a_unit * block / (c.target.gigahertz * 1e3)
 
     bytes_a_microsecond = c.target.terabytes_a_second * 1e6 * _SUSTAINED_BANDWIDTH

@@ -16,8 +16,14 @@ _MAX_BOX_ROWS = 256
 
 def faults(c: GemmConfig) -> Iterator[Fault]:
     if c.pads("o"):
-        legal = c.specialization.replace("OPadding", "Padding") if len(c.specialization) > 8 else "Default"
-        yield Fault("specialization", f"{c.specialization} pads O, which only gemm_gemm has; use {legal}")
+        legal = (
+            c.specialization.replace("OPadding", "Padding")
+            if len(c.specialization) > 8
+            else "Default"
+        )
+        yield Fault(
+            "specialization", f"{c.specialization} pads O, which only gemm_gemm has; use {legal}"
+        )
     # Each round rests on those before it having found nothing.
     rounds = (
         (_types, _vectors),
@@ -57,7 +63,9 @@ def _vectors(c: GemmConfig) -> Iterator[Fault]:
 def _portable_choices(c: GemmConfig) -> Iterator[Fault]:
     if c.instruction is None:
         shapes = [str(Extents(*shape)) for _, *shape in c.target.instructions[c.dtypes.a]]
-        wgmma = ", or 64xNx16 for wgmma" if c.target.family == "hopper" and c.input_bytes == 2 else ""
+        wgmma = (
+            ", or 64xNx16 for wgmma" if c.target.family == "hopper" and c.input_bytes == 2 else ""
+        )
         yield Fault(
             "wave_tile",
             f"{c.target.name} has no {c.wave_tile} instruction for {c.dtypes.a}; use "
@@ -102,12 +110,17 @@ def _wgmma_choices(c: GemmConfig) -> Iterator[Fault]:
     if c.cluster.m * c.cluster.n > 2:
         yield Fault("cluster", f"a cluster of {c.cluster} is too large; use 1x1, 2x1 or 1x2")
     if c.stages < 2:
-        yield Fault("stages", "the wgmma pipeline holds a stage while it waits for the next; use stages: 2 or more")
+        yield Fault(
+            "stages",
+            "the wgmma pipeline holds a stage while it waits for the next; use stages: 2 or more",
+        )
 
 
 def _division(c: GemmConfig) -> Iterator[Fault]:
     least_k = (SLAB_BYTES if c.is_wgmma else VECTOR_BYTES) // c.input_bytes
-    unit = Extents(c.waves.m * c.wave_tile.m, c.waves.n * c.wave_tile.n, max(c.wave_tile.k, least_k))
+    unit = Extents(
+        c.waves.m * c.wave_tile.m, c.waves.n * c.wave_tile.n, max(c.wave_tile.k, least_k)
+    )
     legal = Extents(*map(round_up, c.tile, unit))
     if legal != c.tile:
         yield Fault(
@@ -144,7 +157,9 @@ def _wgmma_shape(c: GemmConfig) -> Iterator[Fault]:
                 f"in layout {c.layouts}, {name} is loaded in panels of 64 along {dimension}; give "
                 f"wave_tile a multiple of 64 there, such as {round_up(lines, WGMMA_LINES)}",
             )
-        if operand.along_k and (operand.lines % (8 * operand.sharers) or operand.lines > _MAX_BOX_ROWS * operand.sharers):
+        if operand.along_k and (
+            operand.lines % (8 * operand.sharers) or operand.lines > _MAX_BOX_ROWS * operand.sharers
+        ):
             yield Fault(
                 "tile",
                 f"with cluster {c.cluster}, the tile's {dimension} must be a multiple of "
@@ -164,12 +179,21 @@ def _wgmma_shape(c: GemmConfig) -> Iterator[Fault]:
 def _capacity(c: GemmConfig) -> Iterator[Fault]:
     if c.threads > _MAX_THREADS:
         most = _MAX_THREADS // c.target.wave_size // c.wave_groups
-        yield Fault("waves", f"waves {c.waves} make {c.threads} threads, and 1024 is the most; use {most} waves or fewer")
+        yield Fault(
+            "waves",
+            f"waves {c.waves} make {c.threads} threads, and 1024 is the most; use {most} waves or fewer",
+        )
     if c.block_size not in (0, c.threads):
-        yield Fault("block_size", f"block_size is {c.block_size}, but these waves make {c.threads} threads; use block_size: {c.threads}")
+        yield Fault(
+            "block_size",
+            f"block_size is {c.block_size}, but these waves make {c.threads} threads; use block_size: {c.threads}",
+        )
     if c.shared_bytes > c.target.shared_bytes:
-        yield Fault("tile", f"tile {c.tile} with stages: {c.stages} needs {c.shared_bytes} bytes of shared memory, and "
-                    f"{c.target.name} has {c.target.shared_bytes}; use {_smaller_footprint(c)}")
+        yield Fault(
+            "tile",
+            f"tile {c.tile} with stages: {c.stages} needs {c.shared_bytes} bytes of shared memory, and "
+            f"{c.target.name} has {c.target.shared_bytes}; use {_smaller_footprint(c)}",
+        )
     if c.sums_a_lane > _MAX_SUMS_A_LANE:
         yield Fault(
             "tile",

@@ -83,12 +83,16 @@ class Gemm:
     align_c: int = VECTOR_BYTES
 
     def __post_init__(self) -> None:
-        clean: dict[str, Any] = {name: whole(name, getattr(self, name)) for name in ("m", "n", "k", "batch")}
+        clean: dict[str, Any] = {
+            name: whole(name, getattr(self, name)) for name in ("m", "n", "k", "batch")
+        }
         clean["dtype"] = dtype_name(self.dtype)
         clean["layout"] = str(self.layout).strip().lower()
         if clean["layout"] not in LAYOUTS:
             raise ArgumentError(unknown("layout", self.layout, LAYOUTS))
-        out = clean["out_dtype"] = dtype_name(self.out_dtype or default_output(clean["dtype"]), "out_dtype")
+        out = clean["out_dtype"] = dtype_name(
+            self.out_dtype or default_output(clean["dtype"]), "out_dtype"
+        )
         bias = (out if out in FLOATS else "f32") if self.bias is True else self.bias
         clean["bias"] = dtype_name(bias, "bias type") if bias else None
         if clean["bias"] not in (None, *FLOATS):
@@ -112,7 +116,9 @@ class Gemm:
         rows, columns = (getattr(self, dimension) for dimension in DIMENSIONS[name])
         row_major = self.layout["abc".index(name)] == "r"
         inner, outer = (columns, rows) if row_major else (rows, columns)
-        step, leading, apart = (getattr(self, prefix + name) for prefix in ("inc_", "ld", "stride_"))
+        step, leading, apart = (
+            getattr(self, prefix + name) for prefix in ("inc_", "ld", "stride_")
+        )
         leading = inner * abs(step) if leading is None else leading
         apart = outer * abs(leading) if apart is None else apart
         strides = (apart, leading, step) if row_major else (apart, step, leading)
@@ -165,7 +171,9 @@ def _storage(name: str, tensor: Layout) -> tuple[str, dict[str, int]]:
     return letter, arguments
 
 
-def describe(tensors: Mapping[str, Layout], activation: Any, out_dtype: Any) -> tuple[Gemm, dict[str, Blank]]:
+def describe(
+    tensors: Mapping[str, Layout], activation: Any, out_dtype: Any
+) -> tuple[Gemm, dict[str, Blank]]:
     a, b = required(tensors, "a"), required(tensors, "b")
     if len(a.shape) not in (2, 3) or a.shape[:-2] != b.shape[:-2] or len(b.shape) != len(a.shape):
         raise ArgumentError(
@@ -175,7 +183,9 @@ def describe(tensors: Mapping[str, Layout], activation: Any, out_dtype: Any) -> 
     *batch, m, k = a.shape
     n = b.shape[-1]
     if b.shape[-2] != k:
-        raise ArgumentError(f"a is {list(a.shape)}, so b must have K = {k} rows; it is {list(b.shape)}")
+        raise ArgumentError(
+            f"a is {list(a.shape)}, so b must have K = {k} rows; it is {list(b.shape)}"
+        )
     if b.dtype != a.dtype:
         raise ArgumentError(f"a is {a.dtype}, but b is {b.dtype}")
 

@@ -39,7 +39,9 @@ def _signature(c: GemmConfig, p: Fields) -> Iterator[Rule]:
 def _padding(c: GemmConfig, p: Fields, run: Run) -> Iterator[Rule]:
     for name, extent, tile in (("M", p.m, c.tile.m), ("N", p.n, c.tile.n), ("K", p.k, c.tile.k)):
         if not c.pads(name):
-            step, of = (tile * run.k_batch, f"k_batch {run.k_batch} times ") if name == "K" else (tile, "")
+            step, of = (
+                (tile * run.k_batch, f"k_batch {run.k_batch} times ") if name == "K" else (tile, "")
+            )
             yield Rule(
                 "padding",
                 extent % step == 0,
@@ -59,7 +61,9 @@ def _access(c: GemmConfig, p: Fields) -> Iterator[Rule]:
         if width == 1:
             continue
         if c.is_wgmma:
-            yield Rule("limit", tma_strides(view), f"a stride of {name} is past what TMA takes, 2^38")
+            yield Rule(
+                "limit", tma_strides(view), f"a stride of {name} is past what TMA takes, 2^38"
+            )
         elif name != "c":
             operand = c.operands["ab".index(name)]
             rows = operand.lines if operand.along_k else c.tile.k

@@ -70,7 +70,7 @@ class Tiling:
         self.items = self.tiles * run.k_batch
         self.k_tiles = ceil_div(p.k, c.tile.k)
         self.through_workspace = run.k_batch > c.cluster_slices
-        self.in_cluster = (run.k_batch > 1) & ~self.through_workspace
+        self.in_cluster = (run.k_batch > 1) & (run.k_batch <= c.cluster_slices)
 
     @cached_property
     def clusters_at_once(self) -> Number:
@@ -119,7 +119,9 @@ class Tiling:
             persistent = minimum(self.items, self.clusters_at_once) * self.cluster
             blocks = where(self.in_cluster, self.items, persistent)
         slab_k = SLAB_BYTES // c.input_bytes
-        a_box, b_box = ((o.lines if o.along_k else slab_k) // o.sharers * c.is_wgmma for o in (a, b))
+        a_box, b_box = (
+            (o.lines if o.along_k else slab_k) // o.sharers * c.is_wgmma for o in (a, b)
+        )
         stores_by_tma = c.is_wgmma and c.vector.c * c.output_bytes == VECTOR_BYTES
         repacked_bytes = self.repack_bytes(a) + self.repack_bytes(b)
         settings = Settings(
@@ -152,4 +154,6 @@ class Tiling:
 
 def tma_strides(view: Matrix) -> Number:
     """Whether a tensor map can hold the strides: they are unsigned, and 40 bits of bytes."""
-    return (minimum(view.leading, view.batch_stride) >= 0) & (maximum(view.leading, view.batch_stride) < 2**38)
+    return (minimum(view.leading, view.batch_stride) >= 0) & (
+        maximum(view.leading, view.batch_stride) < 2**38
+    )

@@ -1,0 +1,58 @@
+"""What the GPU benchmarks share: checking, timing against the fastest peer, and the table."""
+
+import argparse
+import statistics
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+import kerndex
+from kerndex.bench.timing import device_microseconds
+
+Call = Callable[[Any], Any]
+
+
+class Row(NamedTuple):
+    shape: str
+    ours: float
+    peer: str
+    theirs: float
+    note: str
+
+
+def library_from_command_line(description: str | None) -> kerndex.Library:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--library", default="build", help="a build of the shipped manifests")
+    library = kerndex.load(parser.parse_args().library)
+    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
+    return library
+
+
+def check_rows(found: Any, exact: Any, tolerance: float = 2**-7) -> None:
+    """Each row's error, against that row's norm. NaN never passes."""
+    error = (found.float() - exact).norm(dim=-1) / exact.norm(dim=-1).clamp_min(1e-30)
+    if not bool((error < tolerance).all()):
+        raise SystemExit(f"wrong result: a row is off by {error.max():.2e} of its norm")
+
+
+def race(
+    shape: str, ours: Call, peers: Mapping[str, Call], sets: Sequence[Any], note: str = ""
+) -> Row:
+    times = device_microseconds({"kerndex": ours, **peers}, sets)
+    fastest = min(peers, key=times.__getitem__)
+    return Row(shape, times["kerndex"], fastest, times[fastest], note)
+
+
+def print_family(name: str, rows: Iterable[Row]) -> None:
+    print(f"\n| {name} | kerndex µs | Peer | Its µs | Ratio | |\n|---|---|---|---|---|---|")
+    ratios = {}
+    for shape, ours, peer, theirs, note in rows:
+        ratios[shape] = theirs / ours
+        print(
+            f"| {shape} | {ours:.1f} | {peer} | {theirs:.1f} | {ratios[shape]:.2f} | {note} |",
+            flush=True,
+        )
+    worst = min(ratios, key=ratios.__getitem__)
+    mean = statistics.geometric_mean(ratios.values())
+    print(f"\n{name}: geometric mean {mean:.3f}; worst {ratios[worst]:.3f}, at {worst}")

@@ -1,0 +1,131 @@
+# yaml-language-server: $schema=../docs/manifest.schema.json
+#
+# nn.Linear's layout, rcr, gets the full ladder of tiles from M = 1 up; the other layouts get a few
+# rungs of it. Each signature ends in a fallback that takes any shape, stride and address.
+version: 1
+op: gemm
+instances:
+  # CDNA. The tiles follow the winners of AMD's own tuning on gfx942 and gfx950. On gfx950 these
+  # wave tiles are single, double-depth instructions.
+  - targets: &cdna [gfx90a, gfx942, gfx950]
+    dtypes: &linear [f16, bf16, {a: bf16, c: f32}]
+    block:
+      - {tile: 16x32x128, waves: 1x2, wave_tile: 16x16x32}
+      - {tile: 16x64x256, waves: 1x4, wave_tile: 16x16x32}
+      - {tile: 32x64x128, waves: 1x2, wave_tile: 32x32x16, wave_groups: 2}
+      - {tile: 32x128x128, waves: 1x4, wave_tile: 32x32x16}
+      - {tile: 64x64x128, waves: 2x2, wave_tile: 32x32x16}
+      - {tile: 64x128x64, waves: 2x2, wave_tile: 32x32x16}
+      - {tile: 128x160x64, waves: 4x1, wave_tile: 32x32x16}
+      - {tile: 256x128x32, waves: 2x2, wave_tile: 32x32x16}
+  - targets: *cdna
+    dtypes: &halves [f16, bf16]
+    specialization: Default
+    block: {tile: 256x256x32, waves: 2x2, wave_tile: 32x32x16}
+  - targets: *cdna
+    dtypes: *linear
+    block: {tile: 256x256x32, waves: 2x2, wave_tile: 32x32x16}
+  - targets: *cdna
+    dtypes: *halves
+    layouts: rrr
+    block:
+      - {tile: 16x64x128, waves: 1x4, wave_tile: 16x16x32}
+      - {tile: 64x64x64, waves: 2x2, wave_tile: 32x32x16}
+      - {tile: 256x256x32, waves: 2x2, wave_tile: 32x32x16}
+  - targets: *cdna
+    dtypes: &sixteen_bit [f16, bf16, {a: [f16, bf16], c: f32}]
+    layouts: &layouts [rcr, rrr, crr, ccr]
+    block:
+      - {tile: 128x128x64, waves: 2x2, wave_tile: 32x32x16}
+      - {tile: 64x64x32, waves: 2x2, wave_tile: 32x32x8, vector: 1}
+  # An odd N, such as a vocabulary's, leaves only C unaligned.
+  - targets: *cdna
+    dtypes: *halves
+    block: {tile: 128x128x64, waves: 2x2, wave_tile: 32x32x16, vector: {c: 1}}
+  - targets: *cdna
+    dtypes: f32
+    layouts: *layouts
+    block:
+      - {tile: 128x128x16, waves: 2x2, wave_tile: 32x32x8}
+      - {tile: 64x64x16, waves: 2x2, wave_tile: 32x32x8, vector: 1}
+  - targets: *cdna
+    dtypes: f32
+    block: {tile: 16x64x64, waves: 1x4, wave_tile: 16x16x16}
+
+  # RDNA.
+  - targets: &rdna [gfx1100, gfx1201]
+    dtypes: *linear
+    block:
+      - {tile: 16x32x128, waves: 1x2, wave_tile: 16x16x16}
+      - {tile: 16x64x128, waves: 1x4, wave_tile: 16x16x16}
+      - {tile: 32x64x64, waves: 2x2, wave_tile: 16x16x16}
+      - {tile: 64x64x64, waves: 2x2, wave_tile: 16x16x16}
+      - {tile: 64x128x32, waves: 2x2, wave_tile: 16x16x16}
+  - targets: *rdna
+    dtypes: *halves
+    layouts: rrr
+    block:
+      - {tile: 16x64x64, waves: 1x4, wave_tile: 16x16x16}
+      - {tile: 64x64x32, waves: 2x2, wave_tile: 16x16x16}
+  - targets: *rdna
+    dtypes: *sixteen_bit
+    layouts: *layouts
+    block:
+      - {tile: 128x128x32, waves: 4x2, wave_tile: 16x16x16}
+      - {tile: 64x64x32, waves: 4x2, wave_tile: 16x16x16, vector: 1}
+  - targets: *rdna
+    dtypes: *halves
+    block: {tile: 128x128x32, waves: 4x2, wave_tile: 16x16x16, vector: {c: 1}}
+
+  # f32 by FMA, where no matrix instruction is exact.
+  - targets: &fma [gfx1100, gfx1201, sm_90a]
+    dtypes: f32
+    layouts: *layouts
+    block:
+      - {tile: 128x128x16, waves: 4x2, wave_tile: 4x8x2}
+      - {tile: 64x64x16, waves: 4x2, wave_tile: 4x8x4, vector: 1}
+  - targets: *fma
+    dtypes: f32
+    block: {tile: 16x32x64, waves: 2x2, wave_tile: 4x8x4}
+
+  # Hopper. Widths between 64 and 256 are there so that some tile fills whole waves of blocks. An
+  # instance without a cluster can use one to add K slices instead. Below 64 rows the operands swap.
+  - targets: sm_90a
+    dtypes: *halves
+    block:
+      - {tile: 16x64x128, waves: 1x1, wave_tile: 16x64x16, stages: 5}
+      - {tile: 64x32x128, waves: 1x1, wave_tile: 64x32x16}
+      - {tile: 64x96x128, waves: 1x1, wave_tile: 64x96x16, stages: 5}
+      - {tile: 128x64x64, waves: 2x1, wave_tile: 64x64x16, cluster: 1x2}
+      - {tile: 128x80x64, waves: 2x1, wave_tile: 64x80x16, cluster: 1x2}
+      - {tile: 128x96x64, waves: 2x1, wave_tile: 64x96x16}
+      - {tile: 128x160x64, waves: 2x1, wave_tile: 64x160x16}
+      - {tile: 128x160x64, waves: 1x1, wave_tile: 64x160x16, wave_groups: 2, cluster: 2x1}
+      - {tile: 128x224x64, waves: 2x1, wave_tile: 64x224x16, cluster: 2x1}
+  - targets: sm_90a
+    dtypes: *linear
+    block: {tile: 8x64x128, waves: 1x1, wave_tile: 8x64x16, stages: 6}
+  - targets: sm_90a
+    dtypes: *linear
+    layouts: [rcr, rrr]
+    block:
+      - {tile: 16x64x128, waves: 1x1, wave_tile: 16x64x16}
+      - {tile: 32x64x128, waves: 1x1, wave_tile: 32x64x16}
+      - {tile: 64x64x128, waves: 1x1, wave_tile: 64x64x16}
+      - {tile: 64x128x128, waves: 1x1, wave_tile: 64x128x16}
+      - {tile: 128x128x64, waves: 2x1, wave_tile: 64x128x16, cluster: 2x1}
+      - {tile: 128x192x64, waves: 1x1, wave_tile: 64x192x16, wave_groups: 2, cluster: 2x1, stages: 5}
+    exclude: {dtypes: {c: f32}, layouts: rrr}
+  - targets: sm_90a
+    dtypes: *sixteen_bit
+    layouts: *layouts
+    block:
+      - {tile: 128x128x64, waves: 2x1, wave_tile: 64x128x16}
+      - {tile: 128x256x64, waves: 2x1, wave_tile: 64x256x16, cluster: 2x1}
+      # The fallback. Its second wave group hides the narrow stores.
+      - {tile: 128x128x64, waves: 1x1, wave_tile: 64x128x16, wave_groups: 2, cluster: 2x1,
+         repack: true, vector: {c: 1}}
+  # An odd K at a small M.
+  - targets: sm_90a
+    dtypes: *halves
+    block: {tile: 32x64x128, waves: 1x1, wave_tile: 32x64x16, repack: true}

@@ -1,0 +1,45 @@
+import pytest
+
+import kerndex
+from support.building import library_of
+from support.gemm_manifest import GEMM_MANIFEST
+from support.machine import Machine, gpu_target
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="build and verify every shipped instance")
+    parser.addoption("--library", help="a build of the shipped manifests, for the GPU tests to use")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: needs a GPU")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and gpu_target() is None:
+        pytest.skip("needs a GPU")
+
+
+@pytest.fixture(scope="session")
+def emulated():
+    """A small library for emu-gfx942 alone."""
+    return library_of(GEMM_MANIFEST, "emu-gfx942")
+
+
+@pytest.fixture(scope="session")
+def shipped(request):
+    """All that ships, for the GPU that is present."""
+    folder = request.config.getoption("--library")
+    return kerndex.load(folder) if folder else library_of(None, gpu_target())
+
+
+@pytest.fixture(scope="session")
+def gpu(shipped):
+    return Machine(shipped, "cuda")
+
+
+@pytest.fixture(scope="session", params=["emulator", pytest.param("gpu", marks=pytest.mark.gpu)])
+def machine(request):
+    if request.param == "gpu":
+        return request.getfixturevalue("gpu")
+    return Machine(request.getfixturevalue("emulated"), "cpu")

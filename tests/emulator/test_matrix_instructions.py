@@ -1,0 +1,71 @@
+"""The emulator's matrix instructions, against the output of AMD's Matrix Instruction Calculator."""
+
+import csv
+import ctypes
+import re
+from collections import defaultdict
+
+import numpy as np
+import pytest
+
+from kerndex.dtypes import DTYPES
+from support.building import SHARED_DATA, library_of
+
+LAYOUTS = SHARED_DATA / "lane-layouts.csv"
+MANIFEST = """\
+version: 1
+op: gemm
+instances: {targets: [gfx90a, gfx942, gfx1100, gfx1201], tile: 16x16x16, waves: 1x1, wave_tile: 16x16x16}
+"""
+
+
+def documented():
+    """(target, instruction) -> operand -> [lane, element, (row, column)]"""
+    layouts = defaultdict(lambda: defaultdict(list))
+    for row in csv.DictReader(LAYOUTS.read_text().splitlines()) if LAYOUTS.exists() else ():
+        elements = [[int(index) for index in pair.split(":")] for pair in row["elements"].split()]
+        layouts[row["target"], row["instruction"]][row["operand"]].append(elements)
+    return layouts
+
+
+def builtin_of(target, instruction):
+    name = instruction.removeprefix("v_")
+    if name.startswith("wmma"):
+        return name + ("_w32_gfx12" if target == "gfx1201" else "_w32")
+    # gfx942 respelled these, and the builtins kept gfx90a's names.
+    return re.sub(r"(\d)_(f32|f16|bf16)$", lambda m: m[1] + m[2] + "_1k" * (m[2] == "bf16"), name)
+
+
+def run(target, name, a, b, d):
+    api = library_of(MANIFEST, f"emu-{target}").native(f"emu-{target}").api
+    api.kdx_emulate_matrix.restype = ctypes.c_char_p
+    lanes = np.array([[lane.ctypes.data for lane in operand] for operand in (a, b, d)]).T.copy()
+    return api.kdx_emulate_matrix(name.encode(), ctypes.c_void_p(lanes.ctypes.data))
+
+
+@pytest.mark.skipif(not LAYOUTS.exists(), reason=f"{LAYOUTS} is absent")
+@pytest.mark.parametrize(("target", "instruction"), list(documented()))
+def test_each_lane_holds_the_documented_elements(target, instruction):
+    places = {
+        name: tuple(np.moveaxis(np.array(lanes), -1, 0))
+        for name, lanes in documented()[target, instruction].items()
+    }
+    kind = re.search(r"x\d+_?(f32|f16|bf16|iu?8|fp8)", instruction)[1]
+    dtype = {"i8": "int8", "iu8": "int8", "fp8": "fp8_fnuz" if target == "gfx942" else "fp8"}.get(
+        kind, kind
+    )
+    random = np.random.default_rng(0)
+    a, b, c = (random.integers(-7, 8, [axis.max() + 1 for axis in places[name]]) for name in "ABD")
+    d = np.ascontiguousarray(c[places["D"]], np.int32 if dtype == "int8" else np.float32)
+    inputs = (
+        np.ascontiguousarray(matrix[places[name]], DTYPES[dtype].numpy)
+        for matrix, name in ((a, "A"), (b, "B"))
+    )
+    assert run(target, builtin_of(target, instruction), *inputs, d) is None
+    assert np.array_equal(d, (a @ b + c)[places["D"]])
+
+
+def test_rdna3_wants_the_same_operands_in_both_halves_of_a_wave():
+    a, d = np.zeros((32, 16), np.float16), np.zeros((32, 8), np.float32)
+    a[20, 3] = 1
+    assert b"two halves" in run("gfx1100", "wmma_f32_16x16x16_f16_w32", a, a, d)

@@ -1,0 +1,57 @@
+# What can be declared, well beyond what ships. Tests take a pairwise subset of it.
+version: 1
+op: gemm
+instances:
+  - targets: [gfx90a, gfx942, gfx950]
+    dtypes: [f16, {a: bf16, c: f32}, f32]
+    layouts: &layouts [rcr, rrr, crr, ccr]
+    specialization: &specializations
+      [Default, MPadding, NPadding, KPadding, MNPadding, MKPadding, NKPadding, MNKPadding]
+    block:
+      - {tile: 64x32x32, waves: 2x1, wave_tile: 32x32x8, stages: 1, vector: 2}
+      - {tile: 48x32x48, waves: 1x2, wave_tile: 16x16x16, wave_groups: 2, vector: {a: 4, b: 1}}
+      - {tile: 32x96x16, waves: 2x3, wave_tile: 16x16x16, epilogue: none}
+  - targets: [gfx1100, gfx1201]
+    dtypes: [bf16, {a: f16, c: f32}]
+    layouts: [rcr, crr, rrc]
+    specialization: [Default, MNKPadding]
+    block:
+      - {tile: 32x64x64, waves: 2x2, wave_tile: 16x16x32, wave_groups: 2}
+      - {tile: 32x32x16, waves: 1x1, wave_tile: 16x16x16, stages: 1}
+  - targets: [gfx90a, gfx942, gfx950, gfx1100, gfx1201]
+    dtypes: [int8, {a: int8, c: int8}]
+    layouts: [rcr, crr]
+    block: {tile: 32x32x64, waves: 2x2, wave_tile: 16x16x64}
+  - targets: [gfx90a, gfx942, gfx950]
+    dtypes: {a: int8, c: bf16}
+    block: {tile: 32x64x64, waves: 1x2, wave_tile: 32x32x32, vector: {a: 2, b: 1}}
+  - targets: [gfx942, gfx950, gfx1201]
+    dtypes: [fp8, fp8_fnuz, {a: f16, c: [fp8, fp8_fnuz]}]
+    block: {tile: 32x32x64, waves: 2x2, wave_tile: 16x16x32}
+    exclude:
+      - {targets: gfx942, dtypes: fp8}
+      - {targets: [gfx950, gfx1201], dtypes: fp8_fnuz}
+  - targets: gfx950
+    dtypes: [f16, bf16, fp8]
+    block: {tile: 32x64x32, waves: 1x2, wave_tile: 32x32x16}
+
+  # The portable loop over mma.sync, so that its logic meets real hardware.
+  - targets: sm_90a
+    dtypes: [bf16, {a: f16, c: [fp8, int8]}, int8, fp8]
+    layouts: [rcr, crr]
+    block:
+      - {tile: 64x64x64, waves: 2x2, wave_tile: 16x8x32, specialization: Default}
+      - {tile: 32x64x32, waves: 1x2, wave_tile: 16x8x32, wave_groups: 2}
+      - {tile: 32x32x64, waves: 2x2, wave_tile: 16x8x32, stages: 1, vector: 1}
+  - targets: sm_90a
+    specialization: *specializations
+    block: {tile: 64x64x64, waves: 1x1, wave_tile: 64x64x16, stages: 2}
+  - targets: sm_90a
+    dtypes: {a: f16, c: f32}
+    layouts: [rrr, ccr]
+    block:
+      - {tile: 128x128x128, waves: 1x2, wave_tile: 128x64x16, cluster: 1x2, epilogue: none}
+      - {tile: 64x128x64, waves: 1x1, wave_tile: 64x64x16, cluster: 2x1, wave_groups: 2, vector: {c: 2}}
+  - targets: sm_90a
+    layouts: rcc
+    block: {tile: 24x128x64, waves: 1x1, wave_tile: 24x64x16, wave_groups: 2, repack: true}

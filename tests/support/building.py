@@ -1,0 +1,84 @@
+"""Builds for tests. They share one cache, which is kept between runs."""
+
+import os
+import subprocess
+import sys
+from functools import cache
+from itertools import combinations
+from pathlib import Path
+
+import pytest
+
+import kerndex
+from kerndex.build import build, toolchain
+from kerndex.build.sources import digest
+from kerndex.manifest import manifest_text
+
+ROOT = Path(__file__).resolve().parents[2]
+SHARED_DATA = ROOT.parent / "shared" / "data"
+WORK = ROOT / "build" / "tests"
+CACHE = Path(os.environ.get("KERNDEX_CACHE", WORK / "cache"))
+
+
+def need_nvcc():
+    try:
+        toolchain.nvcc()
+    except kerndex.BuildError as error:
+        pytest.skip(str(error))
+
+
+@cache
+def folder_of(manifest, *targets):
+    """Builds a manifest's text, or with None the shipped ones."""
+    if "sm_90a" in targets:
+        need_nvcc()
+    folder = WORK / digest(manifest or "", *targets)[:12]
+    folder.mkdir(parents=True, exist_ok=True)
+    path = manifest and written(folder / "manifest.yaml", manifest)
+    build(path, targets=targets, out=folder, cache=CACHE)
+    return folder
+
+
+def library_of(manifest, *targets):
+    return kerndex.load(folder_of(manifest, *targets))
+
+
+def written(path, text):
+    path.write_text(text)
+    return path
+
+
+def manifest_of(instances):
+    entries = {}
+    for instance in instances:
+        entries.setdefault(instance.op, []).append({"targets": instance.target} | instance.params)
+    return "---\n".join(manifest_text(op, mine) for op, mine in entries.items())
+
+
+def pairwise(instances):
+    """Few instances among which every pair of parameter values of the whole set occurs."""
+
+    def pairs(instance):
+        values = {"target": instance.target} | instance.params
+        return {(instance.op, *pair) for pair in combinations(map(str, values.items()), 2)}
+
+    uncovered = {instance: pairs(instance) for instance in instances}
+    chosen = []
+    while uncovered:
+        best = max(uncovered, key=lambda instance: len(uncovered[instance]))
+        chosen.append(best)
+        covered = uncovered[best]
+        uncovered = {other: rest - covered for other, rest in uncovered.items() if rest - covered}
+    return chosen
+
+
+def run_python(*arguments, environment=(), **options):
+    variables = os.environ | dict(environment)
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(
+        command, env=variables, capture_output=True, text=True, check=False, **options
+    )
+
+
+def run_kerndex(*arguments, **options):
+    return run_python("-m", "kerndex", *arguments, **options)
