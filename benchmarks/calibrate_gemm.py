@@ -123,7 +123,8 @@ def fit(options: argparse.Namespace) -> None:
     for name, group in (("fitted", training), ("held out", shapes[::3])):
         shares = [times.min() / times[predict(tilings, rates).argmin()] for tilings, times in group]
         print(
-            f"{len(group)} shapes {name}: {np.mean(shares):.1%} of the best speed on average, {min(shares):.1%} at worst"
+            f"{len(group)} shapes {name}: {np.mean(shares):.1%} of the best speed on average, "
+            f"{min(shares):.1%} at worst"
         )
 
 

@@ -23,8 +23,8 @@ def main() -> int:
     build_for(["gfx942", "emu-gfx942"])
     try:
         build_for(default_targets())
-    except kerndex.BuildError as error:
-        print(f"not building for this machine's GPU: {error}", file=sys.stderr)
+    except kerndex.BuildError as reason:
+        print(f"not building for this machine's GPU: {reason}", file=sys.stderr)
     lib = kerndex.load(OUT)
     print(f"\n{lib.explain(PROBLEM, target='gfx942')}\n")
 

@@ -63,7 +63,8 @@ def read_catalog(file: Path, shown_as: Path | None = None) -> Catalog:
         raise LibraryError(f"{library} is damaged ({error}); build it again") from None
     if whole["format"] > FORMAT:
         raise LibraryError(
-            f"{library} has format {whole['format']}, and this kerndex reads up to {FORMAT}; upgrade kerndex"
+            f"{library} has format {whole['format']}, and this kerndex reads up to {FORMAT}; "
+            "upgrade kerndex"
         )
     instances = [
         Instance(

@@ -77,7 +77,7 @@ class Value:
         return self.tracer.apply("equal", self, other)
 
     def __ne__(self, other: "Number") -> "Value":  # type: ignore[override]
-        return ~(self == other)
+        return self.tracer.apply("equal", self == other, 0)
 
     def __le__(self, other: "Number") -> "Value":
         return self.tracer.apply("at_most", self, other)
@@ -86,10 +86,10 @@ class Value:
         return self.tracer.apply("at_most", other, self)
 
     def __lt__(self, other: "Number") -> "Value":
-        return ~(self >= other)
+        return self.tracer.apply("equal", self >= other, 0)
 
     def __gt__(self, other: "Number") -> "Value":
-        return ~(self <= other)
+        return self.tracer.apply("equal", self <= other, 0)
 
     def __invert__(self) -> "Value":
         return self == 0
@@ -200,7 +200,7 @@ class Tracer:
 
 
 class _Shown(float):
-    """A value in a refusal: a number, or with `:dtype` or `:this|that` the name that it stands for."""
+    """A value in a refusal: a number, or with `:dtype` or `:this|that` its name."""
 
     def __format__(self, names: str) -> str:
         if not names:

@@ -75,14 +75,7 @@ KDX_DEVICE void consume(const HopperArguments& hopper, Ring<I> ring, char* share
     } else if (sums_in_cluster<I>(args)) {
       if constexpr (I::kClusterSlices > 1) sum_across_cluster(args, work, tile, shared);
     } else {
-      if constexpr (I::kEpilogue) {
-        if (args.epilogue.bias) bias.add_to(tile, args.epilogue.bias_type);
-        // Unlikely, so that its long code lies apart and a plain GEMM never fetches it.
-        if (__builtin_expect(args.epilogue.activation != Activation::kNone, 0)) {
-#pragma unroll
-          for (int i = 0; i < tile.kRepeatsX; ++i) activate(tile.sums[i], args.epilogue.activation);
-        }
-      }
+      if (I::kEpilogue && args.epilogue.bias) bias.add_to(tile, args.epilogue.bias_type);
       output.store(args, hopper.c_map, work, tile);
     }
   }

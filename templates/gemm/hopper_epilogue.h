@@ -50,6 +50,20 @@ class TileBias {
   u32 bits_[kCount] = {};
 };
 
+// A run of a lane's sums, activated. Runs are short so that few extra registers are live.
+template <class I, int N>
+struct Activated {
+  float values[N];
+
+  KDX_DEVICE Activated(const float* sums, Activation activation) {
+#pragma unroll
+    for (int i = 0; i < N; ++i) values[i] = sums[i];
+    // Unlikely, so that its long code lies apart and a plain GEMM never fetches it.
+    if (I::kEpilogue && __builtin_expect(activation != Activation::kNone, 0))
+      activate(values, activation);
+  }
+};
+
 // Each warp sends its 16 rows out a box at a time, through a ring of buffers of its own, so warps
 // never wait for one another. With 16-byte vectors TMA does the writing, behind the next tile.
 template <class I>
@@ -76,9 +90,10 @@ class StagedStore {
         next_ = next_ + 1 == kBuffers ? 0 : next_ + 1;
         const int row = work.row + tile.first_x + i * 64 + tile.warp * 16;
         const int column = work.column + tile.first_y + first;
+        const Activated<I, kBoxColumns / 2> run(tile.sums[i] + first / 2, args.epilogue.activation);
         if constexpr (kByTma) await_stored_boxes<kBuffers - 1>();
         __syncwarp();
-        fill(buffer, tile.sums[i] + first / 2, tile.lane);
+        fill(buffer, run.values, tile.lane);
         if constexpr (kByTma) publish_to_async_units();
         __syncwarp();
         if constexpr (kByTma) {
@@ -149,11 +164,12 @@ struct DirectStore {
                         const Tile& tile) {
 #pragma unroll
     for (int i = 0; i < Tile::kRepeatsX; ++i) {
+      const Activated<I, Tile::kSums> run(tile.sums[i], args.epilogue.activation);
 #pragma unroll
       for (int e = 0; e < Tile::kSums; ++e) {
         const int row = work.row + tile.row(i, e), column = work.column + tile.column(i, e);
         if (inside<I>(args, row, column)) {
-          *output_at<I>(args.c, work.batch, row, column) = narrow<typename I::C>(tile.sums[i][e]);
+          *output_at<I>(args.c, work.batch, row, column) = narrow<typename I::C>(run.values[e]);
         }
       }
     }

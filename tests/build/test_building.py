@@ -134,7 +134,8 @@ def test_a_compiler_error_names_the_manifest_line(tmp_path, monkeypatch):
 
 
 def test_a_spill_fails_the_build_unless_its_entry_allows_it(tmp_path):
-    entry = "version: 1\nop: gemm\ninstances:\n  - {targets: gfx1100, tile: 128x64x16, waves: 1x1, wave_tile: 16x16x16%s}\n"
+    entry = "version: 1\nop: gemm\ninstances:\n"
+    entry += "  - {targets: gfx1100, tile: 128x64x16, waves: 1x1, wave_tile: 16x16x16%s}\n"
     options = {"targets": ["gfx1100"], "out": tmp_path, "cache": CACHE}
     with pytest.raises(
         kerndex.BuildError, match=r"m\.yaml:4: .* spills \d+ bytes .* allow_spills: true"

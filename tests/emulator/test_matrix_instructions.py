@@ -15,7 +15,9 @@ LAYOUTS = SHARED_DATA / "lane-layouts.csv"
 MANIFEST = """\
 version: 1
 op: gemm
-instances: {targets: [gfx90a, gfx942, gfx1100, gfx1201], tile: 16x16x16, waves: 1x1, wave_tile: 16x16x16}
+instances:
+  targets: [gfx90a, gfx942, gfx1100, gfx1201]
+  block: {tile: 16x16x16, waves: 1x1, wave_tile: 16x16x16}
 """
 
 

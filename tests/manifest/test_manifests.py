@@ -24,7 +24,15 @@ instances:
       - {tile: 128x128x32, waves: 2x2, wave_tile: 32x32x8}
       - {tile: 32x64x64, waves: 1x2, wave_tile: 32x32x8}
 """
-HOPPER = "version: 1\nop: gemm\ninstances:\n  targets: sm_90a\n  tile: 128x128x64\n  waves: 2x1\n  wave_tile: 64x128x16\n"
+HOPPER = """\
+version: 1
+op: gemm
+instances:
+  targets: sm_90a
+  tile: 128x128x64
+  waves: 2x1
+  wave_tile: 64x128x16
+"""
 
 
 def ids(text):

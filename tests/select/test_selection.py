@@ -14,7 +14,8 @@ BF16_ONLY = """\
 version: 1
 op: gemm
 instances:
-  - {targets: [gfx90a, gfx950], specialization: Default, tile: 64x64x32, waves: 2x2, wave_tile: 32x32x8}
+  - {targets: [gfx90a, gfx950], specialization: Default,
+     tile: 64x64x32, waves: 2x2, wave_tile: 32x32x8}
   - {targets: gfx1100, specialization: Default, tile: 64x64x32, waves: 2x2, wave_tile: 16x16x16}
   - {targets: sm_90a, specialization: Default, tile: 64x64x64, waves: 1x1, wave_tile: 64x64x16}
 """

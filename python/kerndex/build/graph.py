@@ -94,8 +94,7 @@ def _declare(environment: Any, request: Request, failures: _Failures) -> None:
             progress.update()
             return status
 
-        if not progress.disable:
-            progress.total += 1
+        progress.total = (progress.total or 0) + 1
         return environment.AlwaysBuild(environment.Alias(name, needs, Action(run, None)))
 
     nodes: dict[str, Any] = {}

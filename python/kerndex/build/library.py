@@ -153,7 +153,8 @@ class LibraryBuild:
 
 def _refuse_spills(instances: list[Instance]) -> None:
     spills = [
-        f"{instance.origin}: {instance.id} spills {usage['spill_bytes']} bytes a thread in its {kernel} kernel; "
+        f"{instance.origin}: {instance.id} spills {usage['spill_bytes']} bytes a thread in its "
+        f"{kernel} kernel; "
         "use a smaller tile or more waves, or add allow_spills: true"
         for instance in instances
         for kernel, usage in instance.resources.items()

@@ -153,7 +153,7 @@ class Recipe:
         return "\n".join(part for tool, flags in stages for part in (tool.identity, *flags))
 
     def compile(self, source: Path, output: Path) -> str:
-        """Returns what the compiler printed. Runs beside the source, so that no path is recorded."""
+        """Returns the compiler's log. It runs beside the source, so that no path is recorded."""
         log = self.tool.run(
             *self.flags, *_INCLUDES, source.name, "-o", output, folder=source.parent
         )
@@ -166,7 +166,7 @@ class Recipe:
 def kernel_recipe(target: Target) -> Recipe:
     if target.emulated:
         intrinsics = "emulator/intrinsics.h"
-        flags = (
+        flags: tuple[str, ...] = (
             "-x",
             "c++",
             "-c",

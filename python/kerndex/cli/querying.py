@@ -51,7 +51,8 @@ def run_select(options: Namespace) -> int:
         print_json(choice.to_json())
     else:
         print(
-            f"{choice.instance.id} k_batch={choice.k_batch} workspace_bytes={choice.workspace_bytes} source={choice.source}"
+            f"{choice.instance.id} k_batch={choice.k_batch} "
+            f"workspace_bytes={choice.workspace_bytes} source={choice.source}"
         )
     return FINE
 

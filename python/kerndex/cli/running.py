@@ -92,7 +92,8 @@ def run_verify(options: Namespace) -> int:
             print(f"FAILED {instance.id} on {instance.target}", *failures, sep="\n    ")
         cases = sum(verdict.cases for verdict in verdicts)
         print(
-            f"{', '.join(targets)}: {len(verdicts) - len(failed)} of {len(verdicts)} instances are right, over {cases} cases"
+            f"{', '.join(targets)}: {len(verdicts) - len(failed)} of {len(verdicts)} instances "
+            f"are right, over {cases} cases"
         )
     return NO if failed else FINE
 
@@ -118,6 +119,7 @@ def run_bench(options: Namespace) -> int:
     print("measured us  model us  k_batch  instance")
     for choice in choices:
         print(
-            f"{times[choice]:11.2f}{choice.microseconds:10.2f}{choice.k_batch:9}  {choice.instance.id}"
+            f"{times[choice]:11.2f}{choice.microseconds:10.2f}{choice.k_batch:9}  "
+            f"{choice.instance.id}"
         )
     return FINE

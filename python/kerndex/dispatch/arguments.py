@@ -65,7 +65,8 @@ def check_workspace(view: View, needed: int) -> None:
         count *= extent
     if needed and (count * size < needed or not dense or view.address % VECTOR_BYTES):
         raise ArgumentError(
-            f"workspace must be {needed} contiguous bytes or more, aligned to {VECTOR_BYTES}; it has {count * size}"
+            f"workspace must be {needed} contiguous bytes or more, aligned to {VECTOR_BYTES}; it "
+            f"has {count * size}"
         )
 
 
@@ -78,7 +79,8 @@ def check_outputs(op: AnyOp, views: Mapping[str, View]) -> None:
             raise ArgumentError(f"{name} is read-only")
         if _overlaps_itself(filled[name]):
             raise ArgumentError(
-                f"the elements of {name} overlap one another: its strides are {list(filled[name].strides)}"
+                f"the elements of {name} overlap one another: its strides are "
+                f"{list(filled[name].strides)}"
             )
     for (first, one), (second, other) in combinations(filled.items(), 2):
         if first not in written and second not in written:

@@ -82,7 +82,8 @@ class _Torch(Framework):
         torch, device = self._torch, tensor.device
         if device.type not in ("cpu", "cuda") or tensor.layout != torch.strided or tensor.is_neg():
             raise ArgumentError(
-                f"it must be a plain, dense tensor on the host or a GPU, not {tensor.layout} on {device}"
+                f"it must be a plain, dense tensor on the host or a GPU, not {tensor.layout} on "
+                f"{device}"
             )
         vendor = "amd" if torch.version.hip else "nvidia"
         place = HOST if device.type == "cpu" else Place(vendor, device.index)
@@ -165,7 +166,8 @@ class _DLPack(Framework):
         namespace = like.__array_namespace__() if hasattr(like, "__array_namespace__") else package
         if not hasattr(namespace, "empty"):
             raise ArgumentError(
-                f"kerndex cannot allocate a {type(like).__name__}; pass the outputs and the workspace"
+                f"kerndex cannot allocate a {type(like).__name__}; pass the outputs and the "
+                "workspace"
             )
         dtype = DTYPES[blank.dtype].numpy
         return partial(namespace.empty, blank.shape, dtype=getattr(namespace, dtype.name, dtype))

@@ -51,7 +51,7 @@ class Library(Registry):
         k_batch: int | None = None,
         compute_units: int | None = None,
     ) -> Plan:
-        """Fixes the choice once. Without a target it is for the GPU found, else for the emulator."""
+        """Fixes the choice once. Without a target, for the GPU found, else for the emulator."""
         runnable = self.runnable_targets()
         if target is None and len({target_named(name).real for name in runnable}) == 1:
             target = runnable[0]
@@ -115,11 +115,13 @@ class Library(Registry):
         gpu = posed.framework.gpu(posed.place)
         if asked is not None and asked.name != gpu.architecture:
             raise DeviceError(
-                f"the target is {asked.name}, but the tensors are on {gpu.place}, which is {gpu.architecture}"
+                f"the target is {asked.name}, but the tensors are on {gpu.place}, which is "
+                f"{gpu.architecture}"
             )
         if gpu.architecture not in self._libraries:
             raise DeviceError(
-                f"{gpu.place} is {gpu.architecture}, but the library was built for {', '.join(self.targets)}; "
+                f"{gpu.place} is {gpu.architecture}, but the library was built for "
+                f"{', '.join(self.targets)}; "
                 f"build it with --target {gpu.architecture}"
             )
         return gpu.architecture, gpu.compute_units

@@ -113,7 +113,7 @@ class NativeLibrary(Selector):
         return NativePlan(self, handle, choice)
 
     def order_waves(self, order: int) -> None:
-        """For an emulator, in this thread: 0 runs waves forwards, 1 backwards; more is a shuffle's seed."""
+        """This thread's emulated waves: 0 runs them forwards, 1 backwards; more seeds a shuffle."""
         self.api.kdx_emulate_order(order)
 
 

@@ -13,7 +13,7 @@ from kerndex.select import Choice, Query
 
 
 class Plan:
-    """Call it with the op's inputs, in order. Given its outputs and workspace, it allocates nothing."""
+    """Call it with the op's inputs. Given its outputs and workspace, it allocates nothing."""
 
     def __init__(
         self,
@@ -51,7 +51,7 @@ class Plan:
         return self.choice.workspace_bytes
 
     def set_k_batch(self, k_batch: int) -> None:
-        """Keeps the instance, and changes `workspace_bytes`. If refused, the plan stays as it was."""
+        """Keeps the instance, and changes `workspace_bytes`. A refusal changes nothing."""
         self._fix(self._query._replace(k_batch=whole("k_batch", k_batch, 1, MAX_EXTENT)))
 
     def __call__(
@@ -60,7 +60,8 @@ class Plan:
         gap = self._before_out.get(len(inputs))
         if gap is None:
             raise ArgumentError(
-                f"a {self._op.name} plan takes {', '.join(self._op.tensors[: self._out])}; pass out by name"
+                f"a {self._op.name} plan takes {', '.join(self._op.tensors[: self._out])}; pass "
+                "out by name"
             )
         tensors = (*inputs, *gap, out, *self._after_out, workspace)
         if named:

@@ -144,7 +144,8 @@ class _Reader:
         if text not in (str(VERSION), f"{VERSION}.0"):
             self._complain(
                 version.line,
-                f"this kerndex reads manifests of version {VERSION}, not {text[:40]}; a newer one needs a newer kerndex",
+                f"this kerndex reads manifests of version {VERSION}, not {text[:40]}; a newer "
+                "one needs a newer kerndex",
             )
             return False
         return True

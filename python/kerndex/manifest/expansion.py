@@ -71,7 +71,8 @@ class Expander:
         if count > MAX_INSTANCES or self._work_left < 0:
             raise Unreadable(
                 line,
-                f"this makes {count} combinations, and takes the manifests past {MAX_INSTANCES} instances",
+                f"this makes {count} combinations, and takes the manifests past {MAX_INSTANCES} "
+                "instances",
             )
         return [
             {name: given for part in parts for name, given in part.items()}
@@ -114,7 +115,8 @@ class Expander:
             for name in members.keys() & outer.keys():
                 self.complain(
                     members[name].line,
-                    f"{name} is repeated from line {outer[name].line}, outside the block; give it once",
+                    f"{name} is repeated from line {outer[name].line}, outside the block; give "
+                    "it once",
                 )
             blocks += self.combinations(members, kinds, item.line)
         return blocks

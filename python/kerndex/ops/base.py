@@ -101,8 +101,8 @@ class Op(ABC, Generic[ConfigT, ProblemT]):
     # what the op did without them, so that older libraries keep working.
     fields: ClassVar[Any]
     settings: ClassVar[Any]
-    # The tensors of a call, in the launcher's order, with the inputs before `out`; those it writes; and each of those that may
-    # be the very same tensor as an input.
+    # The tensors of a call, in the launcher's order, with the inputs before `out`; those it
+    # writes; and each (output, input) that may be the very same tensor.
     tensors: ClassVar[tuple[str, ...]]
     outputs: ClassVar[tuple[str, ...]]
     in_place: ClassVar[frozenset[tuple[str, str]]] = frozenset()
@@ -117,64 +117,65 @@ class Op(ABC, Generic[ConfigT, ProblemT]):
 
     @property
     def keys(self) -> dict[str, Key]:
-        return keys_of(self.config)
+        config: type = self.config
+        return keys_of(config)
 
     def configure(self, target: Target, params: Params) -> ConfigT:
         loaded = {name: key.kind.load(params[name]) for name, key in self.keys.items()}
         return self.config(target, **loaded)
 
-    def kernels_of(self, config: ConfigT) -> tuple[str, ...]:
+    def kernels_of(self, config: ConfigT, /) -> tuple[str, ...]:
         """Those of `kernels` that this instance's source defines."""
         return self.kernels
 
     @abstractmethod
-    def faults(self, config: ConfigT) -> Iterator[Fault]:
+    def faults(self, config: ConfigT, /) -> Iterator[Fault]:
         """Everything that can be known to be wrong before compiling."""
 
     @abstractmethod
-    def rules(self, config: ConfigT, fields: Any, run: Run) -> Iterator[Rule]:
+    def rules(self, config: ConfigT, fields: Any, run: Run, /) -> Iterator[Rule]:
         """Which problems the instance accepts. Rules of the signature come first."""
 
     @abstractmethod
-    def estimate(self, config: ConfigT, fields: Any, run: Run) -> Estimate:
+    def estimate(self, config: ConfigT, fields: Any, run: Run, /) -> Estimate:
         """The cost model."""
 
     @abstractmethod
-    def arrange(self, config: ConfigT, fields: Any, run: Run) -> tuple[Number, Any]:
+    def arrange(self, config: ConfigT, fields: Any, run: Run, /) -> tuple[Number, Any]:
         """The bytes of workspace, and the launcher's `settings`."""
 
     @abstractmethod
-    def encode(self, problem: ProblemT) -> Any:
+    def encode(self, problem: ProblemT, /) -> Any:
         """The problem as `fields`."""
 
     @abstractmethod
-    def suggest(self, problem: ProblemT, target: Target) -> Params:
+    def suggest(self, problem: ProblemT, target: Target, /) -> Params:
         """The keys of a manifest entry for the problem."""
 
     @abstractmethod
     def describe(
-        self, tensors: Mapping[str, Layout], *options: Any
+        self, tensors: Mapping[str, Layout], /, *options: Any
     ) -> tuple[ProblemT, dict[str, Blank]]:
         """The problem that a call poses, and its outputs. Raises ArgumentError for a bad call."""
 
     @abstractmethod
-    def options(self, problem: ProblemT) -> tuple[Any, ...]:
+    def options(self, problem: ProblemT, /) -> tuple[Any, ...]:
         """The options of `describe` that pose this problem."""
 
     @abstractmethod
-    def layouts(self, problem: ProblemT) -> dict[str, Layout]:
+    def layouts(self, problem: ProblemT, /) -> dict[str, Layout]:
         """The tensors that pose this problem, outputs included."""
 
     @abstractmethod
-    def result(self, tensors: tuple[Any, ...]) -> Any:
+    def result(self, tensors: tuple[Any, ...], /) -> Any:
         """What a call returns."""
 
     @abstractmethod
-    def cases(self, config: ConfigT) -> Iterator[Case[ProblemT]]:
+    def cases(self, config: ConfigT, /) -> Iterator[Case[ProblemT]]:
         """Problems that the instance must accept, chosen to reach each of its paths."""
 
     @abstractmethod
-    def reference(self, problem: ProblemT, inputs: Mapping[str, Array]) -> dict[str, Expected]:
+    def reference(self, problem: ProblemT, inputs: Mapping[str, Array], /) -> dict[str, Expected]:
         """The outputs, from inputs in float64."""
 
 

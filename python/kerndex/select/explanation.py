@@ -36,7 +36,8 @@ class Explanation:
         if self.ranking:
             lines = [where, "", "Accepted, by the cost model's estimate:"]
             lines += [
-                f"{place:4}. {choice.microseconds:10.1f} us  k_batch={choice.k_batch:<3} {choice.instance.id}"
+                f"{place:4}. {choice.microseconds:10.1f} us  k_batch={choice.k_batch:<3} "
+                f"{choice.instance.id}"
                 for place, choice in enumerate(self.ranking, 1)
             ]
         else:

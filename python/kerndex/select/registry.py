@@ -41,13 +41,13 @@ class Registry:
         selectors = (
             self._selectors.values() if target is None else [self._selector(target_named(target))]
         )
-        name = None if dtype is None else dtype_name(dtype)
+        wanted = None if dtype is None else dtype_name(dtype)
         return [
             instance
             for selector in selectors
             for instance in selector.catalog.instances
             if instance.op in ops
-            and name in (None, instance.dtype)
+            and wanted in (None, instance.dtype)
             and all(instance.params.get(key) == value for key, value in params.items())
         ]
 
@@ -101,7 +101,8 @@ class Registry:
     def _selector(self, target: Target) -> Selector:
         if target.name not in self._selectors:
             raise ArgumentError(
-                f"there are no instances for {target.name}, only for {', '.join(self.targets) or 'no target'}"
+                f"there are no instances for {target.name}, only for "
+                f"{', '.join(self.targets) or 'no target'}"
             )
         return self._selectors[target.name]
 

@@ -58,7 +58,8 @@ class Selector:
         known = len(self.catalog.fields.get(op.name, values))
         if any(values[known:]):
             raise LibraryError(
-                f"the {self.target.name} library is older than a feature of {problem}; build it again"
+                f"the {self.target.name} library is older than a feature of {problem}; build it "
+                "again"
             )
         return tuple(values[:known]) + (0,) * (known - len(values))
 

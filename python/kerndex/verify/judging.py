@@ -1,6 +1,5 @@
 """Whether an output is right: each element on its own, so that no row hides in an average."""
 
-import ml_dtypes
 import numpy as np
 
 from kerndex.dtypes import DTYPES
@@ -26,7 +25,7 @@ def first_wrong_row(found: Array, expected: Expected, dtype: str) -> str | None:
     """
     value = np.asarray(expected.value, np.float64)
     # The last f32 operation rounds too, before any narrowing.
-    last_place = float(ml_dtypes.finfo(np.float32).eps) * np.abs(value) * np.any(expected.tolerance)
+    last_place = float(np.finfo(np.float32).eps) * np.abs(value) * np.any(expected.tolerance)
     slack = np.where(np.isfinite(value), expected.tolerance + last_place, 0)
     got = np.atleast_2d(found.astype(np.float64))
     value, slack = (
@@ -38,4 +37,5 @@ def first_wrong_row(found: Array, expected: Expected, dtype: str) -> str | None:
         return None
     rows = wrong.any(axis=-1)
     first = tuple(int(index) for index in np.argwhere(wrong)[0])
-    return f"{rows.sum()} of {rows.size} rows are wrong; {list(first)} is {got[first]:.8g}, not {value[first]:.8g}"
+    example = f"{list(first)} is {got[first]:.8g}, not {value[first]:.8g}"
+    return f"{rows.sum()} of {rows.size} rows are wrong; {example}"

@@ -76,7 +76,8 @@ def check_case(
         buffer.take_back()
         if strays := buffer.stray_writes(may_change=name not in inputs):
             faults.append(
-                f"{strays} elements {'in or ' if name in inputs else ''}beside {name} were overwritten"
+                f"{strays} elements {'in or ' if name in inputs else ''}beside {name} were "
+                "overwritten"
             )
     for name, expected in op.reference(case.problem, inputs).items():
         if wrong := first_wrong_row(buffers[name].tensor, expected, buffers[name].layout.dtype):

@@ -30,7 +30,7 @@ def gemm(
     instance: str | None = None,
     target: str | None = None,
 ) -> Any:
-    """activation(a @ b + bias), for a [M,K], b [K,N] and bias [N]; a and b may lead with a batch."""
+    """activation(a @ b + bias), for a [M,K], b [K,N], bias [N]; a and b may lead with a batch."""
     return dispatch(
         (a, b, bias, out, workspace), (instance, target, k_batch, stream, activation, out_dtype)
     )

@@ -42,7 +42,7 @@ def _problem(
     c: GemmConfig, tiles: tuple[int, int, int], tail: int, k_batch: int = 1, **more: Any
 ) -> Gemm:
     """So many tiles in each dimension; where it is padded, the last holds `tail` granules."""
-    extents = {}
+    extents: dict[str, Any] = {}
     for (dimension, granule), count, tile in zip(_granules(c).items(), tiles, c.tile, strict=True):
         if not c.pads(dimension):
             step = k_batch if dimension == "k" else 1

@@ -38,7 +38,7 @@ def _resident_blocks(c: GemmConfig) -> int:
 
 
 def _step_cycles(c: GemmConfig) -> float:
-    """The cycles for which one K tile occupies a compute unit: its busiest pipe, and some of the rest."""
+    """What one K tile takes of a compute unit: its busiest pipe, and some of the rest."""
     target, (m, n, k) = c.target, c.tile
     rate = target.f32_rate if c.input_bytes == 4 else target.f16_rate * 2 // c.input_bytes
     # A compute unit has four matrix pipes, and a wave uses one.

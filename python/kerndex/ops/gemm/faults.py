@@ -163,7 +163,8 @@ def _wgmma_shape(c: GemmConfig) -> Iterator[Fault]:
             yield Fault(
                 "tile",
                 f"with cluster {c.cluster}, the tile's {dimension} must be a multiple of "
-                f"{8 * operand.sharers} up to {_MAX_BOX_ROWS * operand.sharers}, not {operand.lines}",
+                f"{8 * operand.sharers} up to {_MAX_BOX_ROWS * operand.sharers}, not "
+                f"{operand.lines}",
             )
     if c.swapped and c.vector.c != 1:
         yield Fault("vector", "with swapped operands C is written by element; use vector: {c: 1}")
@@ -181,17 +182,20 @@ def _capacity(c: GemmConfig) -> Iterator[Fault]:
         most = _MAX_THREADS // c.target.wave_size // c.wave_groups
         yield Fault(
             "waves",
-            f"waves {c.waves} make {c.threads} threads, and 1024 is the most; use {most} waves or fewer",
+            f"waves {c.waves} make {c.threads} threads, and 1024 is the most; use {most} waves "
+            "or fewer",
         )
     if c.block_size not in (0, c.threads):
         yield Fault(
             "block_size",
-            f"block_size is {c.block_size}, but these waves make {c.threads} threads; use block_size: {c.threads}",
+            f"block_size is {c.block_size}, but these waves make {c.threads} threads; use "
+            f"block_size: {c.threads}",
         )
     if c.shared_bytes > c.target.shared_bytes:
         yield Fault(
             "tile",
-            f"tile {c.tile} with stages: {c.stages} needs {c.shared_bytes} bytes of shared memory, and "
+            f"tile {c.tile} with stages: {c.stages} needs {c.shared_bytes} bytes of shared "
+            "memory, and "
             f"{c.target.name} has {c.target.shared_bytes}; use {_smaller_footprint(c)}",
         )
     if c.sums_a_lane > _MAX_SUMS_A_LANE:

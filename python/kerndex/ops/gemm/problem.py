@@ -1,5 +1,6 @@
 """A GEMM problem: as users state it, as tensors pose it, and as formulas see it."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import MISSING, dataclass, fields
 from typing import Any, NamedTuple
@@ -140,7 +141,7 @@ def encode(problem: Gemm) -> Fields:
         values.append(aligned)
     bias_stride = problem.inc_bias if problem.bias and problem.n > 1 else 0
     bias_type = dtype_code(str(problem.bias) if problem.bias else None)
-    return Fields(*values, bias_type, bias_stride, activation_code(problem.activation))
+    return Fields._make([*values, bias_type, bias_stride, activation_code(problem.activation)])
 
 
 def layouts(problem: Gemm) -> dict[str, Layout]:
@@ -203,5 +204,5 @@ def describe(
     for name, tensor in matrices.items():
         letters[name], storage = _storage(name, tensor)
         arguments |= storage
-    problem = Gemm(m, n, k, a.dtype, "".join(letters.values()), *batch, **arguments)
+    problem = Gemm(m, n, k, a.dtype, "".join(letters.values()), math.prod(batch), **arguments)
     return problem, {"out": Blank(str(problem.out_dtype), (*batch, m, n))}

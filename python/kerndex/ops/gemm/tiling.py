@@ -85,7 +85,7 @@ class Tiling:
         return maximum((root(at_once * aspect) + 0.5) // 1, 1)
 
     def repack_pitch(self, operand: Operand) -> Number:
-        """The row pitch of the operand's copy in the workspace, or 0 if TMA can read it as it is."""
+        """The row pitch of the operand's copy in the workspace; 0 if TMA can read the original."""
         if not self.c.repack:
             return 0
         view = matrix(self.c, self.p, operand.name)
