@@ -3,8 +3,10 @@
 #include "gemm/arguments.h"
 #include "queue.h"
 
-namespace kdx::gemm {
+namespace kdx {
 namespace {
+
+using namespace gemm;
 
 Schedule schedule_of(const Problem& p, const Settings& s) {
   const i64 band_rows = least(s.band_rows, s.tile_rows), tiles = s.tile_rows * s.tile_columns;
@@ -85,8 +87,6 @@ bool launch_hopper(const Arguments& args, const Problem& p, const Settings& s, c
   return queue.launch(kMain, grid, hopper);
 }
 
-}  // namespace
-
 bool launch(const Problem& p, const Settings& s, void* const* tensors, char* workspace,
             const Queue& queue) {
   if (p.m == 0 || p.n == 0 || p.batch == 0) return true;
@@ -114,4 +114,5 @@ bool launch(const Problem& p, const Settings& s, void* const* tensors, char* wor
                       ReduceArguments{args, Divisor::of(blocks_a_row)});
 }
 
-}  // namespace kdx::gemm
+}  // namespace
+}  // namespace kdx

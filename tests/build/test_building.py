@@ -166,8 +166,7 @@ def test_scons_in_a_checkout_gives_the_same_bytes_from_any_folder(tmp_path):
     folder = tmp_path / "a folder, $with é"
     folder.mkdir()
     Checkout(folder)
-    for file in (folder / "instances").iterdir():
-        written(file, MANIFEST)
+    written(folder / "instances/gemm.yaml", MANIFEST)
     done = run_python("-m", "SCons", "-j2", "targets=gfx942,emu-gfx942", "ops=gemm", cwd=folder)
     assert compiled(done) == 4
     for library in folder_of(MANIFEST, "gfx942", "emu-gfx942").glob("*.so"):

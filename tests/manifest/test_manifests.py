@@ -1,6 +1,5 @@
 import json
 
-import jsonschema
 import pytest
 import yaml
 from hypothesis import given, settings
@@ -207,6 +206,7 @@ def test_a_mangled_manifest_is_read_or_refused_with_a_line(start, length, insert
 
 
 def test_the_published_schema_is_current_and_fits_the_manifests():
+    jsonschema = pytest.importorskip("jsonschema")
     schema = json.loads((ROOT / "docs/manifest.schema.json").read_text())
     assert schema == manifest_schema(), "run: kerndex schema > docs/manifest.schema.json"
     for text in (EXAMPLE, *(file.read_text() for file in (ROOT / "instances").iterdir())):

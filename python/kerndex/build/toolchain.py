@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
+from kerndex.build.resources import nvidia_usage
 from kerndex.errors import BuildError
 from kerndex.resources import REGISTRY, TEMPLATES
 from kerndex.targets import Target
@@ -154,9 +155,11 @@ class Recipe:
 
     def compile(self, source: Path, output: Path) -> str:
         """Returns the compiler's log. It runs beside the source, so that no path is recorded."""
-        log = self.tool.run(
-            *self.flags, *_INCLUDES, source.name, "-o", output, folder=source.parent
-        )
+        arguments = (*self.flags, *_INCLUDES, source.name, "-o", output)
+        log = self.tool.run(*arguments, folder=source.parent)
+        if any(usage["spill_bytes"] for usage in nvidia_usage(log).values()):
+            # tile/occupancy.h then gives up some blocks a compute unit for more registers.
+            log = self.tool.run("-DKDX_AFTER_SPILL", *arguments, folder=source.parent)
         for tool, flags in self.finishing:
             tool.run(*flags, output.replace(output.with_suffix(".unfinished")), "-o", output)
         return log

@@ -88,12 +88,18 @@ def run_verify(options: Namespace) -> int:
             ]
         )
     else:
-        for instance, _, failures in failed:
+        for instance, _, failures, _ in failed:
             print(f"FAILED {instance.id} on {instance.target}", *failures, sep="\n    ")
         cases = sum(verdict.cases for verdict in verdicts)
         print(
-            f"{', '.join(targets)}: {len(verdicts) - len(failed)} of {len(verdicts)} instances "
+            f"{', '.join(targets)}: {len(verdicts) - len(failed)} of {len(instances)} instances "
             f"are right, over {cases} cases"
+        )
+    if verdicts[-1].lost_the_gpu:
+        left = len(instances) - len(verdicts)
+        print(
+            f"the GPU failed, so {left} instances were not run; -j1 tells whose fault it is",
+            file=sys.stderr,
         )
     return NO if failed else FINE
 

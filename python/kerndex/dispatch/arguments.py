@@ -1,5 +1,6 @@
 """A call's tensors, read and checked before anything is written."""
 
+import math
 from collections.abc import Mapping
 from itertools import combinations
 from types import SimpleNamespace
@@ -58,15 +59,12 @@ def layouts_of(views: Mapping[str, View]) -> dict[str, Layout]:
 
 
 def check_workspace(view: View, needed: int) -> None:
-    size, dense = _element_bytes(view), True
-    count = 1
-    for extent, stride in zip(reversed(view.shape), reversed(view.strides), strict=True):
-        dense &= extent == 1 or stride == count
-        count *= extent
-    if needed and (count * size < needed or not dense or view.address % VECTOR_BYTES):
+    size = math.prod(view.shape) * _element_bytes(view)
+    dense = Layout(view.dtype, view.shape, view.strides).is_dense
+    if needed and (size < needed or not dense or view.address % VECTOR_BYTES):
         raise ArgumentError(
             f"workspace must be {needed} contiguous bytes or more, aligned to {VECTOR_BYTES}; it "
-            f"has {count * size}"
+            f"has {size}"
         )
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from kerndex.dispatch.devices import VENDORS, Place, driver_of, found_gpus, gpu_at, survey
 from kerndex.dtypes import DTYPES, dtype_name, size_of
 from kerndex.errors import DeviceError
-from kerndex.ops.base import Array
+from kerndex.ops.base import Array, dense_strides
 
 
 class DeviceMemory:
@@ -29,10 +29,6 @@ def _free(place: Place, address: int) -> None:
     with suppress(DeviceError), driver.using(place.ordinal):
         driver.synchronize()
         driver.free(address)
-
-
-def dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -82,7 +82,7 @@ def vector_rules(
             (distance % width == 0) & (distance >= 0),
             f"the {which} stride of {name}, {distance}, is negative or not a multiple of {vector}",
         )
-    needed = width * size_of(dtype)
+    needed = min(width * size_of(dtype), VECTOR_BYTES)
     yield Rule(
         "address", address >= needed, f"{name} is aligned to {address} bytes, not to {needed}"
     )

@@ -1,5 +1,6 @@
 """What an op defines. The rest of kerndex knows ops only through this."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -35,6 +36,10 @@ class Fault(NamedTuple):
     cause: str
 
 
+def dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
 class Layout(NamedTuple):
     """A tensor without its data. Strides are in elements, and alignment in bytes."""
 
@@ -42,6 +47,13 @@ class Layout(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     alignment: int = VECTOR_BYTES
+
+    @property
+    def is_dense(self) -> bool:
+        axes = zip(self.shape, self.strides, dense_strides(self.shape), strict=True)
+        return 0 in self.shape or all(
+            extent == 1 or found == dense for extent, found, dense in axes
+        )
 
 
 class Blank(NamedTuple):
@@ -113,7 +125,7 @@ class Op(ABC, Generic[ConfigT, ProblemT]):
     # Anything more to publish as kerndex.<its name>.
     exports: ClassVar[tuple[Any, ...]] = ()
     # The method of a Library. Its first parameter is a Dispatch.
-    call: ClassVar[Callable[..., Any]]
+    call: Any
 
     @property
     def keys(self) -> dict[str, Key]:

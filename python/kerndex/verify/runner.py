@@ -13,6 +13,7 @@ from kerndex.errors import ArgumentError, DeviceError, NoInstanceError
 from kerndex.instance import Instance
 from kerndex.ops import op_named
 from kerndex.ops.base import Case, Layout
+from kerndex.targets import TARGETS
 from kerndex.verify.buffers import Buffer
 from kerndex.verify.judging import first_wrong_row
 
@@ -21,26 +22,38 @@ class Verdict(NamedTuple):
     instance: Instance
     cases: int
     failures: list[str]
+    # After a kernel faults, the GPU's driver refuses all further work in this process.
+    lost_the_gpu: bool = False
 
 
 def verify(library: Library, instances: Iterable[Instance], jobs: int = 1) -> Iterator[Verdict]:
-    """A verdict for each instance, in order."""
-    with ThreadPoolExecutor(jobs) as pool:
-        yield from pool.map(lambda instance: _verify_one(library, instance), instances)
+    """A verdict for each instance, in order, up to the first that loses the GPU."""
+    pool = ThreadPoolExecutor(jobs)
+    try:
+        for verdict in pool.map(lambda instance: _verify_one(library, instance), instances):
+            yield verdict
+            if verdict.lost_the_gpu:
+                return
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def _verify_one(library: Library, instance: Instance) -> Verdict:
     cases = list(op_named(instance.op).cases(instance.config))
-    failures = []
+    failures: list[str] = []
     for number, case in enumerate(cases):
+        lost = False
         try:
             # An emulator runs the waves forwards, backwards, then shuffled in a new way each time.
             faults = check_case(library, instance, case, wave_order=number)
         except (ArgumentError, DeviceError, NoInstanceError) as error:
             faults = [str(error)]
+            lost = isinstance(error, DeviceError) and not TARGETS[instance.target].emulated
         failures += [
             f"{case.name}, {case.problem}, k_batch={case.k_batch}: {fault}" for fault in faults
         ]
+        if lost:
+            return Verdict(instance, number + 1, failures, lost_the_gpu=True)
     return Verdict(instance, len(cases), failures)
 
 

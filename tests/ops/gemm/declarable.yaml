@@ -42,7 +42,7 @@ instances:
     block:
       - {tile: 64x64x64, waves: 2x2, wave_tile: 16x8x32, specialization: Default}
       - {tile: 32x64x32, waves: 1x2, wave_tile: 16x8x32, wave_groups: 2}
-      - {tile: 32x32x64, waves: 2x2, wave_tile: 16x8x32, stages: 1, vector: 1}
+      - {tile: 32x32x32, waves: 2x2, wave_tile: 16x8x32, stages: 1, vector: 1}
   - targets: sm_90a
     specialization: *specializations
     block: {tile: 64x64x64, waves: 1x1, wave_tile: 64x64x16, stages: 2}

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from kerndex.dtypes import DTYPES, size_of
 from kerndex.keys import Choice, Extents, Flag, Integer, Params, Record, Shape, data_type, key
 from kerndex.ops.base import VECTOR_BYTES, Config
+from kerndex.ops.block import block_size_key
 from kerndex.ops.gemm.specialization import GemmSpecialization
 from kerndex.targets import Instruction, Target
 
@@ -122,7 +123,7 @@ class GemmConfig(Config):
         "bias_activation",
         tag="e",
     )
-    block_size: int = key(Integer(0, 4096), "Threads a block. Checked if given.", 0, tag=None)
+    block_size: int = block_size_key()
 
     def pads(self, dimension: str) -> bool:
         return GemmSpecialization[self.specialization].pads(dimension)

@@ -7,9 +7,9 @@ from kerndex.formula import round_up
 from kerndex.keys import Extents
 from kerndex.ops.access import legal_vectors
 from kerndex.ops.base import VECTOR_BYTES, Fault
+from kerndex.ops.block import block_faults
 from kerndex.ops.gemm.config import SLAB_BYTES, WGMMA_LINES, GemmConfig
 
-_MAX_THREADS = 1024
 _MAX_SUMS_A_LANE = 256
 _MAX_BOX_ROWS = 256
 
@@ -178,19 +178,7 @@ def _wgmma_shape(c: GemmConfig) -> Iterator[Fault]:
 
 
 def _capacity(c: GemmConfig) -> Iterator[Fault]:
-    if c.threads > _MAX_THREADS:
-        most = _MAX_THREADS // c.target.wave_size // c.wave_groups
-        yield Fault(
-            "waves",
-            f"waves {c.waves} make {c.threads} threads, and 1024 is the most; use {most} waves "
-            "or fewer",
-        )
-    if c.block_size not in (0, c.threads):
-        yield Fault(
-            "block_size",
-            f"block_size is {c.block_size}, but these waves make {c.threads} threads; use "
-            f"block_size: {c.threads}",
-        )
+    yield from block_faults(c.target, c.threads, c.block_size)
     if c.shared_bytes > c.target.shared_bytes:
         yield Fault(
             "tile",

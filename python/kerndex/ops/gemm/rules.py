@@ -6,6 +6,7 @@ from kerndex.dtypes import size_of
 from kerndex.formula import Rule, ceil_div, maximum, minimum
 from kerndex.ops.access import MAX_EXTENT, dtype_rule, vector_rules
 from kerndex.ops.base import Run
+from kerndex.ops.block import grid_rule
 from kerndex.ops.gemm.config import REDUCE_THREADS, GemmConfig
 from kerndex.ops.gemm.problem import Fields
 from kerndex.ops.gemm.tiling import Tiling, matrix, tma_strides
@@ -82,7 +83,4 @@ def _limits(c: GemmConfig, p: Fields, run: Run) -> Iterator[Rule]:
     yield Rule("limit", run.k_batch <= MAX_K_BATCH, f"k_batch {run.k_batch} is past {MAX_K_BATCH}")
     tiling = Tiling(c, p, run)
     reducers = tiling.through_workspace * p.m * p.batch * ceil_div(p.n, tiling.reduce_columns)
-    blocks = maximum(tiling.items, reducers)
-    # HIP counts a grid's threads in 32 bits, and CUDA its blocks in 31.
-    most = (2**32 - 1) // max(c.threads, REDUCE_THREADS) if c.target.vendor == "amd" else MAX_EXTENT
-    yield Rule("limit", blocks <= most, f"it would launch {blocks} blocks, and {most} is the most")
+    yield grid_rule(c.target, maximum(tiling.items, reducers), max(c.threads, REDUCE_THREADS))

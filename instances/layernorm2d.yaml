@@ -1,0 +1,106 @@
+# yaml-language-server: $schema=../docs/manifest.schema.json
+#
+# Optional fusions cost next to nothing here, so one instance serves calls with and without them.
+# Each signature ends in an instance for any N and address, and a fallback for any stride too.
+version: 1
+op: layernorm2d
+instances:
+  # Waves of 32.
+  - &entry
+    targets: [gfx1100, gfx1201, sm_90a]
+    dtypes: &halves [f16, bf16]
+    save_stats: optional
+    x_bias: optional
+    fused_add: optional
+    fast_division: true
+    welford: true
+    block:
+      - {tile: 16x128, waves: 4x1, lanes: 4x8}
+      - {tile: 8x512, waves: 4x1, lanes: 2x16}
+      - {tile: 4x768, waves: 4x1}
+      - {tile: 4x1024, waves: 4x1, unaligned: [false, true]}
+      - {tile: 1x2048, waves: 1x2}
+      - {tile: 1x4096, waves: 1x8}
+      - {tile: 8x256, waves: 4x1, lanes: 2x16, unaligned: true}
+      - {tile: 1x4096, waves: 1x4, unaligned: true}
+  - <<: *entry
+    dtypes: &quantized {x: [f16, bf16], y: [int8, fp8]}
+    fused_quant: optional_smooth
+    block:
+      - {tile: 4x1024, waves: 4x1}
+      - {tile: 1x4096, waves: 1x8, unaligned: [false, true]}
+    exclude: &lacks_the_type
+      - {targets: [gfx90a, gfx942, gfx1100], dtypes: {y: fp8}}
+      - {targets: [gfx90a, gfx950, gfx1100, gfx1201, sm_90a], dtypes: {y: fp8_fnuz}}
+  - <<: *entry
+    dtypes: &wide [f32, {x: [f16, bf16], gamma: f32, beta: f32}]
+    block:
+      - {tile: 8x512, waves: 8x1}
+      - {tile: 1x2048, waves: 1x4}
+
+  # Long rows on Hopper are shared by a cluster, and still read once.
+  - <<: *entry
+    targets: sm_90a
+    block:
+      - {tile: 1x8192, waves: 1x8, cluster: 1x8}
+      - {tile: 1x16384, waves: 1x16, cluster: 1x8}
+  - <<: *entry
+    targets: sm_90a
+    dtypes: *quantized
+    fused_quant: optional_smooth
+    block: {tile: 1x8192, waves: 1x8, cluster: 1x8}
+  - <<: *entry
+    targets: sm_90a
+    block:
+      - {tile: 1x8192, waves: 1x8, cluster: 1x8, unaligned: true}
+      - {tile: 1x8192, waves: 1x16, cluster: 1x8, two_pass: true}
+  - <<: *entry
+    targets: sm_90a
+    dtypes: *wide
+    block: {tile: 1x8192, waves: 1x16, cluster: 1x8}
+  # In a full cluster the optional fusions do cost a few per cent.
+  - targets: sm_90a
+    dtypes: *halves
+    fast_division: true
+    welford: true
+    block: {tile: 1x16384, waves: 1x16, cluster: 1x8}
+
+  # Waves of 64.
+  - <<: *entry
+    targets: &cdna [gfx90a, gfx942, gfx950]
+    block:
+      - {tile: 16x256, waves: 4x1, lanes: 4x16, unaligned: [false, true]}
+      - {tile: 4x1024, waves: 4x1, unaligned: [false, true]}
+      - {tile: 1x4096, waves: 1x4, unaligned: [false, true]}
+      - {tile: 1x16384, waves: 1x8}
+  - <<: *entry
+    targets: *cdna
+    dtypes: {x: [f16, bf16], y: [int8, fp8, fp8_fnuz]}
+    fused_quant: optional_smooth
+    block:
+      - {tile: 4x1024, waves: 4x1}
+      - {tile: 1x4096, waves: 1x4}
+      - {tile: 1x8192, waves: 1x4}
+    exclude: *lacks_the_type
+  - <<: *entry
+    targets: *cdna
+    dtypes: *wide
+    block: {tile: 4x1024, waves: 4x1}
+  - <<: *entry
+    targets: [gfx90a, gfx942, gfx950, gfx1100, gfx1201]
+    dtypes: &unquantized [f16, bf16, f32, {x: [f16, bf16], gamma: f32, beta: f32}]
+    block: {tile: 1x8192, waves: 1x8}
+
+  # Any row.
+  - <<: *entry
+    targets: &all [gfx90a, gfx942, gfx950, gfx1100, gfx1201, sm_90a]
+    dtypes: *unquantized
+    block: &general
+      - {tile: 1x4096, waves: 1x8, two_pass: true, unaligned: true}
+      - {tile: 1x1024, waves: 1x4, two_pass: true, vector: 1}
+  - <<: *entry
+    targets: *all
+    dtypes: {x: [f16, bf16, f32], y: [int8, fp8, fp8_fnuz]}
+    fused_quant: optional_smooth
+    block: *general
+    exclude: *lacks_the_type

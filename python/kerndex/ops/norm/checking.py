@@ -1,0 +1,122 @@
+"""The reference, and the problems on which `kerndex verify` holds a norm instance to it."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from kerndex.dtypes import DTYPES, size_of
+from kerndex.ops.base import VECTOR_BYTES, Array, Case, Expected
+from kerndex.ops.norm.config import ALWAYS, NEVER, RmsNormConfig
+from kerndex.ops.norm.problem import MATRICES, WEIGHTS, LayerNorm2d, RmsNorm2d, Storage
+
+# A few f32 roundings, as a sum in a tree or an approximate reciprocal makes.
+_ERROR = 2.0**-20
+
+
+def reference(problem: RmsNorm2d, inputs: Mapping[str, Array]) -> dict[str, Expected]:
+    def average(values: Array) -> Array:
+        return np.asarray(values.sum(axis=-1, keepdims=True) / max(problem.n, 1))
+
+    # The sum is defined in f32, in this order, and is rounded no further for the statistics.
+    s = inputs["x"].astype(np.float32)
+    for name in ("x_bias", "residual"):
+        s = s + inputs[name].astype(np.float32) if name in inputs else s
+    s = s.astype(np.float64)
+    mean, mean_error = (average(values) * problem.centered for values in (s, _ERROR * np.abs(s)))
+    inv_std = 1 / np.sqrt(average((s - mean) ** 2) + float(np.float32(problem.eps)))
+    relative = _ERROR + mean_error * inv_std
+    gamma, beta, smooth = (
+        inputs.get("gamma", 1),
+        inputs.get("beta", 0),
+        inputs.get("smooth_scale", 1),
+    )
+    normal = (s - mean) * inv_std
+    u = (normal * gamma + beta) * smooth
+    error = (
+        (np.abs(normal) * relative + mean_error * inv_std) * np.abs(gamma) + _ERROR * np.abs(beta)
+    ) * np.abs(smooth)
+
+    outputs = {
+        "out": Expected(u, error),
+        "residual_out": Expected(s, 0.0),
+        "mean_out": Expected(mean[..., 0], mean_error[..., 0]),
+        "inv_std_out": Expected(inv_std[..., 0], (inv_std * relative)[..., 0]),
+    }
+    if problem.quant:
+        qmax = DTYPES[problem.quant].qmax or 1
+        largest, largest_error = (
+            values.max(axis=-1, keepdims=True, initial=0) for values in (np.abs(u), error)
+        )
+        scale = np.where(largest == 0, 1, largest / qmax)
+        outputs["out"] = Expected(u / scale, (error + largest_error) / scale)
+        outputs["y_scale_out"] = Expected(scale[..., 0], largest_error[..., 0] / qmax)
+    return {name: expected for name, expected in outputs.items() if name in problem.types()}
+
+
+def _problem(c: RmsNormConfig, m: int, n: int, everything: bool, **more: Any) -> RmsNorm2d:
+    """With every fusion that the instance offers, or with only those that it insists on."""
+    types = c.dtypes
+    has = {name: use == ALWAYS or (everything and use != NEVER) for name, use in c.uses.items()}
+    arguments = {
+        "gamma": types.gamma,
+        "x_bias": has["x_bias"] and types.x_bias,
+        "residual": has["residual"],
+        "store_residual": has["residual_out"],
+        "quant": types.y if c.quantized else None,
+        "smooth_scale": has["smooth_scale"] and types.smooth_scale,
+        "save_stats": has["statistics"],
+        "out_dtype": types.y,
+        "inv_std_dtype": types.inv_std,
+        "y_scale_dtype": types.y_scale,
+    }
+    if c.centered:
+        return LayerNorm2d(
+            m, n, types.x, **arguments | {"beta": types.beta, "mean_dtype": types.mean} | more
+        )
+    return RmsNorm2d(m, n, types.x, **arguments | more)
+
+
+def _spread(c: RmsNormConfig, problem: RmsNorm2d) -> RmsNorm2d:
+    """In two groups, each tensor with gaps and an address of its own, as awkward as it may be."""
+    granule = 1 if c.unaligned else c.vector
+    step = 2 if c.vector == 1 else 1
+    storage = {}
+    for number, (name, dtype) in enumerate(problem.types().items()):
+        align = min(granule * size_of(dtype) << number % 3 * c.unaligned, VECTOR_BYTES)
+        leading = problem.n * step + (number + 1) * granule
+        if name in MATRICES:
+            storage[name] = Storage(leading, step, problem.m * leading + granule, align)
+        elif name in WEIGHTS:
+            storage[name] = Storage(inc=step, align=align)
+    return replace(problem, m=2 * problem.m, groups=2, storage=storage)
+
+
+def _awkward_rows(name: str, tensor: Array) -> None:
+    """A row of zeros, and one whose mean dwarfs its spread, which E[x^2] - E[x]^2 gets wrong."""
+    if name in ("x", "residual"):
+        tensor[:, 0] = 0
+    if name == "x":
+        tensor[:, 1] = tensor[:, 1].astype(np.float32) + 200
+
+
+def cases(c: RmsNormConfig) -> Iterator[Case[RmsNorm2d]]:
+    granule = c.tile.n if not c.pad_n else 1 if c.unaligned else c.vector
+    held = c.tile.n * c.cluster.n
+    longest = 2 * held + c.tile.n if c.two_pass else held + (c.vector - 1) * c.unaligned
+    ragged = (
+        max(longest * 5 // 8 // granule | 1, 1) * granule
+        if c.pad_n
+        else max(longest - granule, granule)
+    )
+    yield Case("the longest row", _problem(c, c.tile.m + 1, longest, True))
+    yield Case("the shortest row", _problem(c, 1, granule, True))
+    yield Case("no fusion that is optional", _problem(c, 2, ragged, False, eps=0.25))
+    yield Case("strides and groups", _spread(c, _problem(c, c.tile.m // 2 + 2, ragged, True)))
+    bare = {"gamma": False, "beta": False}
+    yield Case("awkward rows", _problem(c, 3, ragged, False, **bare), adjust=_awkward_rows)
+    if c.unaligned:
+        yield Case("rows within one vector", _problem(c, 2 * c.vector, c.vector - 1, True))
+    if c.pad_n:
+        yield Case("N of 0", _problem(c, 2, 0, True))

@@ -1,0 +1,205 @@
+"""The manifest keys of layernorm2d and rmsnorm2d, and what follows from them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from types import SimpleNamespace
+from typing import Any, ClassVar
+
+from kerndex.dtypes import FLOATS, size_of
+from kerndex.keys import (
+    Choice,
+    Extents,
+    Flag,
+    Integer,
+    Params,
+    Record,
+    Schema,
+    Shape,
+    data_type,
+    key,
+)
+from kerndex.ops.base import VECTOR_BYTES, Config
+from kerndex.ops.block import block_size_key
+from kerndex.targets import Target
+
+QUANTIZED = ("int8", "fp8", "fp8_fnuz")
+NEVER, ALWAYS, OPTIONAL = "never", "always", "optional"
+_TYPES = (
+    "x",
+    "x_bias",
+    "gamma",
+    "beta",
+    "compute",
+    "y",
+    "mean",
+    "inv_std",
+    "smooth_scale",
+    "y_scale",
+)
+_LIKE_X = ("x", "x_bias", "gamma", "beta", "y")
+_SHAPE = Shape("1x4")
+_REDUCTION_ROUNDS, _SLOT_BYTES, _BARRIER_BYTES = 3, 16, 8
+
+
+class _Trait(Flag):
+    """true, false, or optional: the instance then serves calls with and without."""
+
+    def parse(self, text: str) -> Any:
+        if text.strip().lower() == OPTIONAL:
+            return OPTIONAL
+        try:
+            return super().parse(text)
+        except ValueError:
+            raise ValueError(f"{text[:40]!r} is not true, false or optional") from None
+
+    def schema(self) -> Schema:
+        return {"enum": [True, False, OPTIONAL]}
+
+    def load(self, value: Any) -> str:
+        return OPTIONAL if value == OPTIONAL else ALWAYS if value else NEVER
+
+    def label(self, value: Any) -> str:
+        return "Opt" if value == OPTIONAL else super().label(value)
+
+
+class _Fusion(Choice):
+    def label(self, value: Any) -> str:
+        return "Opt" if OPTIONAL in value else str(value).title().replace("_", "")
+
+
+def _dtypes_key(names: tuple[str, ...]) -> Any:
+    def default(target: Target, params: Params) -> Params:
+        x = params.get("dtypes", {}).get("x", "bf16")
+        return {name: x if name in _LIKE_X else "f32" for name in names}
+
+    kinds = {name: data_type(*FLOATS, *(QUANTIZED if name == "y" else ())) for name in names}
+    doc = "One type stands for x. x_bias, gamma, beta and y default to it, and the rest to f32."
+    return key(Record(kinds, spread=("x",)), doc, default, always=True)
+
+
+@dataclass(frozen=True)
+class RmsNormConfig(Config):
+    centered: ClassVar[bool] = False
+
+    dtypes: SimpleNamespace = _dtypes_key(
+        tuple(name for name in _TYPES if name not in ("beta", "mean"))
+    )
+    tile: Extents = key(Shape("1x4096"), "The rows and columns that a block holds, MxN.", tag="t")
+    waves: Extents = key(_SHAPE, "A block's waves in each direction, MxN.", tag="w")
+    lanes: Extents = key(
+        _SHAPE,
+        "A wave's threads in each direction, MxN. By default all lie along the row.",
+        lambda target, params: f"1x{target.wave_size}",
+        tag="l",
+    )
+    vector: int = key(
+        Integer(1, 8),
+        "Elements a global access. By default 16 bytes of x; 1 takes any address and stride.",
+        lambda target, params: VECTOR_BYTES // size_of(params["dtypes"]["x"]),
+        tag="v",
+    )
+    cluster: Extents = key(_SHAPE, "sm_90a: the most blocks that share a row, 1xN.", "1x1", tag="c")
+    pad_n: bool = key(Flag(), "N need not be a multiple of the tile.", True, tag="pad")
+    unaligned: bool = key(
+        Flag(), "Takes any N, row stride and address, still in vectors.", False, tag="unaligned"
+    )
+    two_pass: bool = key(
+        Flag(), "Takes rows longer than it holds, and reads them again.", False, tag="twopass"
+    )
+    fast_division: bool = key(
+        Flag(), "Divides by the hardware's approximate reciprocals.", False, tag="fastdiv"
+    )
+    save_stats: str = key(_Trait(), "Writes each row's mean and inv_std.", False, tag="stats")
+    x_bias: str = key(_Trait(), "Adds a bias to x first.", False, tag="bias")
+    fused_add: str = key(
+        _Fusion(
+            "fused add",
+            ("none", "add", "add_and_store", OPTIONAL),
+            {"add_store": "add_and_store", "false": "none"},
+        ),
+        "Adds a residual to x first, and stores the sum. optional serves all three.",
+        "none",
+        tag="add",
+    )
+    fused_quant: str = key(
+        _Fusion(
+            "fused quant",
+            ("none", "dynamic", "smooth_dynamic", "optional_smooth"),
+            {"smooth": "smooth_dynamic", "false": "none"},
+        ),
+        "Scales each row to fit an 8-bit y. By default dynamic if y is 8-bit.",
+        lambda target, params: "dynamic" if params["dtypes"]["y"] in QUANTIZED else "none",
+        tag="quant",
+    )
+    block_size: int = block_size_key()
+
+    @property
+    def uses_welford(self) -> bool:
+        return False
+
+    @property
+    def quantized(self) -> bool:
+        return self.fused_quant != "none"
+
+    @cached_property
+    def uses(self) -> dict[str, str]:
+        """Whether it takes each optional tensor never, always, or as the call has it."""
+        residual = {"none": NEVER, OPTIONAL: OPTIONAL}.get(self.fused_add, ALWAYS)
+        return {
+            "x_bias": self.x_bias,
+            "residual": residual,
+            "residual_out": NEVER if self.fused_add == "add" else residual,
+            "smooth_scale": {"smooth_dynamic": ALWAYS, "optional_smooth": OPTIONAL}.get(
+                self.fused_quant, NEVER
+            ),
+            "statistics": self.save_stats,
+        }
+
+    @property
+    def stored_types(self) -> dict[str, str]:
+        return {name: dtype for name, dtype in vars(self.dtypes).items() if name != "compute"}
+
+    @property
+    def threads(self) -> int:
+        return self.waves.m * self.waves.n * self.target.wave_size
+
+    @property
+    def at_once(self) -> Extents:
+        """The rows and columns that one access by every thread covers."""
+        return Extents(self.waves.m * self.lanes.m, self.waves.n * self.lanes.n * self.vector)
+
+    @property
+    def values_a_thread(self) -> int:
+        return self.tile.n // (self.waves.n * self.lanes.n)
+
+    @property
+    def shared_bytes(self) -> int:
+        slots = self.waves.n * self.cluster.n
+        a_round = self.at_once.m * slots * _SLOT_BYTES + _BARRIER_BYTES
+        return _REDUCTION_ROUNDS * a_round if slots > 1 else 0
+
+    @property
+    def resident_blocks(self) -> int:
+        """How many blocks fit in 64K registers, going by what a thread must hold."""
+        held = self.values_a_thread
+        widest = max(size_of(self.dtypes.x), size_of(self.dtypes.gamma))
+        registers = (
+            max(held + held * widest // 4, 24) + 16 * (1 + self.unaligned) + 24 * self.two_pass
+        )
+        if self.vector == 1:
+            registers += 4 * held
+        return max(min(65536 // (registers * self.threads), 2048 // self.threads, 32), 1)
+
+
+@dataclass(frozen=True)
+class LayerNormConfig(RmsNormConfig):
+    centered: ClassVar[bool] = True
+
+    dtypes: SimpleNamespace = _dtypes_key(_TYPES)
+    welford: bool = key(
+        Flag(), "Finds the mean and the variance in one reduction, not two.", False, tag="welford"
+    )
+
+    @property
+    def uses_welford(self) -> bool:
+        return self.welford

@@ -1,0 +1,87 @@
+"""How a norm instance divides a problem, and how long it should take."""
+
+from typing import Any, NamedTuple
+
+from kerndex.dtypes import DTYPES, size_of
+from kerndex.formula import Number, ceil_div, maximum, minimum, root
+from kerndex.ops.base import VECTOR_BYTES, Estimate, Run
+from kerndex.ops.norm.config import OPTIONAL, RmsNormConfig
+
+# In microseconds, from an H100. They serve the other targets too, for want of better.
+_LAUNCH = 1.2
+_ROUND_TRIP = 0.8
+_A_VALUE = 0.012
+_WAVE_REDUCTION = 0.15
+_CLUSTER_REDUCTION = 0.6
+# Bytes that a compute unit can move in a microsecond, with 16-byte accesses.
+_UNIT_RATE = 60e3
+_SUSTAINED_BANDWIDTH = 0.9
+
+
+class Settings(NamedTuple):
+    """What norm/launch.cc needs."""
+
+    blocks: Number
+    blocks_a_row: Number
+    threads: Number
+    shared_bytes: Number
+    largest_quantum: Number
+    rows_ahead: Number
+
+
+def blocks_a_row(c: RmsNormConfig, p: Any) -> Number:
+    """As much of the cluster as the row needs."""
+    if c.cluster.n == 1:
+        return 1
+    return minimum(maximum(ceil_div(p.n // c.vector * c.vector, c.tile.n), 1), c.cluster.n)
+
+
+def blocks(c: RmsNormConfig, p: Any) -> Number:
+    return ceil_div(p.m, c.tile.m) * blocks_a_row(c, p)
+
+
+def arrange(c: RmsNormConfig, p: Any, run: Run) -> tuple[Number, Settings]:
+    # Rows without columns still have statistics and a scale.
+    writes = p.n + p.inv_std_out_type + p.y_scale_out_type > 0
+    quantum = DTYPES[c.dtypes.y].qmax or 0
+    sharing = blocks_a_row(c, p)
+    # Half of the rows in flight. All of them, with a residual, would not stay in L2 until needed.
+    ahead = run.compute_units * c.resident_blocks * c.tile.m // (2 * sharing)
+    return 0, Settings(blocks(c, p) * writes, sharing, c.threads, c.shared_bytes, quantum, ahead)
+
+
+def estimate(c: RmsNormConfig, p: Any, run: Run) -> Estimate:
+    """The slowest of memory, a compute unit's own rate, and the wait for each block in turn."""
+    reductions = 1 + (c.centered and not c.uses_welford) + c.quantized
+    sweeps = reductions + 1 if c.two_pass else 1
+    read = size_of(c.dtypes.x) * (1 + (p.residual_type != 0))
+    written = size_of(c.dtypes.y) + size_of(c.dtypes.x) * (p.residual_out_type != 0)
+    # About half of what is read again is still in the cache.
+    memory = (
+        p.m
+        * p.n
+        * (read * (sweeps + 1) / 2 + written)
+        / (c.target.terabytes_a_second * 1e6 * _SUSTAINED_BANDWIDTH)
+    )
+
+    sharing = blocks_a_row(c, p)
+    turns = c.tile.m // c.at_once.m
+    chunks = maximum(ceil_div(p.n, c.tile.n * sharing), 1) if c.two_pass else 1
+    a_reduction = _CLUSTER_REDUCTION if c.cluster.n > 1 else _WAVE_REDUCTION * (c.waves.n > 1)
+    a_block = turns * (
+        sweeps * chunks * (_ROUND_TRIP + c.values_a_thread * _A_VALUE) + reductions * a_reduction
+    )
+    waiting = maximum(blocks(c, p) / (run.compute_units * c.resident_blocks), 1) * a_block
+
+    narrowness = VECTOR_BYTES / (c.vector * size_of(c.dtypes.x)) * (1.3 if c.unaligned else 1)
+    # Lanes that lie along too short a row leave most of each cache line unused.
+    scatter = max(64 / (c.lanes.n * c.vector * size_of(c.dtypes.x)), 1)
+    block_bytes = minimum(c.tile.m, p.m) * p.n / sharing * (read * sweeps + written)
+    issuing = (
+        ceil_div(blocks(c, p), run.compute_units) * block_bytes * narrowness * scatter / _UNIT_RATE
+    )
+
+    limit = root(memory * memory + 0.5 * (waiting * waiting + issuing * issuing))
+    # A branch costs a little, so the instance that does just what is asked wins a tie.
+    branches = sum(use == OPTIONAL for use in c.uses.values()) + c.pad_n
+    return Estimate((_LAUNCH + limit) * (1 + 0.002 * branches))

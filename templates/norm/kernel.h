@@ -1,0 +1,182 @@
+// Layernorm and RMSNorm. A row stays in registers, of one block or of a cluster, and is read once;
+// with two passes it is any length, and is read again for each step that needs it.
+#pragma once
+
+#include "norm/runs.h"
+
+namespace kdx::norm {
+
+// Hands a thread's share of the row to each step of the norm.
+//
+// An unaligned row is cut where y's vectors fall: a body of whole vectors, and the few columns on
+// either side of it, which the first threads take one each. No vector then needs a mask.
+template <class I>
+class Sweeper {
+  static constexpr int kThreads = I::kWavesN * I::kLanesN, kHop = kThreads * I::kVector;
+
+ public:
+  KDX_DEVICE Sweeper(const Arguments& args, const Row<I>& row, u32 along, u32 rank)
+      : args_(args), row_(row) {
+    int head = 0;
+    end_ = args.n;
+    if constexpr (I::kUnaligned) {
+      head =
+          least<int>(-(reinterpret_cast<u64>(row.y) / sizeof(typename I::Y)) % I::kVector, args.n);
+      end_ = head + (args.n - head) / I::kVector * I::kVector;
+      edge_ = rank > 0 ? args.n : int(along) < head ? along : end_ + along - head;
+    }
+    first_ = head + rank * I::kTileN + along * I::kVector;
+    if constexpr (!I::kTwoPass) load(0);
+  }
+
+  template <class Visit>
+  KDX_DEVICE void sweep(Visit visit) {
+    if constexpr (I::kTwoPass) {
+      const int chunk = I::kTileN * args_.blocks_a_row.value;
+#pragma unroll 1
+      for (int offset = 0; offset < args_.n && (I::kPadN || first_ + offset < end_);
+           offset += chunk) {
+        load(offset);
+        visit_loaded(visit);
+      }
+    } else {
+      visit_loaded(visit);
+    }
+  }
+
+  // Sweeps, and merges what `measure` gives for each part.
+  template <class Value, class Measure>
+  KDX_DEVICE Value gather(Measure measure) {
+    Value value{};
+    sweep([&](auto& runs) { value.merge(measure(runs)); });
+    return value;
+  }
+
+ private:
+  KDX_DEVICE void load(int offset) {
+    body_.fetch(args_, row_, first_ + offset, end_);
+    has_edge_ = I::kUnaligned && offset == 0 && edge_ < args_.n;
+    if (has_edge_) edges_.fetch(args_, row_, edge_, args_.n);
+    body_.add_up(args_);
+    if (has_edge_) edges_.add_up(args_);
+  }
+  template <class Visit>
+  KDX_DEVICE void visit_loaded(Visit visit) {
+    visit(body_);
+    if (has_edge_) visit(edges_);
+  }
+
+  const Arguments& args_;
+  const Row<I>& row_;
+  int first_, end_, edge_ = 0;
+  bool has_edge_ = false;
+  Runs<I, I::kVector, I::kTileN / kHop, kHop> body_;
+  Runs<I, 1, 1, 1> edges_;
+};
+
+template <class I>
+KDX_DEVICE float divide(float value, float by) {
+  return I::kFastDivision ? value * fast_reciprocal(by) : value / by;
+}
+
+struct Statistics {
+  float mean, inv_std;
+};
+
+template <class I>
+constexpr int kStatisticsRounds = I::kCentered && !I::kWelford ? 2 : 1;
+
+template <class I>
+KDX_DEVICE Statistics statistics(const Arguments& args, Sweeper<I>& sweeper,
+                                 const RowReduction<I>& reduction) {
+  const float n = most(args.n, 1);
+  float mean = 0, squares;
+  if constexpr (I::kWelford) {
+    const Moments moments = reduction.template reduce<0>(
+        sweeper.template gather<Moments>([](auto& runs) { return runs.moments(); }));
+    mean = moments.mean;
+    squares = moments.squares;
+  } else {
+    if constexpr (I::kCentered) {
+      const Total mine = sweeper.template gather<Total>([](auto& runs) { return runs.total(); });
+      mean = average(reduction.template reduce<0>(mine).value, n);
+    }
+    const Total mine =
+        sweeper.template gather<Total>([&](auto& runs) { return runs.squares_about(mean); });
+    squares = reduction.template reduce<kStatisticsRounds<I> - 1>(mine).value;
+  }
+  const float spread = divide<I>(squares, n) + args.eps;
+  return {mean, I::kFastDivision ? fast_rsqrt(spread) : 1.0f / square_root(spread)};
+}
+
+// A block loads, reduces and stores in turn, and asks nothing of memory while it reduces. Starting
+// a later block's row on its way into L2 keeps memory busy meanwhile.
+template <class I>
+KDX_DEVICE void prefetch_later_row(const Arguments& args, int index, u32 rank) {
+  // An unaligned row is short of instruction slots already, and a short one needs no help.
+  constexpr bool kWorthwhile = !I::kTwoPass && !I::kUnaligned && I::kVector > 1 && I::kTileN >= 512;
+  if (!kWorthwhile || index >= args.m - args.rows_ahead) return;
+  const Row<I> later(args, index + args.rows_ahead);
+  const int first = rank * I::kTileN, end = least(first + I::kTileN, args.n);
+  prefetch_range(later.x + first, later.x + end);
+  if (in_use<I::kResidual>(args.residual.data))
+    prefetch_range(later.residual + first, later.residual + end);
+}
+
+template <class I>
+KDX_DEVICE void normalize_row(const Arguments& args, int index, u32 rank,
+                              const RowReduction<I>& reduction) {
+  const Row<I> row(args, index);
+  await_earlier_kernels();
+  if (reduction.along == 0) prefetch_later_row<I>(args, index, rank);
+  Sweeper<I> sweeper(args, row, reduction.along, rank);
+  if constexpr (!I::kTwoPass) sweeper.sweep([&](auto& runs) { runs.store_sum(args, row); });
+  const Statistics found = statistics(args, sweeper, reduction);
+
+  float scale = 1;
+  if constexpr (I::kQuantized) {
+    const Largest mine = sweeper.template gather<Largest>([&](auto& runs) {
+      runs.normalize(args, found.mean, found.inv_std);
+      return runs.largest();
+    });
+    const u32 largest = reduction.template reduce<kStatisticsRounds<I>>(mine).bits;
+    // No less than the smallest normal number, whose reciprocal is finite.
+    if (largest) scale = most(average(bit_cast<float>(largest), args.largest_quantum), 0x1p-126f);
+  }
+
+  const float reciprocal = fast_reciprocal(scale);
+  sweeper.sweep([&](auto& runs) {
+    // The sum may replace the residual, so with two passes it is stored in the last.
+    if constexpr (I::kTwoPass) runs.store_sum(args, row);
+    if constexpr (I::kTwoPass || !I::kQuantized) runs.normalize(args, found.mean, found.inv_std);
+    runs.store(args, row, [&](float u) {
+      return !I::kQuantized ? u : I::kFastDivision ? u * reciprocal : u / scale;
+    });
+  });
+
+  if (!row.exists || rank > 0 || reduction.along > 0) return;
+  if constexpr (I::kQuantized)
+    static_cast<typename I::YScale*>(args.y_scale)[index] = narrow<typename I::YScale>(scale);
+  if (in_use<I::kStatistics>(args.inv_std)) {
+    static_cast<typename I::InvStd*>(args.inv_std)[index] =
+        narrow<typename I::InvStd>(found.inv_std);
+    if constexpr (I::kCentered)
+      static_cast<typename I::Mean*>(args.mean)[index] = narrow<typename I::Mean>(found.mean);
+  }
+}
+
+template <class I>
+KDX_DEVICE void kernel(const Arguments& args, char* shared) {
+  constexpr int kRows = I::kWavesM * I::kLanesM;
+  static_assert(RowReduction<I>::kSharedBytes == I::kSharedBytes);
+  u32 block = block_index();
+  const u32 rank = I::kCluster > 1 ? args.blocks_a_row.split(block) : 0;
+  const RowReduction<I> reduction(shared, rank, I::kCluster > 1 ? args.blocks_a_row.value : 1);
+#pragma unroll 1
+  for (int first = 0; first < I::kTileM; first += kRows) {
+    if (first > 0) reduction.recycle();
+    normalize_row(args, block * I::kTileM + first + reduction.row, rank, reduction);
+  }
+}
+
+}  // namespace kdx::norm
