@@ -155,7 +155,7 @@ class Recipe:
 
     def compile(self, source: Path, output: Path) -> str:
         """Returns the compiler's log. It runs beside the source, so that no path is recorded."""
-        arguments = (*self.flags, *_INCLUDES, source.name, "-o", output)
+        arguments = (*self.flags, *_INCLUDES, source.name, "-o", str(output))
         log = self.tool.run(*arguments, folder=source.parent)
         if any(usage["spill_bytes"] for usage in nvidia_usage(log).values()):
             # tile/occupancy.h then gives up some blocks a compute unit for more registers.
