@@ -129,3 +129,87 @@ instances:
   - targets: sm_90a
     dtypes: *halves
     block: {tile: 32x64x128, waves: 1x1, wave_tile: 32x64x16, repack: true}
+
+  # 8-bit inputs, with scales by tensor, row and column, or by block.
+  - targets: *cdna
+    dtypes: {a: [int8, fp8, fp8_fnuz], c: bf16}
+    block:
+      - {tile: 16x64x256, waves: 1x4, wave_tile: 16x16x64}
+      - {tile: 64x64x256, waves: 2x2, wave_tile: 32x32x32}
+      - {tile: 256x256x64, waves: 2x2, wave_tile: 32x32x32}
+    exclude: &lacks_the_type
+      - {targets: [gfx90a, gfx942, gfx1100], dtypes: {a: fp8}}
+      - {targets: [gfx90a, gfx950, gfx1100, gfx1201, sm_90a], dtypes: {a: fp8_fnuz}}
+  - targets: *cdna
+    dtypes: &any_output [int8, {a: [int8, fp8, fp8_fnuz], c: [f16, bf16, f32]}]
+    block: {tile: 128x128x128, waves: 2x2, wave_tile: 32x32x32}
+    exclude: *lacks_the_type
+  - targets: *rdna
+    dtypes: *any_output
+    block: {tile: 64x128x64, waves: 2x2, wave_tile: 16x16x16}
+    exclude: *lacks_the_type
+  - targets: &amd [gfx90a, gfx942, gfx950, gfx1100, gfx1201]
+    dtypes: *any_output
+    layouts: [rcr, rrr]
+    block: {tile: 32x32x64, waves: 2x2, wave_tile: 16x16x32, vector: 1}
+    exclude: *lacks_the_type
+  - targets: *amd
+    dtypes: {a: [fp8, fp8_fnuz], c: bf16}
+    scales: block
+    block:
+      - {tile: 16x64x128, waves: 1x4, wave_tile: 16x16x64}
+      - {tile: 64x128x128, waves: 2x4, wave_tile: 16x16x32}
+      - {tile: 32x64x128, waves: 2x4, wave_tile: 16x16x32, vector: 1}
+    exclude: *lacks_the_type
+  - targets: sm_90a
+    dtypes: {a: [int8, fp8], c: bf16}
+    block: &skinny
+      - {tile: 16x64x256, waves: 1x1, wave_tile: 16x64x32}
+      - {tile: 64x64x256, waves: 1x1, wave_tile: 64x64x32}
+  - targets: sm_90a
+    dtypes: {a: fp8, c: bf16}
+    scales: block
+    block: *skinny
+  - targets: sm_90a
+    dtypes: [int8, {a: int8, c: bf16}]
+    block: {tile: 128x256x128, waves: 2x1, wave_tile: 64x256x32, cluster: 2x1}
+  - targets: sm_90a
+    dtypes: {a: fp8, c: bf16}
+    scales: [row_column, block]
+    block: {tile: 256x128x128, waves: 2x1, wave_tile: 64x128x32, cluster: 1x2}
+  - targets: sm_90a
+    dtypes: &hopper_outputs [int8, {a: [int8, fp8], c: [f16, bf16, f32]}]
+    block: &eight_bit_general
+      - {tile: 128x128x128, waves: 2x1, wave_tile: 64x128x32}
+      - {tile: 128x128x128, waves: 2x1, wave_tile: 64x128x32, repack: true, vector: {c: 1}}
+  - targets: sm_90a
+    dtypes: {a: fp8, c: bf16}
+    scales: block
+    block: *eight_bit_general
+  # wgmma takes 8-bit operands only along K.
+  - targets: sm_90a
+    dtypes: *hopper_outputs
+    layouts: rrr
+    block: {tile: 32x32x32, waves: 2x2, wave_tile: 16x8x32, vector: 1}
+
+  # One D tensor, as in a residual or a gate; and a column-major C.
+  - targets: *amd
+    dtypes: bf16
+    ds: &one_d {d0: {dtype: bf16, layout: r}}
+    epilogue: [add, multiply, bilinear]
+    block:
+      - {tile: 128x128x32, waves: 4x2, wave_tile: 16x16x16}
+      - &small_fallback {tile: 32x32x32, waves: 2x2, wave_tile: 16x16x16, vector: 1}
+  - targets: sm_90a
+    dtypes: bf16
+    ds: *one_d
+    epilogue: [add, multiply, bilinear]
+    block: &repacking {tile: 128x128x64, waves: 2x1, wave_tile: 64x128x16, repack: true, vector: {c: 1}}
+  - targets: *amd
+    dtypes: *halves
+    layouts: [rcc, rrc]
+    block: *small_fallback
+  - targets: sm_90a
+    dtypes: *halves
+    layouts: [rcc, rrc]
+    block: *repacking

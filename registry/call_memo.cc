@@ -35,7 +35,7 @@ struct Interpreter {
   const Exchange* exchange;
 };
 
-constexpr int kMaxTensors = 16, kMaxRank = 6, kBuckets = 512, kHostDevice = 1;
+constexpr int kMaxTensors = 24, kMaxRank = 6, kBuckets = 512, kHostDevice = 1;
 constexpr int kLaunched = 0, kUnknown = -1;
 
 // Everything about a call's tensors that the choice of a plan, or the checks before it, rest on.

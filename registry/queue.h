@@ -39,7 +39,11 @@ bool map_tensor(const BoxedTensor& tensor, TensorMap* map);
 
 class Queue {
  public:
-  Queue(void* const* kernels, void* stream) : kernels_(kernels), stream_(stream) {}
+  Queue(void* const* kernels, void* stream, const int64_t* parts)
+      : kernels_(kernels), stream_(stream), parts_(parts) {}
+
+  // The problem's parts, as an array of the op's Problem.
+  const int64_t* parts() const { return parts_; }
 
   // Every kernel takes one struct.
   template <class Arguments>
@@ -50,6 +54,7 @@ class Queue {
  private:
   void* const* kernels_;
   void* stream_;
+  const int64_t* parts_;
 };
 
 }  // namespace kdx

@@ -8,6 +8,7 @@
 #include "include/kerndex.h"
 #include "queue.h"
 
+// Followed in memory by the problem's parts, each widened to its op's number of fields.
 struct kdx_plan {
   kdx::Launcher launch;
   void* const* kernels;
@@ -38,9 +39,19 @@ struct Evaluation {
   }
 };
 
+bool accepts_parts(const Instance& instance, const kdx_problem& problem, int k_batch) {
+  kdx_problem part = problem;
+  for (int64_t i = 0; i < problem.part_count; ++i) {
+    part.fields = problem.parts + i * problem.count;
+    if (!Evaluation(part).accepts(instance, k_batch, kWorthwhile)) return false;
+  }
+  return true;
+}
+
 bool well_formed(const kdx_problem& problem, const kdx_choice& choice) {
   if (problem.count < 0 || problem.count > kMaxFields)
     return fail("a problem has at most %d fields", kMaxFields);
+  if (problem.part_count < 0) return fail("part_count must not be negative");
   if (problem.compute_units < 1) return fail("compute_units must be at least 1");
   if (choice.instance < KDX_ANY || choice.instance >= kInstanceCount)
     return fail("there is no instance %d", choice.instance);
@@ -109,7 +120,8 @@ kdx_status kdx_select(const kdx_problem* problem, kdx_choice* choice) {
     if (choice->instance != KDX_ANY && choice->instance != i) continue;
     if (strcmp(kInstances[i].op->name, problem->op) != 0) continue;
     for (const int* split = splits; *split; ++split) {
-      const bool accepted = evaluation.accepts(kInstances[i], *split, kMicroseconds);
+      const bool accepted = evaluation.accepts(kInstances[i], *split, kMicroseconds) &&
+                            accepts_parts(kInstances[i], *problem, *split);
       // What the first k_batch cannot take, none can; past a pointless one, all are pointless.
       if (split == splits ? !accepted : accepted && !evaluation.outputs[kWorthwhile]) break;
       const double microseconds = evaluation.outputs[kMicroseconds];
@@ -146,12 +158,18 @@ kdx_status kdx_plan_create(const kdx_problem* problem, const kdx_choice* choice,
   memcpy(plan.problem, problem->fields, problem->count * sizeof(int64_t));
   for (int i = 0; i < instance.op->settings; ++i)
     plan.settings[i] = evaluation.outputs[kFirstSetting + i];
-  *result = static_cast<kdx_plan*>(malloc(sizeof plan));
+  const int width = instance.op->fields;
+  *result = static_cast<kdx_plan*>(
+      calloc(1, sizeof plan + problem->part_count * width * sizeof(int64_t)));
   if (!*result) {
     fail("out of host memory");
     return KDX_DRIVER_ERROR;
   }
   **result = plan;
+  for (int64_t i = 0; i < problem->part_count; ++i) {
+    memcpy(reinterpret_cast<int64_t*>(*result + 1) + i * width, problem->parts + i * problem->count,
+           (problem->count < width ? problem->count : width) * sizeof(int64_t));
+  }
   return KDX_OK;
 }
 
@@ -165,8 +183,9 @@ kdx_status kdx_plan_launch(const kdx_plan* plan, void* const* tensors, void* wor
   }
   intptr_t previous;
   if (!driver::enter(plan->device, &previous)) return KDX_DRIVER_ERROR;
-  const bool queued = plan->launch(plan->problem, plan->settings, tensors,
-                                   static_cast<char*>(workspace), Queue(plan->kernels, stream));
+  const bool queued =
+      plan->launch(plan->problem, plan->settings, tensors, static_cast<char*>(workspace),
+                   Queue(plan->kernels, stream, reinterpret_cast<const int64_t*>(plan + 1)));
   driver::leave(previous);
   return queued ? KDX_OK : KDX_DRIVER_ERROR;
 }

@@ -38,7 +38,7 @@ def gpu(shipped):
     return Machine(shipped, "cuda")
 
 
-@pytest.fixture(scope="session", params=["emulator", pytest.param("gpu", marks=pytest.mark.gpu)])
+@pytest.fixture(params=["emulator", pytest.param("gpu", marks=pytest.mark.gpu)])
 def machine(request):
     if request.param == "gpu":
         return request.getfixturevalue("gpu")

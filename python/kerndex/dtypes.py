@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
+from numpy.typing import NDArray
 
 from kerndex.errors import ArgumentError, unknown
 
@@ -58,3 +59,15 @@ def dtype_code(name: str | None) -> int:
 
 def size_of(name: str) -> int:
     return DTYPES[name].size
+
+
+def rounded(values: NDArray[Any], dtype: str) -> NDArray[Any]:
+    """As ops must narrow: to nearest even, with integers and 8-bit floats saturating."""
+    target = DTYPES[dtype]
+    if target.numpy.kind == "i":
+        limits = np.iinfo(target.numpy)
+        return np.asarray(np.clip(np.rint(values), limits.min, limits.max))
+    if target.qmax:
+        values = np.clip(values, -target.qmax, target.qmax)
+    with np.errstate(over="ignore"):
+        return values.astype(target.numpy).astype(np.float64)

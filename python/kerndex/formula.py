@@ -39,10 +39,14 @@ Step: TypeAlias = tuple[int, int, int, int, float]
 class Value:
     """A number that is not known yet. In an f-string it leaves a slot for `Evaluation` to fill."""
 
-    __slots__ = ("place", "tracer")
+    __slots__ = ("_place", "tracer")
 
     def __init__(self, tracer: "Tracer", place: int) -> None:
-        self.tracer, self.place = tracer, place
+        self.tracer, self._place = tracer, place
+
+    @property
+    def place(self) -> int:
+        return self._place
 
     def __add__(self, other: "Number") -> "Value":
         return self.tracer.apply("add", self, other)
@@ -108,6 +112,14 @@ class Value:
         return f"{{{self.place}:{names}}}"
 
 
+class _Input(Value):
+    """Recorded when first used, so that a program reads no field before a rule needs it."""
+
+    @property
+    def place(self) -> int:
+        return self.tracer.record((INPUT, 0, self._place, 0, 0.0))
+
+
 # A traced Value, or a plain number where everything is known. Any, since the two mix freely.
 Number: TypeAlias = Any
 
@@ -170,20 +182,20 @@ class Tracer:
     def _place_of(self, value: Number) -> int:
         if isinstance(value, Value):
             return value.place
-        return self._record((CONSTANT, 0, 0, 0, float(value)))
+        return self.record((CONSTANT, 0, 0, 0, float(value)))
 
-    def _record(self, step: Step) -> int:
+    def record(self, step: Step) -> int:
         place = self._places.setdefault(step, len(self.steps))
         if place == len(self.steps):
             self.steps.append(step)
         return place
 
     def input(self, index: int) -> Value:
-        return Value(self, self._record((INPUT, 0, index, 0, 0.0)))
+        return _Input(self, index)
 
     def apply(self, name: str, *operands: Number) -> Value:
         a, b, c = (*map(self._place_of, operands), 0, 0)[:3]
-        return Value(self, self._record((OPCODES.index(name), a, b, c, 0.0)))
+        return Value(self, self.record((OPCODES.index(name), a, b, c, 0.0)))
 
     def require(self, rule: Rule) -> None:
         self.steps.append((REQUIRE, self._place_of(rule.holds), 0, 0, 0.0))

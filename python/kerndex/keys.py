@@ -129,25 +129,37 @@ class Shape(Kind):
 
 @dataclass(frozen=True, eq=False)
 class Record(Kind):
-    """A map of named values. A single value stands for each of the fields in `spread`."""
+    """A map of named values. A single value stands for each of the fields in `spread`.
+
+    `usual` fills in a map that is a field of another, and so has no key's default.
+    """
 
     fields: Mapping[str, Kind]
     spread: tuple[str, ...]
     separator: str = "_"
+    usual: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     def parse(self, text: str) -> Params:
+        if not self.spread:
+            raise ValueError(f"{text[:40]!r} is not a map of {', '.join(self.fields)}")
         return {name: self.fields[name].parse(text) for name in self.spread}
 
     def schema(self) -> Schema:
         properties = {name: each_of(kind.schema()) for name, kind in self.fields.items()}
         whole = {"type": "object", "properties": properties, "additionalProperties": False}
-        return {"anyOf": [whole, self.fields[self.spread[0]].schema()]}
+        return {"anyOf": [whole, self.fields[self.spread[0]].schema()]} if self.spread else whole
 
     def load(self, value: Any) -> SimpleNamespace:
-        return SimpleNamespace(**{name: self.fields[name].load(value[name]) for name in value})
+        whole = {**self.usual, **value}
+        return SimpleNamespace(
+            **{name: kind.load(whole[name]) for name, kind in self.fields.items() if name in whole}
+        )
 
     def label(self, value: Any) -> str:
-        return self.separator.join(self.fields[name].label(value[name]) for name in self.fields)
+        whole = {**self.usual, **value}
+        return self.separator.join(
+            kind.label(whole[name]) for name, kind in self.fields.items() if name in whole
+        )
 
 
 REQUIRED: Any = object()

@@ -45,6 +45,8 @@ typedef struct kdx_problem {
   const int64_t* fields; /* fields past `count` are 0 */
   int32_t count;
   int32_t compute_units; /* of the device, or fewer to leave some free */
+  const int64_t* parts; /* such as groups: `count` fields each. An instance must accept them all. */
+  int64_t part_count;
 } kdx_problem;
 
 typedef struct kdx_choice {
@@ -73,7 +75,8 @@ KDX_EXPORT kdx_status kdx_plan_create(const kdx_problem* problem, const kdx_choi
 KDX_EXPORT void kdx_plan_destroy(kdx_plan* plan);
 
 /* Queues the plan on a stream. It allocates nothing and waits for nothing. An absent tensor is
- * NULL. The workspace is 16-byte aligned, may hold anything, and must not serve two streams. */
+ * NULL, and a list of tensors is an array of their addresses. The workspace is 16-byte aligned, may
+ * hold anything, and must not serve two streams. */
 KDX_EXPORT kdx_status kdx_plan_launch(const kdx_plan* plan, void* const* tensors, void* workspace,
                                       void* stream);
 

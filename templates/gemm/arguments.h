@@ -17,11 +17,30 @@ struct Output {
   i64 row_stride, column_stride, batch_stride;
 };
 
+// A bias, a scale or a D tensor; null if the call has none. A stride of 0 broadcasts it.
+struct Side {
+  const void* data;
+  i64 batch_stride, row_stride, column_stride;
+
+  KDX_DEVICE i64 index(int batch, int row, int column) const {
+    return batch * batch_stride + row * row_stride + column * column_stride;
+  }
+  KDX_DEVICE float scale(int batch, int row, int column) const {
+    return data ? static_cast<const float*>(data)[index(batch, row, column)] : 1.0f;
+  }
+};
+
+constexpr int kMaxDs = 8;
+// Block scales have a value for each 1 x 128 of A, and for each 128 x 128 of B.
+constexpr int kScaleBlock = 128;
+enum class Scales { kNone, kRowColumn, kBlock };
+
 struct Epilogue {
-  const void* bias;
-  i64 bias_stride;
   DataType bias_type;
   Activation activation;
+  float alpha, beta;
+  Side bias, a_scale, b_scale;
+  Side ds[kMaxDs];
 };
 
 // The order of work. K slices vary fastest. Tiles then go down a band of rows, column by column,
@@ -32,15 +51,38 @@ struct Schedule {
   u32 slice_k_tiles, longer_slices;
 };
 
+// What a cluster covers at once, and how those tiles are ordered and split along K.
+struct Tiles {
+  int rows, columns, depth, band_rows, k_batch;
+
+  KDX_DEVICE Schedule schedule(int m, int n, int k, int batch) const {
+    const u32 down = ceil_div(m, rows), across = ceil_div(n, columns), k_tiles = ceil_div(k, depth);
+    if (down == 0 || across == 0) return {};
+    const u32 band = least<u32>(band_rows, down);
+    return {Divisor::of(k_batch),
+            Divisor::of(down * across),
+            Divisor::of(band * across),
+            Divisor::of(band),
+            Divisor::of(most(down % band, 1u)),
+            down / band,
+            across,
+            down * across * batch * k_batch,
+            k_tiles / k_batch,
+            k_tiles % k_batch};
+  }
+};
+
 struct Arguments {
   Input a, b;
   Output c;
-  Epilogue epilogue;
   Schedule schedule;
   int m, n, k, batch;
   // With K split through the workspace: the sums, as [slice][batch][m][partials_pitch]. Else null.
   void* partials;
   i64 partials_pitch;
+  float a_alpha, b_alpha;
+  // Last, so that a table of these can leave out the Ds that are not in use.
+  Epilogue epilogue;
 };
 
 struct HopperArguments {
@@ -53,12 +95,14 @@ struct ReduceArguments {
   Divisor blocks_a_row;
 };
 
-// Copies an operand to where TMA can read it: 16-byte aligned, with rows `pitch` apart.
+// Copies an operand, through its functor, to where TMA can read it: with rows `pitch` apart.
 struct RepackArguments {
   const void* source;
   void* destination;
   i64 inner_stride, outer_stride, batch_stride, pitch;
   int inner, outer;
+  bool is_b;
+  float alpha;
   Divisor blocks_a_row, row_groups;
 };
 

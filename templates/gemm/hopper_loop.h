@@ -1,7 +1,7 @@
 // The Hopper main loop: one thread feeds a ring of stages by TMA, and warpgroups drain it by wgmma.
 #pragma once
 
-#include "gemm/schedule.h"
+#include "gemm/hopper_scales.h"
 #include "tile/hopper.h"
 
 namespace kdx::gemm {
@@ -98,7 +98,7 @@ struct Ring {
 template <class I>
 struct Feeder {
   const TensorMap &a_map, &b_map;
-  int a_batch, b_batch;
+  int first_row, a_batch, b_batch;
   u32 rank;
 
   KDX_DEVICE void feed(Ring<I>& ring, const Work& work) const {
@@ -107,7 +107,7 @@ struct Feeder {
       const Barrier full = ring.full(ring.stage);
       ring.empty(ring.stage).wait(ring.lap ^ 1);
       full.expect(Ring<I>::kStageBytes);
-      Ring<I>::TileA::each_box(work.row, work.first_k_tile + i, a_batch, rank,
+      Ring<I>::TileA::each_box(first_row + work.row, work.first_k_tile + i, a_batch, rank,
                                [&](u32 offset, Corner at) {
                                  load_box<I::A::kSharers>(ring.tile_a() + offset, a_map, at, full);
                                });
@@ -129,9 +129,11 @@ struct WarpgroupTile {
   static constexpr int kLinesX = I::kSwapped ? kColumns : kRows,
                        kLinesY = I::kSwapped ? kRows : kColumns;
   static constexpr int kRepeatsX = kLinesX / 64, kSums = kLinesY / 2;
+  // A piece is the sums of one instruction.
+  static constexpr int kPiece = I::Mma::kWidth / 2, kPieces = kRepeatsX * kSums / kPiece;
 
   // sums[i][e] is at line_x(i, e) and line_y(e) of the block's tile.
-  float sums[kRepeatsX][kSums];
+  typename I::Sum sums[kRepeatsX][kSums];
   u32 lane, warp, first_x, first_y;
 
   KDX_DEVICE WarpgroupTile(u32 warp_in_group) : lane(thread_index() % 32), warp(warp_in_group % 4) {
@@ -155,18 +157,89 @@ struct WarpgroupTile {
 
   // `issued` is called once the last multiply is queued, before it has finished.
   template <class Issued>
-  KDX_DEVICE void multiply(Ring<I>& ring, int k_tiles, Issued issued) {
+  KDX_DEVICE void multiply(Ring<I>& ring, const Arguments& args, const Work& work, Issued issued) {
 #pragma unroll
     for (int i = 0; i < kRepeatsX; ++i) {
 #pragma unroll
       for (int e = 0; e < kSums; ++e) sums[i][e] = 0;
     }
+    if (work.row + int(I::kSwapped ? first_y : first_x) >= args.m) {
+      pass_over(ring, work.k_tiles);
+      issued();
+    } else if constexpr (I::kPromotes) {
+      multiply_promoting(ring, args, work);
+      issued();
+    } else {
+      multiply_in_place(ring, work.k_tiles, issued);
+    }
+  }
+
+ private:
+  KDX_DEVICE u64 descriptor_x(const Ring<I>& ring) const {
+    return TileX::descriptor(I::kSwapped ? ring.tile_b() : ring.tile_a(), first_x);
+  }
+  KDX_DEVICE u64 descriptor_y(const Ring<I>& ring) const {
+    return TileY::descriptor(I::kSwapped ? ring.tile_a() : ring.tile_b(), first_y);
+  }
+
+  // A warpgroup whose rows all lie past M leaves the tensor cores to the other.
+  KDX_DEVICE void pass_over(Ring<I>& ring, int k_tiles) const {
+#pragma unroll 1
+    for (int tile = 0; tile < k_tiles; ++tile, ring.advance()) {
+      ring.full(ring.stage).wait(ring.lap);
+      __syncwarp();
+      ring.release(ring.stage, lane);
+    }
+  }
+
+  // The tensor cores keep too few bits of an fp8 sum to run on, and block scales change every 128
+  // of K. So each piece is summed apart, and then added in f32.
+  KDX_DEVICE void multiply_promoting(Ring<I>& ring, const Arguments& args, const Work& work) {
+    static_assert(TileX::kSlabK == kScaleBlock);
+    if (work.k_tiles == 0) return;
+    typename I::Mma::Sum partial[kPiece] = {};
+    const BlockScales<I, WarpgroupTile> source(args, work, *this);
+    auto next = source.load(0);
+#pragma unroll 1
+    for (int tile = 0; tile < work.k_tiles; ++tile, ring.advance()) {
+      const u64 x = descriptor_x(ring), y = descriptor_y(ring);
+      const auto scales = next;
+      ring.full(ring.stage).wait(ring.lap);
+#pragma unroll
+      for (int p = 0; p < TileX::kSlabs * kPieces; ++p) {
+        const int slab = p / kPieces, piece = p % kPieces, i = piece * kPiece / kSums,
+                  first = piece * kPiece % kSums;
+        const auto x_at = [&](int step) {
+          return x + TileX::descriptor_step(i * 64, slab * 4 + step);
+        };
+        const auto y_at = [&](int step) {
+          return y + TileY::descriptor_step(first * 2, slab * 4 + step);
+        };
+        pin_registers(partial);
+        wgmma_begin();
+        I::Mma::template multiply<0>(partial, x_at(0), y_at(0));
+#pragma unroll
+        for (int step = 1; step < 4; ++step) I::Mma::multiply(partial, x_at(step), y_at(step));
+        wgmma_commit();
+        // A tile ahead, and behind a multiply, which hide the wait.
+        if (p == 0) next = source.load(tile + 1);
+        wgmma_wait<0>();
+        pin_registers(partial);
+        if (p + 1 == TileX::kSlabs * kPieces) ring.release(ring.stage, lane);
+#pragma unroll
+        for (int e = 0; e < kPiece; ++e)
+          sums[i][first + e] += float(partial[e]) * scales.at(slab, piece, e);
+      }
+    }
+  }
+
+  template <class Issued>
+  KDX_DEVICE void multiply_in_place(Ring<I>& ring, int k_tiles, Issued issued) {
     pin();
     u32 previous = 0;
 #pragma unroll 1
     for (int tile = 0; tile < k_tiles; ++tile, ring.advance()) {
-      const u64 x = TileX::descriptor(I::kSwapped ? ring.tile_b() : ring.tile_a(), first_x);
-      const u64 y = TileY::descriptor(I::kSwapped ? ring.tile_a() : ring.tile_b(), first_y);
+      const u64 x = descriptor_x(ring), y = descriptor_y(ring);
       ring.full(ring.stage).wait(ring.lap);
       wgmma_begin();
 #pragma unroll

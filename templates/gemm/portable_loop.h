@@ -123,13 +123,17 @@ KDX_DEVICE void interleave() {
   }
 }
 
+struct Nothing {
+  KDX_DEVICE void operator()(int) const {}
+};
+
 // One group of waves. Global loads run two tiles ahead of the arithmetic and fragment reads one
 // step ahead, so the barrier falls before a tile's last step, whose multiplies cover its cost.
-template <class I>
-KDX_DEVICE void multiply_pipelined(WaveTile<I>& wave, OperandStream<I>& stream, char* shared,
-                                   int k_tiles) {
+// `after_tile` is given each tile's number once its last multiply is issued.
+template <class I, class Stream, class AfterTile = Nothing>
+KDX_DEVICE void multiply_pipelined(WaveTile<I>& wave, Stream& stream, char* shared, int k_tiles,
+                                   AfterTile after_tile = {}) {
   using Wave = WaveTile<I>;
-  using Stream = OperandStream<I>;
   constexpr bool kDoubled = I::kStages == 2;
   stream.fetch();
   stream.advance(shared);
@@ -171,6 +175,7 @@ KDX_DEVICE void multiply_pipelined(WaveTile<I>& wave, OperandStream<I>& stream, 
       fragments = wave.read(shared, 0);
     }
     schedule_boundary();
+    after_tile(tile);
     current = next;
   }
   wave.hold();
@@ -178,9 +183,9 @@ KDX_DEVICE void multiply_pipelined(WaveTile<I>& wave, OperandStream<I>& stream, 
 
 // Two groups of waves take alternate tiles of K, each through a stage of its own. The second runs
 // one barrier behind the first, so that one group loads while the other multiplies.
-template <class I>
-KDX_DEVICE void multiply_alternating(WaveTile<I>& wave, OperandStream<I>& stream, char* shared,
-                                     int k_tiles, u32 group) {
+template <class I, class Stream, class AfterTile = Nothing>
+KDX_DEVICE void multiply_alternating(WaveTile<I>& wave, Stream& stream, char* shared, int k_tiles,
+                                     u32 group, AfterTile after_tile = {}) {
   char* stage = shared + group * OperandStream<I>::kStageBytes;
   stream.fetch();
   if (group == 1) block_barrier();
@@ -196,6 +201,7 @@ KDX_DEVICE void multiply_alternating(WaveTile<I>& wave, OperandStream<I>& stream
     set_priority<0>();
     schedule_boundary();
     block_barrier();
+    after_tile(tile + group);
   }
   wave.hold();
   if (group == 0) block_barrier();

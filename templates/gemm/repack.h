@@ -1,15 +1,16 @@
-// Copies an operand that TMA cannot read, for its address or its strides, to one that it can.
+// Copies an operand that TMA cannot take as it is, for its address, its strides or its functor.
 #pragma once
 
 #include "gemm/arguments.h"
-#include "tile/pack.h"
+#include "gemm/functors.h"
 
 namespace kdx::gemm {
 
 // A warp takes a run of one row. Its lanes read neighbouring elements, which coalesces whatever
 // the alignment, and all loads are issued before the first store.
-template <class T>
+template <class I>
 KDX_DEVICE void repack(const RepackArguments& args) {
+  using T = typename I::A::Type;
   constexpr int kRun = kRepackRowBytes / sizeof(T), kPerWord = 4 / sizeof(T),
                 kWords = kRepackRowBytes / 128;
   static_assert(kRepackThreads == kRepackRows * 32);
@@ -36,6 +37,7 @@ KDX_DEVICE void repack(const RepackArguments& args) {
     Pack<T, kPerWord> word;
 #pragma unroll
     for (int i = 0; i < kPerWord; ++i) word.set(i, elements[w][i]);
+    word = args.is_b ? I::B::Op::apply(word, args.alpha) : I::A::Op::apply(word, args.alpha);
     const int at = first + w * 32 * kPerWord;
     if (at < args.inner) word.store(destination + at);
   }

@@ -97,6 +97,13 @@ struct Corner {
   int inner, outer, batch;
 };
 
+// A map in global memory is cached apart from other data. Its writer and its reader each fence.
+KDX_DEVICE void release_maps() {
+  asm volatile("fence.proxy.tensormap::generic.release.gpu;" ::: "memory");
+}
+KDX_DEVICE void acquire_map(const TensorMap& map) {
+  asm volatile("fence.proxy.tensormap::generic.acquire.gpu [%0], 128;" ::"l"(&map) : "memory");
+}
 KDX_DEVICE void prefetch_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
@@ -125,6 +132,8 @@ KDX_DEVICE void store_box(const TensorMap& map, Corner at, u32 source) {
       "r"(at.inner), "r"(at.outer), "r"(at.batch), "r"(source)
       : "memory");
 }
+// Counts as a box, for the wait below, and stores nothing.
+KDX_DEVICE void skip_box() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
 // Returns once all but this thread's last kPending boxes have been read out of shared memory.
 template <int kPending>
 KDX_DEVICE void await_stored_boxes() {
@@ -166,6 +175,12 @@ template <int N>
 KDX_DEVICE void pin_registers(float (&values)[N]) {
 #pragma unroll
   for (int i = 0; i < N; ++i) asm volatile("" : "+f"(values[i])::"memory");
+}
+
+template <int N>
+KDX_DEVICE void pin_registers(int32 (&values)[N]) {
+#pragma unroll
+  for (int i = 0; i < N; ++i) asm volatile("" : "+r"(values[i])::"memory");
 }
 
 }  // namespace kdx

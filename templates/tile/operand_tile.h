@@ -101,6 +101,14 @@ class TileLoader {
     depth_ -= hop_;
   }
 
+  // Replaces each vector of the tile fetched last with what `change` makes of it.
+  template <class Change>
+  KDX_DEVICE void transform(Change change) {
+#pragma unroll
+    for (int i = 0; i < kPasses * kRuns; ++i)
+      staged_[i / kRuns][i % kRuns] = change(staged_[i / kRuns][i % kRuns]);
+  }
+
   // Writes the tile fetched last into shared memory.
   KDX_DEVICE void stash(char* tile) const {
 #pragma unroll

@@ -72,7 +72,7 @@ KDX_DEVICE constexpr int power_of_two_in(int n) { return n & -n; }
 struct Divisor {
   u32 value, magic, shift;
 
-  static Divisor of(u32 value) {
+  static KDX_DEVICE Divisor of(u32 value) {
     u32 shift = 31;
     while ((u64(1) << (shift - 31)) < value) ++shift;
     return {value, u32(((u64(1) << shift) + value - 1) / value), shift};

@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-from kerndex.dtypes import DTYPES
-from kerndex.verify.judging import rounded
+from kerndex.dtypes import DTYPES, rounded
 from support.building import library_of
 
 MANIFEST = """\

@@ -158,6 +158,11 @@ def test_an_error_gives_the_line_the_cause_and_a_legal_value(old, new, line, cau
         ("stages: 8", "use stages: 6"),
         ("stages: 1", "2 or more"),
         ("dtypes: f32", "use pipeline: portable"),
+        ("dtypes: fp8", "use 64xNx32"),
+        ("a_op: relu", "use repack: true"),
+        ("scales: block", "for 8-bit inputs"),
+        ("ds: {d1: f32}", "from d0 without gaps"),
+        ("epilogue: bilinear", "needs a D"),
     ],
 )
 def test_the_wgmma_pipeline_states_its_own_limits(extra, cause):

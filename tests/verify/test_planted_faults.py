@@ -27,9 +27,9 @@ FAULTS = {
         "is nan",
     ),
     "a dropped K tail": (
-        "gemm/launch.cc",
-        "ceil_div(p.k, s.tile_k)",
-        "p.k / s.tile_k",
+        "gemm/arguments.h",
+        "ceil_div(k, depth)",
+        "k / depth",
         "rows are wrong",
     ),
     "a wrong lane layout": (

@@ -10,7 +10,6 @@ import torch
 
 from kerndex.dtypes import DTYPES
 from kerndex.ops.base import Layout
-from kerndex.verify.buffers import reach
 
 _CACHE_MULTIPLE = 3
 _MOST_SETS = 64
@@ -23,7 +22,7 @@ Inputs = TypeVar("Inputs")
 def random_tensor(layout: Layout, device: str = "cuda") -> Any:
     """Random, since zeros draw less power and so run faster than real data."""
     dtype = DTYPES[layout.dtype]
-    before, after = reach(layout)
+    before, after = layout.reach
     first = before + -before % 16 + layout.alignment % 16 // dtype.size
     values = torch.randn(first + after + 1, device=device) * (32 if dtype.numpy.kind == "i" else 1)
     return values.to(getattr(torch, dtype.numpy.name)).as_strided(
@@ -32,7 +31,7 @@ def random_tensor(layout: Layout, device: str = "cuda") -> Any:
 
 
 def tensor_sets(layouts: Mapping[str, Layout]) -> list[dict[str, Any]]:
-    size = sum((sum(reach(layout)) + 1) * DTYPES[layout.dtype].size for layout in layouts.values())
+    size = sum((sum(layout.reach) + 1) * DTYPES[layout.dtype].size for layout in layouts.values())
     l2_bytes = torch.cuda.get_device_properties(torch.cuda.current_device()).L2_cache_size
     count = min(max(-(-_CACHE_MULTIPLE * l2_bytes // size), 2), _MOST_SETS)
     return [{name: random_tensor(layout) for name, layout in layouts.items()} for _ in range(count)]
@@ -41,8 +40,8 @@ def tensor_sets(layouts: Mapping[str, Layout]) -> list[dict[str, Any]]:
 def device_microseconds(
     contenders: Mapping[Key, Callable[[Inputs], object]],
     sets: Sequence[Inputs],
-    rounds: int = 15,
-    milliseconds_a_turn: float = 5.0,
+    rounds: int = 21,
+    milliseconds_a_turn: float = 10.0,
 ) -> dict[Key, float]:
     """Each contender's median time a call. They take turns, since the clock drifts under load."""
     calls = list(sets) * -(-_LEAST_CALLS_A_GRAPH // len(sets))

@@ -1,6 +1,6 @@
 """What the commands share: their options, and how those are read."""
 
-import dataclasses
+import inspect
 import json
 import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
@@ -94,13 +94,17 @@ def filtered(registry: Registry, options: Namespace, targets: list[str]) -> list
 def _value(text: str) -> Any:
     if re.fullmatch(r"[-+]?[0-9]{1,30}", text):
         return int(text)
+    if re.fullmatch(r"[0-9]{1,30}(,[0-9]{1,30})+", text):
+        return [int(part) for part in text.split(",")]
+    if re.fullmatch(r"[0-9]*\.[0-9]+|[0-9.]+e-?[0-9]+", text) and text.count(".") < 2:
+        return float(text)
     return {"true": True, "false": False, "none": None}.get(text.lower(), text)
 
 
 def problem_from(options: Namespace) -> tuple[Any, dict[str, Any]]:
     """The problem that the name=value words state, and those of them that steer the choice."""
     kind = op_named(options.op).problem
-    fields = dataclasses.fields(kind)
+    fields = inspect.signature(kind).parameters.values()
     legal = [*(field.name for field in fields), *_CHOICE_WORDS]
     values: dict[str, Any] = {}
     for word in options.words:
@@ -114,9 +118,7 @@ def problem_from(options: Namespace) -> tuple[Any, dict[str, Any]]:
             raise ArgumentError(f"{name} is given twice")
         values[name] = _value(text.strip())
     if missing := [
-        field.name
-        for field in fields
-        if field.default is dataclasses.MISSING and field.name not in values
+        field.name for field in fields if field.default is field.empty and field.name not in values
     ]:
         raise ArgumentError(
             f"a {options.op} problem also needs {', '.join(f'{name}=' for name in missing)}"
@@ -126,4 +128,4 @@ def problem_from(options: Namespace) -> tuple[Any, dict[str, Any]]:
 
 
 def print_json(value: Any) -> None:
-    print(json.dumps(value, indent=2))
+    print(json.dumps(value, indent=2, default=vars))

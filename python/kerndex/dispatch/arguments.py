@@ -1,8 +1,7 @@
 """A call's tensors, read and checked before anything is written."""
 
 import math
-from collections.abc import Mapping
-from itertools import combinations
+from collections.abc import Iterator, Mapping
 from types import SimpleNamespace
 from typing import Any
 
@@ -23,23 +22,45 @@ def _element_bytes(view: View) -> int:
     return 1 if view.dtype == "uint8" else size_of(dtype_name(view.dtype))
 
 
-def read_tensors(op: AnyOp, tensors: tuple[Any, ...]) -> dict[str, View]:
+def flattened(op: AnyOp, tensors: tuple[Any, ...]) -> dict[str, Any]:
     """The tensors that are given, by name. The last of `tensors` is the workspace."""
-    views = {}
+    flat: dict[str, Any] = {}
     for name, tensor in zip((*op.tensors, WORKSPACE), tensors, strict=True):
-        if tensor is None and name != op.tensors[0]:
-            continue
+        if op.takes_lists and isinstance(tensor, list | tuple) and tensor and name != WORKSPACE:
+            flat |= {f"{name}[{index}]": item for index, item in enumerate(tensor)}
+        elif tensor is not None or name == op.tensors[0]:
+            flat[name] = tensor
+    return flat
+
+
+def base_name(name: str) -> str:
+    return name.partition("[")[0]
+
+
+def nested(flat: Mapping[str, Any]) -> dict[str, Any]:
+    """Gathers a[0], a[1] and so on, which must come in order, into a list named a."""
+    whole: dict[str, Any] = {}
+    for name, value in flat.items():
+        if name == base_name(name):
+            whole[name] = value
+        else:
+            whole.setdefault(base_name(name), []).append(value)
+    return whole
+
+
+def read_tensors(tensors: Mapping[str, Any]) -> dict[str, View]:
+    views: dict[str, View] = {}
+    leader = next(iter(tensors))
+    for name, tensor in tensors.items():
         try:
             view = views[name] = framework_of(tensor).view(tensor)
             if name != WORKSPACE or view.dtype != "uint8":
                 dtype_name(view.dtype)
         except ArgumentError as error:
             raise ArgumentError(f"{name}: {error}") from None
-        first = views[op.tensors[0]]
+        first = views[leader]
         if view.place != first.place:
-            raise ArgumentError(
-                f"{op.tensors[0]} is on {first.place}, but {name} is on {view.place}"
-            )
+            raise ArgumentError(f"{leader} is on {first.place}, but {name} is on {view.place}")
         if 0 not in view.shape and (not view.address or view.address % _element_bytes(view)):
             raise ArgumentError(f"{name} has no memory, or is not aligned to its own elements")
     return views
@@ -71,7 +92,7 @@ def check_workspace(view: View, needed: int) -> None:
 def check_outputs(op: AnyOp, views: Mapping[str, View]) -> None:
     """Each output must be writable, and share no byte with itself or with any other tensor."""
     filled = {name: view for name, view in views.items() if 0 not in view.shape}
-    written = filled.keys() & {*op.outputs, WORKSPACE}
+    written = {name for name in filled if base_name(name) in (*op.outputs, WORKSPACE)}
     for name in written:
         if not filled[name].writable:
             raise ArgumentError(f"{name} is read-only")
@@ -80,13 +101,30 @@ def check_outputs(op: AnyOp, views: Mapping[str, View]) -> None:
                 f"the elements of {name} overlap one another: its strides are "
                 f"{list(filled[name].strides)}"
             )
-    for (first, one), (second, other) in combinations(filled.items(), 2):
+    order = {name: place for place, name in enumerate(filled)}
+    for pair in _neighbours(filled):
+        first, second = sorted(pair, key=order.__getitem__)
+        one, other = filled[first], filled[second]
         if first not in written and second not in written:
             continue
         if one[:5] == other[:5] and (second, first) in op.in_place:
             continue
         if _overlap(one, other):
             raise ArgumentError(f"{second} overlaps {first} in memory")
+
+
+def _neighbours(views: Mapping[str, View]) -> Iterator[tuple[str, str]]:
+    """The pairs of tensors whose ranges of addresses meet."""
+    ranges = []
+    for name, view in views.items():
+        before, after = Layout(view.dtype, view.shape, view.strides).reach
+        size = _element_bytes(view)
+        ranges.append((view.address - before * size, view.address + (after + 1) * size, name))
+    active: list[tuple[int, str]] = []
+    for start, end, name in sorted(ranges):
+        active = [entry for entry in active if entry[0] > start]
+        yield from ((other, name) for _, other in active)
+        active.append((end, name))
 
 
 def _overlaps_itself(view: View) -> bool:

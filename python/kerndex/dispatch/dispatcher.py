@@ -1,13 +1,16 @@
 """From a call's tensors to a launch, for any op."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from kerndex.dispatch.arguments import (
     WORKSPACE,
     check_outputs,
     check_workspace,
+    flattened,
     layouts_of,
+    nested,
     read_tensors,
 )
 from kerndex.dispatch.devices import HOST, Place
@@ -37,6 +40,10 @@ def _follow(recipe: Recipe, tensors: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(whole)
 
 
+def _make_each(makers: list[Callable[[], Any]]) -> list[Any]:
+    return [make() for make in makers]
+
+
 class Dispatcher:
     def __init__(self, op: AnyOp, plan_for: Callable[[Posed], NativePlan]) -> None:
         self._op, self._plan_for = op, plan_for
@@ -46,8 +53,10 @@ class Dispatcher:
     def run(self, tensors: tuple[Any, ...], options: tuple[Any, ...]) -> Any:
         """The op's Dispatch. Each line up to the last is on the path of every repeated call."""
         try:
-            memo = self._memos[options]
-        except (KeyError, TypeError):
+            memo = self._memos.get(options)
+        except TypeError:
+            memo = None
+        if memo is None:
             return self._run_in_full(tensors, options)
         answer = memo.call(memo.handle, tensors)
         if answer > LAUNCHED:
@@ -58,10 +67,11 @@ class Dispatcher:
     def _run_in_full(self, given: tuple[Any, ...], options: tuple[Any, ...]) -> Any:
         op, (instance, target, k_batch, stream, *own_options) = self._op, options
         names = (*op.tensors, WORKSPACE)
-        views = read_tensors(op, given)
+        flat = flattened(op, given)
+        views, leader = read_tensors(flat), next(iter(flat))
         framework, place, stream = (
-            framework_of(given[0]),
-            views[names[0]].place,
+            framework_of(flat[leader]),
+            views[leader].place,
             stream_handle(stream),
         )
         problem, blanks = op.describe(layouts_of(views), *own_options)
@@ -73,22 +83,29 @@ class Dispatcher:
             # One for each call, so that streams never share one.
             blanks[WORKSPACE] = Blank("int8", (plan.choice.workspace_bytes,))
 
+        makers = nested(
+            {
+                name: framework.allocator(blank, flat[leader], place, stream)
+                for name, blank in blanks.items()
+                if name not in views
+            }
+        )
         recipe: Recipe = [
-            (names.index(name), framework.allocator(blank, given[0], place, stream))
-            for name, blank in blanks.items()
-            if name not in views
+            (names.index(name), partial(_make_each, make) if isinstance(make, list) else make)
+            for name, make in makers.items()
         ]
         tensors = _follow(recipe, given)
-        views |= {names[index]: framework.view(tensors[index]) for index, _ in recipe}
-        self._launch(
-            plan,
-            [views[name].address if name in views else None for name in names],
-            framework,
-            place,
-            stream,
-        )
+        whole = flattened(op, tensors)
+        views |= {name: framework.view(whole[name]) for name in whole if name not in views}
+        addresses = nested({name: view.address for name, view in views.items()})
+        self._launch(plan, [addresses.get(name) for name in names], framework, place, stream)
 
-        if framework is TORCH and (memo := self._memo_for(options, plan, stream)):
+        # Lists are read anew each time.
+        if (
+            framework is TORCH
+            and leader == names[0]
+            and (memo := self._memo_for(options, plan, stream))
+        ):
             memo.remember_plan(tensors, plan)
             if recipe:
                 memo.remember_recipe(given, recipe)
@@ -97,7 +114,7 @@ class Dispatcher:
     @staticmethod
     def _launch(
         plan: NativePlan,
-        addresses: list[int | None],
+        addresses: list[Any],
         framework: Framework,
         place: Place,
         stream: int | None,

@@ -24,6 +24,8 @@ class _Problem(ctypes.Structure):
         ("fields", ctypes.POINTER(ctypes.c_int64)),
         ("count", ctypes.c_int32),
         ("compute_units", ctypes.c_int32),
+        ("parts", ctypes.POINTER(ctypes.c_int64)),
+        ("part_count", ctypes.c_int64),
     )
 
 
@@ -80,12 +82,14 @@ class NativeLibrary(Selector):
             raise (ArgumentError if status in (_REFUSED, _BAD_ARGUMENT) else DeviceError)(cause)
 
     def _problem(self, query: Query) -> Any:
-        fields = self.fields(query.problem)
+        fields, *parts = self.fields(query.problem)
         name = op_of(query.problem).name.encode()
+        whole, table = (
+            (ctypes.c_int64 * len(values))(*values)
+            for values in (fields, [value for part in parts for value in part])
+        )
         return ctypes.byref(
-            _Problem(
-                name, (ctypes.c_int64 * len(fields))(*fields), len(fields), query.compute_units
-            )
+            _Problem(name, whole, len(fields), query.compute_units, table, len(parts))
         )
 
     def best(self, query: Query) -> Choice | None:
@@ -122,9 +126,18 @@ class NativePlan:
         self.library, self.handle, self.choice = library, handle, choice
         weakref.finalize(self, library.api.kdx_plan_destroy, handle).atexit = False
 
-    def launch(self, addresses: Sequence[int | None], stream: int) -> None:
-        """The last address is the workspace's."""
-        tensors = (_POINTER * len(addresses))(*addresses)
+    def launch(self, addresses: Sequence[Any], stream: int) -> None:
+        """An address may be a list of them. The last is the workspace's."""
+        lists = {
+            place: (_POINTER * len(items))(*items)
+            for place, items in enumerate(addresses)
+            if isinstance(items, list)
+        }
+        flat = (
+            ctypes.addressof(lists[place]) if place in lists else address
+            for place, address in enumerate(addresses)
+        )
+        tensors = (_POINTER * len(addresses))(*flat)
         self.library.check(
             self.library.api.kdx_plan_launch(self.handle, tensors, addresses[-1], stream)
         )

@@ -12,6 +12,13 @@ from kerndex.ops.access import MAX_EXTENT, whole
 from kerndex.select import Choice, Query
 
 
+def _serves(planned: Any, given: Any) -> bool:
+    return all(
+        found >= expected if name.endswith("_alignment") else found == expected
+        for name, expected, found in zip(planned._fields, planned, given, strict=True)
+    )
+
+
 class Plan:
     """Call it with the op's inputs. Given its outputs and workspace, it allocates nothing."""
 
@@ -65,7 +72,7 @@ class Plan:
             )
         tensors = (*inputs, *gap, out, *self._after_out, workspace)
         if named:
-            tensors = self._with_named(tensors, named)
+            tensors = self._with_named(tensors, self._op.tensors_named(named))
         options = self._options
         return self._run(
             tensors, options if stream is None else (*options[:3], stream, *options[4:])
@@ -83,12 +90,14 @@ class Plan:
 
     def _plan_for(self, posed: Posed) -> NativePlan:
         self._check_place(posed)
-        planned, given = self._op.encode(self.problem), self._op.encode(posed.problem)
-        for name, expected, found in zip(planned._fields, planned, given, strict=True):
-            if found < expected if name.endswith("_alignment") else found != expected:
-                raise ArgumentError(
-                    f"the plan is for {self.problem}, but these tensors pose {posed.problem}"
-                )
+        op = self._op
+        planned, given = (
+            [op.encode(problem), *op.parts(problem)] for problem in (self.problem, posed.problem)
+        )
+        if len(planned) != len(given) or not all(map(_serves, planned, given)):
+            raise ArgumentError(
+                f"the plan is for {self.problem}, but these tensors pose {posed.problem}"
+            )
         ordinal = posed.place.ordinal
         if ordinal not in self._on_device:
             self._on_device[ordinal] = self._library.plan(self._query, self.choice, ordinal)

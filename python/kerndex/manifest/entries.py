@@ -71,7 +71,7 @@ def _files(root: Path) -> list[Path]:
 
 def _matches(pattern: Any, value: Any) -> bool:
     if isinstance(pattern, dict):
-        return all(_matches(part, value[name]) for name, part in pattern.items())
+        return all(name in value and _matches(part, value[name]) for name, part in pattern.items())
     return bool(pattern == value)
 
 

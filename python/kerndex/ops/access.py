@@ -1,6 +1,7 @@
 """What ops share about extents, strides and vector accesses."""
 
 import operator
+import struct
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -33,6 +34,11 @@ def alignment(name: str, value: Any) -> int:
     """The largest power of two, up to the widest access, that divides an address."""
     number = whole(name, value, 1) | VECTOR_BYTES
     return number & -number
+
+
+def float_bits(value: float) -> int:
+    """An f32 as a problem's field."""
+    return int.from_bytes(struct.pack("<f", value), "little")
 
 
 def required(tensors: Mapping[str, Layout], name: str) -> Layout:

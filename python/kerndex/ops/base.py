@@ -2,7 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections import namedtuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
 
@@ -36,6 +37,11 @@ class Fault(NamedTuple):
     cause: str
 
 
+def named_numbers(name: str, fields: Iterable[str]) -> Any:
+    """A named tuple for an op's `fields` or `settings`, where the names are computed."""
+    return namedtuple(name, fields)
+
+
 def dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
@@ -47,6 +53,15 @@ class Layout(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     alignment: int = VECTOR_BYTES
+
+    @property
+    def reach(self) -> tuple[int, int]:
+        """How many elements it extends before its first one, and after."""
+        spans = [
+            stride * max(extent - 1, 0)
+            for extent, stride in zip(self.shape, self.strides, strict=True)
+        ]
+        return -sum(span for span in spans if span < 0), sum(span for span in spans if span > 0)
 
     @property
     def is_dense(self) -> bool:
@@ -118,6 +133,8 @@ class Op(ABC, Generic[ConfigT, ProblemT]):
     tensors: ClassVar[tuple[str, ...]]
     outputs: ClassVar[tuple[str, ...]]
     in_place: ClassVar[frozenset[tuple[str, str]]] = frozenset()
+    # Whether a tensor may be a list. Its items are then named as in a[0].
+    takes_lists: ClassVar[bool] = False
     kernels: ClassVar[tuple[str, ...]] = ("main",)
     # Paths under templates/.
     template: ClassVar[str]
@@ -135,6 +152,18 @@ class Op(ABC, Generic[ConfigT, ProblemT]):
     def configure(self, target: Target, params: Params) -> ConfigT:
         loaded = {name: key.kind.load(params[name]) for name, key in self.keys.items()}
         return self.config(target, **loaded)
+
+    def parts(self, problem: ProblemT, /) -> Sequence[Any]:
+        """The `fields` of each part, such as a group. An instance must accept every one."""
+        return ()
+
+    def structure(self, problem: ProblemT, /) -> dict[str, Array]:
+        """Typical values for the inputs that cannot be random, such as offsets."""
+        return {}
+
+    def tensors_named(self, named: dict[str, Any], /) -> dict[str, Any]:
+        """A plan's keyword arguments, by the names in `tensors`."""
+        return named
 
     def kernels_of(self, config: ConfigT, /) -> tuple[str, ...]:
         """Those of `kernels` that this instance's source defines."""

@@ -51,21 +51,21 @@ class Selector:
             raise ArgumentError(unknown(f"{self.target.name} instance", instance_id, self.places))
         return self.places[instance_id]
 
-    def fields(self, problem: Any) -> tuple[int, ...]:
-        """The problem as the catalog's programs number it."""
+    def fields(self, problem: Any) -> list[tuple[int, ...]]:
+        """The problem and then each of its parts, as the catalog's programs number them."""
         op = op_of(problem)
-        values = op.encode(problem)
-        known = len(self.catalog.fields.get(op.name, values))
-        if any(values[known:]):
+        rows = [op.encode(problem), *op.parts(problem)]
+        known = len(self.catalog.fields.get(op.name, rows[0]))
+        if any(any(row[known:]) for row in rows):
             raise LibraryError(
                 f"the {self.target.name} library is older than a feature of {problem}; build it "
                 "again"
             )
-        return tuple(values[:known]) + (0,) * (known - len(values))
+        return [tuple(row[:known]) + (0,) * (known - len(row)) for row in rows]
 
     def judge(self, query: Query) -> Iterator[Choice | Refusal]:
         """Each instance's best choice of k_batch, or why it refuses. kdx_select does the same."""
-        op, fields = op_of(query.problem).name, self.fields(query.problem)
+        op, (fields, *parts) = op_of(query.problem).name, self.fields(query.problem)
         instances = self.catalog.instances
         splits = self.catalog.splits if query.k_batch is None else [query.k_batch]
         for instance in (
@@ -77,6 +77,11 @@ class Selector:
             for k_batch in splits:
                 evaluation = Evaluation(instance.program, (k_batch, query.compute_units, *fields))
                 outputs = evaluation.outputs
+                for part in parts:
+                    if evaluation.accepted:
+                        evaluation = Evaluation(
+                            instance.program, (k_batch, query.compute_units, *part)
+                        )
                 if evaluation.accepted and (not choices or outputs[WORTHWHILE]):
                     choices.append(
                         Choice(

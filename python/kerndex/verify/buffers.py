@@ -11,22 +11,13 @@ _GUARD_BYTES = 4096
 _BASE_ALIGNMENT = 256
 
 
-def reach(layout: Layout) -> tuple[int, int]:
-    """How many elements a tensor extends before its first one, and after."""
-    spans = [
-        stride * max(extent - 1, 0)
-        for extent, stride in zip(layout.shape, layout.strides, strict=True)
-    ]
-    return -sum(span for span in spans if span < 0), sum(span for span in spans if span > 0)
-
-
 class Buffer:
     """All of it holds NaN at first, or a large number if its type has no NaN."""
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
         dtype = DTYPES[layout.dtype].numpy
-        before, after = (count * dtype.itemsize for count in reach(layout))
+        before, after = (count * dtype.itemsize for count in layout.reach)
         # The tensor gets exactly the alignment that the layout promises, and no more.
         start = _GUARD_BYTES + before + -before % _BASE_ALIGNMENT + layout.alignment
         size = start + after + dtype.itemsize + _GUARD_BYTES

@@ -2,20 +2,8 @@
 
 import numpy as np
 
-from kerndex.dtypes import DTYPES
+from kerndex.dtypes import rounded
 from kerndex.ops.base import Array, Expected
-
-
-def rounded(values: Array, dtype: str) -> Array:
-    """As ops must narrow: to nearest even, with integers and 8-bit floats saturating."""
-    target = DTYPES[dtype]
-    if target.numpy.kind == "i":
-        limits = np.iinfo(target.numpy)
-        return np.clip(np.rint(values), limits.min, limits.max)
-    if target.qmax:
-        values = np.clip(values, -target.qmax, target.qmax)
-    with np.errstate(over="ignore"):
-        return values.astype(target.numpy).astype(np.float64)
 
 
 def first_wrong_row(found: Array, expected: Expected, dtype: str) -> str | None:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kerndex.dispatch.arguments import base_name, nested
 from kerndex.dispatch.devices import HOST
 from kerndex.dispatch.library import Library
 from kerndex.errors import ArgumentError, DeviceError, NoInstanceError
@@ -72,8 +73,10 @@ def check_case(
     buffers = {name: Buffer(layout) for name, layout in op.layouts(case.problem).items()}
     random = np.random.default_rng(zlib.crc32(repr(case.problem).encode()))
     inputs = {}
-    for name in (name for name in op.tensors if name in buffers and name not in op.outputs):
+    for name in (name for name in buffers if base_name(name) not in op.outputs):
         buffers[name].randomize(random)
+        if name in (structure := op.structure(case.problem)):
+            buffers[name].tensor[...] = structure[name]
         if case.adjust:
             case.adjust(name, buffers[name].tensor)
         inputs[name] = buffers[name].tensor.astype(np.float64)
@@ -82,7 +85,7 @@ def check_case(
 
     if place == HOST:
         library.native(instance.target).order_waves(wave_order)
-    plan(**{name: buffer.lend(place) for name, buffer in buffers.items()})
+    plan(**nested({name: buffer.lend(place) for name, buffer in buffers.items()}))
 
     faults = []
     for name, buffer in buffers.items():

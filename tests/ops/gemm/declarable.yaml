@@ -55,3 +55,30 @@ instances:
   - targets: sm_90a
     layouts: rcc
     block: {tile: 24x128x64, waves: 1x1, wave_tile: 24x64x16, wave_groups: 2, repack: true}
+
+  # Scales, functors and Ds.
+  - targets: [gfx942, gfx1201]
+    dtypes: {a: int8, c: [f16, int32]}
+    scales: [none, block]
+    block: {tile: 32x64x128, waves: 2x2, wave_tile: 16x16x32, wave_groups: [1, 2]}
+  - targets: [gfx942, gfx1100]
+    layouts: [rcr, crc]
+    scales: row_column
+    ds: &two_ds {d0: f16, d1: {dtype: int8, layout: c}}
+    epilogue: &functors [add, multiply, bilinear]
+    a_op: scale_gelu
+    b_op: relu
+    block: {tile: 32x64x32, waves: 2x2, wave_tile: 16x16x16}
+  - targets: sm_90a
+    ds: *two_ds
+    epilogue: *functors
+    block:
+      - {tile: 64x64x64, waves: 1x1, wave_tile: 64x64x16, repack: true, a_op: silu, b_op: scale}
+      - {tile: 16x64x64, waves: 1x1, wave_tile: 16x64x16, scales: row_column}
+  - targets: sm_90a
+    dtypes: {a: int8, c: f32}
+    scales: block
+    epilogue: scale
+    block:
+      - {tile: 64x256x256, waves: 1x2, wave_tile: 64x64x32}
+      - {tile: 32x32x128, waves: 2x2, wave_tile: 16x8x32}

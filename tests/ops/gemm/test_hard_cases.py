@@ -25,10 +25,10 @@ def test_each_instance_sums_a_ragged_k_or_refuses_and_names_it(machine, m, n, k)
         layouts = instance.params["layouts"]
         a = laid_out(machine.full((m, k), 1, torch.half), layouts[0])
         b = laid_out(machine.full((k, n), 1, torch.half), layouts[1])
+        dtype = torch.float32 if instance.params["dtypes"]["c"] == "f32" else torch.half
+        out = laid_out(machine.full((m, n), NAN, dtype), layouts[2])
         try:
-            c = machine.lib.gemm(
-                a, b, instance=instance.id, out_dtype=instance.params["dtypes"]["c"]
-            )
+            c = machine.lib.gemm(a, b, out=out, instance=instance.id)
         except kerndex.NoInstanceError as refusal:
             assert f"K = {k} " in str(refusal)
             outcomes.add("refused")

@@ -19,7 +19,11 @@ PORTABLE_CHANGES = {
     "wave_groups": [2],
     "stages": [1],
     "vector": [{"a": 4}, {"b": 4}, {"c": 4}],
-    "epilogue": ["none"],
+    "epilogue": ["none", "scale"],
+    "scales": ["row_column"],
+    "a_op": ["relu", "scale"],
+    "b_op": ["relu"],
+    "ds": [{"d0": "f32"}, {"d0": "f16"}, {"d0": {"layout": "c"}}, {"d0": "f32", "d1": "f32"}],
 }
 WGMMA = {"targets": "sm_90a", "tile": "64x64x64", "waves": "1x1", "wave_tile": "64x64x16"}
 WGMMA_CHANGES = {

@@ -1,18 +1,28 @@
-"""gemm: C = activation(A @ B + bias)."""
+"""gemm: a matrix product, with scales, elementwise functors, a bias and an activation."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from kerndex.dtypes import size_of
+from kerndex.errors import ArgumentError
 from kerndex.formula import Number
-from kerndex.keys import Params
 from kerndex.ops.base import Blank, Dispatch, Layout, Op, Run
 from kerndex.ops.gemm import checking, cost, faults, rules
-from kerndex.ops.gemm.config import GemmConfig
-from kerndex.ops.gemm.problem import Fields, Gemm, describe, encode, layouts
+from kerndex.ops.gemm.config import DS, GemmConfig
+from kerndex.ops.gemm.describing import describe
+from kerndex.ops.gemm.functors import Functor
+from kerndex.ops.gemm.problem import SIDES, Fields, Gemm, encode, layouts
 from kerndex.ops.gemm.specialization import GemmSpecialization
+from kerndex.ops.gemm.suggesting import suggest
 from kerndex.ops.gemm.tiling import Settings, Tiling
-from kerndex.targets import Target
+
+_NO_DS = (None,) * len(DS)
+
+
+def padded(ds: Any) -> tuple[Any, ...]:
+    """The `ds` of a call, as one tensor or None for each D that there can be."""
+    if not isinstance(ds, list | tuple | None) or len(ds or ()) > len(DS):
+        raise ArgumentError(f"ds must be a tuple of at most {len(DS)} tensors")
+    return (*(ds or ()), *_NO_DS)[: len(DS)]
 
 
 def gemm(
@@ -22,6 +32,12 @@ def gemm(
     *,
     bias: Any = None,
     activation: str | None = None,
+    a_scale: Any = None,
+    b_scale: Any = None,
+    ds: Sequence[Any] = _NO_DS,
+    a_op: Functor | str | None = None,
+    b_op: Functor | str | None = None,
+    epilogue: Functor | str | None = None,
     out_dtype: Any = None,
     k_batch: int | None = None,
     out: Any = None,
@@ -32,7 +48,8 @@ def gemm(
 ) -> Any:
     """activation(a @ b + bias), for a [M,K], b [K,N], bias [N]; a and b may lead with a batch."""
     return dispatch(
-        (a, b, bias, out, workspace), (instance, target, k_batch, stream, activation, out_dtype)
+        (a, b, bias, a_scale, b_scale, *(_NO_DS if ds is _NO_DS else padded(ds)), out, workspace),
+        (instance, target, k_batch, stream, activation, out_dtype, a_op, b_op, epilogue),
     )
 
 
@@ -42,12 +59,12 @@ class GemmOp(Op[GemmConfig, Gemm]):
     problem = Gemm
     fields = Fields
     settings = Settings
-    tensors = ("a", "b", "bias", "out")
+    tensors = ("a", "b", *SIDES, "out")
     outputs = ("out",)
     kernels = ("main", "reduce", "repack")
     template = "gemm/instance.hip.j2"
     launcher = "gemm/launch.cc"
-    exports = (GemmSpecialization,)
+    exports = (GemmSpecialization, Functor)
 
     call = staticmethod(gemm)
     faults = staticmethod(faults.faults)
@@ -55,13 +72,14 @@ class GemmOp(Op[GemmConfig, Gemm]):
     estimate = staticmethod(cost.estimate)
     encode = staticmethod(encode)
     layouts = staticmethod(layouts)
+    suggest = staticmethod(suggest)
     cases = staticmethod(checking.cases)
     reference = staticmethod(checking.reference)
 
     def kernels_of(self, config: GemmConfig) -> tuple[str, ...]:
         return self.kernels if config.repack else self.kernels[:2]
 
-    def arrange(self, config: GemmConfig, fields: Fields, run: Run) -> tuple[Number, Settings]:
+    def arrange(self, config: GemmConfig, fields: Any, run: Run) -> tuple[Number, Settings]:
         return Tiling(config, fields, run).arrange()
 
     def describe(
@@ -70,38 +88,14 @@ class GemmOp(Op[GemmConfig, Gemm]):
         return describe(tensors, *options)
 
     def options(self, problem: Gemm) -> tuple[Any, ...]:
-        return problem.activation, problem.out_dtype
+        return problem.activation, problem.out_dtype, problem.a_op, problem.b_op, problem.epilogue
 
     def result(self, tensors: tuple[Any, ...]) -> Any:
-        return tensors[3]
+        return tensors[-2]
 
-    def suggest(self, problem: Gemm, target: Target) -> Params:
-        entry: Params = {
-            "dtypes": {"a": problem.dtype, "c": problem.out_dtype},
-            "layouts": problem.layout,
-            "specialization": "MNKPadding",
-        }
-        widths = {}
-        for name, letter in zip("abc", problem.layout, strict=True):
-            dtype, shape, (apart, *strides), aligned = problem.matrix(name)
-            leading, step = strides if letter == "r" else strides[::-1]
-            multiples = shape[2 if letter == "r" else 1] | leading | aligned // size_of(dtype)
-            multiples |= apart if problem.batch > 1 else 0
-            plain = (
-                step == 1 and 0 <= leading < 2**20 and apart >= 0 and (name, letter) != ("c", "c")
-            )
-            widths[name] = multiples & -multiples if plain else 1
-        if target.family == "hopper" and size_of(problem.dtype) == 2:
-            block = {"tile": "128x128x64", "waves": "2x1", "wave_tile": "64x128x16"}
-            repack = {"repack": True} if min(widths["a"], widths["b"]) < 8 else {}
-            return entry | repack | {"vector": {"c": widths["c"]}, "block": block}
-        # A type that the target lacks gets any shape: the manifest's own checks then say so.
-        _, m, n, k = target.instructions.get(problem.dtype, target.instructions["f16"])[0]
-        tile = f"64x64x{64 // size_of(problem.dtype)}"
-        return entry | {
-            "vector": widths,
-            "block": {"tile": tile, "waves": "2x2", "wave_tile": f"{m}x{n}x{k}"},
-        }
+    def tensors_named(self, named: dict[str, Any]) -> dict[str, Any]:
+        ds = zip(DS, padded(named.pop("ds", None)), strict=True)
+        return {name: d for name, d in ds if d is not None} | named
 
 
 OPS = (GemmOp(),)

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from kerndex.dtypes import size_of
+from kerndex.dtypes import rounded, size_of
 from kerndex.ops.activations import ACTIVATIONS
 from kerndex.ops.base import Array, Case, Expected
-from kerndex.ops.gemm.config import MAX_CLUSTER_SLICES, GemmConfig
+from kerndex.ops.gemm.config import DS, MAX_CLUSTER_SLICES, SCALE_BLOCK, GemmConfig
+from kerndex.ops.gemm.functors import PASS_THROUGH, Functor
 from kerndex.ops.gemm.problem import DIMENSIONS, Gemm
 
 # Of the sum of the products' magnitudes. Tensor cores truncate as they add, so this is some f32
@@ -17,13 +18,56 @@ from kerndex.ops.gemm.problem import DIMENSIONS, Gemm
 _SUM_ERROR = 2.0**-20
 
 
+# Hopper's tensor cores keep about 14 bits of a sum of fp8 products.
+_FP8_SUM_ERROR = 2.0**-12
+
+
+def _operand(values: Array, op: Functor, dtype: str) -> tuple[Array, Array | float]:
+    """The operand as it is multiplied, and by how much each element may have rounded otherwise."""
+    if op.name == PASS_THROUGH:
+        return values, 0.0
+    exact = ACTIVATIONS[op.activation or "none"](op.combine(values))
+    slack = _SUM_ERROR * np.abs(op.combine(values))
+    return rounded(exact, dtype), rounded(exact + slack, dtype) - rounded(exact - slack, dtype)
+
+
+def _spread_out(scale: Array, shape: tuple[int, ...], by_block: tuple[bool, bool]) -> Array:
+    for axis, blocked in zip((-2, -1), by_block, strict=True):
+        if blocked:
+            scale = scale.take(np.arange(shape[axis]) // SCALE_BLOCK, axis)
+    return scale
+
+
 def reference(problem: Gemm, inputs: Mapping[str, Array]) -> dict[str, Expected]:
-    a, b, bias = inputs["a"], inputs["b"], inputs.get("bias", np.zeros(1))
-    value = ACTIVATIONS[problem.activation or "none"](a @ b + bias)
-    exact = problem.out_dtype == "int32" and not (problem.bias or problem.activation)
+    a, a_slack = _operand(inputs["a"], problem.a_op, problem.dtype)
+    b, b_slack = _operand(inputs["b"], problem.b_op, problem.dtype)
+    a_scale = _spread_out(
+        inputs.get("a_scale", np.ones(1)), a.shape, (False, problem.a_scale == "block")
+    )
+    b_scale = _spread_out(
+        inputs.get("b_scale", np.ones(1)), b.shape, (problem.b_scale == "block",) * 2
+    )
+    a, b = a * a_scale, b * b_scale
+    error = (_FP8_SUM_ERROR if problem.dtype == "fp8" else _SUM_ERROR) * (np.abs(a) @ np.abs(b))
+    if np.any(a_slack) or np.any(b_slack):
+        error += (a_slack * np.abs(a_scale) + 0 * a) @ np.abs(b) + np.abs(a) @ (
+            b_slack * np.abs(b_scale) + 0 * b
+        )
+
+    ds, bias = [inputs[name] for name in DS if name in inputs], inputs.get("bias", np.zeros(1))
+    value = ACTIVATIONS[problem.activation or "none"](problem.epilogue.combine(a @ b, ds) + bias)
+    bound = replace(
+        problem.epilogue, alpha=abs(problem.epilogue.alpha), beta=abs(problem.epilogue.beta)
+    )
+    error = bound.combine(error / _SUM_ERROR, [np.abs(d) for d in ds]) + np.abs(bias)
+    altered = (
+        problem.sides()
+        or problem.activation
+        or {problem.a_op, problem.b_op, problem.epilogue} != {Functor()}
+    )
     return {
         "out": Expected(
-            value, 0.0 if exact else _SUM_ERROR * (np.abs(a) @ np.abs(b) + np.abs(bias))
+            value, _SUM_ERROR * error if altered or problem.out_dtype != "int32" else 0.0
         )
     }
 
@@ -38,7 +82,7 @@ def _granules(c: GemmConfig) -> dict[str, int]:
     return granules
 
 
-def _problem(
+def sized(
     c: GemmConfig, tiles: tuple[int, int, int], tail: int, k_batch: int = 1, **more: Any
 ) -> Gemm:
     """So many tiles in each dimension; where it is padded, the last holds `tail` granules."""
@@ -49,11 +93,25 @@ def _problem(
             extents[dimension] = -(-count // step) * step * tile
         else:
             extents[dimension] = count and (count - 1) * tile + ((tail * granule) % tile or tile)
-    fusions = more if c.has_epilogue else {"batch": more.get("batch", 1)}
+    unwanted = ("bias", "activation") * (not c.has_epilogue) + ("a_scale", "b_scale") * (
+        c.scales != "row_column"
+    )
+    fusions = {name: value for name, value in more.items() if name not in unwanted}
+    if c.scales == "block":
+        fusions |= {"a_scale": "block", "b_scale": "block"}
+    for name, alpha in (("a_op", 0.75), ("b_op", -0.5)):
+        fusions[name] = Functor(
+            getattr(c, name), alpha if getattr(c, name).startswith("scale") else 1
+        )
+    scalars = {"scale": (-1.5,), "bilinear": (0.5, -3.0)}.get(c.functor, ())
+    fusions |= {
+        "ds": [(d.dtype, d.layout) for d in c.d_tensors],
+        "epilogue": Functor(c.functor, *scalars),
+    }
     return Gemm(**extents, dtype=c.dtypes.a, out_dtype=c.dtypes.c, layout=c.layouts, **fusions)
 
 
-def _spread(c: GemmConfig, problem: Gemm, wild: bool = False) -> Gemm:
+def spread(c: GemmConfig, problem: Gemm, wild: bool = False) -> Gemm:
     """With gaps between rows and matrices, at the least alignment that the instance takes."""
     changes: dict[str, Any] = {}
     for name, letter in zip("abc", c.layouts, strict=True):
@@ -72,23 +130,39 @@ def _spread(c: GemmConfig, problem: Gemm, wild: bool = False) -> Gemm:
 
 def cases(c: GemmConfig) -> Iterator[Case[Gemm]]:
     deep = c.stages * c.wave_groups + 3
-    yield Case("whole tiles", _problem(c, (1, 1, deep), 0))
-    yield Case("the least of everything", _problem(c, (1, 1, 1), 1, activation="relu"))
-    tails = _problem(c, (2, 2, 2), 3, bias=True, activation="gelu")
-    yield Case("tails and strides", _spread(c, tails))
-    batched = _spread(
-        c, _problem(c, (1, 1, 2), -1, batch=2, bias="f32", activation="silu"), wild=True
+    yield Case("whole tiles", sized(c, (1, 1, deep), 0))
+    yield Case("the least of everything", sized(c, (1, 1, 1), 1, activation="relu"))
+    tails = sized(c, (2, 2, 2), 3, bias=True, activation="gelu", a_scale="row", b_scale="column")
+    yield Case("tails and strides", spread(c, tails))
+    batched = spread(
+        c,
+        sized(
+            c,
+            (1, 1, 2),
+            -1,
+            batch=2,
+            bias="f32",
+            activation="silu",
+            a_scale="tensor",
+            b_scale="column",
+        ),
+        wild=True,
     )
-    yield Case("a batch that shares B", replace(batched, stride_b=0, inc_bias=3))
-    yield Case("K of 0", _problem(c, (1, 1, 0), -1, bias="f16", activation="gelu_tanh"))
-    split = _problem(c, (1, 2, 4), -1, 3, bias="bf16", activation="gelu_tanh")
-    yield Case("split K", _spread(c, split), k_batch=3)
+    yield Case(
+        "a batch that shares B",
+        replace(batched, stride_b=0, strides={"bias": (1, 0, 3), "d0": (0, 1, 0)}),
+    )
+    yield Case("K of 0", sized(c, (1, 1, 0), -1, bias="f16", activation="gelu_tanh"))
+    split = sized(
+        c, (1, 2, 4), -1, 3, bias="bf16", activation="gelu_tanh", a_scale="row", b_scale="tensor"
+    )
+    yield Case("split K", spread(c, split), k_batch=3)
     if c.is_wgmma:
         # Few compute units make each block take several tiles, and the order span several bands.
-        many = _problem(c, (7, 3, deep), 3, batch=2, bias=True)
-        yield Case("persistent blocks", _spread(c, many), compute_units=4)
+        many = sized(c, (7, 3, deep), 3, batch=2, bias=True, a_scale="row")
+        yield Case("persistent blocks", spread(c, many), compute_units=4)
         slices = MAX_CLUSTER_SLICES + 3
-        split = _problem(c, (3, 2, slices - 2), -1, slices, batch=2, activation="relu")
+        split = sized(c, (3, 2, slices - 2), -1, slices, batch=2, activation="relu")
         yield Case("K split past a cluster", split, k_batch=slices, compute_units=6)
     elif c.tile.m * c.tile.n <= 64 * 64:
-        yield Case("several bands", _problem(c, (5, 3, 1), 1), compute_units=4 * c.target.chiplets)
+        yield Case("several bands", sized(c, (5, 3, 1), 1), compute_units=4 * c.target.chiplets)

@@ -10,10 +10,14 @@ from kerndex.dtypes import DTYPES, size_of
 from kerndex.keys import Choice, Extents, Flag, Integer, Params, Record, Shape, data_type, key
 from kerndex.ops.base import VECTOR_BYTES, Config
 from kerndex.ops.block import block_size_key
+from kerndex.ops.gemm.functors import ALIASES, FUNCTORS, NAMES, OPERAND_OPS, PASS_THROUGH
 from kerndex.ops.gemm.specialization import GemmSpecialization
 from kerndex.targets import Instruction, Target
 
 LAYOUTS = tuple("".join(letters) for letters in product("rc", repeat=3))
+DS = tuple(f"d{index}" for index in range(8))
+SCALES = ("none", "row_column", "block")
+SCALE_BLOCK = 128
 WGMMA_LINES = 64
 WARPGROUP_THREADS = 128
 # One TMA box is 128 bytes wide, the span of its widest swizzle.
@@ -24,6 +28,16 @@ REDUCE_THREADS = 256
 _BARRIER_BYTES = (2 * MAX_STAGES + 2) * 8
 _SHAPE3, _SHAPE2 = Shape("128x128x32"), Shape("2x2")
 _DTYPE = data_type(*(name for name in DTYPES if name != "int64"))
+
+
+_D = Record(
+    {"dtype": _DTYPE, "layout": Choice("layout", "rc")},
+    ("dtype",),
+    "",
+    {"dtype": "f32", "layout": "r"},
+)
+_OPERAND_OP = Choice("functor", OPERAND_OPS, ALIASES)
+_BIAS_ACTIVATION = "bias_activation"
 
 
 def default_output(dtype: str) -> str:
@@ -67,6 +81,15 @@ class Operand(NamedTuple):
     vector: int
     # The blocks of a cluster that need the same tile of it.
     sharers: int
+    op: str
+
+    @property
+    def functor(self) -> str:
+        return NAMES[self.op][0]
+
+    @property
+    def activation(self) -> str:
+        return NAMES[self.op][1]
 
 
 @dataclass(frozen=True)
@@ -117,10 +140,28 @@ class GemmConfig(Config):
     repack: bool = key(
         Flag(), "wgmma: first copy A or B to the workspace if it is unaligned.", False, tag="repack"
     )
+    scales: str = key(
+        Choice("kind of scales", SCALES),
+        "row_column takes scales by tensor, row and column, or none. The default for 8-bit inputs.",
+        lambda target, params: SCALES[size_of(params["dtypes"]["a"]) == 1],
+        tag="scales_",
+    )
+    a_op: str = key(_OPERAND_OP, "What is done to each element of A.", PASS_THROUGH, tag="a_")
+    b_op: str = key(_OPERAND_OP, "What is done to each element of B.", PASS_THROUGH, tag="b_")
+    ds: SimpleNamespace = key(
+        Record(dict.fromkeys(DS, _D), spread=()),
+        "The D tensors of the epilogue: d0, d1 and so on, each with a dtype and a layout.",
+        lambda target, params: {},
+        tag="ds_",
+    )
     epilogue: str = key(
-        Choice("epilogue", ("bias_activation", "none")),
-        "bias_activation takes any bias and activation, or neither, at run time.",
-        "bias_activation",
+        Choice(
+            "epilogue",
+            ("none", _BIAS_ACTIVATION, *list(FUNCTORS)[1:]),
+            {"bias": "add", PASS_THROUGH: _BIAS_ACTIVATION},
+        ),
+        "The functor. All but none are followed by any bias and activation, chosen at run time.",
+        lambda target, params: "add" if params["ds"] else _BIAS_ACTIVATION,
         tag="e",
     )
     block_size: int = block_size_key()
@@ -136,12 +177,42 @@ class GemmConfig(Config):
     def has_epilogue(self) -> bool:
         return self.epilogue != "none"
 
+    @property
+    def functor(self) -> str:
+        return self.epilogue if self.epilogue in FUNCTORS else PASS_THROUGH
+
+    @property
+    def d_tensors(self) -> list[SimpleNamespace]:
+        return list(vars(self.ds).values())
+
+    @property
+    def sum_type(self) -> str:
+        return "f32" if self.scales == "block" else str(self.dtypes.acc)
+
     @cached_property
     def operands(self) -> tuple[Operand, Operand]:
         dtypes, tile, vector = self.dtypes, self.tile, self.vector
         return (
-            Operand("a", "m", dtypes.a, tile.m, self.layouts[0] == "r", vector.a, self.cluster.n),
-            Operand("b", "n", dtypes.b, tile.n, self.layouts[1] == "c", vector.b, self.cluster.m),
+            Operand(
+                "a",
+                "m",
+                dtypes.a,
+                tile.m,
+                self.layouts[0] == "r",
+                vector.a,
+                self.cluster.n,
+                self.a_op,
+            ),
+            Operand(
+                "b",
+                "n",
+                dtypes.b,
+                tile.n,
+                self.layouts[1] == "c",
+                vector.b,
+                self.cluster.m,
+                self.b_op,
+            ),
         )
 
     @property
@@ -225,6 +296,15 @@ class GemmConfig(Config):
     def swapped(self) -> bool:
         """Whether B, not A, is the instruction's 64-line operand."""
         return self.is_wgmma and self.wave_tile.m != WGMMA_LINES
+
+    @property
+    def promotes(self) -> bool:
+        """Whether each 128 of K is summed apart, and then added in f32."""
+        return self.is_wgmma and (self.dtypes.a == "fp8" or self.scales == "block")
+
+    @property
+    def stores_by_tma(self) -> bool:
+        return self.is_wgmma and bool(self.vector.c * self.output_bytes == VECTOR_BYTES)
 
     @property
     def wgmma_width(self) -> int:

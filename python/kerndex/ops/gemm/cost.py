@@ -1,9 +1,10 @@
 """How long a gemm instance should take: tile waste, wave fill, memory traffic and split K."""
 
+from typing import Any
+
 from kerndex.formula import Number, ceil_div, maximum, minimum, where
 from kerndex.ops.base import VECTOR_BYTES, Estimate, Run
 from kerndex.ops.gemm.config import GemmConfig
-from kerndex.ops.gemm.problem import Fields
 from kerndex.ops.gemm.tiling import Tiling
 from kerndex.ops.gemm.wgmma_cost import wgmma_microseconds
 
@@ -17,17 +18,17 @@ _SUSTAINED_BANDWIDTH = 0.8
 _MASK_SHARE = 0.004
 
 
-def estimate(c: GemmConfig, p: Fields, run: Run) -> Estimate:
+def estimate(c: GemmConfig, p: Any, run: Run) -> Estimate:
     tiling = Tiling(c, p, run)
     microseconds = wgmma_microseconds(tiling) if c.is_wgmma else _portable_microseconds(tiling)
-    masks = sum(c.pads(dimension) for dimension in "mnk")
+    masks = sum(c.pads(dimension) for dimension in "mnk") + 10 * (c.scales == "block")
     idle_units = tiling.items * tiling.cluster <= 3 * run.compute_units
     return Estimate(
         microseconds * (1 + _MASK_SHARE * masks), idle_units & (run.k_batch <= tiling.k_tiles)
     )
 
 
-def _resident_blocks(c: GemmConfig) -> int:
+def resident_blocks(c: GemmConfig) -> int:
     """Blocks on one compute unit, as far as shared memory and a guess at registers allow."""
     registers = c.sums_a_lane + c.stage_bytes // (4 * c.threads) + 64
     register_file = 65536 if c.target.family == "hopper" else 131072
@@ -42,7 +43,7 @@ def _step_cycles(c: GemmConfig) -> float:
     target, (m, n, k) = c.target, c.tile
     rate = target.f32_rate if c.input_bytes == 4 else target.f16_rate * 2 // c.input_bytes
     # A compute unit has four matrix pipes, and a wave uses one.
-    pipes = min(c.multiplying_waves * _resident_blocks(c) / 4, 1) * (
+    pipes = min(c.multiplying_waves * resident_blocks(c) / 4, 1) * (
         0.5 if target.family == "hopper" else 1
     )
     multiply = 2 * m * n * k / (rate * pipes)
@@ -60,7 +61,7 @@ def _step_cycles(c: GemmConfig) -> float:
 def _portable_microseconds(tiling: Tiling) -> Number:
     c, p, run = tiling.c, tiling.p, tiling.run
     blocks_a_unit = ceil_div(tiling.items, run.compute_units)
-    together = minimum(blocks_a_unit, _resident_blocks(c))
+    together = minimum(blocks_a_unit, resident_blocks(c))
     # One tile is in flight for each wave group of each resident block.
     step = maximum(_step_cycles(c), _LOAD_LATENCY_CYCLES / (together * c.wave_groups))
     store = c.tile.m * c.tile.n * VECTOR_BYTES / c.vector.c / _CACHE_BYTES_A_CYCLE

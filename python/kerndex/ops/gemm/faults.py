@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from kerndex.dtypes import FLOATS
 from kerndex.formula import round_up
 from kerndex.keys import Extents
 from kerndex.ops.access import legal_vectors
 from kerndex.ops.base import VECTOR_BYTES, Fault
 from kerndex.ops.block import block_faults
-from kerndex.ops.gemm.config import SLAB_BYTES, WGMMA_LINES, GemmConfig
+from kerndex.ops.gemm.config import DS, SCALE_BLOCK, SLAB_BYTES, WGMMA_LINES, GemmConfig
+from kerndex.ops.gemm.functors import PASS_THROUGH, WITHOUT_DS
 
 _MAX_SUMS_A_LANE = 256
 _MAX_BOX_ROWS = 256
@@ -26,7 +26,7 @@ def faults(c: GemmConfig) -> Iterator[Fault]:
         )
     # Each round rests on those before it having found nothing.
     rounds = (
-        (_types, _vectors),
+        (_types, _vectors, _fusions),
         (_wgmma_choices if c.is_wgmma else _portable_choices,),
         (_division,),
         (_wgmma_shape if c.is_wgmma else _portable_shape, _capacity),
@@ -60,11 +60,39 @@ def _vectors(c: GemmConfig) -> Iterator[Fault]:
         yield Fault("vector", "a column-major C is written by element; use vector: {c: 1}")
 
 
+def _fusions(c: GemmConfig) -> Iterator[Fault]:
+    count = len(c.d_tensors)
+    if tuple(vars(c.ds)) != DS[:count]:
+        yield Fault("ds", f"the Ds are numbered from d0 without gaps; use {', '.join(DS[:count])}")
+    if bool(count) == (c.functor in WITHOUT_DS):
+        advice = "takes no Ds; use epilogue: add" if count else "needs a D; add ds: {d0: f32}"
+        yield Fault("epilogue", f"the epilogue {c.epilogue} {advice}")
+    if c.scales != "block":
+        return
+    if c.input_bytes != 1:
+        yield Fault(
+            "scales", f"block scales are for 8-bit inputs, not {c.dtypes.a}; use scales: row_column"
+        )
+    if not c.is_wgmma and c.tile.k != SCALE_BLOCK:
+        yield Fault(
+            "tile",
+            "with block scales a tile of K is one block; use tile: "
+            f"{c.tile._replace(k=SCALE_BLOCK)}",
+        )
+    if SCALE_BLOCK % c.wave_tile.n:
+        yield Fault(
+            "wave_tile",
+            f"with block scales a wave tile's N must divide {SCALE_BLOCK}; use 16, 32, 64 or 128",
+        )
+
+
 def _portable_choices(c: GemmConfig) -> Iterator[Fault]:
     if c.instruction is None:
         shapes = [str(Extents(*shape)) for _, *shape in c.target.instructions[c.dtypes.a]]
         wgmma = (
-            ", or 64xNx16 for wgmma" if c.target.family == "hopper" and c.input_bytes == 2 else ""
+            f", or 64xNx{32 // c.input_bytes} for wgmma"
+            if c.target.family == "hopper" and c.input_bytes < 4
+            else ""
         )
         yield Fault(
             "wave_tile",
@@ -88,18 +116,32 @@ def _wgmma_choices(c: GemmConfig) -> Iterator[Fault]:
     if c.target.family != "hopper":
         yield Fault("pipeline", f"{c.target.name} has no wgmma; use pipeline: portable")
         return
-    if c.input_bytes != 2 or c.dtypes.c not in FLOATS:
+    if c.input_bytes == 4 or c.output_bytes == 1:
         yield Fault(
             "dtypes",
-            f"the wgmma pipeline takes f16 or bf16 to {', '.join(FLOATS)}; for {c.dtypes.a} to "
-            f"{c.dtypes.c} use pipeline: portable",
+            f"wgmma takes no f32 and writes no 8-bit type; for {c.dtypes.a} to {c.dtypes.c} use "
+            "pipeline: portable",
         )
-    width = c.wgmma_width
-    if WGMMA_LINES not in c.wave_tile[:2] or c.wave_tile.k != 16 or width % 8 or width > 256:
+        return
+    if c.input_bytes == 1 and c.layouts[:2] != "rc":
+        yield Fault(
+            "layouts",
+            f"wgmma needs 8-bit operands along K; use layouts: rc{c.layouts[2]}, or pipeline: "
+            "portable",
+        )
+    if (c.a_op, c.b_op) != (PASS_THROUGH, PASS_THROUGH) and not c.repack:
+        yield Fault(
+            "repack",
+            "wgmma applies a_op and b_op as it repacks; use repack: true, or pipeline: portable",
+        )
+    width, depth = c.wgmma_width, 32 // c.input_bytes
+    step = 16 if c.dtypes.a == "int8" and width > 32 else 8
+    if WGMMA_LINES not in c.wave_tile[:2] or c.wave_tile.k != depth or width % step or width > 256:
         yield Fault(
             "wave_tile",
-            f"wgmma has no {c.wave_tile} instruction; use 64xNx16, or Mx64x16 to swap the "
-            "operands, with M or N a multiple of 8 up to 256",
+            f"wgmma has no {c.wave_tile} instruction for {c.dtypes.a}; use 64xNx{depth}, or "
+            f"Mx64x{depth} to "
+            f"swap the operands, with M or N a multiple of {step} up to 256",
         )
     if c.multiplying_waves > 2:
         yield Fault(

@@ -1,63 +1,76 @@
-"""A GEMM problem: as users state it, as tensors pose it, and as formulas see it."""
+"""A GEMM problem: as users state it, and as formulas see it."""
 
-import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, dataclass, fields
-from typing import Any, NamedTuple
+from typing import Any
 
 from kerndex.dtypes import FLOATS, dtype_code, dtype_name
 from kerndex.errors import ArgumentError, unknown
-from kerndex.formula import Number
-from kerndex.ops.access import alignment, expect_shape, required, stride, whole
+from kerndex.formula import ceil_div
+from kerndex.ops.access import alignment, float_bits, stride, whole
 from kerndex.ops.activations import activation_code, activation_name
-from kerndex.ops.base import VECTOR_BYTES, Blank, Layout
-from kerndex.ops.gemm.config import LAYOUTS, default_output
+from kerndex.ops.base import VECTOR_BYTES, Layout, named_numbers
+from kerndex.ops.gemm.config import DS, LAYOUTS, SCALE_BLOCK, SCALES, default_output
+from kerndex.ops.gemm.functors import FUNCTORS, OPERAND_OPS, WITHOUT_DS, Functor
 
-
-class Fields(NamedTuple):
-    """Layouts are 0 for r and 1 for c. The stride along an extent of 1 is 0."""
-
-    m: Number
-    n: Number
-    k: Number
-    batch: Number
-    a_type: Number
-    a_layout: Number
-    a_batch_stride: Number
-    a_row_stride: Number
-    a_column_stride: Number
-    a_alignment: Number
-    b_type: Number
-    b_layout: Number
-    b_batch_stride: Number
-    b_row_stride: Number
-    b_column_stride: Number
-    b_alignment: Number
-    c_type: Number
-    c_layout: Number
-    c_batch_stride: Number
-    c_row_stride: Number
-    c_column_stride: Number
-    c_alignment: Number
-    bias_type: Number
-    bias_stride: Number
-    activation: Number
-
+# The tensors beside A, B and C.
+SIDES = ("bias", "a_scale", "b_scale", *DS)
+_STRIDES = ("batch_stride", "row_stride", "column_stride")
+# Layouts are 0 for r and 1 for c. The type of an absent tensor is 0, and so is the stride along an
+# extent of 1.
+FIELD_NAMES = (
+    *("m", "n", "k", "batch"),
+    *(f"{name}_{field}" for name in "abc" for field in ("type", "layout", *_STRIDES, "alignment")),
+    *("activation", "scales", "a_op", "b_op", "functor"),
+    *("a_alpha_bits", "b_alpha_bits", "alpha_bits", "beta_bits"),
+    *(f"{name}_{field}" for name in SIDES for field in ("type", *_STRIDES)),
+)
+Fields = named_numbers("Fields", FIELD_NAMES)
 
 # The dimensions of each matrix's rows and columns.
 DIMENSIONS = {"a": ("m", "k"), "b": ("k", "n"), "c": ("m", "n")}
 # A matrix that is one row or one column has both layouts. It is then said to have nn.Linear's.
-_USUAL_LAYOUT = dict(zip("abc", "rcr", strict=True))
+USUAL_LAYOUT = dict(zip("abc", "rcr", strict=True))
+_SCALE_KINDS = {"a_scale": ("tensor", "row", "block"), "b_scale": ("tensor", "column", "block")}
+
+
+def _clean_ds(given: Any) -> tuple[tuple[str, str], ...]:
+    listed = given.split(",") if isinstance(given, str) else given or ()
+    if not isinstance(listed, Sequence) or len(listed) > len(DS):
+        raise ArgumentError(f"ds must be a sequence of at most {len(DS)}, not {given!r}")
+    cleaned = []
+    for d in listed:
+        dtype, layout = d if isinstance(d, tuple | list) else [*str(d).split(":"), "r"][:2]
+        if layout not in ("r", "c"):
+            raise ArgumentError(unknown("layout of a D", layout, "rc"))
+        cleaned.append((dtype_name(dtype, "type of a D"), layout))
+    return tuple(cleaned)
+
+
+def _clean_strides(given: Any) -> tuple[tuple[str, tuple[int, ...]], ...]:
+    if not isinstance(given, Mapping | tuple):
+        raise ArgumentError(f"strides must map names to three strides each, not be {given!r}")
+    cleaned = {}
+    for name, steps in dict(given).items():
+        if name not in SIDES or len(steps) != 3:
+            raise ArgumentError(
+                f"strides takes the batch, row and column strides of {', '.join(SIDES)}"
+            )
+        cleaned[name] = tuple(stride(f"a stride of {name}", step) for step in steps)
+    return tuple(sorted(cleaned.items()))
 
 
 @dataclass(frozen=True, repr=False)
 class Gemm:
-    """C[m,n] = activation(A[m,k] @ B[k,n] + bias[n]), for each of `batch` products.
+    """C = activation(epilogue(a_scale b_scale (a_op(A) @ b_op(B)), Ds) + bias), `batch` times.
 
-    `bias` is its data type, or True for the output's. For each of A, B and C: `ld` is the leading
-    stride, `inc` the distance between neighbours along the contiguous extent, `stride` that
-    between the matrices of a batch, all in elements, and `align` the address's alignment in bytes.
-    The default is dense and aligned.
+    `bias` is its data type, or True for the output's. `a_scale` is tensor, row or block, and
+    `b_scale` tensor, column or block. Each of `ds` is a type, or a type and a layout.
+
+    For each of A, B and C: `ld` is the leading stride, `inc` the distance between neighbours along
+    the contiguous extent, `stride` that between the matrices of a batch, all in elements, and
+    `align` the address's alignment in bytes. `strides` maps bias, a_scale, b_scale, d0 and so on to
+    their batch, row and column strides. The default is dense and aligned.
     """
 
     m: int
@@ -69,46 +82,94 @@ class Gemm:
     out_dtype: str | None = None
     bias: str | bool | None = None
     activation: str | None = None
+    a_scale: str | None = None
+    b_scale: str | None = None
+    ds: Any = ()
+    a_op: Any = None
+    b_op: Any = None
+    epilogue: Any = None
     lda: int | None = None
     ldb: int | None = None
     ldc: int | None = None
     inc_a: int = 1
     inc_b: int = 1
     inc_c: int = 1
-    inc_bias: int = 1
     stride_a: int | None = None
     stride_b: int | None = None
     stride_c: int | None = None
     align_a: int = VECTOR_BYTES
     align_b: int = VECTOR_BYTES
     align_c: int = VECTOR_BYTES
+    strides: Any = ()
 
     def __post_init__(self) -> None:
-        clean: dict[str, Any] = {
-            name: whole(name, getattr(self, name)) for name in ("m", "n", "k", "batch")
-        }
+        clean = vars(self)
+        clean |= {name: whole(name, clean[name]) for name in ("m", "n", "k", "batch")}
         clean["dtype"] = dtype_name(self.dtype)
         clean["layout"] = str(self.layout).strip().lower()
-        if clean["layout"] not in LAYOUTS:
+        if self.layout not in LAYOUTS:
             raise ArgumentError(unknown("layout", self.layout, LAYOUTS))
-        out = clean["out_dtype"] = dtype_name(
-            self.out_dtype or default_output(clean["dtype"]), "out_dtype"
-        )
-        bias = (out if out in FLOATS else "f32") if self.bias is True else self.bias
-        clean["bias"] = dtype_name(bias, "bias type") if bias else None
-        if clean["bias"] not in (None, *FLOATS):
-            raise ArgumentError(f"bias must be one of {', '.join(FLOATS)}, not {clean['bias']}")
-        clean["activation"] = activation_name(self.activation)
-        for name, value in vars(self).items():
+        for name, value in list(clean.items()):
             if name.startswith("align"):
                 clean[name] = alignment(name, value)
-            elif name.startswith(("ld", "inc", "stride")) and value is not None:
+            elif name.startswith(("ld", "inc", "stride_")) and value is not None:
                 clean[name] = stride(name, value)
-        vars(self).update(clean)
+        clean |= {"ds": _clean_ds(self.ds), "strides": _clean_strides(self.strides)}
+        self._clean_scales()
+        self._clean_functors()
+        out = clean["out_dtype"] = dtype_name(self.out_dtype or self._usual_output, "out_dtype")
+        bias = (out if out in FLOATS else "f32") if self.bias is True else self.bias
+        clean["bias"] = dtype_name(bias, "bias type") if bias else None
+        if self.bias not in (None, *FLOATS):
+            raise ArgumentError(f"bias must be one of {', '.join(FLOATS)}, not {self.bias}")
+
+    def _clean_scales(self) -> None:
+        for name, kinds in _SCALE_KINDS.items():
+            if getattr(self, name) not in (None, *kinds):
+                raise ArgumentError(unknown(name, getattr(self, name), kinds))
+        # One block is no different from none.
+        if 0 < self.k <= SCALE_BLOCK and self.a_scale == "block":
+            vars(self)["a_scale"] = "row"
+        if 0 < self.k <= SCALE_BLOCK and self.n <= SCALE_BLOCK and self.b_scale == "block":
+            vars(self)["b_scale"] = "tensor"
+        if (self.a_scale, self.b_scale) == ("block", "column"):
+            raise ArgumentError("with a_scale by block, b_scale must be by block or one value")
+
+    def _clean_functors(self) -> None:
+        clean = vars(self)
+        for name in ("a_op", "b_op"):
+            clean[name] = Functor.of(clean[name])
+            if clean[name].name not in OPERAND_OPS:
+                raise ArgumentError(unknown(name, clean[name].name, OPERAND_OPS))
+        epilogue = Functor.of("add" if self.ds and self.epilogue is None else self.epilogue)
+        if bool(self.ds) == (epilogue.kind in WITHOUT_DS):
+            raise ArgumentError(
+                f"the epilogue {epilogue.name} {'takes no' if self.ds else 'needs'} ds"
+            )
+        activations = {activation_name(self.activation), epilogue.activation} - {None}
+        if len(activations) > 1:
+            raise ArgumentError(
+                f"the epilogue is {epilogue.name}, but activation is {self.activation}"
+            )
+        clean |= {
+            "epilogue": epilogue.without_activation(),
+            "activation": next(iter(activations), None),
+        }
+
+    @property
+    def _usual_output(self) -> str:
+        scaled = self.dtype == "int8" and (self.a_scale or self.b_scale)
+        return "bf16" if scaled else default_output(self.dtype)
+
+    @property
+    def scales(self) -> str:
+        kinds = {self.a_scale, self.b_scale} - {None}
+        return "block" if "block" in kinds else "row_column" if kinds else "none"
 
     def __repr__(self) -> str:
         usual = {field.name: field.default for field in fields(self)}
-        usual |= {"layout": MISSING, "out_dtype": default_output(self.dtype)}
+        usual |= {"layout": MISSING, "out_dtype": self._usual_output}
+        usual |= dict.fromkeys(("a_op", "b_op", "epilogue"), Functor())
         shown = (f"{name}={value!r}" for name, value in vars(self).items() if value != usual[name])
         return f"Gemm({', '.join(shown)})"
 
@@ -126,83 +187,73 @@ class Gemm:
         dtype = str(self.out_dtype) if name == "c" else self.dtype
         return Layout(dtype, (self.batch, rows, columns), strides, getattr(self, f"align_{name}"))
 
+    def sides(self) -> dict[str, Layout]:
+        """The bias, scales and Ds that it has, each as [batch, rows, columns]."""
+        m, n, k_blocks = self.m, self.n, ceil_div(self.k, SCALE_BLOCK)
+        a_shapes = {"tensor": (1, 1), "row": (m, 1), "block": (m, k_blocks)}
+        b_shapes = {
+            "tensor": (1, 1),
+            "column": (1, n),
+            "block": (k_blocks, ceil_div(n, SCALE_BLOCK)),
+        }
+        found = {
+            name: (dtype, layout, (m, n))
+            for name, (dtype, layout) in zip(DS, self.ds, strict=False)
+        }
+        if self.bias:
+            found["bias"] = (self.bias, "r", (1, n))
+        for name, shapes in (("a_scale", a_shapes), ("b_scale", b_shapes)):
+            if kind := getattr(self, name):
+                found[name] = ("f32", "r", shapes[kind])
+        sides = {}
+        for name, (dtype, layout, (rows, columns)) in found.items():
+            shared = name == "bias" or getattr(self, name, None) == "tensor"
+            dense = (
+                0 if shared else rows * columns,
+                *((columns, 1) if layout == "r" else (1, rows)),
+            )
+            sides[name] = Layout(
+                dtype, (self.batch, rows, columns), dict(self.strides).get(name, dense)
+            )
+        return sides
 
-def encode(problem: Gemm) -> Fields:
+
+def steps_of(tensor: Layout) -> list[int]:
+    """Its strides, but 0 where one is never used: frameworks make those up as they like."""
+    return [
+        step * (extent > 1 and 0 not in tensor.shape)
+        for extent, step in zip(tensor.shape, tensor.strides, strict=True)
+    ]
+
+
+def encode(problem: Gemm) -> Any:
     values = [problem.m, problem.n, problem.k, problem.batch]
     for name, letter in zip("abc", problem.layout, strict=True):
-        dtype, shape, strides, aligned = problem.matrix(name)
-        if 0 in shape:
-            # Nothing is read or written, so whatever strides the framework made up do not count.
-            strides, aligned = (0, 1, 1), VECTOR_BYTES
-        if min(shape[1:]) <= 1:
-            letter = _USUAL_LAYOUT[name]
-        values += [dtype_code(dtype), "rc".index(letter)]
-        values += [step * (extent > 1) for extent, step in zip(shape, strides, strict=True)]
-        values.append(aligned)
-    bias_stride = problem.inc_bias if problem.bias and problem.n > 1 else 0
-    bias_type = dtype_code(str(problem.bias) if problem.bias else None)
-    return Fields._make([*values, bias_type, bias_stride, activation_code(problem.activation)])
+        matrix = problem.matrix(name)
+        layout = "rc".index(USUAL_LAYOUT[name] if min(matrix.shape[1:]) <= 1 else letter)
+        aligned = VECTOR_BYTES if 0 in matrix.shape else matrix.alignment
+        values += [dtype_code(matrix.dtype), layout, *steps_of(matrix), aligned]
+    values += [activation_code(problem.activation), SCALES.index(problem.scales)]
+    values += [OPERAND_OPS.index(op.name) for op in (problem.a_op, problem.b_op)]
+    values.append(list(FUNCTORS).index(problem.epilogue.name))
+    scalars = (
+        problem.a_op.alpha,
+        problem.b_op.alpha,
+        problem.epilogue.alpha,
+        problem.epilogue.beta,
+    )
+    values += map(float_bits, scalars)
+    sides = problem.sides()
+    for name in SIDES:
+        values += (
+            [dtype_code(sides[name].dtype), *steps_of(sides[name])] if name in sides else [0] * 4
+        )
+    return Fields._make(values)
 
 
 def layouts(problem: Gemm) -> dict[str, Layout]:
-    tensors = {"a": problem.matrix("a"), "b": problem.matrix("b"), "out": problem.matrix("c")}
-    if problem.bias:
-        tensors["bias"] = Layout(str(problem.bias), (problem.n,), (problem.inc_bias,))
-    return tensors
-
-
-def _storage(name: str, tensor: Layout) -> tuple[str, dict[str, int]]:
-    """A matrix's layout letter, and those of its arguments to Gemm that are not the default."""
-    (rows, columns), (down, across) = tensor.shape[-2:], tensor.strides[-2:]
-    if rows <= 1 or columns <= 1:
-        letter = _USUAL_LAYOUT[name]
-    else:
-        # A stride of 0 broadcasts, and is never the contiguous direction.
-        letter = "r" if (across == 0, abs(across)) <= (down == 0, abs(down)) else "c"
-    inner, outer, step, leading = (
-        (columns, rows, across, down) if letter == "r" else (rows, columns, down, across)
-    )
-    step = step if inner > 1 else 1
-    leading = leading if outer > 1 else inner * abs(step)
-    arguments = {f"inc_{name}": step, f"align_{name}": tensor.alignment}
-    if leading != inner * abs(step):
-        arguments[f"ld{name}"] = leading
-    if len(tensor.shape) == 3 and tensor.shape[0] > 1 and tensor.strides[0] != outer * abs(leading):
-        arguments[f"stride_{name}"] = tensor.strides[0]
-    return letter, arguments
-
-
-def describe(
-    tensors: Mapping[str, Layout], activation: Any, out_dtype: Any
-) -> tuple[Gemm, dict[str, Blank]]:
-    a, b = required(tensors, "a"), required(tensors, "b")
-    if len(a.shape) not in (2, 3) or a.shape[:-2] != b.shape[:-2] or len(b.shape) != len(a.shape):
-        raise ArgumentError(
-            "a and b must be [M,K] and [K,N], or both have the same leading batch; "
-            f"they are {list(a.shape)} and {list(b.shape)}"
-        )
-    *batch, m, k = a.shape
-    n = b.shape[-1]
-    if b.shape[-2] != k:
-        raise ArgumentError(
-            f"a is {list(a.shape)}, so b must have K = {k} rows; it is {list(b.shape)}"
-        )
-    if b.dtype != a.dtype:
-        raise ArgumentError(f"a is {a.dtype}, but b is {b.dtype}")
-
-    matrices = {"a": a, "b": b}
-    arguments: dict[str, Any] = {"out_dtype": out_dtype, "activation": activation}
-    if out := tensors.get("out"):
-        expect_shape("out", out, (*batch, m, n))
-        if out_dtype is not None and dtype_name(out_dtype, "out_dtype") != out.dtype:
-            raise ArgumentError(f"out is {out.dtype}, but out_dtype is {out_dtype}")
-        matrices["c"], arguments["out_dtype"] = out, out.dtype
-    if bias := tensors.get("bias"):
-        expect_shape("bias", bias, (1, n) if len(bias.shape) == 2 else (n,))
-        arguments |= {"bias": bias.dtype, "inc_bias": bias.strides[-1]}
-    letters = dict(_USUAL_LAYOUT)
-    for name, tensor in matrices.items():
-        letters[name], storage = _storage(name, tensor)
-        arguments |= storage
-    problem = Gemm(m, n, k, a.dtype, "".join(letters.values()), math.prod(batch), **arguments)
-    return problem, {"out": Blank(str(problem.out_dtype), (*batch, m, n))}
+    return {
+        "a": problem.matrix("a"),
+        "b": problem.matrix("b"),
+        "out": problem.matrix("c"),
+    } | problem.sides()

@@ -1,28 +1,30 @@
 """Which problems a gemm instance accepts."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from kerndex.dtypes import size_of
 from kerndex.formula import Rule, ceil_div, maximum, minimum
 from kerndex.ops.access import MAX_EXTENT, dtype_rule, vector_rules
 from kerndex.ops.base import Run
 from kerndex.ops.block import grid_rule
-from kerndex.ops.gemm.config import REDUCE_THREADS, GemmConfig
-from kerndex.ops.gemm.problem import Fields
+from kerndex.ops.gemm.config import DS, REDUCE_THREADS, SCALE_BLOCK, SCALES, GemmConfig
+from kerndex.ops.gemm.functors import FUNCTORS, OPERAND_OPS
 from kerndex.ops.gemm.tiling import Tiling, matrix, tma_strides
 
 MAX_K_BATCH = 1024
 _WINDOW_BYTES = 2**31 - 1
 
 
-def rules(c: GemmConfig, p: Fields, run: Run) -> Iterator[Rule]:
+def rules(c: GemmConfig, p: Any, run: Run) -> Iterator[Rule]:
     yield from _signature(c, p)
+    yield from _fusions(c, p)
     yield from _padding(c, p, run)
     yield from _access(c, p)
     yield from _limits(c, p, run)
 
 
-def _signature(c: GemmConfig, p: Fields) -> Iterator[Rule]:
+def _signature(c: GemmConfig, p: Any) -> Iterator[Rule]:
     yield dtype_rule("the input", p.a_type, c.dtypes.a)
     yield dtype_rule("the output", p.c_type, c.dtypes.c)
     for name, letter in zip("abc", c.layouts, strict=True):
@@ -32,12 +34,48 @@ def _signature(c: GemmConfig, p: Fields) -> Iterator[Rule]:
             (layout == "rc".index(letter)) | (minimum(view.inner, view.outer) <= 1),
             f"{name} is {layout:row|column}-major, but the instance is {c.layouts}",
         )
+
+
+def _fusions(c: GemmConfig, p: Any) -> Iterator[Rule]:
+    # Scales that fit in one block are block scales too.
+    one_block = (
+        (p.scales == 1) & (p.k <= SCALE_BLOCK) & (p.b_scale_column_stride == 0)
+        if c.scales == "block"
+        else False
+    )
+    takes = (
+        (p.scales == 2) | one_block if c.scales == "block" else p.scales <= SCALES.index(c.scales)
+    )
+    yield Rule("fusion", takes, f"the scales are {p.scales:{'|'.join(SCALES)}}, not {c.scales}")
+    functors = (
+        ("a_op", p.a_op, OPERAND_OPS, c.a_op),
+        ("b_op", p.b_op, OPERAND_OPS, c.b_op),
+        ("the epilogue", p.functor, tuple(FUNCTORS), c.functor),
+    )
+    for name, code, names, declared in functors:
+        yield Rule(
+            "fusion",
+            code == names.index(declared),
+            f"{name} is {code:{'|'.join(names)}}, not {declared}",
+        )
+    for name, d in zip(DS, [*c.d_tensors, None], strict=False):
+        yield dtype_rule(name, getattr(p, f"{name}_type"), d.dtype if d else "none")
+        if d:
+            # An instance that writes C by element takes any step whose offsets fit 32 bits.
+            step = getattr(p, f"{name}_{'column' if d.layout == 'r' else 'row'}_stride")
+            most = MAX_EXTENT // maximum(p.m, p.n, 1) if c.vector.c == 1 else 1
+            yield Rule(
+                "layout",
+                (step >= 0) & (step <= most),
+                f"{name} is not {'row' if d.layout == 'r' else 'column'}-major: its elements are "
+                f"{step} apart there",
+            )
     if not c.has_epilogue:
         plain = (p.bias_type == 0) & (p.activation == 0)
         yield Rule("fusion", plain, "it has epilogue: none, so it takes no bias or activation")
 
 
-def _padding(c: GemmConfig, p: Fields, run: Run) -> Iterator[Rule]:
+def _padding(c: GemmConfig, p: Any, run: Run) -> Iterator[Rule]:
     for name, extent, tile in (("M", p.m, c.tile.m), ("N", p.n, c.tile.n), ("K", p.k, c.tile.k)):
         if not c.pads(name):
             step, of = (
@@ -51,7 +89,7 @@ def _padding(c: GemmConfig, p: Fields, run: Run) -> Iterator[Rule]:
             )
 
 
-def _access(c: GemmConfig, p: Fields) -> Iterator[Rule]:
+def _access(c: GemmConfig, p: Any) -> Iterator[Rule]:
     for name in "c" if c.repack else "abc":
         view, dtype, width = matrix(c, p, name), getattr(c.dtypes, name), getattr(c.vector, name)
         strides = {"leading": view.leading, "batch": view.batch_stride}
@@ -77,7 +115,7 @@ def _access(c: GemmConfig, p: Fields) -> Iterator[Rule]:
             )
 
 
-def _limits(c: GemmConfig, p: Fields, run: Run) -> Iterator[Rule]:
+def _limits(c: GemmConfig, p: Any, run: Run) -> Iterator[Rule]:
     longest = maximum(p.m, p.n, p.k, p.batch)
     yield Rule("limit", longest <= MAX_EXTENT, f"an extent of {longest} is past {MAX_EXTENT}")
     yield Rule("limit", run.k_batch <= MAX_K_BATCH, f"k_batch {run.k_batch} is past {MAX_K_BATCH}")

@@ -1,12 +1,13 @@
 """How an instance divides a problem: shared by its rules, its cost and its launcher."""
 
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kerndex.formula import Number, ceil_div, maximum, minimum, root, round_up, where
 from kerndex.ops.base import VECTOR_BYTES, Run
 from kerndex.ops.gemm.config import REDUCE_THREADS, SLAB_BYTES, GemmConfig, Operand
-from kerndex.ops.gemm.problem import DIMENSIONS, Fields
+from kerndex.ops.gemm.functors import PASS_THROUGH
+from kerndex.ops.gemm.problem import DIMENSIONS
 
 # Workspace rows start on a cache line, and hold the widest vector that reaches their end.
 _PITCH_BYTES = 128
@@ -21,8 +22,8 @@ class Settings(NamedTuple):
     cluster: Number
     k_batch: Number
     tile_k: Number
-    tile_rows: Number
-    tile_columns: Number
+    cluster_rows: Number
+    cluster_columns: Number
     band_rows: Number
     partials_offset: Number
     partials_pitch: Number
@@ -52,7 +53,7 @@ class Matrix(NamedTuple):
     alignment: Number
 
 
-def matrix(c: GemmConfig, p: Fields, name: str) -> Matrix:
+def matrix(c: GemmConfig, p: Any, name: str) -> Matrix:
     axes = list(zip(DIMENSIONS[name], ("row_stride", "column_stride"), strict=True))
     (outer, leading), (inner, step) = axes if c.layouts["abc".index(name)] == "r" else axes[::-1]
     own = (getattr(p, f"{name}_{field}") for field in (step, leading, "batch_stride", "alignment"))
@@ -60,7 +61,7 @@ def matrix(c: GemmConfig, p: Fields, name: str) -> Matrix:
 
 
 class Tiling:
-    def __init__(self, c: GemmConfig, p: Fields, run: Run) -> None:
+    def __init__(self, c: GemmConfig, p: Any, run: Run) -> None:
         self.c, self.p, self.run = c, p, run
         self.cluster = c.cluster.m * c.cluster.n
         # A tile here is what a whole cluster covers.
@@ -91,6 +92,7 @@ class Tiling:
         view = matrix(self.c, self.p, operand.name)
         readable = (view.step == 1) & (view.alignment >= VECTOR_BYTES) & tma_strides(view)
         readable &= (view.leading % operand.vector == 0) & (view.batch_stride % operand.vector == 0)
+        readable &= operand.op == PASS_THROUGH
         return where(readable, 0, round_up(view.inner, _PITCH_BYTES // self.c.input_bytes))
 
     def repack_bytes(self, operand: Operand) -> Number:
@@ -122,7 +124,6 @@ class Tiling:
         a_box, b_box = (
             (o.lines if o.along_k else slab_k) // o.sharers * c.is_wgmma for o in (a, b)
         )
-        stores_by_tma = c.is_wgmma and c.vector.c * c.output_bytes == VECTOR_BYTES
         repacked_bytes = self.repack_bytes(a) + self.repack_bytes(b)
         settings = Settings(
             blocks=blocks,
@@ -131,8 +132,8 @@ class Tiling:
             cluster=where(self.in_cluster, self.run.k_batch, self.cluster),
             k_batch=self.run.k_batch,
             tile_k=c.tile.k,
-            tile_rows=self.tile_rows,
-            tile_columns=self.tile_columns,
+            cluster_rows=c.tile.m * c.cluster.m,
+            cluster_columns=c.tile.n * c.cluster.n,
             band_rows=self.band_rows,
             partials_offset=repacked_bytes,
             partials_pitch=self.partials_pitch,
@@ -144,7 +145,7 @@ class Tiling:
             b_along_k=b.along_k,
             a_box_rows=a_box,
             b_box_rows=b_box,
-            c_box_columns=c.store_row_bytes // c.output_bytes if stores_by_tma else 0,
+            c_box_columns=c.store_row_bytes // c.output_bytes if c.stores_by_tma else 0,
             a_repack_pitch=self.repack_pitch(a),
             b_repack_pitch=self.repack_pitch(b),
             b_repack_offset=self.repack_bytes(a),

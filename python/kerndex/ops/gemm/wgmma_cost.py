@@ -59,8 +59,9 @@ def _slowest(*times: Number) -> Number:
 def wgmma_microseconds(tiling: Tiling, rates: Rates = _FITTED) -> Number:
     c, p, run = tiling.c, tiling.p, tiling.run
     m, n, k = c.tile
-    multiplies = m * n * k / 1e6
-    shared_read = multiplies * c.input_bytes * (1 / WGMMA_LINES + 1 / c.wgmma_width)
+    # Two 8-bit multiplies cost as much as one of 16 bits.
+    multiplies = m * n * k * c.input_bytes / 2e6
+    shared_read = multiplies * 2 * (1 / WGMMA_LINES + 1 / c.wgmma_width)
     # Rows past M cost no traffic.
     rows = minimum(m, p.m)
     shares = [rates.multicast_share if operand.sharers > 1 else 1 for operand in c.operands]

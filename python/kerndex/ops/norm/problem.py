@@ -1,7 +1,6 @@
 """A norm problem: as users state it, and as formulas see it."""
 
 import numbers
-from collections import namedtuple
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, NamedTuple
@@ -10,8 +9,8 @@ import numpy as np
 
 from kerndex.dtypes import FLOATS, dtype_code, dtype_name
 from kerndex.errors import ArgumentError, unknown
-from kerndex.ops.access import alignment, stride, whole
-from kerndex.ops.base import VECTOR_BYTES, Layout
+from kerndex.ops.access import alignment, float_bits, stride, whole
+from kerndex.ops.base import VECTOR_BYTES, Layout, named_numbers
 from kerndex.ops.norm.config import QUANTIZED
 
 # The tensors, by what they have: an element for each of x's, for each column, or for each row.
@@ -20,7 +19,7 @@ WEIGHTS = ("gamma", "beta", "x_bias", "smooth_scale")
 PER_ROW = ("mean_out", "inv_std_out", "y_scale_out")
 
 # The type of an absent tensor is 0, and so is the stride along an extent of 1.
-Fields: Any = namedtuple(  # type: ignore[misc]
+Fields = named_numbers(
     "Fields",
     [
         *("m", "n", "groups", "eps_bits"),
@@ -187,7 +186,7 @@ def layouts(problem: RmsNorm2d) -> dict[str, Layout]:
 
 def encode(problem: RmsNorm2d) -> Any:
     tensors = layouts(problem)
-    values = [problem.m, problem.n, problem.groups, int(np.float32(problem.eps).view(np.uint32))]
+    values = [problem.m, problem.n, problem.groups, float_bits(problem.eps)]
     for name in (*MATRICES, *WEIGHTS):
         rank = 3 if name in MATRICES else 1
         dtype, shape, strides, aligned = tensors.get(name) or ("", (0,) * rank, (), 0)

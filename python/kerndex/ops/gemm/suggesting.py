@@ -1,0 +1,64 @@
+"""A manifest entry for a GEMM that no instance takes."""
+
+from kerndex.dtypes import size_of
+from kerndex.keys import Params
+from kerndex.ops.gemm.config import DS, SCALE_BLOCK
+from kerndex.ops.gemm.functors import PASS_THROUGH
+from kerndex.ops.gemm.problem import Gemm
+from kerndex.targets import Target
+
+
+def _fusions(problem: Gemm) -> Params:
+    fusions = {name: getattr(problem, name).name for name in ("a_op", "b_op", "epilogue")}
+    fusions["ds"] = {
+        name: {"dtype": dtype, "layout": layout}
+        for name, (dtype, layout) in zip(DS, problem.ds, strict=False)
+    }
+    fusions["scales"] = problem.scales
+    return {
+        name: value for name, value in fusions.items() if value not in (PASS_THROUGH, "none", {})
+    }
+
+
+def suggest(problem: Gemm, target: Target, may_repack: bool = True) -> Params:
+    entry: Params = {
+        "dtypes": {"a": problem.dtype, "c": problem.out_dtype},
+        "layouts": problem.layout,
+        "specialization": "MNKPadding",
+    } | _fusions(problem)
+    widths = {}
+    for name, letter in zip("abc", problem.layout, strict=True):
+        dtype, shape, (apart, *strides), aligned = problem.matrix(name)
+        leading, step = strides if letter == "r" else strides[::-1]
+        multiples = shape[2 if letter == "r" else 1] | leading | aligned // size_of(dtype)
+        multiples |= apart if problem.batch > 1 else 0
+        plain = step == 1 and 0 <= leading < 2**20 and apart >= 0 and (name, letter) != ("c", "c")
+        widths[name] = multiples & -multiples if plain else 1
+    if problem.strides:
+        widths["c"] = 1
+    size = size_of(problem.dtype)
+    repack = min(widths["a"], widths["b"]) * size < 16 or {"a_op", "b_op"} & entry.keys()
+    operands_fit = size == 2 or (problem.dtype in ("fp8", "int8") and problem.layout[:2] == "rc")
+    if (
+        target.family == "hopper"
+        and operands_fit
+        and size_of(str(problem.out_dtype)) > 1
+        and (may_repack or not repack)
+    ):
+        block = {
+            "tile": f"128x128x{128 // size}",
+            "waves": "2x1",
+            "wave_tile": f"64x128x{32 // size}",
+        }
+        return (
+            entry
+            | ({"repack": True} if repack else {})
+            | {"vector": {"c": widths["c"]}, "block": block}
+        )
+    # A type that the target lacks gets any shape: the manifest's own checks then say so.
+    _, m, n, k = target.instructions.get(problem.dtype, target.instructions["f16"])[0]
+    tile = f"64x64x{SCALE_BLOCK if problem.scales == 'block' else 64 // size}"
+    return entry | {
+        "vector": widths,
+        "block": {"tile": tile, "waves": "2x2", "wave_tile": f"{m}x{n}x{k}"},
+    }

@@ -1,0 +1,108 @@
+// The epilogue over a warpgroup's registers.
+#pragma once
+
+#include "gemm/epilogue.h"
+#include "gemm/hopper_loop.h"
+
+namespace kdx::gemm {
+
+// A value for each of a warpgroup's rows, or for each of its columns. They are loaded before the
+// main loop, which hides the wait. Along Y, each lane keeps every 32nd and hands it round.
+template <class I, bool kOfColumns>
+class LineValues {
+  using Tile = WarpgroupTile<I>;
+  static constexpr bool kAlongY = kOfColumns != I::kSwapped;
+  static constexpr int kCount = kAlongY ? ceil_div(Tile::kLinesY, 32) : Tile::kRepeatsX * 2;
+
+ public:
+  KDX_DEVICE void load(const Side& side, DataType type, const Arguments& args, const Work& work,
+                       const Tile& tile) {
+    if (!side.data) return;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      const int line = kAlongY ? tile.first_y + i * 32 + tile.lane : tile.line_x(i / 2, i % 2 * 2);
+      const i64 index = kOfColumns
+                            ? side.index(work.batch, 0, least(work.column + line, args.n - 1))
+                            : side.index(work.batch, least(work.row + line, args.m - 1), 0);
+      bits_[i] = load_bits(side.data, index, type);
+    }
+  }
+
+  // `values` stand for tile.sums[i][first] onwards.
+  template <int N, class Combine>
+  KDX_DEVICE void combine(float (&values)[N], int i, int first, u32 lane, DataType type,
+                          Combine with) const {
+#pragma unroll
+    for (int e = 0; e < N; ++e) {
+      if constexpr (!kAlongY) {
+        values[e] = with(values[e], widen_bits(bits_[i * 2 + e / 2 % 2], type));
+      } else if (e % 4 < 2) {
+        const int holder = (first + e) / 4 % 4 * 8 + lane % 4 * 2 + e % 2;
+        const float value = __shfl_sync(~0u, widen_bits(bits_[(first + e) / 16], type), holder);
+        values[e] = with(values[e], value);
+        values[e + 2] = with(values[e + 2], value);
+      }
+    }
+  }
+
+ private:
+  u32 bits_[kCount] = {};
+};
+
+// What `finish` does, in the order that wgmma leaves the sums in.
+template <class I>
+class TileResults {
+  using Tile = WarpgroupTile<I>;
+
+ public:
+  KDX_DEVICE TileResults(const Arguments& args, const Work& work, const Tile& tile)
+      : args_(args), work_(work), tile_(tile) {
+    if constexpr (I::kEpilogue)
+      bias_.load(args.epilogue.bias, args.epilogue.bias_type, args, work, tile);
+    if constexpr (I::kScales == Scales::kRowColumn) {
+      a_scale_.load(args.epilogue.a_scale, DataType::kF32, args, work, tile);
+      b_scale_.load(args.epilogue.b_scale, DataType::kF32, args, work, tile);
+    }
+  }
+
+  // For tile.sums[i][first] onwards. Runs are short so that few extra registers are live.
+  template <int N>
+  KDX_DEVICE Pack<typename I::C, N> run(int i, int first) const {
+    const Epilogue& epilogue = args_.epilogue;
+    float values[N];
+#pragma unroll
+    for (int e = 0; e < N; ++e) values[e] = float(tile_.sums[i][first + e]);
+    if constexpr (I::kScales == Scales::kRowColumn) {
+      const auto times = [](float value, float scale) { return value * scale; };
+      if (epilogue.a_scale.data)
+        a_scale_.combine(values, i, first, tile_.lane, DataType::kF32, times);
+      if (epilogue.b_scale.data)
+        b_scale_.combine(values, i, first, tile_.lane, DataType::kF32, times);
+    }
+#pragma unroll
+    for (int e = 0; e < N; ++e) {
+      values[e] =
+          apply_functor<I>(args_, values[e], work_.batch, work_.row + tile_.row(i, first + e),
+                           work_.column + tile_.column(i, first + e));
+    }
+    if constexpr (I::kEpilogue) {
+      if (epilogue.bias.data) {
+        bias_.combine(values, i, first, tile_.lane, epilogue.bias_type,
+                      [](float value, float bias) { return value + bias; });
+      }
+      // Unlikely, so that its long code lies apart and a plain GEMM never fetches it.
+      if (__builtin_expect(epilogue.activation != Activation::kNone, 0))
+        activate(values, epilogue.activation);
+    }
+    return narrow_result<I, N>(epilogue, values, tile_.sums[i] + first);
+  }
+
+ private:
+  const Arguments& args_;
+  const Work& work_;
+  const Tile& tile_;
+  LineValues<I, true> bias_, b_scale_;
+  LineValues<I, false> a_scale_;
+};
+
+}  // namespace kdx::gemm

@@ -1,0 +1,87 @@
+// What the launchers of gemm and grouped_gemm share. Both have gemm's fields in their Problem, and
+// its settings in their Settings.
+#pragma once
+
+#include <string.h>
+
+#include "gemm/arguments.h"
+#include "queue.h"
+
+namespace kdx {
+namespace {
+
+using namespace gemm;
+
+float from_bits(i64 bits) { return __builtin_bit_cast(float, u32(bits)); }
+
+Tiles tiles_of(const Settings& s) {
+  return {int(s.cluster_rows), int(s.cluster_columns), int(s.tile_k), int(s.band_rows),
+          int(s.k_batch)};
+}
+
+// `address` gives a tensor's data. Partial sums are left for the caller to place.
+template <class Address>
+Arguments arguments_of(const Problem& p, const Settings& s, Address address) {
+  // A side tensor's fields are its type, then its batch, row and column strides.
+  const auto side = [&](int tensor, const int64_t* fields) {
+    int64_t own[4];
+    memcpy(own, fields, sizeof own);
+    return Side{own[0] ? address(tensor) : nullptr, own[1], own[2], own[3]};
+  };
+  const auto* fields = reinterpret_cast<const int64_t*>(&p);
+  const int64_t* sides = fields + (&p.bias_type - fields);
+  Arguments args{{address(kA), p.a_row_stride, p.a_column_stride, p.a_batch_stride},
+                 {address(kB), p.b_column_stride, p.b_row_stride, p.b_batch_stride},
+                 {address(kOut), p.c_row_stride, p.c_column_stride, p.c_batch_stride},
+                 tiles_of(s).schedule(p.m, p.n, p.k, p.batch),
+                 int(p.m),
+                 int(p.n),
+                 int(p.k),
+                 int(p.batch),
+                 nullptr,
+                 0,
+                 from_bits(p.a_alpha_bits),
+                 from_bits(p.b_alpha_bits),
+                 {DataType(p.bias_type),
+                  Activation(p.activation),
+                  from_bits(p.alpha_bits),
+                  from_bits(p.beta_bits),
+                  side(kBias, sides),
+                  side(kAScale, sides + 4),
+                  side(kBScale, sides + 8),
+                  {}}};
+  for (int i = 0; i < kMaxDs; ++i) args.epilogue.ds[i] = side(kD0 + i, sides + 12 + 4 * i);
+  return args;
+}
+
+// An operand as TMA sees it. `step` is its stride along the contiguous extent, which TMA needs to
+// be 1.
+struct OperandTensor {
+  BoxedTensor tensor;
+  i64 step;
+};
+
+OperandTensor operand_tensor(const Arguments& args, const Settings& s, bool is_b, i64 batch) {
+  const Input& input = is_b ? args.b : args.a;
+  const bool along_k = is_b ? s.b_along_k : s.a_along_k;
+  const i64 lines = is_b ? args.n : args.m;
+  return {{input.data,
+           s.input_bytes,
+           {along_k ? args.k : lines, along_k ? lines : args.k, input.batch_stride ? batch : 1},
+           {along_k ? input.line_stride : input.k_stride, input.batch_stride},
+           {128 / s.input_bytes, is_b ? s.b_box_rows : s.a_box_rows}},
+          along_k ? input.k_stride : input.line_stride};
+}
+
+// Does nothing for an instance that does not store by TMA.
+bool map_output(const Arguments& args, const Settings& s, i64 batch, TensorMap* map) {
+  const BoxedTensor c{args.c.data,
+                      s.output_bytes,
+                      {args.n, args.m, batch},
+                      {args.c.row_stride, args.c.batch_stride},
+                      {s.c_box_columns, 16}};
+  return !s.c_box_columns || driver::map_tensor(c, map);
+}
+
+}  // namespace
+}  // namespace kdx
