@@ -1,0 +1,57 @@
+# yaml-language-server: $schema=../docs/manifest.schema.json
+#
+# Experts' weights come as nn.Linear's (rcr) or as [K,N] (rrr). Each signature ends in a fallback.
+version: 1
+op: grouped_gemm
+instances:
+  - targets: &cdna [gfx90a, gfx942, gfx950]
+    dtypes: &halves [f16, bf16]
+    layouts: &layouts [rcr, rrr]
+    block:
+      - {tile: 16x64x128, waves: 1x4, wave_tile: 16x16x32}
+      - {tile: 64x128x64, waves: 2x2, wave_tile: 32x32x16}
+      - {tile: 128x128x64, waves: 2x2, wave_tile: 32x32x16}
+  - targets: [gfx1100, gfx1201]
+    dtypes: *halves
+    layouts: *layouts
+    block:
+      - {tile: 16x64x64, waves: 1x4, wave_tile: 16x16x16}
+      - {tile: 64x128x32, waves: 2x4, wave_tile: 16x16x16}
+  - targets: &amd [gfx90a, gfx942, gfx950, gfx1100, gfx1201]
+    dtypes: *halves
+    layouts: *layouts
+    block: {tile: 32x32x32, waves: 2x2, wave_tile: 16x16x16, vector: 1}
+  - targets: *amd
+    dtypes: {a: [int8, fp8, fp8_fnuz], c: bf16}
+    block:
+      - {tile: 64x128x64, waves: 2x4, wave_tile: 16x16x32}
+      - {tile: 32x32x64, waves: 2x2, wave_tile: 16x16x32, vector: 1}
+    exclude:
+      - {targets: [gfx90a, gfx942, gfx1100], dtypes: {a: fp8}}
+      - {targets: [gfx90a, gfx950, gfx1100, gfx1201], dtypes: {a: fp8_fnuz}}
+  - targets: *cdna
+    dtypes: f32
+    layouts: *layouts
+    block: {tile: 32x32x16, waves: 2x2, wave_tile: 16x16x4, vector: 1}
+  - targets: [gfx1100, gfx1201, sm_90a]
+    dtypes: f32
+    layouts: *layouts
+    block: {tile: 32x32x16, waves: 2x2, wave_tile: 4x8x4, vector: 1}
+
+  # A cluster lies along N, since groups seldom have an even number of tiles along M.
+  - targets: sm_90a
+    dtypes: *halves
+    layouts: *layouts
+    block:
+      - {tile: 16x128x128, waves: 1x2, wave_tile: 16x64x16}
+      - {tile: 32x64x128, waves: 1x1, wave_tile: 32x64x16}
+      - {tile: 64x128x128, waves: 1x1, wave_tile: 64x128x16}
+      - {tile: 128x128x64, waves: 1x1, wave_tile: 64x128x16, wave_groups: 2}
+      - {tile: 128x256x64, waves: 2x1, wave_tile: 64x256x16, cluster: 1x2}
+      - {tile: 64x64x32, waves: 2x4, wave_tile: 16x8x16, vector: 1}
+  - targets: sm_90a
+    dtypes: {a: [int8, fp8], c: bf16}
+    block:
+      - {tile: 16x128x256, waves: 1x2, wave_tile: 16x64x32}
+      - {tile: 128x128x128, waves: 2x1, wave_tile: 64x128x32}
+      - {tile: 32x32x32, waves: 2x2, wave_tile: 16x8x32, vector: 1}

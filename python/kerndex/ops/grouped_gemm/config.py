@@ -1,0 +1,27 @@
+"""The manifest keys of grouped_gemm, which are gemm's."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from kerndex.ops.base import Fault
+from kerndex.ops.gemm.config import GemmConfig
+from kerndex.ops.gemm.faults import faults as gemm_faults
+
+
+@dataclass(frozen=True)
+class GroupedGemmConfig(GemmConfig):
+    @property
+    def cluster_slices(self) -> int:
+        """Blocks are always persistent, so K slices meet in the workspace."""
+        return 1
+
+
+def faults(c: GroupedGemmConfig) -> Iterator[Fault]:
+    if c.repack:
+        yield Fault(
+            "repack",
+            "grouped_gemm does not repack; use the portable pipeline, whose vector: 1 takes any "
+            "tensor",
+        )
+    else:
+        yield from gemm_faults(c)

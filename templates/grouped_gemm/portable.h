@@ -1,0 +1,40 @@
+// The portable grouped kernel: persistent blocks deal out the tiles of all groups in turn.
+#pragma once
+
+#include "gemm/portable.h"
+#include "grouped_gemm/arguments.h"
+
+namespace kdx::gemm {
+
+// The main loop needs its addresses in scalar registers, which a load from memory does not give.
+template <class I>
+KDX_DEVICE Arguments uniform_arguments(const Arguments& stored) {
+  struct Words {
+    u32 words[sizeof(Arguments) / 4];
+  } copy{};
+#pragma unroll
+  for (u32 w = 0; w < (sizeof(Arguments) - (kMaxDs - I::kDs) * sizeof(Side)) / 4; ++w) {
+    copy.words[w] = uniform(reinterpret_cast<const u32*>(&stored)[w]);
+  }
+  return bit_cast<Arguments>(copy);
+}
+
+template <class I>
+KDX_DEVICE void grouped_portable(const GroupTable& table, char* shared) {
+  await_earlier_kernels();
+  const u32 items = uniform(table.first_items[table.groups]);
+#pragma unroll 1
+  for (u32 item = item_of_block<I::kChiplets>(block_index(), table.blocks); item < items;
+       item += table.blocks) {
+    const u32 group = uniform(table.group_of(item));
+    const u32 own_item = item - uniform(table.first_items[group]);
+#ifdef __CUDA_ARCH__
+    compute_tile<I>(table.record(group).gemm, own_item, shared);
+#else
+    compute_tile<I>(uniform_arguments<I>(table.record(group).gemm), own_item, shared);
+#endif
+    block_barrier();
+  }
+}
+
+}  // namespace kdx::gemm
