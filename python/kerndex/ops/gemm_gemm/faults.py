@@ -1,0 +1,132 @@
+"""What makes a gemm_gemm instance impossible, each with a value that would be legal."""
+
+import math
+from collections.abc import Iterator
+
+from kerndex.dtypes import size_of
+from kerndex.formula import round_up
+from kerndex.keys import Extents
+from kerndex.ops.access import legal_vectors
+from kerndex.ops.base import VECTOR_BYTES, Fault
+from kerndex.ops.block import block_faults
+from kerndex.ops.gemm_gemm.config import WGMMA_LINES, GemmGemmConfig
+
+_MAX_SUMS_A_LANE = 256
+# A warpgroup that shares its block with a producer has 232 registers in all.
+_MAX_WGMMA_SUMS_A_LANE = 192
+
+
+def faults(c: GemmGemmConfig) -> Iterator[Fault]:
+    # Each check rests on those before it having found nothing.
+    choices = _wgmma_choices if c.is_wgmma else _portable_choices
+    for check in (_types, choices, _division, _capacity):
+        if found := list(check(c)):
+            yield from found
+            return
+
+
+def _types(c: GemmGemmConfig) -> Iterator[Fault]:
+    for name in ("b0", "b1"):
+        if (dtype := getattr(c.dtypes, name)) != c.dtypes.a:
+            yield Fault(
+                "dtypes", f"a is {c.dtypes.a} but {name} is {dtype}; use {name}: {c.dtypes.a}"
+            )
+    if c.dtypes.acc != "f32":
+        yield Fault("dtypes", f"nothing is summed in {c.dtypes.acc}; use acc: f32")
+    for name, width in vars(c.vector).items():
+        dtype = getattr(c.dtypes, name)
+        if width not in (legal := legal_vectors(dtype)):
+            yield Fault("vector", f"{name} cannot move {width} {dtype} at once; use one of {legal}")
+
+
+def _portable_choices(c: GemmGemmConfig) -> Iterator[Fault]:
+    if c.instruction is None:
+        shapes = [str(Extents(*shape)) for _, *shape in c.target.instructions[c.dtypes.a]]
+        yield Fault(
+            "wave_tile",
+            f"{c.target.name} has no {c.wave_tile} instruction for {c.dtypes.a}; use "
+            f"{' or '.join(shapes)} (K may be 2, 4 or 8 times that)",
+        )
+    if c.stages > 2:
+        yield Fault("stages", f"the portable pipeline cannot have {c.stages} stages; use stages: 2")
+    if c.cluster != Extents(1, 1):
+        yield Fault("cluster", "only the wgmma pipeline has clusters; use cluster: 1x1")
+
+
+def _wgmma_choices(c: GemmGemmConfig) -> Iterator[Fault]:
+    if c.target.family != "hopper":
+        yield Fault("pipeline", f"{c.target.name} has no wgmma; use pipeline: portable")
+        return
+    if c.input_bytes != 2 or size_of(c.dtypes.c) != 2:
+        yield Fault(
+            "dtypes",
+            f"the wgmma pipeline reads and writes f16 or bf16; for {c.dtypes.a} to {c.dtypes.c} "
+            "use pipeline: portable",
+        )
+    elif set(vars(c.vector).values()) != {VECTOR_BYTES // 2}:
+        yield Fault("vector", "TMA moves 16 bytes at a time; use vector: 8, or pipeline: portable")
+    m, n, k = c.wave_tile
+    if (m, k) != (WGMMA_LINES, 16) or n not in (64, 128, 192):
+        yield Fault(
+            "wave_tile",
+            f"the wgmma pipeline has no {c.wave_tile} instruction; use 64x64x16, 64x128x16 or "
+            "64x192x16",
+        )
+    if c.waves not in (Extents(1, 1), Extents(2, 1)):
+        yield Fault(
+            "waves",
+            f"one or two warpgroups each hold whole rows of S, which {c.waves} would not; use "
+            "waves: 1x1 or 2x1",
+        )
+    elif c.tile.m != (rows := c.waves.m * WGMMA_LINES):
+        yield Fault(
+            "tile", f"waves {c.waves} hold {rows} rows; use tile: {c.tile._replace(m=rows)}"
+        )
+    if c.cluster not in (Extents(1, 1), Extents(2, 1)):
+        yield Fault("cluster", f"there is no cluster of {c.cluster}; use 1x1 or 2x1")
+    if c.stages < 2:
+        yield Fault(
+            "stages",
+            "the wgmma pipeline holds a stage while it waits for the next; use stages: 2 or more",
+        )
+
+
+def _division(c: GemmGemmConfig) -> Iterator[Fault]:
+    columns = c.waves.n * c.wave_tile.n
+    depth = WGMMA_LINES if c.is_wgmma else max(c.wave_tile.k, VECTOR_BYTES // c.input_bytes)
+    # N is the first product's width and the second's depth.
+    unit = Extents(c.waves.m * c.wave_tile.m, math.lcm(columns, depth), depth)
+    if (legal := Extents(*map(round_up, c.tile, unit))) != c.tile:
+        yield Fault(
+            "tile",
+            f"tile {c.tile} is not a multiple of {unit}, which waves {c.waves} of wave_tile "
+            f"{c.wave_tile} cover at once; use a tile such as {legal}",
+        )
+    step = WGMMA_LINES if c.is_wgmma else columns
+    if c.tile_o % step:
+        yield Fault(
+            "tile_o",
+            f"{c.tile_o} columns are not a multiple of {step}; use "
+            f"tile_o: {round_up(c.tile_o, step)}",
+        )
+
+
+def _capacity(c: GemmGemmConfig) -> Iterator[Fault]:
+    yield from block_faults(c.target, c.threads, c.block_size)
+    shape = f"tile {c.tile} with tile_o: {c.tile_o}"
+    if c.shared_bytes > c.target.shared_bytes:
+        fewest = 2 if c.is_wgmma else 1
+        advice = f"stages: {fewest}, or " if c.stages > fewest else ""
+        yield Fault(
+            "tile",
+            f"{shape} and stages: {c.stages} needs {c.shared_bytes} bytes of shared memory, and "
+            f"{c.target.name} has {c.target.shared_bytes}; use {advice}a smaller tile such as "
+            "64x64x64 with tile_o: 64",
+        )
+    most = _MAX_WGMMA_SUMS_A_LANE if c.is_wgmma else _MAX_SUMS_A_LANE
+    if c.sums_a_lane > most:
+        yield Fault(
+            "tile",
+            f"{shape} takes {c.sums_a_lane} registers a lane for S and C, and {most} is the most; "
+            f"use a narrower one such as {c.tile._replace(n=64)} with tile_o: 64",
+        )

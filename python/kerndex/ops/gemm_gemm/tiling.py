@@ -1,0 +1,57 @@
+"""How an instance divides a problem: shared by its rules, its cost and its launcher."""
+
+from typing import NamedTuple
+
+from kerndex.formula import Number, ceil_div, maximum, minimum
+from kerndex.ops.base import Run
+from kerndex.ops.gemm_gemm.config import WGMMA_LINES, GemmGemmConfig
+from kerndex.ops.gemm_gemm.problem import Fields
+
+
+class Settings(NamedTuple):
+    """What gemm_gemm/launch.cc needs. Without TMA the boxes are 0."""
+
+    blocks: Number
+    threads: Number
+    shared_bytes: Number
+    cluster: Number
+    tile_rows: Number
+    tile_columns: Number
+    n_tiles: Number
+    k_tiles: Number
+    b0_row_major: Number
+    b1_row_major: Number
+    a_box_rows: Number
+    b0_box_rows: Number
+    b1_box_rows: Number
+
+
+def settings(c: GemmGemmConfig, p: Fields, run: Run) -> Settings:
+    # A tile here is what a whole cluster covers.
+    rows, columns = ceil_div(p.m, c.tile.m * c.cluster.m), ceil_div(p.o, c.tile_o)
+    blocks = rows * columns * p.batch
+    if c.is_wgmma:
+        blocks = minimum(blocks, maximum(run.compute_units // c.cluster.m, 1)) * c.cluster.m
+    a_box, b0_box, b1_box = (
+        (c.tiles[o.lines] if o.along_k else WGMMA_LINES) // o.sharers * c.is_wgmma
+        for o in c.operands
+    )
+    return Settings(
+        blocks=blocks,
+        threads=c.threads,
+        shared_bytes=c.shared_bytes,
+        cluster=c.cluster.m,
+        tile_rows=rows,
+        tile_columns=columns,
+        n_tiles=ceil_div(p.n, c.tile.n),
+        k_tiles=ceil_div(p.k, c.tile.k),
+        b0_row_major=c.row_major("b0"),
+        b1_row_major=c.row_major("b1"),
+        a_box_rows=a_box,
+        b0_box_rows=b0_box,
+        b1_box_rows=b1_box,
+    )
+
+
+def tiles_of_c(s: Settings, p: Fields) -> Number:
+    return s.tile_rows * s.cluster * s.tile_columns * p.batch

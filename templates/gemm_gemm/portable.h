@@ -1,0 +1,144 @@
+// The portable gemm_gemm kernel. A block holds one tile of C and walks along N: GEMM's main loop
+// makes a tile of S, which goes through shared memory to become the second product's A.
+#pragma once
+
+#include "gemm/portable_loop.h"
+#include "gemm/schedule.h"
+#include "gemm_gemm/arguments.h"
+#include "tile/numeric.h"
+
+namespace kdx::gemm_gemm {
+
+// One of the two products, in the terms of gemm::WaveTile.
+template <class I, class Left, class Right>
+struct Product : I::Waves {
+  using A = Left;
+  using B = Right;
+};
+template <class I>
+using First = Product<I, typename I::A, typename I::B0>;
+template <class I>
+using Second = Product<I, typename I::S, typename I::B1>;
+
+// The first row and column of a wave's fragment, within the block's tile.
+template <class P>
+KDX_DEVICE int fragment_row(const gemm::WaveTile<P>& wave, int i) {
+  return i * P::kWavesM * P::kWaveTileM + wave.first_row;
+}
+template <class P>
+KDX_DEVICE int fragment_column(const gemm::WaveTile<P>& wave, int j) {
+  return j * P::kWavesN * P::kWaveTileN + wave.first_column;
+}
+
+// Adds the bias, activates, and leaves the tile of S that starts at column `first` in `shared`.
+template <class I>
+KDX_DEVICE void write_intermediate(const Arguments& args, const gemm::WaveTile<First<I>>& wave,
+                                   int first, char* shared) {
+  using Mma = typename I::Waves::Mma;
+  using T = typename I::S::Type;
+  constexpr int kRepeatsM = gemm::WaveTile<First<I>>::kRepeatsM, kSums = Mma::kSums;
+#pragma unroll
+  for (int j = 0; j < gemm::WaveTile<First<I>>::kRepeatsN; ++j) {
+    const auto column = [&](int e) { return fragment_column(wave, j) + Mma::column(wave.lane, e); };
+    float values[kRepeatsM * kSums];
+#pragma unroll
+    for (int at = 0; at < kRepeatsM * kSums; ++at)
+      values[at] = wave.sums[at / kSums][j][at % kSums];
+    if (args.bias) {
+#pragma unroll
+      for (int at = 0; at < kRepeatsM * kSums; ++at) {
+        const int n = first + column(at % kSums);
+        const i64 index = (I::kPadN ? least(n, args.n - 1) : n) * args.bias_stride;
+        values[at] += widen_bits(load_bits(args.bias, index, args.bias_type), args.bias_type);
+      }
+    }
+    activate(values, args.activation);
+#pragma unroll
+    for (int at = 0; at < kRepeatsM * kSums; ++at) {
+      const int e = at % kSums, row = fragment_row(wave, at / kSums) + Mma::row(wave.lane, e);
+      // B1 is zero there too, but an infinite A would have left a NaN to multiply it by.
+      const bool padding = I::kPadN && first + column(e) >= args.n;
+      *reinterpret_cast<T*>(shared + SharedTile<typename I::S>::offset(row, column(e))) =
+          narrow<T>(padding ? 0.0f : values[at]);
+    }
+  }
+}
+
+// A lane's sums lie down columns, but C wants rows, so they change hands in shared memory.
+template <class I>
+KDX_DEVICE void write_result(const Arguments& args, const gemm::WaveTile<Second<I>>& wave,
+                             const Work& work, char* shared) {
+  using Mma = typename I::Waves::Mma;
+  using C = typename I::C;
+  constexpr int kRows = I::A::kLines, kColumns = I::B1::kLines, kVector = I::kVectorC;
+  constexpr int kPitch = kColumns + 16 / sizeof(C);
+  static_assert(kRows * kPitch * sizeof(C) <= I::kSharedBytes);
+  C* staging = reinterpret_cast<C*>(shared);
+#pragma unroll
+  for (int i = 0; i < gemm::WaveTile<Second<I>>::kRepeatsM; ++i) {
+#pragma unroll
+    for (int j = 0; j < gemm::WaveTile<Second<I>>::kRepeatsN; ++j) {
+#pragma unroll
+      for (int e = 0; e < Mma::kSums; ++e) {
+        staging[(fragment_row(wave, i) + Mma::row(wave.lane, e)) * kPitch +
+                fragment_column(wave, j) + Mma::column(wave.lane, e)] =
+            narrow<C>(wave.sums[i][j][e]);
+      }
+    }
+  }
+  block_barrier();
+#pragma unroll 1
+  for (u32 at = thread_index() * kVector; at < kRows * kColumns; at += I::kThreads * kVector) {
+    const int row = work.row + at / kColumns, column = work.column + at % kColumns;
+    if ((I::kPadM && row >= args.m) || (I::kPadO && column >= args.o)) continue;
+    Pack<C, kVector>::load(staging + at / kColumns * kPitch + at % kColumns)
+        .store(args.c.at<C>(work.batch, row, column));
+  }
+}
+
+// What is left of a right-hand operand, [depth, lines], from that line on.
+template <class T>
+KDX_DEVICE TileSource columns_from(const Matrix& b, int batch, int line, int lines, int depth) {
+  return {b.at<T>(batch, 0, line), b.column_stride, b.row_stride, lines - line, depth};
+}
+
+template <class I>
+KDX_DEVICE void portable(const Arguments& args, char* shared) {
+  using T = typename I::A::Type;
+  constexpr int kTileN = I::B0::kLines, kTileK = I::A::kDepth;
+  constexpr int kIntermediateBytes = SharedTile<typename I::S>::kBytes;
+  static_assert(I::Waves::kStages * gemm::OperandStream<First<I>>::kStageBytes <= I::kSharedBytes);
+  static_assert(kIntermediateBytes + SharedTile<typename I::B1>::kBytes <= I::kSharedBytes);
+  const u32 thread = thread_index();
+  const Work work = args.work_at(gemm::item_of_block<I::kChiplets>(block_index(), args.items),
+                                 I::A::kLines, I::B1::kLines);
+  const TileSource a{args.a.at<T>(work.batch, work.row, 0), args.a.row_stride, args.a.column_stride,
+                     args.m - work.row, args.k};
+  TileLoader<typename I::B1, I::kThreads> b1(
+      columns_from<T>(args.b1, work.batch, work.column, args.o, args.n), thread, kTileN);
+  gemm::WaveTile<Second<I>> second(thread);
+
+  await_earlier_kernels();
+#pragma unroll 1
+  for (int n = 0; n < args.n; n += kTileN) {
+    gemm::OperandStream<First<I>> stream{
+        {a, thread, kTileK},
+        {columns_from<T>(args.b0, work.batch, n, args.n, args.k), thread, kTileK}};
+    gemm::WaveTile<First<I>> first(thread);
+    gemm::multiply_pipelined(first, stream, shared, args.k_tiles);
+
+    // The second product's operands take the place of the first's. B1 arrives while S is written.
+    b1.fetch();
+    block_barrier();
+    write_intermediate<I>(args, first, n, shared);
+    b1.stash(shared + kIntermediateBytes);
+    block_barrier();
+#pragma unroll
+    for (int step = 0; step < gemm::WaveTile<Second<I>>::kSteps; ++step)
+      second.multiply(second.read(shared, step));
+    block_barrier();
+  }
+  write_result<I>(args, second, work, shared);
+}
+
+}  // namespace kdx::gemm_gemm
