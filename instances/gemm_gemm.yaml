@@ -41,3 +41,10 @@ instances:
       - {tile: 128x128x64, tile_o: 64, waves: 2x1, wave_tile: 64x128x16}
       - {tile: 128x128x128, tile_o: 128, waves: 2x1, wave_tile: 64x128x16}
       - {tile: 64x64x32, tile_o: 64, waves: 4x2, wave_tile: 16x8x16, vector: 1}
+  # A wide O, and an M too small to fill the card with tiles of 128 rows.
+  - targets: sm_90a
+    dtypes: *halves
+    layouts: [rcrr, rccr]
+    block:
+      - {tile: 128x64x128, tile_o: 256, waves: 2x1, wave_tile: 64x64x16}
+      - {tile: 64x128x128, tile_o: 128, waves: 1x1, wave_tile: 64x128x16}

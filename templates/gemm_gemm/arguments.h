@@ -16,7 +16,7 @@ struct Matrix {
   }
 };
 
-// A tile of C, by its first element.
+// A tile, by its first element.
 struct Work {
   int batch, row, column;
 };

@@ -71,7 +71,11 @@ KDX_DEVICE void hopper(const HopperArguments& hopper, char* shared) {
   // In a cluster, no block may leave while another can still signal it.
   if (warp >= kConsumerWarps) {
     if constexpr (I::kWarpgroups == 2) release_registers<40>();
-    if (elect_one()) produce(hopper, rings, warp - kConsumerWarps);
+    if (warp == kConsumerWarps + 3) {
+      if (hopper.plain.bias) produce_bias(hopper.plain, rings.bias);
+    } else if (elect_one()) {
+      produce_operand(hopper, rings, warp - kConsumerWarps);
+    }
     __syncwarp();
     if constexpr (kClustered) cluster_rendezvous();
   } else {

@@ -7,6 +7,18 @@
 
 namespace kdx::gemm_gemm {
 
+// The conversion does ReLU for nothing, and keeps a NaN.
+KDX_DEVICE u32 narrow_relu(f16, const float* x) {
+  u32 word;
+  asm("cvt.rn.relu.f16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(x[0]), "f"(x[1]));
+  return word;
+}
+KDX_DEVICE u32 narrow_relu(bf16, const float* x) {
+  u32 word;
+  asm("cvt.rn.relu.bf16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(x[0]), "f"(x[1]));
+  return word;
+}
+
 template <class I>
 class Chain {
   using T = typename I::A::Type;
@@ -24,7 +36,6 @@ class Chain {
 
   // Makes the first tile of S, with no second product to go with it.
   KDX_DEVICE void start() {
-    load_bias(0);
     multiply_first(0, [] {}, [] {});
   }
 
@@ -33,7 +44,6 @@ class Chain {
   KDX_DEVICE void step(int n, bool followed) {
     const int next = n + 1 < args_.n_tiles ? n + 1 : 0;
     narrow_intermediate(n);
-    load_bias(next);
     if constexpr (I::kWarpgroups == 2) rings_.turn(warpgroup_).wait(parity_ ^ warpgroup_);
     parity_ ^= 1;
     const auto pass_turn = [&] {
@@ -106,39 +116,25 @@ class Chain {
     }
   }
 
-  // Each lane loads every 32nd column, ahead of the multiplies that hide the wait.
-  KDX_DEVICE void load_bias(int n) {
-    if (!args_.bias) return;
-#pragma unroll
-    for (int i = 0; i < kTileN / 32; ++i) {
-      const int column = n * kTileN + i * 32 + lane_;
-      const i64 index = (I::kPadN ? least(column, args_.n - 1) : column) * args_.bias_stride;
-      bias_[i] = load_bits(args_.bias, index, args_.bias_type);
-    }
-  }
-
   KDX_DEVICE int column_of(int e) const { return e / 4 * 8 + lane_ % 4 * 2 + e % 2; }
 
   KDX_DEVICE void narrow_intermediate(int n) {
-    if (args_.bias) {
-      float wide[kTileN / 32];
-#pragma unroll
-      for (int i = 0; i < kTileN / 32; ++i) wide[i] = widen_bits(bias_[i], args_.bias_type);
-#pragma unroll
-      for (int e = 0; e < kTileN / 2; ++e) {
-        if (e % 4 >= 2) continue;
-        const float bias = __shfl_sync(~0u, wide[e / 16], column_of(e % 16));
-        sums_[e] += bias;
-        sums_[e + 2] += bias;
-      }
-    }
-    activate(sums_, args_.activation);
+    const bool relu = args_.activation == Activation::kRelu;
+    if (args_.bias) rings_.bias.add_to(sums_, lane_);
+    // Unlikely, so that its long code lies apart from the loop.
+    if (__builtin_expect(!relu && args_.activation != Activation::kNone, 0))
+      activate(sums_, args_.activation);
     // B1 is zero there too, but an infinite A would have left a NaN to multiply it by.
     if (const int columns = args_.n - n * kTileN; I::kPadN && columns < kTileN) {
 #pragma unroll
       for (int e = 0; e < kTileN / 2; ++e) sums_[e] = column_of(e) < columns ? sums_[e] : 0.0f;
     }
-    intermediate_ = narrow_all<T, kTileN / 2>(sums_);
+    if (relu) {
+#pragma unroll
+      for (int w = 0; w < kTileN / 4; ++w) intermediate_.words[w] = narrow_relu(T{}, sums_ + w * 2);
+    } else {
+      intermediate_ = narrow_all<T, kTileN / 2>(sums_);
+    }
     pin_intermediate();
   }
 
@@ -153,7 +149,6 @@ class Chain {
   u32 warpgroup_, lane_, parity_ = 1;
   float sums_[kTileN / 2];
   Pack<T, kTileN / 2> intermediate_;
-  u32 bias_[kTileN / 32] = {};
 };
 
 }  // namespace kdx::gemm_gemm

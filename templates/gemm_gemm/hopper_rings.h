@@ -3,7 +3,7 @@
 #pragma once
 
 #include "gemm/hopper_loop.h"
-#include "gemm_gemm/arguments.h"
+#include "gemm_gemm/hopper_bias.h"
 
 namespace kdx::gemm_gemm {
 
@@ -60,14 +60,14 @@ struct OperandRing {
   }
 };
 
-// Shared memory: the three rings, the buffers that C leaves through, then the barriers.
+// Shared memory: the three rings, the buffers that C leaves through, the bias, then the barriers.
 template <class I>
 struct Rings {
   using A = OperandRing<typename I::A>;
   using B0 = OperandRing<typename I::B0>;
   using B1 = OperandRing<typename I::B1>;
   static constexpr int kStaging = A::kBytes + B0::kBytes + B1::kBytes;
-  static constexpr int kBarriers = kStaging + I::kStagingBytes;
+  static constexpr int kBias = kStaging + I::kStagingBytes, kBarriers = kBias + BiasRing<I>::kBytes;
   static constexpr int kTurns =
       kBarriers + A::kBarrierBytes + B0::kBarrierBytes + B1::kBarrierBytes;
   static_assert(kTurns + 2 * 8 <= I::kSharedBytes);
@@ -76,6 +76,7 @@ struct Rings {
   A a{base, base + kBarriers};
   B0 b0{a.tiles + A::kBytes, a.barriers + A::kBarrierBytes};
   B1 b1{b0.tiles + B0::kBytes, b0.barriers + B0::kBarrierBytes};
+  BiasRing<I> bias{base + kBias};
 
   // Whose turn it is at the tensor cores, between two warpgroups.
   KDX_DEVICE Barrier turn(u32 warpgroup) const { return {base + kTurns + warpgroup * 8}; }
@@ -84,6 +85,7 @@ struct Rings {
     a.initialize(lane, I::kWarpgroups * 4);
     b0.initialize(lane, I::kWarpgroups * 4);
     b1.initialize(lane, I::kWarpgroups * 4);
+    bias.initialize(lane);
     if (lane < 2) turn(lane).initialize(4);
     Barrier::publish_initialization();
   }
@@ -132,7 +134,16 @@ KDX_DEVICE void feed(const Arguments& args, const Matrix& matrix, const TensorMa
 }
 
 template <class I>
-KDX_DEVICE void produce(const HopperArguments& hopper, Rings<I> rings, u32 producer) {
+KDX_DEVICE void produce_bias(const Arguments& args, BiasRing<I> ring) {
+  await_earlier_kernels();
+  for (Itinerary<I> itinerary{args}; itinerary.more(); itinerary.advance()) {
+#pragma unroll 1
+    for (int n = 0; n < args.n_tiles; ++n) ring.fill(args, n, thread_index() % 32);
+  }
+}
+
+template <class I>
+KDX_DEVICE void produce_operand(const HopperArguments& hopper, Rings<I> rings, u32 producer) {
   const Arguments& args = hopper.plain;
   if (producer == 0) {
     feed<I>(args, args.a, hopper.a_map, a_stays<I>(args) ? 1 : args.n_tiles, args.k_tiles,
@@ -144,7 +155,7 @@ KDX_DEVICE void produce(const HopperArguments& hopper, Rings<I> rings, u32 produ
             [&](const Work&, int n, int k, int batch, u32 rank) {
               rings.b0.fill(hopper.b0_map, n * I::B0::kLines, k, batch, rank);
             });
-  } else if (producer == 2) {
+  } else {
     feed<I>(args, args.b1, hopper.b1_map, args.n_tiles, 1,
             [&](const Work& work, int n, int, int batch, u32 rank) {
               rings.b1.fill(hopper.b1_map, work.column, n, batch, rank);

@@ -20,6 +20,17 @@ using First = Product<I, typename I::A, typename I::B0>;
 template <class I>
 using Second = Product<I, typename I::S, typename I::B1>;
 
+// Hides a value's origin. Else every address that follows from it is computed ahead of the loop
+// along N, and holds a register throughout.
+KDX_DEVICE u32 opaque(u32 value) {
+#if defined(__CUDA_ARCH__)
+  asm volatile("" : "+r"(value));
+#elif !defined(KDX_EMULATOR)
+  asm volatile("" : "+v"(value));
+#endif
+  return value;
+}
+
 // The first row and column of a wave's fragment, within the block's tile.
 template <class P>
 KDX_DEVICE int fragment_row(const gemm::WaveTile<P>& wave, int i) {
@@ -96,10 +107,11 @@ KDX_DEVICE void write_result(const Arguments& args, const gemm::WaveTile<Second<
   }
 }
 
-// What is left of a right-hand operand, [depth, lines], from that line on.
+// What is left of B0 or B1, from that element on.
 template <class T>
-KDX_DEVICE TileSource columns_from(const Matrix& b, int batch, int line, int lines, int depth) {
-  return {b.at<T>(batch, 0, line), b.column_stride, b.row_stride, lines - line, depth};
+KDX_DEVICE TileSource right_operand(const Matrix& b, Work from, int rows, int columns) {
+  return {b.at<T>(from.batch, from.row, from.column), b.column_stride, b.row_stride,
+          columns - from.column, rows - from.row};
 }
 
 template <class I>
@@ -109,25 +121,25 @@ KDX_DEVICE void portable(const Arguments& args, char* shared) {
   constexpr int kIntermediateBytes = SharedTile<typename I::S>::kBytes;
   static_assert(I::Waves::kStages * gemm::OperandStream<First<I>>::kStageBytes <= I::kSharedBytes);
   static_assert(kIntermediateBytes + SharedTile<typename I::B1>::kBytes <= I::kSharedBytes);
-  const u32 thread = thread_index();
   const Work work = args.work_at(gemm::item_of_block<I::kChiplets>(block_index(), args.items),
                                  I::A::kLines, I::B1::kLines);
   const TileSource a{args.a.at<T>(work.batch, work.row, 0), args.a.row_stride, args.a.column_stride,
                      args.m - work.row, args.k};
-  TileLoader<typename I::B1, I::kThreads> b1(
-      columns_from<T>(args.b1, work.batch, work.column, args.o, args.n), thread, kTileN);
-  gemm::WaveTile<Second<I>> second(thread);
+  gemm::WaveTile<Second<I>> second(thread_index());
 
   await_earlier_kernels();
 #pragma unroll 1
   for (int n = 0; n < args.n; n += kTileN) {
+    const u32 thread = opaque(thread_index()) % I::kThreads;
     gemm::OperandStream<First<I>> stream{
         {a, thread, kTileK},
-        {columns_from<T>(args.b0, work.batch, n, args.n, args.k), thread, kTileK}};
+        {right_operand<T>(args.b0, {work.batch, 0, n}, args.k, args.n), thread, kTileK}};
     gemm::WaveTile<First<I>> first(thread);
     gemm::multiply_pipelined(first, stream, shared, args.k_tiles);
 
     // The second product's operands take the place of the first's. B1 arrives while S is written.
+    TileLoader<typename I::B1, I::kThreads> b1(
+        right_operand<T>(args.b1, {work.batch, n, work.column}, args.n, args.o), thread, kTileN);
     b1.fetch();
     block_barrier();
     write_intermediate<I>(args, first, n, shared);

@@ -81,6 +81,13 @@ def test_padded_columns_of_the_intermediate_are_zeroed(machine, n):
     assert (machine.lib.gemm_gemm(a, b0, b1, activation="relu") == 0).all()
 
 
+def test_a_nan_survives_relu_and_stays_in_its_row(machine):
+    a, b0, b1 = operands(machine, 16, 24, 32, 40)
+    a[3, 5] = NAN
+    found = machine.lib.gemm_gemm(a, b0, b1, activation="relu")
+    assert torch.equal(found.isnan(), a[:, 5:6].isnan().expand(16, 40))
+
+
 def test_gaps_are_neither_read_nor_written(machine):
     dense = operands(machine, 20, 24, 16, 40)
     views = [F.pad(x, (0, 8, 0, 3), value=NAN)[:-3, :-8] for x in dense]

@@ -21,7 +21,8 @@ WGMMA_LINES = 64
 _WARPGROUP_THREADS = 128
 _MAX_STAGES = 8
 _A_STAGES = 2
-_BARRIER_BYTES = (2 * (_A_STAGES + 2 * _MAX_STAGES) + 2) * 8
+# Room for the barriers, and for two stages of the widest bias.
+_BOOKKEEPING_BYTES = 2048
 _SHAPE3, _SHAPE2 = Shape("128x128x32"), Shape("2x2")
 
 
@@ -40,7 +41,7 @@ def _default_stages(target: Target, params: Params) -> int:
     size = size_of(params["dtypes"]["a"])
     if params["pipeline"] != "wgmma":
         return 2 if 2 * (m + n) * k * size <= target.shared_bytes else 1
-    room = target.shared_bytes - (_A_STAGES * k + WGMMA_LINES) * m * size - _BARRIER_BYTES
+    room = target.shared_bytes - (_A_STAGES * k + WGMMA_LINES) * m * size - _BOOKKEEPING_BYTES
     return max(2, min(room // (n * (k + int(params["tile_o"])) * size), 4))
 
 
@@ -165,13 +166,13 @@ class GemmGemmConfig(Config):
     def staging_bytes(self) -> int:
         """wgmma: 64 columns of C's tile, and as many more as fit."""
         one = self.tile.m * WGMMA_LINES * size_of(self.dtypes.c)
-        spare = self.target.shared_bytes - self.ring_bytes - _BARRIER_BYTES
+        spare = self.target.shared_bytes - self.ring_bytes - _BOOKKEEPING_BYTES
         return max(min(self.tile_o // WGMMA_LINES, spare // one), 1) * one
 
     @cached_property
     def shared_bytes(self) -> int:
         if self.is_wgmma:
-            return self.ring_bytes + self.staging_bytes + _BARRIER_BYTES
+            return self.ring_bytes + self.staging_bytes + _BOOKKEEPING_BYTES
         # The first product, the second and the result each have all of it in turn.
         (m, n, k), o = self.tile, self.tile_o
         return max(
