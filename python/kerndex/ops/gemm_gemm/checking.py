@@ -68,8 +68,8 @@ def cases(c: GemmGemmConfig) -> Iterator[Case[GemmGemm]]:
     shared = replace(_spread(c, batched, wild=True), stride_b1=0, inc_bias=3)
     yield Case("a batch that shares B1", shared)
     if c.is_wgmma:
-        # Few compute units make each block take several tiles. A stays for one or two tiles of K.
-        for n_tiles, k_tiles in ((deep, 1), (1, 1), (3, 2), (2, 3)):
+        # Few compute units make each block take several tiles. A stays while K fits its ring.
+        for n_tiles, k_tiles in ((deep, 1), (1, 1), (3, c.stages), (2, c.stages + 1)):
             many = _problem(c, (3, n_tiles, k_tiles, 2), 3, batch=2, bias="f16", activation="relu")
             yield Case("persistent blocks", replace(_spread(c, many), stride_b0=0), compute_units=4)
     else:

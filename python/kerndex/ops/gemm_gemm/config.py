@@ -20,7 +20,6 @@ LAYOUTS = ("rcrr", "rccr", "rrrr", "rrcr")
 WGMMA_LINES = 64
 _WARPGROUP_THREADS = 128
 _MAX_STAGES = 8
-_A_STAGES = 2
 # Room for the barriers, and for two stages of the widest bias.
 _BOOKKEEPING_BYTES = 2048
 _SHAPE3, _SHAPE2 = Shape("128x128x32"), Shape("2x2")
@@ -41,8 +40,9 @@ def _default_stages(target: Target, params: Params) -> int:
     size = size_of(params["dtypes"]["a"])
     if params["pipeline"] != "wgmma":
         return 2 if 2 * (m + n) * k * size <= target.shared_bytes else 1
-    room = target.shared_bytes - (_A_STAGES * k + WGMMA_LINES) * m * size - _BOOKKEEPING_BYTES
-    return max(2, min(room // (n * (k + int(params["tile_o"])) * size), 4))
+    room = target.shared_bytes - m * WGMMA_LINES * size - _BOOKKEEPING_BYTES
+    stage_bytes: int = ((m + n) * k + n * params["tile_o"]) * size
+    return max(2, min(int(room // stage_bytes), 4))
 
 
 def _default_vector(target: Target, params: Params) -> Params:
@@ -57,8 +57,7 @@ class Operand(NamedTuple):
     depth: str
     along_k: bool
     vector: int
-    # With wgmma: the stages of its ring, and the blocks of a cluster that need the same tile.
-    stages: int
+    # With wgmma: the blocks of a cluster that need the same tile of it.
     sharers: int
 
 
@@ -129,11 +128,10 @@ class GemmGemmConfig(Config):
 
     @cached_property
     def operands(self) -> tuple[Operand, Operand, Operand]:
-        ring = self.stages, self.cluster.m
         return (
-            Operand("a", "m", "k", True, self.vector.a, _A_STAGES, 1),
-            Operand("b0", "n", "k", not self.row_major("b0"), self.vector.b0, *ring),
-            Operand("b1", "o", "n", not self.row_major("b1"), self.vector.b1, *ring),
+            Operand("a", "m", "k", True, self.vector.a, 1),
+            Operand("b0", "n", "k", not self.row_major("b0"), self.vector.b0, self.cluster.m),
+            Operand("b1", "o", "n", not self.row_major("b1"), self.vector.b1, self.cluster.m),
         )
 
     @property
@@ -160,7 +158,7 @@ class GemmGemmConfig(Config):
 
     @property
     def ring_bytes(self) -> int:
-        return sum(operand.stages * self.tile_bytes(operand) for operand in self.operands)
+        return self.stages * sum(map(self.tile_bytes, self.operands))
 
     @property
     def staging_bytes(self) -> int:

@@ -38,7 +38,7 @@ def _step_cycles(c: GemmGemmConfig, k_tiles: Number, rounds: Number) -> Number:
         for o in c.operands
     )
     if c.is_wgmma:
-        loads = k_tiles * (where(k_tiles <= c.operands[0].stages, 0, a) + b0) + b1
+        loads = k_tiles * (where(k_tiles <= c.stages, 0, a) + b0) + b1
         # A second warpgroup multiplies while the first activates.
         exposed = _ACTIVATION_CYCLES * (c.waves.m == 1)
         return maximum(multiply, loads) + 0.1 * minimum(multiply, loads) + exposed
