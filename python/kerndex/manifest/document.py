@@ -45,7 +45,9 @@ def read_documents(content: bytes) -> list[Node]:
         documents = list(_Composer(yaml.parse(content, _LOADER)).documents())
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise Unreadable(line, f"not YAML: {error.problem} {error.context or ''}".strip()) from None
+        # Shown with its escapes, since the culprit is often a tab or a space that is not one.
+        text = b"".join(content.splitlines()[line - 1 : line]).decode(errors="replace")
+        raise Unreadable(line, f"not YAML: {error.problem}, in {text[:100]!a}") from None
     except yaml.reader.ReaderError as error:
         line = content.count(b"\n", 0, error.position) + 1
         raise Unreadable(line, f"not text ({error.reason}); save it as UTF-8") from None
