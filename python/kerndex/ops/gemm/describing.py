@@ -11,27 +11,7 @@ from kerndex.ops.access import expect_shape, required
 from kerndex.ops.base import Blank, Layout
 from kerndex.ops.gemm.config import DS
 from kerndex.ops.gemm.problem import SIDES, USUAL_LAYOUT, Gemm, steps_of
-
-
-def _storage(name: str, tensor: Layout) -> tuple[str, dict[str, int]]:
-    """A matrix's layout letter, and those of its arguments to Gemm that are not the default."""
-    (rows, columns), (down, across) = tensor.shape[-2:], tensor.strides[-2:]
-    if rows <= 1 or columns <= 1:
-        letter = USUAL_LAYOUT[name]
-    else:
-        # A stride of 0 broadcasts, and is never the contiguous direction.
-        letter = "r" if (across == 0, abs(across)) <= (down == 0, abs(down)) else "c"
-    inner, outer, step, leading = (
-        (columns, rows, across, down) if letter == "r" else (rows, columns, down, across)
-    )
-    step = step if inner > 1 else 1
-    leading = leading if outer > 1 else inner * abs(step)
-    arguments = {f"inc_{name}": step, f"align_{name}": tensor.alignment}
-    if leading != inner * abs(step):
-        arguments[f"ld{name}"] = leading
-    if len(tensor.shape) == 3 and tensor.shape[0] > 1 and tensor.strides[0] != outer * abs(leading):
-        arguments[f"stride_{name}"] = tensor.strides[0]
-    return letter, arguments
+from kerndex.ops.matrices import letter_of, storage_arguments
 
 
 def _three_dimensional(name: str, tensor: Layout) -> Layout:
@@ -122,8 +102,8 @@ def describe(
         matrices["c"], arguments["out_dtype"] = out, out.dtype
     letters = dict(USUAL_LAYOUT)
     for name, tensor in matrices.items():
-        letters[name], storage = _storage(name, tensor)
-        arguments |= storage
+        letters[name] = letter_of(tensor, USUAL_LAYOUT[name])
+        arguments |= storage_arguments(name, tensor, letters[name], math.prod(batch))
     sides = {name: _three_dimensional(name, tensors[name]) for name in SIDES if name in tensors}
     arguments |= _side_arguments(sides, n)
     problem = Gemm(m, n, k, a.dtype, "".join(letters.values()), math.prod(batch), **arguments)

@@ -7,11 +7,12 @@ from typing import Any
 from kerndex.dtypes import FLOATS, dtype_code, dtype_name
 from kerndex.errors import ArgumentError, unknown
 from kerndex.formula import ceil_div
-from kerndex.ops.access import alignment, float_bits, stride, whole
+from kerndex.ops.access import float_bits, stride, whole
 from kerndex.ops.activations import activation_code, activation_name
 from kerndex.ops.base import VECTOR_BYTES, Layout, named_numbers
 from kerndex.ops.gemm.config import DS, LAYOUTS, SCALE_BLOCK, SCALES, default_output
 from kerndex.ops.gemm.functors import FUNCTORS, OPERAND_OPS, WITHOUT_DS, Functor
+from kerndex.ops.matrices import checked_storage, matrix_layout
 
 # The tensors beside A, B and C.
 SIDES = ("bias", "a_scale", "b_scale", *DS)
@@ -109,11 +110,7 @@ class Gemm:
         clean["layout"] = str(self.layout).strip().lower()
         if self.layout not in LAYOUTS:
             raise ArgumentError(unknown("layout", self.layout, LAYOUTS))
-        for name, value in list(clean.items()):
-            if name.startswith("align"):
-                clean[name] = alignment(name, value)
-            elif name.startswith(("ld", "inc", "stride_")) and value is not None:
-                clean[name] = stride(name, value)
+        clean |= checked_storage(self)
         clean |= {"ds": _clean_ds(self.ds), "strides": _clean_strides(self.strides)}
         self._clean_scales()
         self._clean_functors()
@@ -175,17 +172,8 @@ class Gemm:
 
     def matrix(self, name: str) -> Layout:
         """A, B or C as [batch, rows, columns]."""
-        rows, columns = (getattr(self, dimension) for dimension in DIMENSIONS[name])
-        row_major = self.layout["abc".index(name)] == "r"
-        inner, outer = (columns, rows) if row_major else (rows, columns)
-        step, leading, apart = (
-            getattr(self, prefix + name) for prefix in ("inc_", "ld", "stride_")
-        )
-        leading = inner * abs(step) if leading is None else leading
-        apart = outer * abs(leading) if apart is None else apart
-        strides = (apart, leading, step) if row_major else (apart, step, leading)
         dtype = str(self.out_dtype) if name == "c" else self.dtype
-        return Layout(dtype, (self.batch, rows, columns), strides, getattr(self, f"align_{name}"))
+        return matrix_layout(self, name, DIMENSIONS[name], self.layout["abc".index(name)], dtype)
 
     def sides(self) -> dict[str, Layout]:
         """The bias, scales and Ds that it has, each as [batch, rows, columns]."""

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 from kerndex.dtypes import FLOATS, dtype_code, dtype_name
 from kerndex.errors import ArgumentError, unknown
 from kerndex.formula import Number
-from kerndex.ops.access import alignment, expect_shape, required, stride, whole
+from kerndex.ops.access import expect_shape, required, whole
 from kerndex.ops.activations import activation_code, activation_name
 from kerndex.ops.base import VECTOR_BYTES, Blank, Layout
 from kerndex.ops.gemm_gemm.config import DIMENSIONS, LAYOUTS
+from kerndex.ops.matrices import checked_storage, letter_of, matrix_layout, storage_arguments
 
 
 class Fields(NamedTuple):
@@ -104,12 +105,7 @@ class GemmGemm:
             if clean[name] not in (None, *FLOATS):
                 raise ArgumentError(f"{name} must be one of {', '.join(FLOATS)}, not {clean[name]}")
         clean["activation"] = activation_name(self.activation)
-        for name, value in vars(self).items():
-            if name.startswith("align"):
-                clean[name] = alignment(name, value)
-            elif name.startswith(("ld", "inc", "stride")) and value is not None:
-                clean[name] = stride(name, value)
-        vars(self).update(clean)
+        vars(self).update(clean | checked_storage(self))
 
     def __repr__(self) -> str:
         usual = {field.name: field.default for field in fields(self)}
@@ -122,17 +118,8 @@ class GemmGemm:
 
     def matrix(self, name: str) -> Layout:
         """A, B0, B1 or C as [batch, rows, columns]."""
-        rows, columns = (getattr(self, dimension) for dimension in DIMENSIONS[name])
-        row_major = self.letter(name) == "r"
-        inner, outer = (columns, rows) if row_major else (rows, columns)
-        step, leading, apart = (
-            getattr(self, prefix + name) for prefix in ("inc_", "ld", "stride_")
-        )
-        leading = inner * abs(step) if leading is None else leading
-        apart = outer * abs(leading) if apart is None else apart
-        strides = (apart, leading, step) if row_major else (apart, step, leading)
         dtype = str(self.out_dtype) if name == "c" else self.dtype
-        return Layout(dtype, (self.batch, rows, columns), strides, getattr(self, f"align_{name}"))
+        return matrix_layout(self, name, tuple(DIMENSIONS[name]), self.letter(name), dtype)
 
 
 def encode(problem: GemmGemm) -> Fields:
@@ -162,23 +149,8 @@ def layouts(problem: GemmGemm) -> dict[str, Layout]:
 
 def _storage(name: str, tensor: Layout, batch: int) -> tuple[str, dict[str, int]]:
     """A matrix's layout letter, and those of its arguments to GemmGemm that are not the default."""
-    (rows, columns), (down, across) = tensor.shape[-2:], tensor.strides[-2:]
-    letter = _USUAL_LAYOUT[name]
-    if name in ("b0", "b1") and min(rows, columns) > 1:
-        # A stride of 0 broadcasts, and is never the contiguous direction.
-        letter = "r" if (across == 0, abs(across)) <= (down == 0, abs(down)) else "c"
-    inner, outer, step, leading = (
-        (columns, rows, across, down) if letter == "r" else (rows, columns, down, across)
-    )
-    step = step if inner > 1 else 1
-    leading = leading if outer > 1 else inner * abs(step)
-    apart = tensor.strides[0] if len(tensor.shape) == 3 else 0
-    arguments = {f"inc_{name}": step, f"align_{name}": tensor.alignment}
-    if leading != inner * abs(step):
-        arguments[f"ld{name}"] = leading
-    if batch > 1 and apart != outer * abs(leading):
-        arguments[f"stride_{name}"] = apart
-    return letter, arguments
+    letter = letter_of(tensor, _USUAL_LAYOUT[name]) if name in ("b0", "b1") else _USUAL_LAYOUT[name]
+    return letter, storage_arguments(name, tensor, letter, batch)
 
 
 def describe(

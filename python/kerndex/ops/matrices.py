@@ -1,0 +1,56 @@
+"""Where a problem says a matrix lies: ld<name>, inc_<name>, stride_<name> and align_<name>."""
+
+from typing import Any
+
+from kerndex.ops.access import alignment, stride
+from kerndex.ops.base import Layout
+
+
+def checked_storage(problem: Any) -> dict[str, int]:
+    """Those of the problem's fields, each checked and in its one form."""
+    return {
+        name: alignment(name, value) if name.startswith("align_") else stride(name, value)
+        for name, value in vars(problem).items()
+        if name.startswith(("ld", "inc_", "stride_", "align_")) and value is not None
+    }
+
+
+def matrix_layout(
+    problem: Any, name: str, dimensions: tuple[str, ...], letter: str, dtype: str
+) -> Layout:
+    """The matrix as [batch, rows, columns]."""
+    rows, columns = (getattr(problem, dimension) for dimension in dimensions)
+    inner, outer = (columns, rows) if letter == "r" else (rows, columns)
+    step, leading, apart, aligned = (
+        getattr(problem, prefix + name) for prefix in ("inc_", "ld", "stride_", "align_")
+    )
+    leading = inner * abs(step) if leading is None else leading
+    apart = outer * abs(leading) if apart is None else apart
+    strides = (apart, leading, step) if letter == "r" else (apart, step, leading)
+    return Layout(dtype, (problem.batch, rows, columns), strides, aligned)
+
+
+def letter_of(tensor: Layout, usual: str) -> str:
+    """r or c. One row or one column is both, and is said to be the usual one."""
+    down, across = tensor.strides[-2:]
+    if min(tensor.shape[-2:]) <= 1:
+        return usual
+    # A stride of 0 broadcasts, and is never the contiguous direction.
+    return "r" if (across == 0, abs(across)) <= (down == 0, abs(down)) else "c"
+
+
+def storage_arguments(name: str, tensor: Layout, letter: str, batch: int) -> dict[str, int]:
+    """The inverse of `matrix_layout`. A tensor without a batch is shared by all of it."""
+    (rows, columns), (down, across) = tensor.shape[-2:], tensor.strides[-2:]
+    inner, outer, step, leading = (
+        (columns, rows, across, down) if letter == "r" else (rows, columns, down, across)
+    )
+    step = step if inner > 1 else 1
+    leading = leading if outer > 1 else inner * abs(step)
+    apart = tensor.strides[0] if len(tensor.shape) == 3 else 0
+    arguments = {f"inc_{name}": step, f"align_{name}": tensor.alignment}
+    if leading != inner * abs(step):
+        arguments[f"ld{name}"] = leading
+    if batch > 1 and apart != outer * abs(leading):
+        arguments[f"stride_{name}"] = apart
+    return arguments
