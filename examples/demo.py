@@ -10,6 +10,7 @@ import kerndex
 from kerndex.build import build, default_targets
 
 OUT = "build/demo"
+TARGETS = ["gfx942", "emu-gfx942"]
 # The QKV projection of one of eight tensor-parallel ranks, for 16 tokens.
 PROBLEM = kerndex.Gemm(m=16, n=1280, k=8192, dtype="bf16", layout="rcr")
 
@@ -20,9 +21,10 @@ def build_for(targets: list[str]) -> None:
 
 
 def main() -> int:
-    build_for(["gfx942", "emu-gfx942"])
+    build_for(TARGETS)
     try:
-        build_for(default_targets())
+        for target in set(default_targets()) - set(TARGETS):
+            build_for([target])
     except kerndex.BuildError as reason:
         print(f"not building for this machine's GPU: {reason}", file=sys.stderr)
     lib = kerndex.load(OUT)

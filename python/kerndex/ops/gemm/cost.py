@@ -6,7 +6,7 @@ from kerndex.formula import Number, ceil_div, maximum, minimum, where
 from kerndex.ops.base import VECTOR_BYTES, Estimate, Run
 from kerndex.ops.gemm.config import GemmConfig
 from kerndex.ops.gemm.tiling import Tiling
-from kerndex.ops.gemm.wgmma_cost import wgmma_microseconds
+from kerndex.ops.gemm.wgmma_cost import FITTED, Rates, wgmma_microseconds
 
 # Round figures for hardware that nothing here has timed.
 _LAUNCH_MICROSECONDS = 3.0
@@ -18,9 +18,11 @@ _SUSTAINED_BANDWIDTH = 0.8
 _MASK_SHARE = 0.004
 
 
-def estimate(c: GemmConfig, p: Any, run: Run) -> Estimate:
+def estimate(c: GemmConfig, p: Any, run: Run, rates: Rates = FITTED) -> Estimate:
     tiling = Tiling(c, p, run)
-    microseconds = wgmma_microseconds(tiling) if c.is_wgmma else _portable_microseconds(tiling)
+    microseconds = (
+        wgmma_microseconds(tiling, rates) if c.is_wgmma else _portable_microseconds(tiling)
+    )
     masks = sum(c.pads(dimension) for dimension in "mnk") + 10 * (c.scales == "block")
     idle_units = tiling.items * tiling.cluster <= 3 * run.compute_units
     return Estimate(

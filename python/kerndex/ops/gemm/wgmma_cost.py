@@ -47,7 +47,7 @@ class Rates(NamedTuple):
     workspace_bytes: float = 0.823
 
 
-_FITTED = Rates()
+FITTED = Rates()
 
 
 def _slowest(*times: Number) -> Number:
@@ -56,7 +56,7 @@ def _slowest(*times: Number) -> Number:
     return (largest + root(root(fourth_powers))) / 2
 
 
-def wgmma_microseconds(tiling: Tiling, rates: Rates = _FITTED) -> Number:
+def wgmma_microseconds(tiling: Tiling, rates: Rates = FITTED) -> Number:
     c, p, run = tiling.c, tiling.p, tiling.run
     m, n, k = c.tile
     # Two 8-bit multiplies cost as much as one of 16 bits.

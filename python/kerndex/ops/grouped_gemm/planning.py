@@ -8,6 +8,7 @@ from kerndex.ops.access import MAX_EXTENT
 from kerndex.ops.base import Estimate, Run, named_numbers
 from kerndex.ops.gemm import cost, tiling
 from kerndex.ops.gemm.rules import rules as gemm_rules
+from kerndex.ops.gemm.wgmma_cost import FITTED
 from kerndex.ops.grouped_gemm.config import GroupedGemmConfig
 
 Settings = named_numbers("Settings", (*tiling.Settings._fields, "ds", "reduce_blocks"))
@@ -16,6 +17,8 @@ Settings = named_numbers("Settings", (*tiling.Settings._fields, "ds", "reduce_bl
 _TABLE_BYTES_A_GROUP = 256 + 640 + 4
 _ALIGNMENT = 128
 _REDUCERS_A_UNIT = 4
+# The next kernel to start is a small one, so leaving half of the chip empty gains nothing.
+_RATES = FITTED._replace(crowded_launch=0)
 
 
 def _typical(p: Any) -> Any:
@@ -52,7 +55,11 @@ def rules(c: GroupedGemmConfig, p: Any, run: Run) -> Iterator[Rule]:
 
 
 def estimate(c: GroupedGemmConfig, p: Any, run: Run) -> Estimate:
-    return cost.estimate(c, _typical(p), run)
+    typical = _typical(p)
+    if c.is_wgmma:
+        # TMA loads a whole tile of A: past the group's end lie the next group's rows.
+        typical = typical._replace(m=round_up(typical.m, c.tile.m))
+    return cost.estimate(c, typical, run, _RATES)
 
 
 def arrange(c: GroupedGemmConfig, p: Any, run: Run) -> tuple[Number, Any]:
