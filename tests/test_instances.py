@@ -24,7 +24,10 @@ def declarable():
 
 @cache
 def chosen(everything):
-    return [*(read_manifests() if everything else pairwise(read_manifests())), *declarable()]
+    return [
+        *(read_manifests() if everything else pairwise(read_manifests(), with_target=False)),
+        *declarable(),
+    ]
 
 
 @pytest.fixture

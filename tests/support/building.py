@@ -55,12 +55,16 @@ def manifest_of(instances):
     return "---\n".join(manifest_text(op, mine) for op, mine in entries.items())
 
 
-def pairwise(instances):
-    """Few instances among which every pair of parameter values of the whole set occurs."""
+def pairwise(instances, with_target=True):
+    """Few instances among which every pair of parameter values of the whole set occurs.
+
+    Without `with_target`, a target is paired only with the data types.
+    """
 
     def pairs(instance):
-        values = {"target": instance.target} | instance.params
-        return {(instance.op, *pair) for pair in combinations(map(str, values.items()), 2)}
+        values = ({"target": instance.target} if with_target else {}) | instance.params
+        found = {(instance.op, *pair) for pair in combinations(map(str, values.items()), 2)}
+        return found if with_target else found | {(instance.op, instance.target, instance.dtype)}
 
     uncovered = {instance: pairs(instance) for instance in instances}
     chosen = []
