@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,28 +10,32 @@ from kerndex.errors import ArgumentError, unknown
 
 class DType(NamedTuple):
     name: str
-    numpy: np.dtype[Any]
+    numpy_name: str
+    size: int
     dlpack_code: int
     aliases: tuple[str, ...] = ()
     qmax: int | None = None
 
     @property
-    def size(self) -> int:
-        return self.numpy.itemsize
+    def numpy(self) -> np.dtype[Any]:
+        # It takes over a second to import, and building and selecting never need it.
+        import ml_dtypes
+
+        return np.dtype(getattr(ml_dtypes, self.numpy_name, self.numpy_name))
 
 
 # The order gives each type its number in problems, so new ones go last.
 DTYPES = {
     dtype.name: dtype
     for dtype in (
-        DType("f32", np.dtype(np.float32), 2, ("fp32", "float")),
-        DType("f16", np.dtype(np.float16), 2, ("fp16", "half")),
-        DType("bf16", np.dtype(ml_dtypes.bfloat16), 4),
-        DType("fp8", np.dtype(ml_dtypes.float8_e4m3fn), 10, ("f8", "e4m3"), 448),
-        DType("fp8_fnuz", np.dtype(ml_dtypes.float8_e4m3fnuz), 11, ("f8_fnuz", "e4m3fnuz"), 240),
-        DType("int8", np.dtype(np.int8), 0, ("i8",), 127),
-        DType("int32", np.dtype(np.int32), 0, ("i32",)),
-        DType("int64", np.dtype(np.int64), 0, ("i64",)),
+        DType("f32", "float32", 4, 2, ("fp32", "float")),
+        DType("f16", "float16", 2, 2, ("fp16", "half")),
+        DType("bf16", "bfloat16", 2, 4),
+        DType("fp8", "float8_e4m3fn", 1, 10, ("f8", "e4m3"), 448),
+        DType("fp8_fnuz", "float8_e4m3fnuz", 1, 11, ("f8_fnuz", "e4m3fnuz"), 240),
+        DType("int8", "int8", 1, 0, ("i8",), 127),
+        DType("int32", "int32", 4, 0, ("i32",)),
+        DType("int64", "int64", 8, 0, ("i64",)),
     )
 }
 FLOATS = ("f32", "f16", "bf16")
@@ -40,7 +43,7 @@ NUMBERED = ("none", *DTYPES)
 SPELLINGS = {
     spelling: dtype.name
     for dtype in DTYPES.values()
-    for spelling in (dtype.name, dtype.numpy.name, *dtype.aliases)
+    for spelling in (dtype.name, dtype.numpy_name, *dtype.aliases)
 }
 
 

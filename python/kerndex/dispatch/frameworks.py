@@ -102,7 +102,7 @@ class _Torch(Framework):
         empty = partial(
             torch.empty,
             blank.shape,
-            dtype=getattr(torch, DTYPES[blank.dtype].numpy.name),
+            dtype=getattr(torch, DTYPES[blank.dtype].numpy_name),
             device=device,
         )
         if stream is None or place == HOST:

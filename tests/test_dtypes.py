@@ -1,0 +1,13 @@
+from support.building import run_python
+
+from kerndex.dtypes import DTYPES
+
+
+def test_the_table_agrees_with_numpy():
+    for dtype in DTYPES.values():
+        assert (dtype.numpy.name, dtype.numpy.itemsize) == (dtype.numpy_name, dtype.size)
+
+
+def test_the_command_line_does_not_wait_for_ml_dtypes():
+    done = run_python("-c", "import sys, kerndex.cli; assert 'ml_dtypes' not in sys.modules")
+    assert done.returncode == 0, done.stderr
