@@ -1,6 +1,5 @@
-from support.building import run_python
-
 from kerndex.dtypes import DTYPES
+from support.building import run_python
 
 
 def test_the_table_agrees_with_numpy():

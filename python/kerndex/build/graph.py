@@ -6,6 +6,7 @@ present and whole get no node, which also keeps a build with nothing to do quick
 """
 
 import atexit
+import gc
 import sys
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -25,6 +26,8 @@ _FAILED = 2
 
 
 def declare(variables: Mapping[str, str]) -> None:
+    # All that a build makes lives until it ends, so collecting would only cost time.
+    gc.disable()
     environment = DefaultEnvironment(tools=[])
     # Otherwise SCons leaves a database of its own in the current folder.
     SConsignFile(None)

@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -96,6 +96,23 @@ def _recorded_failure(file: Path) -> errors.KerndexError:
     return error
 
 
+def scons_apart(arguments: list[str]) -> int:
+    command = [sys.executable, "-P", "-m", "SCons", *arguments]
+    return subprocess.run(command, stdout=subprocess.DEVNULL, check=False).returncode
+
+
+def scons_here(arguments: list[str]) -> int:
+    """Saves starting Python again. SCons runs only once a process, so this is for commands."""
+    import SCons.Script
+
+    sys.argv[1:] = arguments
+    try:
+        SCons.Script.main()
+    except SystemExit as ending:
+        return int(ending.code or 0)
+    return 0
+
+
 def build(
     manifests: str | os.PathLike[str] | None = None,
     *,
@@ -105,28 +122,18 @@ def build(
     out: str | os.PathLike[str] = "build",
     cache: str | os.PathLike[str] | None = None,
     jobs: int | None = None,
+    scons: Callable[[list[str]], int] = scons_apart,
 ) -> list[Path]:
-    """Builds with SCons, in a process of its own, and returns the libraries' paths."""
+    """Builds with SCons, by default in a process of its own, and returns the libraries' paths."""
     names = ",".join(targets) or ",".join(default_targets())
     variables = {"manifests": manifests or "", "targets": names, "out": out, "cache": cache or ""}
     variables |= {"ops": ",".join(ops), "dtypes": ",".join(dtypes)}
     request = Request.from_variables({name: str(value) for name, value in variables.items()})
     with tempfile.TemporaryDirectory() as scratch:
         failure = variables["failure"] = Path(scratch, "failure.json")
-        command = [
-            sys.executable,
-            "-P",
-            "-m",
-            "SCons",
-            "-Q",
-            "-s",
-            "--no-site-dir",
-            "-f",
-            str(SCONSTRUCT),
-        ]
-        command += [f"-j{jobs or len(os.sched_getaffinity(0))}"]
-        command += [f"{name}={value}" for name, value in variables.items()]
-        status = subprocess.run(command, stdout=subprocess.DEVNULL, check=False).returncode
+        arguments = ["-Q", "-s", "--no-site-dir", "-f", str(SCONSTRUCT)]
+        arguments += [f"-j{jobs or len(os.sched_getaffinity(0))}"]
+        status = scons([*arguments, *(f"{name}={value}" for name, value in variables.items())])
         if failure.exists():
             raise _recorded_failure(failure)
     if status != 0:

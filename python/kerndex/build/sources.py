@@ -47,7 +47,8 @@ def digest(*parts: str | bytes) -> str:
     hashed = hashlib.sha256()
     for part in parts:
         data = part.encode() if isinstance(part, str) else part
-        hashed.update(b"%d:" % len(data) + data)
+        hashed.update(b"%d:" % len(data))
+        hashed.update(data)
     return hashed.hexdigest()[:32]
 
 

@@ -4,6 +4,7 @@ from argparse import Namespace
 from collections import Counter
 
 from kerndex.build import build
+from kerndex.build.request import scons_here
 from kerndex.cli.options import FINE, Commands, add_command, add_filters, positive, print_json
 from kerndex.manifest import manifest_schema, read_manifests
 
@@ -26,9 +27,8 @@ def add_commands(commands: Commands) -> None:
 def run_build(options: Namespace) -> int:
     """Compile manifests into a shared library for each target."""
     filters = {"targets": options.target, "ops": options.op, "dtypes": options.dtype}
-    for library in build(
-        options.path, **filters, out=options.out, cache=options.cache, jobs=options.jobs
-    ):
+    places = {"out": options.out, "cache": options.cache}
+    for library in build(options.path, **filters, **places, jobs=options.jobs, scons=scons_here):
         print(library)
     return FINE
 
