@@ -105,7 +105,7 @@ def _declare(environment: Any, request: Request, failures: _Failures) -> None:
     for library in libraries:
         if library.is_current():
             tqdm.write(
-                f"{library.path.name}: {len(library.kernels)} instances, up to date", sys.stderr
+                f"{library.path.name}: {len(library.instances)} instances, up to date", sys.stderr
             )
             continue
         wanted: list[tuple[Instance | None, CachedObject]] = [
@@ -117,7 +117,7 @@ def _declare(environment: Any, request: Request, failures: _Failures) -> None:
                 nodes[compiled.key] = step(compiled.key, partial(_compile, compiled, instance), [])
         kernels = sum(instance is not None for instance, _ in missing)
         tqdm.write(
-            f"{library.path.name}: {len(library.kernels)} instances, {kernels} to compile",
+            f"{library.path.name}: {len(library.instances)} instances, {kernels} to compile",
             sys.stderr,
         )
         goals += step(

@@ -12,20 +12,22 @@ import kerndex
 from kerndex.build import toolchain
 from kerndex.build.objects import CachedObject, Record
 from kerndex.build.resources import amd_usage, nvidia_usage
-from kerndex.build.sources import digest, headers_digest, kernel_source, render
+from kerndex.build.sources import digest, kernel_source, render
 from kerndex.catalog import SPLITS, catalog_json, catalog_of, library_name
 from kerndex.errors import BuildError
 from kerndex.instance import Instance
 from kerndex.ops import op_named
+from kerndex.resources import REGISTRY, TEMPLATES
 from kerndex.targets import Target
 
 _STEP = struct.Struct("=HHHHd")
 
 
 @cache
-def _python_digest() -> str:
-    """Rules and costs are traced from the package's code, so a library depends on all of it."""
-    files = sorted(Path(kerndex.__file__).parent.rglob("*.py"))
+def _project_digest() -> str:
+    """Of all that turns an id into a library: the package, the templates and the runtime."""
+    sources = (file for folder in (TEMPLATES, REGISTRY) for file in sorted(folder.rglob("*")))
+    files = [*sorted(Path(kerndex.__file__).parent.rglob("*.py")), *filter(Path.is_file, sources)]
     return digest(*(file.read_bytes() for file in files))
 
 
@@ -35,8 +37,19 @@ class LibraryBuild:
         self.path = out / library_name(target)
         self._stamp = out / f".{self.path.name}.json"
         self._ops = sorted({instance.op for instance in instances})
-        self.kernels = {instance: self._kernel_object(instance) for instance in instances}
+        self.instances = instances
         self.runtime = self._runtime_objects()
+        # No source is generated to tell that a library is current, which keeps that quick.
+        self._key = digest(
+            _project_digest(),
+            toolchain.kernel_recipe(target).identity,
+            *(compiled.key for compiled in self.runtime),
+            *(f"{instance.id} {instance.allow_spills}" for instance in instances),
+        )
+
+    @cached_property
+    def kernels(self) -> dict[Instance, CachedObject]:
+        return {instance: self._kernel_object(instance) for instance in self.instances}
 
     def _kernel_object(self, instance: Instance) -> CachedObject:
         source, recipe = kernel_source(instance, self.target), toolchain.kernel_recipe(self.target)
@@ -66,16 +79,6 @@ class LibraryBuild:
         sources = [(f'#include "{name}"\n', recipe) for name, recipe in recipes.items()]
         sources += [(render("op.cc.j2", op=op_named(name)), plain) for name in self._ops]
         return [CachedObject(self._cache, source, recipe, ".cc") for source, recipe in sources]
-
-    @cached_property
-    def _key(self) -> str:
-        kernels = (
-            f"{compiled.key}{instance.allow_spills}" for instance, compiled in self.kernels.items()
-        )
-        table = headers_digest(("table.cc.j2",))
-        return digest(
-            _python_digest(), table, *(compiled.key for compiled in self.runtime), *kernels
-        )
 
     def _stamp_text(self) -> str:
         return json.dumps({"inputs": self._key, "library": digest(self.path.read_bytes())})

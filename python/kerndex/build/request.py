@@ -1,11 +1,13 @@
 """What to build, and running SCons on it."""
 
+import io
 import json
 import os
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import redirect_stdout
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -107,7 +109,8 @@ def scons_here(arguments: list[str]) -> int:
 
     sys.argv[1:] = arguments
     try:
-        SCons.Script.main()
+        with redirect_stdout(io.StringIO()):
+            SCons.Script.main()
     except SystemExit as ending:
         return int(ending.code or 0)
     return 0
