@@ -54,6 +54,11 @@ struct SortArguments {
   u32 pairs, pairs_a_block, blocks, experts, local_experts;
 };
 
+struct SortShared {
+  u64 scan[kHelperThreads];
+  u32 counters[kMaxExperts];
+};
+
 // results[row, n] = rows[row, k] . weights[expert, n, k]. For a gate with an up projection, n
 // counts the columns of one.
 struct Product {

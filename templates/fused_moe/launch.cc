@@ -31,7 +31,7 @@ class Launches {
                              u32(s_.sort_blocks),
                              u32(p_.experts),
                              u32(p_.local_experts)};
-    const Grid grid{s_.sort_blocks, kHelperThreads, kHelperThreads * 8 + kMaxExperts * 4};
+    const Grid grid{s_.sort_blocks, kHelperThreads, sizeof(SortShared)};
     return (s_.sort_blocks == 1 || queue_.launch(kCount, grid, args)) &&
            queue_.launch(kSort, grid, args);
   }

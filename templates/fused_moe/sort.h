@@ -8,11 +8,6 @@
 
 namespace kdx::moe {
 
-struct SortShared {
-  u64 scan[kHelperThreads];
-  u32 counters[kMaxExperts];
-};
-
 // Where the counter of an expert that is not here starts. No number of pairs makes that positive.
 constexpr u32 kNoRow = 0x80000000;
 

@@ -5,7 +5,7 @@
 
 namespace kdx::stating {
 
-constexpr int kScaleBlock = 128, kShuffledRows = 16;
+constexpr int kShuffledRows = 16;
 
 static void read_types(Words& words, Problem& p) {
   const int64_t f32 = int(DataType::kF32), int32 = int(DataType::kInt32),

@@ -6,8 +6,6 @@
 
 namespace kdx::moe {
 
-constexpr int kScaleBlock = 128;
-
 template <DataType kDeclared>
 KDX_DEVICE DataType type_of(const Strided& tensor) {
   return kDeclared == DataType::kNone ? tensor.type : kDeclared;

@@ -31,8 +31,6 @@ struct Side {
 };
 
 constexpr int kMaxDs = 8;
-// Block scales have a value for each 1 x 128 of A, and for each 128 x 128 of B.
-constexpr int kScaleBlock = 128;
 enum class Scales { kNone, kRowColumn, kBlock };
 
 struct Epilogue {

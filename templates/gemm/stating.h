@@ -6,10 +6,11 @@
 #include <string.h>
 
 #include "c/statement.h"
+#include "gemm/arguments.h"
 
 namespace kdx::stating {
 
-constexpr int kScaleBlock = 128, kMostDs = 8, kActivations = 5;
+constexpr int kActivations = 5;
 enum Functors { kPassThrough, kScale, kAdd, kMultiply, kBilinear, kShippedFunctors };
 
 struct Functor {
@@ -73,8 +74,8 @@ static int read_ds(Words& words, const Problem& p, Side* ds) {
   for (const char* text = words.text("ds"); text && words.is_sound(); ++count) {
     const int length = strcspn(text, ":,"), whole = strcspn(text, ",");
     const int layout = place_among("|:r|:c", text + length, whole - length);
-    words.require(layout >= 0 && count < kMostDs,
-                  "ds lists up to %d types, each with :r or :c or neither", kMostDs);
+    words.require(layout >= 0 && count < gemm::kMaxDs,
+                  "ds lists up to %d types, each with :r or :c or neither", gemm::kMaxDs);
     if (words.is_sound()) ds[count] = {words.type_named(text, length), p.m, p.n, layout < 2};
     text = text[whole] ? text + whole + 1 : nullptr;
   }
@@ -128,7 +129,7 @@ static void read_gemm(Words& words, Problem& p, Statement& statement, int64_t ba
   p.m = words.extent("m"), p.n = words.extent("n"), p.k = words.extent("k"), p.batch = batch;
   constexpr const char* kSideNames[] = {"bias", "a_scale", "b_scale", "d0", "d1", "d2",
                                         "d3",   "d4",      "d5",      "d6", "d7"};
-  Side sides[3 + kMostDs] = {};
+  Side sides[3 + gemm::kMaxDs] = {};
   read_scales(words, p, sides[1], sides[2]);
   read_functors(words, p, read_ds(words, p, sides + 3));
 
@@ -163,7 +164,7 @@ static void read_gemm(Words& words, Problem& p, Statement& statement, int64_t ba
   }
 
   int64_t* field = &p.bias_type;
-  for (int i = 0; i < 3 + kMostDs; ++i, field += 4) {
+  for (int i = 0; i < 3 + gemm::kMaxDs; ++i, field += 4) {
     const auto [type, rows, columns, is_row_major, is_shared] = sides[i];
     if (!type) continue;
     const bool follows_rows = i == 1 || i >= 3, is_empty = !batch || !rows || !columns;

@@ -12,10 +12,16 @@ struct Group {
   Arguments gemm;
 };
 
+// A row of partial sums takes whole lines of 128 bytes, as in ops/gemm/tiling.py.
+inline i64 partials_pitch(i64 n) { return ceil_div<i64>(n, 32) * 32; }
+
+// A stored Group or Arguments ends this much early, since it leaves out the Ds that are not in use.
+KDX_DEVICE constexpr u32 unused_bytes(int ds) { return (kMaxDs - ds) * sizeof(Side); }
+
 struct GroupTable {
   // The work items of group g are first_items[g] up to first_items[g + 1].
   u32* first_items;
-  // Records are `record_bytes` apart, which leaves out the Ds that are not in use.
+  // Records are `record_bytes` apart.
   char* records;
   // For lists on Hopper, A's and B's map for each group. Else null.
   const TensorMap* maps;

@@ -10,8 +10,6 @@
 namespace kdx {
 namespace {
 
-constexpr i64 kPitchElements = 32;
-
 // Writes consecutive bytes of the workspace, in as few launches as hold them.
 class Uploader {
  public:
@@ -69,7 +67,7 @@ bool upload_lists(const Problem& p, const Settings& s, void* const* tensors,
   each_group([&](const Arguments& args) {
     Group record{0, 0, args};
     record.gemm.partials = partials;
-    record.gemm.partials_pitch = ceil_div<i64>(args.n, kPitchElements) * kPitchElements;
+    record.gemm.partials_pitch = partials_pitch(args.n);
     if (partials) partials += s.k_batch * args.m * record.gemm.partials_pitch * 4;
     uploader.write(&record, table.record_bytes);
   });
@@ -89,7 +87,7 @@ bool launch(const Problem& p, const Settings& s, void* const* tensors, char* wor
   // from partials_offset on, the partial sums.
   char* start = workspace + -reinterpret_cast<u64>(workspace) % alignof(TensorMap);
   const bool own_maps = s.a_box_rows && !p.has_offsets;
-  const u32 record_bytes = sizeof(Group) - (kMaxDs - s.ds) * sizeof(Side);
+  const u32 record_bytes = sizeof(Group) - unused_bytes(s.ds);
   char* records = start + own_maps * p.groups * 2 * sizeof(TensorMap);
   GroupedHopperArguments hopper{{},
                                 {},
@@ -108,7 +106,7 @@ bool launch(const Problem& p, const Settings& s, void* const* tensors, char* wor
                              p.offsets_stride,
                              arguments_of(p, s, [&](int tensor) { return tensors[tensor]; })};
     offsets.whole.partials = partials;
-    offsets.whole.partials_pitch = ceil_div<i64>(p.n, kPitchElements) * kPitchElements;
+    offsets.whole.partials_pitch = partials_pitch(p.n);
     if (s.a_box_rows && !map_operands(offsets.whole, s, p.groups, &hopper.a_map, &hopper.b_map))
       return false;
     if (!map_output(offsets.whole, s, 1, &hopper.c_map)) return false;

@@ -13,7 +13,7 @@ KDX_DEVICE Arguments uniform_arguments(const Arguments& stored) {
     u32 words[sizeof(Arguments) / 4];
   } copy{};
 #pragma unroll
-  for (u32 w = 0; w < (sizeof(Arguments) - (kMaxDs - I::kDs) * sizeof(Side)) / 4; ++w) {
+  for (u32 w = 0; w < (sizeof(Arguments) - unused_bytes(I::kDs)) / 4; ++w) {
     copy.words[w] = uniform(reinterpret_cast<const u32*>(&stored)[w]);
   }
   return bit_cast<Arguments>(copy);

@@ -81,7 +81,7 @@ KDX_DEVICE void read_offsets(const OffsetsArguments& args, char* shared) {
     table.first_items[group] = item;
     item += items_in(rows);
     if (rows == 0) return;
-    constexpr int kWords = (sizeof(Group) - (kMaxDs - I::kDs) * sizeof(Side)) / 8;
+    constexpr int kWords = (sizeof(Group) - unused_bytes(I::kDs)) / 8;
     struct Words {
       u64 words[sizeof(Group) / 8];
     };

@@ -2,10 +2,11 @@
 #pragma once
 
 #include "gemm/stating.h"
+#include "grouped_gemm/arguments.h"
 
 namespace kdx::stating {
 
-constexpr int kMostGroups = 65536, kPartialsPitch = 32;
+constexpr int kMostGroups = 65536;
 
 // The fields that describe all the groups together.
 static void summarize(Problem& p, const Problem* members, int count) {
@@ -13,7 +14,7 @@ static void summarize(Problem& p, const Problem* members, int count) {
   for (const Problem* g = members; g < members + count; ++g) {
     if (!g->m || !g->n) continue;
     busy += 1, rows += g->m, area += g->m * g->n, volume += __int128(g->m * g->n) * g->k;
-    partials += g->m * ceil_div<int64_t>(g->n, kPartialsPitch) * kPartialsPitch;
+    partials += g->m * gemm::partials_pitch(g->n);
   }
   p.busy_groups = p.has_offsets ? least<__int128>(p.groups, rows) : busy;
   p.typical_m = rows / most<int64_t>(p.busy_groups, 1);

@@ -48,6 +48,9 @@ enum class DataType : int {
 // In the order of ACTIVATIONS in kerndex/ops/activations.py.
 enum class Activation : int { kNone, kRelu, kSilu, kGelu, kGeluTanh };
 
+// Block scales have a value for each 1 x 128 of activations, and for each 128 x 128 of weights.
+constexpr int kScaleBlock = 128;
+
 template <class A, class B>
 constexpr bool kSame = false;
 template <class A>

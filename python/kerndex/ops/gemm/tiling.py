@@ -14,6 +14,11 @@ _PITCH_BYTES = 128
 _UNITS_A_GROUP = 16
 
 
+def partials_pitch(n: Number) -> Number:
+    """The elements from one row of f32 or int32 partial sums to the next."""
+    return round_up(n, _PITCH_BYTES // 4)
+
+
 class Settings(NamedTuple):
     """What gemm/launch.cc needs. A pitch or a box of 0 means that the feature is not in use."""
 
@@ -119,7 +124,7 @@ class Tiling:
 
     @cached_property
     def partials_pitch(self) -> Number:
-        return where(self.through_workspace, round_up(self.p.n, _PITCH_BYTES // 4), 0)
+        return where(self.through_workspace, partials_pitch(self.p.n), 0)
 
     @cached_property
     def partials_bytes(self) -> Number:

@@ -6,17 +6,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from kerndex.errors import ArgumentError
-from kerndex.formula import round_up
 from kerndex.ops.access import required, stride, whole
 from kerndex.ops.base import Blank, Layout, named_numbers
 from kerndex.ops.gemm import problem as gemm
 from kerndex.ops.gemm.config import DS
 from kerndex.ops.gemm.describing import describe as describe_gemm
 from kerndex.ops.gemm.problem import Gemm
+from kerndex.ops.gemm.tiling import partials_pitch
 
 MAX_GROUPS = 65536
-# The elements of a row of partial sums are rounded up to this.
-_PITCH = 32
 # With offsets, these have a row for each of A's, and are no batch.
 _BY_ROW = ("a", "out", "a_scale", *DS)
 
@@ -136,7 +134,7 @@ def encode(problem: GroupedGemm) -> Any:
         typical_m=rows // max(busy_groups, 1),
         typical_n=area // max(rows, 1),
         typical_k=sum(g.m * g.n * g.k for g in busy) // max(area, 1),
-        partial_elements=sum(g.m * round_up(g.n, _PITCH) for g in busy),
+        partial_elements=sum(g.m * partials_pitch(g.n) for g in busy),
     )
 
 
