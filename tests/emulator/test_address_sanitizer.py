@@ -1,4 +1,4 @@
-"""The emulator under AddressSanitizer, by the commands in docs/amd.md."""
+"""The emulator under AddressSanitizer, by the commands in docs/checking.md."""
 
 import shutil
 import subprocess

@@ -1,5 +1,6 @@
 """Builds for tests. They share one cache, which is kept between runs."""
 
+import importlib
 import os
 import subprocess
 import sys
@@ -18,6 +19,13 @@ ROOT = Path(__file__).resolve().parents[2]
 SHARED_DATA = ROOT.parent / "shared" / "data"
 WORK = ROOT / "build" / "tests"
 CACHE = Path(os.environ.get("KERNDEX_CACHE", WORK / "cache"))
+
+
+def benchmark(name):
+    """A script of benchmarks/, as a module. They import one another by their bare names."""
+    if (folder := str(ROOT / "benchmarks")) not in sys.path:
+        sys.path.append(folder)
+    return importlib.import_module(name)
 
 
 def need_nvcc():

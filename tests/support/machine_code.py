@@ -1,6 +1,3 @@
-import importlib
-import sys
-
 from elftools.elf.elffile import ELFFile
 
 from kerndex.build.objects import CachedObject
@@ -8,11 +5,10 @@ from kerndex.build.sources import kernel_source
 from kerndex.build.toolchain import kernel_recipe
 from kerndex.targets import TARGETS
 
-from .building import CACHE, ROOT
+from .building import CACHE, benchmark
 
 # The tests hold the kernels to what these benchmarks measure.
-sys.path.append(str(ROOT / "benchmarks"))
-amd_banks, amd_listing = map(importlib.import_module, ("amd_banks", "amd_listing"))
+amd_banks, amd_listing = map(benchmark, ("amd_banks", "amd_listing"))
 
 
 def instruction_bytes(instance):

@@ -6,6 +6,7 @@ import torch
 
 import kerndex
 from kerndex import ArgumentError, GroupedGemm
+from kerndex.verify import verify
 from support.building import library_of, written
 from support.machine import Machine, gpu_target, product
 
@@ -22,6 +23,14 @@ instances:
     ds: {d0: bf16, d1: f32}
     epilogue: multiply
     block: {tile: 32x32x32, waves: 2x2, wave_tile: %s, vector: 1}
+"""
+CLUSTERED = """\
+version: 1
+op: grouped_gemm
+instances:
+  - targets: sm_90a
+    layouts: %s
+    block: {tile: 64x64x64, waves: 1x1, wave_tile: 64x64x16, cluster: %s, wave_groups: %d}
 """
 
 
@@ -197,3 +206,24 @@ def test_a_captured_call_follows_new_offsets(gpu):
         ends.copy_(torch.tensor(rows).cumsum(0))
         graph.replay()
         assert_products(out.split(rows), a.split(rows), b)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("cluster", "layouts", "wave_groups"),
+    [("4x1", "rrr", 1), ("1x4", "rcr", 2), ("2x2", "rrr", 2), ("4x2", "rcr", 1)],
+)
+def test_wide_clusters_serve_groups_of_any_size(cluster, layouts, wave_groups):
+    if gpu_target() != "sm_90a":
+        pytest.skip("clusters are Hopper's")
+    gpu = Machine(library_of(CLUSTERED % (layouts, cluster, wave_groups), "sm_90a"), "cuda")
+    (verdict,) = verify(gpu.lib, gpu.lib.instances())
+    assert verdict.failures == []
+    rows = [0, 1, 700, 64, 257, 0, 129, 31] * 4
+    a, b = gpu.integers(sum(rows), 328), gpu.integers(len(rows), 328, 584)
+    b = b if layouts == "rrr" else b.mT.contiguous().mT
+    pieces, ends = list(a.split(rows)), torch.tensor(rows, device="cuda").cumsum(0).int()
+    for k_batch in (1, 2):
+        assert_products(gpu.lib.grouped_gemm(pieces, list(b), k_batch=k_batch), pieces, b)
+        dealt = gpu.lib.grouped_gemm(a, b, offsets=ends, k_batch=k_batch)
+        assert_products(dealt.split(rows), pieces, b)
