@@ -212,7 +212,7 @@ def supervise(options: argparse.Namespace, instances: list[kerndex.Instance]) ->
     # racecheck is much the slower.
     shares = {"memcheck": options.jobs // (3 if len(tools) > 1 else 1)}
     shares["racecheck"] = options.jobs - shares["memcheck"] * (len(tools) > 1)
-    # By default memcheck does not see what TMA moves, so the overrun is planted in a kernel without it.
+    # memcheck does not follow TMA, so the overrun is planted in a kernel without it.
     victims = [
         own.id
         for own in instances
