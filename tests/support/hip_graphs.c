@@ -2,6 +2,7 @@
 #include "hip_stand_in.c"
 
 FORWARD(hipStreamCreateWithFlags)
+FORWARD(hipStreamDestroy)
 FORWARD(hipStreamBeginCapture)
 FORWARD(hipStreamEndCapture)
 FORWARD(hipGraphInstantiateWithFlags)
@@ -9,6 +10,7 @@ FORWARD(hipGraphLaunch)
 FORWARD(hipGraphExecDestroy)
 FORWARD(hipGraphDestroy)
 FORWARD(hipEventCreateWithFlags)
+FORWARD(hipEventDestroy)
 FORWARD(hipEventRecord)
 FORWARD(hipEventSynchronize)
 FORWARD(hipEventElapsedTime)

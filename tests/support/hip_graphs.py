@@ -21,9 +21,16 @@ class StandInWithGraphs(StandIn):
         super().__init__(folder, *arguments, **options)
         slot.value = ctypes.cast(self._handler, ctypes.c_void_p).value
         self.captured, self.graphs, self.events, self.clock = None, {}, [], 0
+        self.streams_and_events = 0
 
     def hipStreamCreateWithFlags(self, stream):
         store(ctypes.c_size_t, stream, STREAM)
+        self.streams_and_events += 1
+
+    def hipStreamDestroy(self):
+        self.streams_and_events -= 1
+
+    hipEventDestroy = hipStreamDestroy
 
     def hipStreamBeginCapture(self, stream):
         assert stream == STREAM
@@ -57,6 +64,7 @@ class StandInWithGraphs(StandIn):
     def hipEventCreateWithFlags(self, event):
         self.events.append(None)
         store(ctypes.c_size_t, event, len(self.events))
+        self.streams_and_events += 1
 
     def hipEventRecord(self, event):
         self.events[event - 1] = self.clock

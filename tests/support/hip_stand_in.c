@@ -14,6 +14,7 @@ word (*stand_in_handler)(const char* name, const word* arguments);
   }
 
 FORWARD(hipGetErrorString)
+FORWARD(hipGetLastError)
 FORWARD(hipGetDeviceCount)
 FORWARD(hipGetDevicePropertiesR0600)
 FORWARD(hipGetDevice)
@@ -24,6 +25,8 @@ FORWARD(hipFree)
 FORWARD(hipMemcpyHtoD)
 FORWARD(hipMemcpyDtoH)
 FORWARD(hipThreadExchangeStreamCaptureMode)
+FORWARD(hipStreamIsCapturing)
 FORWARD(hipModuleLoadData)
+FORWARD(hipModuleUnload)
 FORWARD(hipModuleGetFunction)
 FORWARD(hipModuleLaunchKernel)

@@ -66,14 +66,23 @@ class StandIn:
         self.architectures, self.compute_units = architectures, compute_units
         self.device, self.fail_launches = 0, False
         self.memory, self.modules, self.functions, self.launches = {}, [], [], []
+        self.last_error, self.waits, self.capturing = SUCCESS, 0, set()
 
     def _handle(self, name, arguments):
         method = getattr(self, name.decode())
         try:
-            return method(*arguments[: method.__code__.co_argcount - 1]) or SUCCESS
+            result = method(*arguments[: method.__code__.co_argcount - 1]) or SUCCESS
         except Exception:
             traceback.print_exc()
-            return INVALID_VALUE
+            result = INVALID_VALUE
+        # As in HIP 7, a failure stays until it is asked for, whatever succeeds after it.
+        if result and name not in (b"hipGetLastError", b"hipGetErrorString"):
+            self.last_error = result
+        return result
+
+    def hipGetLastError(self):
+        error, self.last_error = self.last_error, SUCCESS
+        return error
 
     def hipGetErrorString(self):
         return ctypes.addressof(self._message)
@@ -98,7 +107,10 @@ class StandIn:
         self.device = low(device)
 
     def hipDeviceSynchronize(self):
-        return SUCCESS
+        self.waits += 1
+
+    def hipStreamIsCapturing(self, stream, status):
+        store(ctypes.c_int, status, stream in self.capturing)
 
     def hipThreadExchangeStreamCaptureMode(self, mode):
         assert ctypes.c_int.from_address(mode).value in (0, 1, 2)
@@ -130,6 +142,9 @@ class StandIn:
             return NO_BINARY_FOR_GPU
         self.modules.append((self.device, amd_metadata(code)))
         return store(ctypes.c_size_t, module, len(self.modules))
+
+    def hipModuleUnload(self, module):
+        self.modules[module - 1] = None
 
     def hipModuleGetFunction(self, function, module, name):
         device, kernels = self.modules[module - 1]
