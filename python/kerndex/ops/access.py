@@ -3,6 +3,7 @@
 import operator
 import struct
 from collections.abc import Iterator, Mapping
+from functools import cache
 from typing import Any
 
 from kerndex.dtypes import dtype_code, size_of
@@ -54,6 +55,7 @@ def expect_shape(name: str, tensor: Layout, shape: tuple[int, ...]) -> None:
         raise ArgumentError(f"{name} must have shape {list(shape)}, not {list(tensor.shape)}")
 
 
+@cache
 def legal_vectors(dtype: str) -> list[int]:
     return [width for width in (1, 2, 4, 8, 16) if width * size_of(dtype) <= VECTOR_BYTES]
 

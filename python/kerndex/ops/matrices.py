@@ -1,5 +1,8 @@
 """Where a problem says a matrix lies: ld<name>, inc_<name>, stride_<name> and align_<name>."""
 
+from collections.abc import Callable
+from dataclasses import fields
+from functools import cache
 from typing import Any
 
 from kerndex.ops.access import alignment, stride
@@ -7,13 +10,23 @@ from kerndex.ops.base import Layout
 
 
 def checked_storage(problem: Any) -> dict[str, int]:
-    """Those of the problem's fields, each checked and in its one form."""
+    """Those of the problem's fields that are not the default, each checked and in its one form."""
+    own = vars(problem)
+    kind: type = type(problem)
     return {
-        name: alignment(name, value) if name.startswith("align_") else stride(name, value)
-        for name, value in vars(problem).items()
-        if name.startswith(("inc_", "align_"))
-        or (name.startswith(("ld", "stride_")) and value is not None)
+        name: check(name, own[name])
+        for name, check, default in _storage_fields(kind)
+        if own[name] is not default
     }
+
+
+@cache
+def _storage_fields(kind: type) -> list[tuple[str, Callable[[str, Any], int], Any]]:
+    return [
+        (field.name, alignment if field.name.startswith("align_") else stride, field.default)
+        for field in fields(kind)
+        if field.name.startswith(("ld", "inc_", "stride_", "align_"))
+    ]
 
 
 def matrix_layout(

@@ -1,7 +1,7 @@
 """The manifest keys of gemm, and what follows from them."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import product
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -68,6 +68,20 @@ def _default_stages(target: Target, params: Params) -> int:
         # What is left holds two store buffers for each of eight warps.
         return max(2, min((target.shared_bytes - 33 * 1024) // stage_bytes, 8))
     return 2 if params["wave_groups"] == 1 and 2 * stage_bytes <= target.shared_bytes else 1
+
+
+@cache
+def _deepest_instruction(target: Target, dtype: str, wave_tile: Extents) -> Instruction | None:
+    """Of those that the wave tile holds a power of two of."""
+    m, n, k = wave_tile
+    fitting = (
+        instruction
+        for instruction in target.instructions.get(dtype, ())
+        if (instruction.m, instruction.n) == (m, n)
+        and k % instruction.k == 0
+        and k // instruction.k in (1, 2, 4, 8)
+    )
+    return max(fitting, key=lambda instruction: instruction.k, default=None)
 
 
 class Operand(NamedTuple):
@@ -266,18 +280,9 @@ class GemmConfig(Config):
 
     # The portable pipeline.
 
-    @cached_property
+    @property
     def instruction(self) -> Instruction | None:
-        """The deepest instruction that the wave tile holds a power of two of."""
-        m, n, k = self.wave_tile
-        fitting = (
-            instruction
-            for instruction in self.target.instructions.get(self.dtypes.a, ())
-            if (instruction.m, instruction.n) == (m, n)
-            and k % instruction.k == 0
-            and k // instruction.k in (1, 2, 4, 8)
-        )
-        return max(fitting, key=lambda instruction: instruction.k, default=None)
+        return _deepest_instruction(self.target, self.dtypes.a, self.wave_tile)
 
     def _piece_bytes(self, repeats: int) -> int:
         rows = self.wave_groups * self.waves.m * self.wave_tile.m

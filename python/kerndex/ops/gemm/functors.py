@@ -89,7 +89,7 @@ class Functor:
     def of(cls, value: Any) -> "Functor":
         """From a Functor, a name, or text with the scalars, such as bilinear(0.5, 2)."""
         if value is None or isinstance(value, cls):
-            return value or cls()
+            return value or _NOTHING
         written = _WITH_SCALARS.fullmatch(str(value).strip())
         if written is None:
             return cls(value)
@@ -105,7 +105,7 @@ class Functor:
         return activation_name(NAMES[self.name][1])
 
     def without_activation(self) -> "Functor":
-        return replace(self, name=self.kind)
+        return self if self.name == self.kind else replace(self, name=self.kind)
 
     def combine(self, x: Array, ds: Sequence[Array] = ()) -> Array:
         return np.asarray(FUNCTORS[self.kind](x, ds, self.alpha, self.beta))
@@ -120,3 +120,6 @@ class Functor:
         value = self.combine(x, ds)
         below, above = (np.abs(self.combine(x + gap, ds) - value) for gap in (-error, error))
         return np.asarray(np.fmax(below, above) / unit + 4 * sum(sizes, np.abs(value) + np.abs(x)))
+
+
+_NOTHING = Functor()

@@ -24,4 +24,4 @@ class GemmSpecialization(IntEnum):
     MNKOPadding = 15
 
     def pads(self, dimension: str) -> bool:
-        return dimension.upper() in self.name.removesuffix("Padding")
+        return dimension.upper() in self._name_.removesuffix("Padding")
