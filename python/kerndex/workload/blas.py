@@ -95,21 +95,21 @@ def tunable_op(text: str, assumed: Assumed) -> Gemm:
 def gemm_of(flags: Mapping[str, str], assumed: Assumed) -> Gemm:
     """The GEMM that hipblaslt-bench's flags state. A flag without a value has ""."""
     function = flags.get("function", "gemm")
-    if not re.fullmatch(r"\w+", function):
-        raise ArgumentError("-f names no function")
     if not _GEMM_FUNCTION.fullmatch(function.lower()):
+        if not re.fullmatch(r"\w+", function):
+            raise ArgumentError("-f names no function")
         raise CannotExpress(f"{function[:40]!a} is not a GEMM")
     if missing := [name for name in "mnk" if name not in flags]:
         raise ArgumentError(f"this GEMM lacks {', '.join(missing)}")
     n, m, k = (whole_number(name, flags[name]) for name in "mnk")
-    batch = whole_number("batch_count", flags.get("batch_count", "1"))
+    batch = _number(flags, "batch_count", 1)
     layout = _letter(flags, "transb") + _letter(flags, "transa") + "r"
-    for name, what in _LACKING.items():
+    for name in sorted(flags.keys() & _LACKING.keys()):
         if _is_set(flags, name):
-            raise CannotExpress(f"kerndex's gemm has no {what}")
+            raise CannotExpress(f"kerndex's gemm has no {_LACKING[name]}")
 
-    def type_of(*names: str) -> str | None:
-        return next((flags[name] for name in (*names, "precision") if flags.get(name)), None)
+    def type_of(name: str, otherwise: str = "precision") -> str | None:
+        return flags.get(name) or flags.get(otherwise) or flags.get("precision")
 
     dtype, other = assumed.input_type(type_of("b_type")), assumed.input_type(type_of("a_type"))
     if dtype != other:
@@ -143,6 +143,10 @@ def gemm_of(flags: Mapping[str, str], assumed: Assumed) -> Gemm:
     return _gemm(m, n, k, dtype, layout, batch, **arguments, **_fusions(flags))
 
 
+def _number(flags: Mapping[str, str], name: str, otherwise: int) -> int:
+    return whole_number(name, flags[name]) if name in flags else otherwise
+
+
 def _is_set(flags: Mapping[str, str], name: str) -> bool:
     return flags.get(name, "0").lower() not in ("0", "false", "none")
 
@@ -158,12 +162,12 @@ def _storage(
     flags: Mapping[str, str], name: str, outer: int, inner: int, batch: int
 ) -> tuple[int, int]:
     """The leading and the batch stride. One that is never used is the dense one."""
-    leading = whole_number(f"ld{name}", flags.get(f"ld{name}", str(inner)))
+    leading = _number(flags, "ld" + name, inner)
     if outer <= 1:
         leading = inner
     elif leading < inner:
         raise ArgumentError(f"ld{name} = {leading} is less than the {inner} elements that it spans")
-    apart = whole_number(f"stride_{name}", flags.get(f"stride_{name}", str(outer * leading)))
+    apart = _number(flags, "stride_" + name, outer * leading)
     # A batch may share an operand, but not its output.
     is_unused = batch <= 1 or (apart == 0 and name in "cd")
     return leading, outer * leading if is_unused else apart

@@ -41,9 +41,14 @@ def run_on_arrays(steps: Sequence[Step], inputs: Sequence[Any]) -> tuple[list[An
     """Each rule's verdict, and the outputs."""
     values: list[Any] = [None] * len(steps)
     verdicts, outputs = [], []
+    last_use = {operand: place for place, step in enumerate(steps) for operand in step[1:4]}
     for place, (opcode, a, b, c, constant) in enumerate(steps):
         if function := _BY_OPCODE[opcode]:
             values[place] = function(values[a], values[b], values[c])
+            # Arrays that are freed at once are used again while they are still in the cache.
+            for operand in (a, b, c):
+                if last_use[operand] == place:
+                    values[operand] = None
         elif opcode == CONSTANT:
             values[place] = np.float64(constant)
         elif opcode == INPUT:

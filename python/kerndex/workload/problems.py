@@ -38,8 +38,8 @@ def constructed(make: Any, members: Mapping[str, Any], what: str) -> Any:
     for name in members:
         if name not in parameters:
             raise ArgumentError(unknown(f"field of {what}", name, parameters))
-    for name, parameter in parameters.items():
-        if parameter.default is parameter.empty and name not in members:
+    for name in required_of(make):
+        if name not in members:
             raise ArgumentError(f"{what} needs {name}")
     try:
         made = make(**members)
@@ -71,6 +71,11 @@ def usable(problem: Any) -> Any:
 
 def parameters_of(make: Any) -> Mapping[str, inspect.Parameter]:
     return _signature(make).parameters
+
+
+@cache
+def required_of(make: Any) -> list[str]:
+    return [name for name, own in parameters_of(make).items() if own.default is own.empty]
 
 
 def _maker(kind: Any) -> Any:

@@ -4,16 +4,17 @@ import io
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 from kerndex.dtypes import dtype_name
 from kerndex.errors import ArgumentError, Complaint, WorkloadError, counted, unknown
-from kerndex.workload import aiter, blas, recording
+from kerndex.workload import aiter, recording
+from kerndex.workload.logs import statement_in
 from kerndex.workload.tables import Table
-from kerndex.workload.values import Assumed, CannotExpress
+from kerndex.workload.values import Assumed, Foreign, Reading
 
 MAX_BYTES = 4 * 2**30
 MAX_LINE = 16 * 2**20
@@ -24,9 +25,8 @@ _COUNT = re.compile(
     r"[ \t]*([1-9][0-9]{0,8})[ \t]+"
     r"(?![0-9]+:[0-9]|(?:Jan|Feb|Ma[ry]|Apr|Ju[nl]|Aug|Sep|Oct|Nov|Dec)\b)"
 )
+_COUNT_STARTS = " \t123456789"
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-_COMMAND = re.compile(r"(?:hipblaslt|rocblas)-bench\s+-")
-_TUNABLE_OP = re.compile(r"(?<![A-Za-z])[A-Za-z]{0,20}Gemm[A-Za-z]{0,20}TunableOp_")
 _LIKE_A_ROW = re.compile(r"(?:[0-9]+ )?\"?[0-9]+\"?(?: *[,;\t] *\"?[0-9]+\"?){2}(?![0-9.])")
 # A spreadsheet's #N/A or #### in the first cell is none.
 _COMMENT = re.compile(r"#(?![#A-Z][#A-Z/0!?]+[,;\t])")
@@ -98,41 +98,22 @@ def read_workload(
     return reader.finish()
 
 
-class _Foreign(NamedTuple):
-    text: str
-    reason: str
-
-
 @dataclass(slots=True)
-class _Tally:
+class _Total:
     line: int
     weight: float = 0
-
-
-# What a line comes to: its problem's tally and its own weight, or why it cannot be read.
-_Meaning = tuple[_Tally, float] | str
-
-
-def _statement(line: str) -> tuple[int, Callable[[str, Assumed], Any] | None]:
-    """Where a line of a log starts to state a problem, and what reads it. Plain searches come
-    first, since they are many times quicker than patterns."""
-    if "-bench" in line and (match := _COMMAND.search(line)):
-        return match.start(), blas.bench_command
-    if (start := line.find("shape is M:")) >= 0:
-        return start, aiter.log_line
-    if "TunableOp_" in line and (match := _TUNABLE_OP.search(line)):
-        return match.start(), blas.tunable_op
-    if recording.MARK in line and (start := line.find("{")) >= 0:
-        return start, None
-    return -1, None
 
 
 class _Reader:
     def __init__(self, file: str, assumed: Assumed) -> None:
         self._file, self._assumed = file, assumed
-        self._tallies: dict[Any, _Tally] = {}
+        self._totals: dict[Any, _Total] = {}
         self._unreadable: list[Complaint] = []
-        self._meanings: dict[str, _Meaning] = {}
+        # Of each recent text: its problem, weight and first line, and how many lines have it; or
+        # else why it cannot be read. Only the count is touched for each line.
+        self._meanings: dict[str, Entry] = {}
+        self._counts: dict[str, int] = {}
+        self._faults: dict[str, str] = {}
         self._remembered = self._other_lines = 0
         self._table: Table | None = None
         self._rows_are_counted = self._is_a_log = self._has_nul = False
@@ -150,32 +131,21 @@ class _Reader:
                 line = line.replace("\N{NO-BREAK SPACE}", " ").replace("\ufeff", "")
             if "\x1b" in line:
                 line = _COLOUR.sub("", line)
-            start, read = _statement(line)
-            if start < 0:
+            statement = statement_in(line)
+            if statement is None:
                 self._read_other(number, line.strip(" \n"))
                 continue
             self._is_a_log = True
-            text = line[start:]
-            meaning = self._meanings.get(text) or self._interpret(
-                number, text, partial(self._logged, read)
-            )
-            count = start and _COUNT.match(line)
-            self._add(number, meaning, int(count[1]) if count else 1)
-
-    def _logged(
-        self, read: Callable[[str, Assumed], Any] | None, text: str
-    ) -> tuple[Callable[[], Any], float]:
-        if read is not None:
-            return partial(read, text, self._assumed), 1
-        problem, count = recording.read_record(text)
-        return lambda: problem, count
+            start, read = statement
+            count = _COUNT.match(line) if line[0] in _COUNT_STARTS else None
+            self._add(number, line[start:], read, int(count[1]) if count else 1)
 
     def _read_other(self, number: int, line: str) -> None:
         if not line.strip(_BLANK) or line.startswith("```"):
             return
-        count = _COUNT.match(line)
+        count = _COUNT.match(line) if line[0] in _COUNT_STARTS else None
         bare = line[count.end() :] if count else line
-        if line not in self._meanings and (table := Table.under(bare)):
+        if line not in self._counts and (table := Table.under(bare)):
             self._begin(table, is_counted=bool(count))
         elif (
             self._table
@@ -191,7 +161,7 @@ class _Reader:
 
     def _begin(self, table: Table, is_counted: bool) -> None:
         self._table, self._rows_are_counted = table, is_counted
-        self._meanings.clear()
+        self._settle()
         if table.unused:
             shown = ", ".join(ascii(name[:40]) for name in table.unused)
             self._assumed.note(f"these columns are not used: {shown}")
@@ -202,53 +172,50 @@ class _Reader:
     def _read_row(self, table: Table, number: int, line: str) -> None:
         count = _COUNT.match(line + " ") if self._rows_are_counted else None
         if text := line[count.end() :] if count else line:
-            meaning = self._meanings.get(text) or self._interpret(
-                number, text, partial(table.row, assumed=self._assumed)
-            )
-            self._add(number, meaning, int(count[1]) if count else 1)
+            self._add(number, text, table.row, int(count[1]) if count else 1)
 
-    def _interpret(
-        self, number: int, text: str, split: Callable[[str], tuple[Callable[[], Any], float]]
-    ) -> _Meaning:
-        """`split` gives what makes the text's problem, and its weight."""
-        meaning: _Meaning
+    def _add(self, number: int, text: str, read: Reading, count: int) -> None:
+        if text not in self._counts:
+            if text not in self._faults:
+                self._interpret(number, text, read)
+            if text in self._faults:
+                self._unreadable.append(Complaint(self._file, number, self._faults[text]))
+                return
+        self._counts[text] += count
+
+    def _interpret(self, number: int, text: str, read: Reading) -> None:
+        if self._remembered > _REMEMBERED_CHARACTERS:
+            self._settle()
+        self._remembered += len(text)
         try:
-            make, weight = split(text.strip("\n"))
-            try:
-                problem = make()
-            except CannotExpress as error:
-                problem = _Foreign(" ".join(text.split()), str(error))
-            meaning = self._tallies.setdefault(problem, _Tally(number)), weight
+            self._meanings[text] = Entry(*read(text.strip("\n"), self._assumed), number)
+            self._counts[text] = 0
         except recording.NewerVersion as error:
             raise self.refusal(number, str(error)) from None
         except ArgumentError as error:
-            meaning = str(error)
-        self._remembered += len(text)
-        if self._remembered > _REMEMBERED_CHARACTERS:
-            self._meanings.clear()
-            self._remembered = len(text)
-        self._meanings[text] = meaning
-        return meaning
+            self._faults[text] = str(error)
 
-    def _add(self, number: int, meaning: _Meaning, count: int) -> None:
-        if isinstance(meaning, str):
-            self._unreadable.append(Complaint(self._file, number, meaning))
-        else:
-            meaning[0].weight += meaning[1] * count
+    def _settle(self) -> None:
+        """Forgets the texts, and adds their weights to their problems'."""
+        for text, (problem, weight, line) in self._meanings.items():
+            total = self._totals.setdefault(problem, _Total(line))
+            total.weight += weight * self._counts[text]
+        self._meanings, self._counts, self._faults, self._remembered = {}, {}, {}, 0
 
     def finish(self) -> Workload:
+        self._settle()
         headless = "this is like a row of a table, but there is no header such as M,N,K"
         self._unreadable += [
             Complaint(self._file, number, headless) for number, _ in self._rows_without_header
         ]
-        if not self._tallies:
+        if not self._totals:
             raise self._nothing_found()
         entries, foreign = [], []
-        for problem, tally in self._tallies.items():
-            if isinstance(problem, _Foreign):
-                foreign.append(Inexpressible(*problem, tally.weight, tally.line))
+        for problem, total in self._totals.items():
+            if isinstance(problem, Foreign):
+                foreign.append(Inexpressible(*problem, total.weight, total.line))
             else:
-                entries.append(Entry(problem, tally.weight, tally.line))
+                entries.append(Entry(problem, total.weight, total.line))
         notes = list(self._assumed.notes)
         return Workload(
             self._file, entries, foreign, sorted(self._unreadable), self._other_lines, notes

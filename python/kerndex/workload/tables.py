@@ -10,7 +10,16 @@ from kerndex.ops import all_ops, op_named
 from kerndex.ops.gemm.problem import Gemm
 from kerndex.workload import aiter, aiter_moe, blas
 from kerndex.workload.problems import constructed, parameters_of, usable
-from kerndex.workload.values import Assumed, data_type, flag, is_flag, real_number, whole_number
+from kerndex.workload.values import (
+    Assumed,
+    Stated,
+    data_type,
+    flag,
+    is_flag,
+    real_number,
+    stated,
+    whole_number,
+)
 
 _SEPARATORS = ",;\t| "
 _MAX_HEADER = 4096
@@ -24,8 +33,8 @@ _SYNONYMS = {
 # These are quick to test on every line of a log, and every header passes them.
 _NEEDED = (("m", "n", "k"), ("op",), aiter_moe.EXTENTS)
 _WORD = re.compile(r"\w+")
-_KEY_CELL = re.compile(r"(?:k|K|op|Op|OP) *(?:[,;\t|\"]|$)")
-_ONLY_WORDS = re.compile(r"[A-Za-z_# ]+")
+_KEY_CELL = re.compile(r"[kKpP] *+(?:[,;\t|\"]|$)")
+_ONLY_WORDS = re.compile(r"[-\w#\" ]++")
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -107,12 +116,15 @@ class Table:
         self._separator, self._columns, self._read = separator, columns, read
         self._known = {*known, "weight"}
         self.unused = [name for name in columns if name and name not in self._known]
+        self._least_cells = max(at for at, name in enumerate(columns, 1) if name in self._known)
         self._repeated = [name for name in sorted(self._known) if columns.count(name) > 1]
 
     @classmethod
     def under(cls, line: str) -> "Table | None":
         """The table whose header this is, if it is one."""
-        if len(line) > _MAX_HEADER or not (_KEY_CELL.search(line) or _ONLY_WORDS.fullmatch(line)):
+        has_cells = line.count(",") > 1 or ";" in line or "\t" in line or "|" in line
+        is_likely = (has_cells and _KEY_CELL.search(line)) or _ONLY_WORDS.fullmatch(line)
+        if not is_likely or len(line) > _MAX_HEADER:
             return None
         words = set(_WORD.findall(line.lower()))
         if not any(words.issuperset(needed) for needed in _NEEDED):
@@ -130,13 +142,11 @@ class Table:
     def fits(self, line: str) -> bool:
         return self._separator != " " and line.count(self._separator) == len(self._columns) - 1
 
-    def row(self, line: str, assumed: Assumed) -> tuple[Callable[[], Any], float]:
-        """What makes the row's problem, and its weight."""
+    def row(self, line: str, assumed: Assumed) -> Stated:
         for name in self._repeated:
             raise ArgumentError(f"the header has two columns for {name}")
         cells = _cells(line, self._separator)
-        wanted = max(place for place, name in enumerate(self._columns, 1) if name in self._known)
-        if len(cells) < wanted or any(cells[len(self._columns) :]):
+        if len(cells) < self._least_cells or any(cells[len(self._columns) :]):
             raise ArgumentError(
                 f"this row has {len(cells)} cells, and the header {len(self._columns)}: "
                 f"{line[:100]!a}"
@@ -149,4 +159,5 @@ class Table:
         weight = real_number("the weight", named.pop("weight", "1"))
         if weight < 0:
             raise ArgumentError(f"the weight must be 0 or more, not {weight}")
-        return lambda: self._read(named, assumed), int(weight) if weight.is_integer() else weight
+        weight = int(weight) if weight.is_integer() else weight
+        return stated(line, weight, self._read, named, assumed)

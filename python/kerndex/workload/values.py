@@ -2,8 +2,10 @@
 
 import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
+from typing import Any, NamedTuple, TypeAlias
 
 from kerndex.dtypes import SPELLINGS, dtype_name
 from kerndex.errors import ArgumentError
@@ -46,6 +48,26 @@ class Assumed:
         return self.dtype
 
 
+class Foreign(NamedTuple):
+    """Stands in for a problem that kerndex cannot express."""
+
+    text: str
+    reason: str
+
+
+# A problem or a Foreign, and its weight.
+Stated: TypeAlias = tuple[Any, float]
+# Raises ArgumentError for a text that it cannot read.
+Reading: TypeAlias = Callable[[str, Assumed], Stated]
+
+
+def stated(text: str, weight: float, make: Callable[..., Any], *arguments: Any) -> Stated:
+    try:
+        return make(*arguments), weight
+    except CannotExpress as error:
+        return Foreign(" ".join(text.split()), str(error)), weight
+
+
 @lru_cache(256)
 def data_type(spelled: str) -> str:
     word = spelled.strip().lower().removeprefix("torch.").removeprefix("dtypes.")
@@ -56,6 +78,7 @@ def data_type(spelled: str) -> str:
     return SPELLINGS.get(word) or dtype_name(spelled)
 
 
+@lru_cache(2**14)
 def whole_number(name: str, text: str) -> int:
     match = _WHOLE_NUMBER.fullmatch(text)
     if match is None:
