@@ -66,24 +66,23 @@ class Instance:
         return {"id": self.id, "op": self.op, "target": self.target, "params": self.params} | built
 
 
+def declare(op: AnyOp, target: Target, given: Params) -> tuple[str, Params]:
+    """The id, which is also a C identifier; and each key in the op's order, given or by default."""
+    seen, params, parts = dict(given), {}, [op.name, target.real.name]
+    for name, (kind, _, default, tag, always) in op.keys.items():
+        if callable(default):
+            default = default(target, seen)
+        value = given.get(name, default)
+        if isinstance(kind, Record):
+            value = default | value
+        seen[name] = params[name] = value
+        if tag is not None and (always or value != default):
+            parts.append(tag + kind.label(value))
+    return "_".join(parts), params
+
+
 def complete(op: AnyOp, target: Target, given: Params) -> Params:
-    """Every key of the op, in its order, with defaults for what is not given."""
-    params = dict(given)
-    for name, key in op.keys.items():
-        if isinstance(key.kind, Record):
-            params[name] = key.default_for(target, params) | given.get(name, {})
-        elif name not in given:
-            params[name] = key.default_for(target, params)
-    return {name: params[name] for name in op.keys}
-
-
-def identify(op: AnyOp, target: Target, params: Params) -> str:
-    """The instance's id, which is also a C identifier."""
-    parts = [op.name, target.real.name]
-    for name, key in op.keys.items():
-        if key.tag is not None and (key.always or params[name] != key.default_for(target, params)):
-            parts.append(key.tag + key.kind.label(params[name]))
-    return "_".join(parts)
+    return declare(op, target, given)[1]
 
 
 def trace(op: AnyOp, config: Any) -> Program:

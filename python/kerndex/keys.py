@@ -5,7 +5,7 @@ import re
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias
 
@@ -63,7 +63,7 @@ def data_type(*names: str) -> Choice:
     return Choice("data type", (name for name in names or DTYPES if name != "bool"), SPELLINGS)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Integer(Kind):
     least: int
     most: int
@@ -105,7 +105,7 @@ class Extents(NamedTuple):
         return "x".join(str(extent) for extent in self if extent)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Shape(Kind):
     example: str
 
@@ -145,7 +145,7 @@ class Record(Kind):
     spread: tuple[str, ...]
     separator: str = "_"
     usual: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    _known: dict[str, tuple[SimpleNamespace, str]] = dataclasses.field(
+    _known: dict[object, tuple[SimpleNamespace, str]] = dataclasses.field(
         default_factory=dict, init=False, repr=False
     )
 
@@ -165,19 +165,23 @@ class Record(Kind):
     def label(self, value: Any) -> str:
         return self._forms(value)[1]
 
+    @cached_property
+    def _holds_maps(self) -> bool:
+        return any(isinstance(kind, Record) for kind in self.fields.values())
+
     def _forms(self, value: Params) -> tuple[SimpleNamespace, str]:
         """Thousands of instances have the same few maps, and so share what they load as."""
-        text = repr(value)
-        if text not in self._known:
+        frozen = repr(value) if self._holds_maps else tuple(value.items())
+        if frozen not in self._known:
             whole = {**self.usual, **value}
             parts = [
                 (name, kind, whole[name]) for name, kind in self.fields.items() if name in whole
             ]
-            self._known[text] = (
+            self._known[frozen] = (
                 SimpleNamespace(**{name: kind.load(part) for name, kind, part in parts}),
                 self.separator.join(kind.label(part) for _, kind, part in parts),
             )
-        return self._known[text]
+        return self._known[frozen]
 
 
 REQUIRED: Any = object()
@@ -189,9 +193,6 @@ class Key(NamedTuple):
     default: Any
     tag: str | None
     always: bool
-
-    def default_for(self, target: Target, params: Params) -> Any:
-        return self.default(target, params) if callable(self.default) else self.default
 
 
 def key(

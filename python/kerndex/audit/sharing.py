@@ -10,7 +10,7 @@ from operator import itemgetter
 from typing import Any, Generic, TypeVar
 
 from kerndex.instance import Instance
-from kerndex.keys import keys_of
+from kerndex.keys import Record, keys_of
 from kerndex.ops import op_named
 from kerndex.targets import TARGETS
 
@@ -50,6 +50,11 @@ def _lazy_config(instance: Instance) -> Any:
     return config
 
 
+@cache
+def _maps_of(op: str) -> list[str]:
+    return [name for name, key in op_named(op).keys.items() if isinstance(key.kind, Record)]
+
+
 class Subject:
     """An instance, with its values in a form that can be looked up."""
 
@@ -57,10 +62,9 @@ class Subject:
 
     def __init__(self, instance: Instance) -> None:
         self.instance = instance
-        self.values = {"op": instance.op, "target": instance.target} | {
-            name: repr(value) if type(value) is dict else value
-            for name, value in instance.params.items()
-        }
+        self.values = {"op": instance.op, "target": instance.target, **instance.params}
+        for name in _maps_of(instance.op):
+            self.values[name] = repr(self.values.get(name))
 
 
 class Shared(Generic[Answer]):

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple, TypeAlias
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import yaml
 
@@ -13,20 +14,24 @@ MAX_NODES = 2_000_000
 
 # Blank lines and comments, and then a line of words without a colon.
 _TITLE = re.compile(rb"(?:\xef\xbb\xbf)?((?:(?:#.*|[ \r]*)\n)*+)\w[^:\n]*\n")
+_SCALAR: Any = yaml.ScalarEvent
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
-class Text(NamedTuple):
+@dataclass(slots=True)
+class Text:
     line: int
     text: str
 
 
-class List(NamedTuple):
+@dataclass(slots=True)
+class List:
     line: int
     items: list["Node"]
 
 
-class Map(NamedTuple):
+@dataclass(slots=True)
+class Map:
     line: int
     pairs: list[tuple[Text, "Node"]]
 
@@ -48,7 +53,7 @@ def read_documents(content: bytes) -> list[Node]:
     if sum(map(content.count, (b",", b": ", b"- "))) > MAX_NODES:
         raise Unreadable(1, f"more than {MAX_NODES} values")
     try:
-        documents = list(_Composer(yaml.parse(content, _LOADER)).documents())
+        documents = list(_Composer(content).documents())
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         if title := _TITLE.match(content):
@@ -66,8 +71,8 @@ def read_documents(content: bytes) -> list[Node]:
 
 
 class _Composer:
-    def __init__(self, events: Iterator[Any]) -> None:
-        self._events = events
+    def __init__(self, content: bytes) -> None:
+        self._events: Iterator[Any] = iter(_LOADER(content).get_event, None)
         self._anchors: dict[str, tuple[Node, int, int]] = {}
         self._nodes = 0
         self._deepest = 0
@@ -86,24 +91,33 @@ class _Composer:
             self._count(line, size, depth + height)
             return node
 
-        if type(event) is yaml.ScalarEvent and not event.anchor:
-            self._count(line, 1, depth)
-            return Text(line, event.value)
-
         nodes_before, deepest_before, self._deepest = self._nodes, self._deepest, depth
         self._count(line, 1, depth)
         if isinstance(event, yaml.ScalarEvent):
             node = Text(line, event.value)
         else:
-            children = []
-            while not isinstance(child := next(self._events), yaml.CollectionEndEvent):
-                children.append(self._compose(child, depth + 1))
+            children = self._children(depth + 1)
             is_list = isinstance(event, yaml.SequenceStartEvent)
             node = List(line, children) if is_list else _map(line, children)
         if event.anchor:
             self._anchors[event.anchor] = node, self._nodes - nodes_before, self._deepest - depth
         self._deepest = max(self._deepest, deepest_before)
         return node
+
+    def _children(self, depth: int) -> list[Node]:
+        children: list[Node] = []
+        for event in self._events:
+            # Nearly every node is a plain value after a sibling, whose depth has been checked.
+            if type(event) is _SCALAR and children and not event.anchor:
+                children.append(Text(event.start_mark.line + 1, event.value))
+                self._nodes += 1
+                if self._nodes > MAX_NODES:
+                    self._count(children[-1].line, 0, depth)
+            elif isinstance(event, yaml.CollectionEndEvent):
+                break
+            else:
+                children.append(self._compose(event, depth))
+        return children
 
     def _count(self, line: int, nodes: int, depth: int) -> None:
         self._nodes += nodes
@@ -127,7 +141,7 @@ def _map(line: int, children: list[Node]) -> Map:
             if not isinstance(source, Map):
                 raise Unreadable(name.line, "<< merges a map, or a list of maps")
             merged += source.pairs
-    taken = {name.text for name, _ in pairs}
+    taken = {name.text for name, _ in pairs} if merged else set()
     for name, value in merged:
         if name.text not in taken:
             taken.add(name.text)

@@ -7,10 +7,18 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from kerndex.errors import ArgumentError, Complaint, ManifestError, unknown
-from kerndex.instance import Instance, Origin, complete, identify
+from kerndex.instance import Instance, Origin, declare
 from kerndex.keys import REQUIRED, Choice, Flag, Kind, Params
 from kerndex.manifest.document import MAX_BYTES, Node, Text, Unreadable, read_documents
-from kerndex.manifest.expansion import BLOCK, MAX_INSTANCES, Combination, Expander, Product, each
+from kerndex.manifest.expansion import (
+    BLOCK,
+    MAX_INSTANCES,
+    Combination,
+    Expander,
+    Product,
+    each,
+    values_of,
+)
 from kerndex.ops import all_ops
 from kerndex.ops.base import AnyOp
 from kerndex.resources import INSTANCES
@@ -173,15 +181,13 @@ class _Reader:
         return True
 
     def _exclusions(self, node: Node, kinds: dict[str, Kind]) -> list[Params]:
-        exclusions = []
+        exclusions: list[Params] = []
         for item in each(node):
             members = self._expander.members(item, [*kinds, BLOCK], "an exclusion")
             if members == {} and not getattr(item, "pairs", ()):
                 self._complain(item.line, "an empty exclusion would drop everything; name a key")
-            for combination in (
-                self._expander.combinations(members, kinds, item.line) if members else ()
-            ):
-                exclusions.append({name: given.value for name, given in combination.items()})
+            if members:
+                exclusions += map(values_of, self._expander.combinations(members, kinds, item.line))
         return exclusions
 
     def _declare(
@@ -196,21 +202,20 @@ class _Reader:
                 line, f"this entry lacks {', '.join(missing)}; add, say, {', '.join(examples)}"
             )
             return
-        given = {name: value for name, (value, _) in combination.items()}
+        given = values_of(combination)
         target = TARGETS[given["targets"]]
         allow_spills = given.get("allow_spills", False)
-        params = complete(op, target, given)
+        name, params = declare(op, target, given)
         if exclusions:
             whole = params | {"targets": target.name, "allow_spills": allow_spills}
             if any(_matches(exclusion, whole) for exclusion in exclusions):
                 return
 
         def line_of(name: str) -> int:
-            return combination[name].line if name in combination else line
+            return combination[name][1] if name in combination else line
 
         # An instance is known by the line of its first required key: its tile.
         origin = Origin(self._file, line_of(needed[1]) if needed[1:] else line)
-        name = identify(op, target, params)
         for fault in op.faults(op.configure(target, params)):
             self._complain(line_of(fault.key), fault.cause)
         for key in unnamed:

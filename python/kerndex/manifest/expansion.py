@@ -4,36 +4,37 @@ import math
 from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import cache
 from itertools import product
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from kerndex.errors import unknown
-from kerndex.keys import Kind, Record
+from kerndex.keys import Kind, Params, Record
 from kerndex.manifest.document import List, Map, Node, Text, Unreadable
 
 MAX_INSTANCES = 100_000
 BLOCK = "block"
 
 
-class Given(NamedTuple):
-    value: Any
-    line: int
-
-
-Combination: TypeAlias = dict[str, Given]
+# For each key, its value and the line that gives it.
+Combination: TypeAlias = dict[str, tuple[Any, int]]
 
 
 class Product:
     """Counted at once, and spelled out only when it is walked."""
 
-    def __init__(self, factors: list[list[Combination]]) -> None:
-        self._factors, self.count = factors, math.prod(map(len, factors))
+    def __init__(self, fixed: Combination, factors: list[list[Combination]]) -> None:
+        self._fixed, self._factors = fixed, factors
+        self.count = math.prod(map(len, factors))
 
     def __iter__(self) -> Iterator[Combination]:
         for parts in product(*self._factors):
-            combination: Combination = {}
+            combination = dict(self._fixed)
             for part in parts:
                 combination |= part
             yield combination
+
+
+def values_of(combination: Combination) -> Params:
+    return {name: value for name, (value, _) in combination.items()}
 
 
 def each(node: Node) -> Iterator[Node]:
@@ -68,7 +69,8 @@ class Expander:
             return None
         members: dict[str, Node] = {}
         lines: dict[str, int] = {}
-        for (line, spelling), value in node.pairs:
+        for key, value in node.pairs:
+            line, spelling = key.line, key.text
             name = spelling if spelling in legal else spelling.strip().lower().replace("-", "_")
             if name not in legal:
                 self.complain(line, unknown("key", spelling, legal))
@@ -84,13 +86,16 @@ class Expander:
         self, members: Mapping[str, Node], kinds: Mapping[str, Kind], line: int
     ) -> Product:
         """The product of the members' lists. A block's keys count as the entry's own."""
-        factors = [
-            self._blocks(node, kinds, members)
-            if name == BLOCK
-            else [{name: given} for given in self.values(name, node, kinds[name])]
-            for name, node in members.items()
-        ]
-        whole = Product(factors)
+        fixed: Combination = {}
+        factors = []
+        for name, node in members.items():
+            if name == BLOCK:
+                factors.append(self._blocks(node, kinds, members))
+            elif len(values := self._values(name, node, kinds[name])) == 1:
+                fixed[name] = values[0]
+            else:
+                factors.append([{name: value} for value in values])
+        whole = Product(fixed, factors)
         count = whole.count
         self._work_left -= count
         if count > MAX_INSTANCES or self._work_left < 0:
@@ -101,12 +106,12 @@ class Expander:
             )
         return whole
 
-    def values(self, name: str, node: Node, kind: Kind) -> list[Given]:
+    def _values(self, name: str, node: Node, kind: Kind) -> list[tuple[Any, int]]:
         values = []
         for item in self._items(name, node):
             if isinstance(item, Text):
                 try:
-                    values.append(Given(self._parse(kind, item.text), item.line))
+                    values.append((self._parse(kind, item.text), item.line))
                 except ValueError as error:
                     self.complain(item.line, f"{name}: {error}{_punctuation(item.text)}")
             elif not isinstance(kind, Record):
@@ -114,8 +119,7 @@ class Expander:
             else:
                 members = self.members(item, kind.fields, name) or {}
                 for combination in self.combinations(members, kind.fields, item.line):
-                    record = {field: given.value for field, given in combination.items()}
-                    values.append(Given(record, item.line))
+                    values.append((values_of(combination), item.line))
         return values
 
     def _items(self, name: str, node: Node) -> list[Node]:
