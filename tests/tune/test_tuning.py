@@ -238,6 +238,7 @@ def test_a_card_is_timed_by_graphs_and_events(tmp_path):
         with pytest.raises(ZeroDivisionError):
             GpuStopwatch(Place("amd")).microseconds([lambda: 1 / 0])
         assert driver.captured is None and not driver.graphs, "a failed launch ends the capture"
+        assert driver.streams_and_events == 5, "only the rig's are left"
         max(driver.memory.values(), key=len)[:1024] = 0
         assert rig.trial(instance, 1).startswith("wrong result: out[0, ")
 

@@ -2,8 +2,10 @@
 
 import statistics
 import time
+import weakref
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -32,14 +34,28 @@ class HostStopwatch:
         return (time.thread_time() - start) * 1e6 / len(launches)
 
 
+def _call(place: Place, name: str, *arguments: Any) -> Any:
+    spelled = f"hip{name}" if place.vendor == "amd" else f"cu{_CUDA_NAMES.get(name, name)}"
+    return driver_of(place.vendor).call(spelled, *arguments)
+
+
+def _destroy(place: Place, kind: str, *handles: Any) -> None:
+    # After a kernel's fault every call fails, and the first failure is the one to report.
+    with suppress(DeviceError):
+        for handle in handles:
+            _call(place, f"{kind}Destroy", handle)
+
+
 class GpuStopwatch:
     """The GPU must be the current one. The launches are to go to `stream`."""
 
     def __init__(self, place: Place) -> None:
-        self._driver = driver_of(place.vendor)
+        self._call, self._destroy = partial(_call, place), partial(_destroy, place)
         self._stream = self._call("StreamCreateWithFlags", 0)
         self.stream = int(self._stream)
         self._events = [self._call("EventCreateWithFlags", 0) for _ in range(_SAMPLES + 1)]
+        weakref.finalize(self, self._destroy, "Stream", self._stream).atexit = False
+        weakref.finalize(self, self._destroy, "Event", *self._events).atexit = False
         if place.vendor == "amd":
             from hip import hip
 
@@ -48,11 +64,6 @@ class GpuStopwatch:
             from cuda.bindings import driver
 
             self._relaxed = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-
-    def _call(self, name: str, *arguments: Any) -> Any:
-        is_hip = self._driver.vendor == "amd"
-        spelled = f"hip{name}" if is_hip else f"cu{_CUDA_NAMES.get(name, name)}"
-        return self._driver.call(spelled, *arguments)
 
     def microseconds(self, launches: Sequence[Callable[[], None]]) -> float:
         """The time of one of them, when all are replayed as a graph."""
@@ -65,15 +76,16 @@ class GpuStopwatch:
             with suppress(DeviceError):
                 self._call("GraphDestroy", self._call("StreamEndCapture", self._stream))
             raise
-        graph = self._call("StreamEndCapture", self._stream)
-        replay = self._call("GraphInstantiateWithFlags", graph, 0)
-        milliseconds = self._replay(replay, 1)
-        if milliseconds < _LONG_MILLISECONDS:
-            # This one keeps the GPU busy while the timed ones are queued.
-            self._call("GraphLaunch", replay, self._stream)
-            milliseconds = self._replay(replay, _SAMPLES)
-        self._call("GraphExecDestroy", replay)
-        self._call("GraphDestroy", graph)
+        with ExitStack() as made:
+            graph = self._call("StreamEndCapture", self._stream)
+            made.callback(self._destroy, "Graph", graph)
+            replay = self._call("GraphInstantiateWithFlags", graph, 0)
+            made.callback(self._destroy, "GraphExec", replay)
+            milliseconds = self._replay(replay, 1)
+            if milliseconds < _LONG_MILLISECONDS:
+                # This one keeps the GPU busy while the timed ones are queued.
+                self._call("GraphLaunch", replay, self._stream)
+                milliseconds = self._replay(replay, _SAMPLES)
         return milliseconds * 1e3 / len(launches)
 
     def _replay(self, replay: Any, count: int) -> float:
