@@ -26,7 +26,7 @@ from kerndex.ops import op_named
 from kerndex.ops.base import Run
 from kerndex.ops.gemm.cost import PORTABLE, PortableRates, portable_microseconds
 from kerndex.ops.gemm.tiling import Tiling
-from kerndex.workload.bulk import run_on_arrays
+from kerndex.select.bulk import run_on_arrays
 
 # Each file's kind of scales.
 GEMM_FILES = {

@@ -23,8 +23,8 @@ from kerndex.ops.base import Array, Run
 from kerndex.ops.gemm.tiling import Tiling
 from kerndex.ops.gemm.wgmma_cost import Rates, wgmma_microseconds
 from kerndex.select import Registry
+from kerndex.select.bulk import run_on_arrays
 from kerndex.tune import Timing, read_timings, tune
-from kerndex.workload.bulk import run_on_arrays
 from random_problems import OTHER_OPS, gemms
 
 TARGET = "sm_90a"

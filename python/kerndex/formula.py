@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from kerndex.dtypes import NUMBERED
 
-_ARITHMETIC: dict[str, Callable[[float, float], float]] = {
+ARITHMETIC: dict[str, Callable[[float, float], float]] = {
     "add": operator.add,
     "subtract": operator.sub,
     "multiply": operator.mul,
@@ -26,10 +26,10 @@ _ARITHMETIC: dict[str, Callable[[float, float], float]] = {
     "equal": lambda a, b: float(a == b),
     "at_most": lambda a, b: float(a <= b),
 }
-OPCODES = ("input", "constant", "require", "output", *_ARITHMETIC, "where", "root")
+OPCODES = ("input", "constant", "require", "output", *ARITHMETIC, "where", "root")
 INPUT, CONSTANT, REQUIRE, OUTPUT = range(4)
 WHERE, ROOT = OPCODES.index("where"), OPCODES.index("root")
-_BY_OPCODE = {OPCODES.index(name): function for name, function in _ARITHMETIC.items()}
+_BY_OPCODE = {OPCODES.index(name): function for name, function in ARITHMETIC.items()}
 _OPERANDS = {INPUT: 0, CONSTANT: 0, REQUIRE: 1, OUTPUT: 1, ROOT: 1, WHERE: 3}
 MAX_STEPS = 2048
 
@@ -133,7 +133,7 @@ def _fold(name: str, a: Number, b: Number) -> Number:
     for operand in (a, b):
         if isinstance(operand, Value):
             return operand.tracer.apply(name, a, b)
-    return _ARITHMETIC[name](a, b)
+    return ARITHMETIC[name](a, b)
 
 
 def minimum(*values: Number) -> Number:

@@ -15,8 +15,8 @@ from kerndex.cli import main
 from kerndex.formula import OPCODES, OUTPUT, Evaluation, Program
 from kerndex.manifest import read_manifests
 from kerndex.ops import all_ops
+from kerndex.select.bulk import Batch
 from kerndex.workload import problem_from_json
-from kerndex.workload.bulk import Batch
 from support.building import written
 
 TUNED = "{tile: 64x64x32, waves: 2x2, wave_tile: 16x16x16"

@@ -10,11 +10,10 @@ import pytest
 
 import kerndex
 from kerndex.cli import main
-from kerndex.select.store import STORE_NAME, Row, Store
-from kerndex.tune.timings import key_of
-from kerndex.workload import problem_to_json
+from kerndex.select.store import STORE_NAME, Store
 from support.building import folder_of
 from support.gemm_manifest import GEMM_MANIFEST
+from support.tuning import made_up
 
 MEASURED = kerndex.Gemm(128, 1280, 4096, "bf16")
 MARKUP = '</script><img src=x onerror="document.title=1">{{ 7*7 }}'
@@ -29,21 +28,9 @@ def reported(tmp_path_factory):
     *_, slow, fast = (choice.instance for choice in kerndex.load(folder).explain(MEASURED).ranking)
 
     def timed(instance, microseconds, **changes):
-        stated = json.dumps(problem_to_json(MEASURED))
-        row = Row(
-            *key_of(MEASURED).values(),
-            stated,
-            "gfx942",
-            304,
-            instance.id,
-            instance.code,
-            1,
-            microseconds,
-            None,
-            MARKUP,
-            1.0,
+        return made_up(
+            MEASURED, instance, 1, microseconds, **{"device": MARKUP, "at": 1.0} | changes
         )
-        return row._replace(**changes)
 
     others = [
         timed(slow, 1.0, code="older"),

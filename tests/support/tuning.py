@@ -1,13 +1,10 @@
 """Library folders that a test may write records into."""
 
-import json
 import shutil
 import time
 
 import kerndex
-from kerndex.select.store import STORE_NAME, Row, Store
-from kerndex.tune.timings import key_of
-from kerndex.workload import problem_to_json
+from kerndex.select.store import STORE_NAME, Store, Timing, stored
 
 # One small instance of each op beside gemm, which takes any shape.
 OTHER_OPS = """\
@@ -48,9 +45,8 @@ def copied(folder, to):
 def made_up(problem, instance, k_batch=1, microseconds=10.0, **changes):
     """A row as `tune` would store it, of a time that was never measured."""
     units = kerndex.targets.TARGETS[instance.target].compute_units
-    return Row(
-        *key_of(problem).values(),
-        json.dumps(problem_to_json(problem)),
+    return Timing(
+        stored(problem),
         *(instance.target, units, instance.id, instance.code, k_batch),
         *(microseconds, None, "made up", time.time()),
     )._replace(**changes)

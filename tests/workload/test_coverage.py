@@ -11,10 +11,10 @@ from kerndex.cli import main
 from kerndex.formula import Evaluation
 from kerndex.manifest import read_text
 from kerndex.ops import all_ops
-from kerndex.targets import TARGETS
+from kerndex.select import card_of
+from kerndex.select.fallbacks import is_fallback
 from kerndex.workload import read_workload
-from kerndex.workload.coverage import NONE, SERVED, Card, services
-from kerndex.workload.fallbacks import is_fallback
+from kerndex.workload.coverage import NONE, SERVED, services
 from support.building import SHARED_DATA, folder_of, run_kerndex, written
 from support.gemm_manifest import GEMM_MANIFEST
 
@@ -34,7 +34,7 @@ def shipped_manifests():
 
 
 def shipped_card(target):
-    return Card(shipped_manifests()._selector(TARGETS[target]), TARGETS[target].compute_units)
+    return card_of(shipped_manifests(), target)
 
 
 @pytest.fixture

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from kerndex.formula import _ARITHMETIC, Number, Rule, Tracer, Value, root
+from kerndex.formula import ARITHMETIC, Number, Rule, Tracer, Value, root
 from kerndex.ops.base import AnyOp, Run
 
-_OPERATIONS: dict[str, Any] = _ARITHMETIC | {
+_OPERATIONS: dict[str, Any] = ARITHMETIC | {
     "where": lambda condition, then, otherwise: then if condition else otherwise,
     "root": lambda value: root(max(value, 0)),
 }

@@ -1,7 +1,7 @@
 """Instances by what they compute, and a problem of each such signature at any shape."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import cache, cached_property, partial
 from itertools import islice, product, takewhile
 from typing import Any, NamedTuple, TypeAlias
@@ -13,7 +13,7 @@ from kerndex.errors import ArgumentError
 from kerndex.formula import Rule, Step, Tracer, round_up
 from kerndex.instance import Instance
 from kerndex.ops.base import SIGNATURE_RULES, AnyOp, Run
-from kerndex.workload.problems import parameters_of, problem_from_json, problem_to_json
+from kerndex.problems import Fields, fields_of, parameters_of, problem_from_json, problem_to_json
 
 # The shapes that count as every shape.
 LARGEST_EXTENT = 2**20
@@ -79,14 +79,13 @@ def awkward_shape(op: AnyOp) -> Shape:
 
 class Point(NamedTuple):
     problem: Any
-    # The whole, and then its parts.
-    rows: list[Sequence[int]]
+    rows: Fields
     is_too_large: bool
 
 
 def point_of(op: AnyOp, problem: Any) -> Point:
     sizes = (sum(tensor.reach) for tensor in op.layouts(problem).values())
-    return Point(problem, [op.encode(problem), *op.parts(problem)], max(sizes) >= MOST_ELEMENTS)
+    return Point(problem, fields_of(problem), max(sizes) >= MOST_ELEMENTS)
 
 
 def is_of(signature: Signature, point: Point) -> bool:

@@ -10,8 +10,8 @@ from kerndex.catalog import SPLITS
 from kerndex.formula import OUTPUT
 from kerndex.instance import MICROSECONDS, Instance
 from kerndex.ops.base import AnyOp
+from kerndex.select.bulk import OTHER_SIGNATURE, Batch
 from kerndex.targets import TARGETS
-from kerndex.workload.bulk import OTHER_SIGNATURE, Batch
 
 # The search ends as soon as each instance of the signature has won.
 _ROUNDS = (96, 384, 1536)

@@ -10,18 +10,10 @@ from typing import Any, NamedTuple
 from kerndex.cli.options import BAD_INPUT, FINE, NO, Commands, add_command, print_json
 from kerndex.cli.workloads import add_instances, add_workload, cards_from, workload_from
 from kerndex.errors import counted
+from kerndex.select import Card
 from kerndex.workload import Workload, problem_to_json
-from kerndex.workload.coverage import (
-    NONE,
-    ONLY_FALLBACK,
-    SERVED,
-    Advice,
-    Card,
-    Service,
-    advice,
-    manifest_for,
-    services,
-)
+from kerndex.workload.advice import Advice, advice, manifest_for
+from kerndex.workload.coverage import NONE, ONLY_FALLBACK, SERVED, Service, services
 
 _INEXPRESSIBLE = "inexpressible"
 _HEADINGS = {SERVED: "Served by {}", ONLY_FALLBACK: "Only by the fallback {}", NONE: "No instance"}

@@ -57,8 +57,8 @@ def run_prune(options: Namespace) -> int:
     cards, workload = cards_from(options), workload_from(options)
     worst = max(_WORST, options.within) if options.worst is None else options.worst
     results = {
-        selector.target.name: prune(selector, units, workload.entries, options.within, worst)
-        for selector, units in cards
+        card.selector.target.name: prune(card, workload.entries, options.within, worst)
+        for card in cards
     }
     left_out = [(foreign.line, foreign.reason) for foreign in workload.inexpressible]
     for target, pruned in results.items():

@@ -6,11 +6,10 @@ from argparse import ArgumentParser, Namespace
 
 from kerndex.cli.options import add_source, positive, registry_from
 from kerndex.dispatch.loading import library_path
-from kerndex.select import ManifestRegistry, Registry
+from kerndex.select import Card, ManifestRegistry, Registry, card_of
 from kerndex.targets import target_named
 from kerndex.workload import Workload, read_workload
 from kerndex.workload.aiter import SCALES
-from kerndex.workload.coverage import Card
 from kerndex.workload.reading import abridged
 
 
@@ -48,11 +47,9 @@ def add_instances(parser: ArgumentParser) -> None:
 def cards_from(options: Namespace, every_target: bool = False) -> list[Card]:
     """Without --target, the registry's usual target, or every one that it has."""
     registry = _registry_or_shipped(options)
-    targets = [target_named(name) for name in options.target or registry.targets * every_target]
-    return [
-        Card(registry._selector(target), options.compute_units or registry._compute_units(target))
-        for target in dict.fromkeys(targets or [registry._default_target()])
-    ]
+    names = [target_named(name).name for name in options.target or registry.targets * every_target]
+    targets: list[str | None] = [*dict.fromkeys(names)] or [None]
+    return [card_of(registry, target, options.compute_units) for target in targets]
 
 
 def _registry_or_shipped(options: Namespace) -> Registry:

@@ -12,8 +12,8 @@ from typing import Any
 from kerndex.catalog import read_catalog
 from kerndex.errors import ArgumentError, DeviceError, LibraryError
 from kerndex.ops import op_of
+from kerndex.problems import Fields
 from kerndex.select import Choice, Query, Selector
-from kerndex.select.records import Fields
 from kerndex.select.selector import estimated_time
 from kerndex.select.store import STORE_NAME
 

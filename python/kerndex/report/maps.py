@@ -18,8 +18,9 @@ from kerndex.audit.signatures import (
 )
 from kerndex.ops import op_named, op_of
 from kerndex.ops.base import AnyOp
-from kerndex.workload.coverage import NONE, Card, services
-from kerndex.workload.fallbacks import is_fallback
+from kerndex.select import Card
+from kerndex.select.fallbacks import is_fallback
+from kerndex.workload.coverage import NONE, services
 
 _ROWS = tuple(2**power for power in range(15))
 _COLUMNS = tuple(2**power for power in range(6, 16))
@@ -40,12 +41,8 @@ def _contested(groups: dict[Signature, list[Subject]]) -> list[Signature]:
 
 
 def _with_measured(usual: Sequence[Any], measured: Iterator[Any]) -> list[Any]:
-    return sorted(
-        {
-            *usual,
-            *list(dict.fromkeys(each for each in measured if each not in usual))[:_MOST_MEASURED],
-        }
-    )
+    others = [each for each in dict.fromkeys(measured) if each not in usual]
+    return sorted({*usual, *others[:_MOST_MEASURED]})
 
 
 class Mapper:

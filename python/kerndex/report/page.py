@@ -13,9 +13,9 @@ from tqdm import tqdm
 from kerndex.instance import Instance
 from kerndex.report import roofline
 from kerndex.report.maps import Mapper
+from kerndex.select import Card
+from kerndex.select.fallbacks import is_fallback
 from kerndex.tune import Timing
-from kerndex.workload.coverage import Card
-from kerndex.workload.fallbacks import is_fallback
 
 
 def _row(instance: Instance) -> dict[str, Any]:

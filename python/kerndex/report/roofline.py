@@ -6,25 +6,27 @@ from typing import Any
 
 from kerndex.dtypes import size_of
 from kerndex.ops import op_of
+from kerndex.select import Card
 from kerndex.tune import Timing
-from kerndex.workload.coverage import Card
+from kerndex.tune.timings import latest
 
 
 def fastest(card: Card, timings: Sequence[Timing]) -> list[Timing]:
     """Each problem's best, among those of this target's instances as they are now."""
-    selector = card.selector
-    codes = {instance.id: instance.code for instance in selector.catalog.instances}
-    newest: dict[Any, Timing] = {}
+    by_problem: dict[Any, list[Timing]] = {}
     for timing in timings:
-        if timing.target == selector.target.name and codes.get(timing.instance) == timing.code:
-            newest.setdefault(
-                (timing.problem, timing.compute_units, timing.instance, timing.k_batch), timing
-            )
-    best: dict[Any, Timing] = {}
-    passed = (timing for timing in newest.values() if 0 < (timing.microseconds or 0) < math.inf)
-    for timing in sorted(passed, key=lambda timing: timing.microseconds or 0):
-        best.setdefault((timing.problem, timing.compute_units), timing)
-    return list(best.values())
+        if timing.target == card.selector.target.name:
+            by_problem.setdefault((timing.problem, timing.compute_units), []).append(timing)
+    best = []
+    for own in by_problem.values():
+        current = latest(card.selector, own).values()
+        passed = [timing for timing in current if 0 < _time(timing) < math.inf]
+        best += sorted(passed, key=_time)[:1]
+    return sorted(best, key=_time)
+
+
+def _time(timing: Timing) -> float:
+    return timing.microseconds or 0
 
 
 def points(card: Card, timings: Sequence[Timing]) -> Iterator[dict[str, Any]]:

@@ -9,6 +9,7 @@ from kerndex.errors import ManifestError
 from kerndex.manifest import manifest_text, read_text
 from kerndex.ops import op_of
 from kerndex.ops.base import SIGNATURE_RULES
+from kerndex.problems import problem_to_json
 from kerndex.select.selector import Choice, Query, Refusal, Selector, estimated_time
 
 _REFUSALS_IN_AN_ERROR = 4
@@ -122,7 +123,7 @@ class Explanation:
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "problem": vars(self.query.problem),
+            "problem": problem_to_json(self.query.problem),
             "target": self.target.name,
             "choice": self.choice and self.choice.to_json(),
             "records": self._records,

@@ -3,14 +3,13 @@
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from kerndex.catalog import Catalog
 from kerndex.ops import op_named
-from kerndex.select.store import Row, Store
+from kerndex.problems import Fields
+from kerndex.select.store import Store, Timing
 
-# A problem and then each of its parts. The first field is its size, such as M.
-Fields: TypeAlias = tuple[tuple[int, ...], ...]
 # A neighbour's size is within this factor.
 REACH = 2
 # What a field must share with a neighbour's: its value, its alignment, or nothing.
@@ -32,7 +31,7 @@ def field_roles(op: str, names: Sequence[str]) -> str:
 
 
 class Record(NamedTuple):
-    row: Row
+    row: Timing
     fields: Fields
 
     @property
@@ -57,20 +56,21 @@ class Records:
         with Store(path) as store:
             rows = store.rows("records")
         for row in rows:
-            if row.op in self._roles and row.target.endswith(catalog.target.real.name):
+            if row.problem.op in self._roles and row.target.endswith(catalog.target.real.name):
                 self._add(row)
 
-    def _add(self, row: Row) -> None:
-        width = len(self._roles[row.op])
-        parsed = [tuple(map(int, part.split(","))) for part in row.fields.split(";")]
+    def _add(self, row: Timing) -> None:
+        op, text, _ = row.problem
+        width = len(self._roles[op])
+        parsed = [tuple(map(int, part.split(","))) for part in text.split(";")]
         # Longer ones use a feature that this library lacks.
         if max(map(len, parsed)) > width:
             return
         record = Record(row, tuple(part + (0,) * (width - len(part)) for part in parsed))
         self.all.append(record)
-        self._exact.setdefault((row.op, record.fields), []).append(record)
+        self._exact.setdefault((op, record.fields), []).append(record)
         if len(parsed) == 1 and record.size > 0:
-            self._families.setdefault(self._family(row.op, record.fields[0]), []).append(record)
+            self._families.setdefault(self._family(op, record.fields[0]), []).append(record)
 
     def _family(self, op: str, fields: tuple[int, ...]) -> tuple[str | int, ...]:
         shared = [

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from kerndex.catalog import catalog_of
 from kerndex.dtypes import dtype_name
@@ -114,8 +114,27 @@ class Registry:
         """A target and its emulator hold the same instances, so the two leave no doubt."""
         targets = [selector.target for selector in self._selectors.values()]
         if len({target.real for target in targets}) != 1:
-            raise ArgumentError(f"name a target, one of {', '.join(self.targets)}")
+            raise ArgumentError(
+                f"name a target, one of {', '.join(self.targets)}"
+                if targets
+                else "no instance is declared"
+            )
         return min(targets, key=lambda target: target.emulated)
+
+
+class Card(NamedTuple):
+    """A target's instances, and the size of the GPU to choose for."""
+
+    selector: Selector
+    compute_units: int
+
+
+def card_of(
+    registry: Registry, target: str | None = None, compute_units: int | None = None
+) -> Card:
+    """With the defaults of `select`. Not a method, as a registry's methods are its users'."""
+    known = registry._default_target() if target is None else target_named(target)
+    return Card(registry._selector(known), compute_units or registry._compute_units(known))
 
 
 class ManifestRegistry(Registry):

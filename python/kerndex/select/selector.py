@@ -11,7 +11,9 @@ from kerndex.errors import ArgumentError, LibraryError, unknown
 from kerndex.formula import Evaluation
 from kerndex.instance import MICROSECONDS, WORKSPACE_BYTES, WORTHWHILE, Instance
 from kerndex.ops import op_of
-from kerndex.select.records import REACH, Fields, Record, Records
+from kerndex.problems import Fields, fields_of
+from kerndex.select.records import REACH, Record, Records
+from kerndex.select.store import Timing
 
 
 class Query(NamedTuple):
@@ -59,11 +61,10 @@ class Selector:
 
     def fields(self, problem: Any) -> Fields:
         """The problem and then each of its parts, as the catalog's programs number them."""
-        op = op_of(problem)
-        rows = [op.encode(problem), *op.parts(problem)]
-        known = len(self.catalog.fields.get(op.name, rows[0]))
+        rows = fields_of(problem)
+        known = len(self.catalog.fields.get(op_of(problem).name, rows[0]))
         if known == len(rows[0]):
-            return tuple(rows)
+            return rows
         if any(any(row[known:]) for row in rows):
             raise LibraryError(
                 f"the {self.target.name} library is older than a feature of {problem}; build it "
@@ -117,7 +118,7 @@ class Selector:
             if (
                 not self._has_warned
                 and self._is_for_here(record, query)
-                and self._staleness(record)
+                and self.staleness(record.row)
             ):
                 self._has_warned = True
                 warnings.warn(self._stale_records(record), stacklevel=4)
@@ -151,19 +152,20 @@ class Selector:
             return f"it was timed with {row.compute_units} compute units, not {query.compute_units}"
         if query.instance not in (None, row.instance) or query.k_batch not in (None, row.k_batch):
             return "another instance or k_batch was asked for"
-        return self._staleness(record)
+        return self.staleness(record.row)
 
-    def _staleness(self, record: Record) -> str | None:
-        row = record.row
-        if row.instance not in self.places:
+    def staleness(self, timing: Timing) -> str | None:
+        """Why it says nothing of these instances, if it does not."""
+        if timing.instance not in self.places:
             return "that instance is no longer in the library"
-        if self.catalog.instances[self.places[row.instance]].code != row.code:
+        if self.catalog.instances[self.places[timing.instance]].code != timing.code:
             return "that instance's code has changed since"
         return None
 
     def _stale_records(self, met: Record) -> str:
         return (
-            f"{self.records.path}: a record names {met.row.instance}, but {self._staleness(met)}. "
+            f"{self.records.path}: a record names {met.row.instance}, but "
+            f"{self.staleness(met.row)}. "
             "Such records are kept and not used. Run kerndex tune again: it times only what is new"
         )
 

@@ -3,6 +3,7 @@
 registry/c/records.cc reads the records too, for C callers.
 """
 
+import json
 import os
 import re
 import sqlite3
@@ -14,6 +15,8 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from kerndex.errors import LibraryError
+from kerndex.ops import op_of
+from kerndex.problems import fields_of, problem_to_json
 
 STORE_NAME = "tuning.sqlite"
 VERSION = 1
@@ -51,13 +54,20 @@ _SCHEMA = f"""
 """
 
 
-class Row(NamedTuple):
+class StoredProblem(NamedTuple):
+    """`op` and `fields` are its key, and `stated` is its JSON."""
+
     op: str
-    # The problem as `fields_text` gives it, which is its key, and as JSON.
     fields: str
     stated: str
+
+
+class Timing(NamedTuple):
+    # In a Store, a StoredProblem.
+    problem: Any
     target: str
     compute_units: int
+    # The instance's id, and the digest that was its `code`.
     instance: str
     code: str
     k_batch: int
@@ -69,24 +79,26 @@ class Row(NamedTuple):
     at: float
 
 
-_TYPES = tuple(Row.__annotations__.values())
+_OWN_COLUMNS = Timing._fields[1:]
+_TYPES = (*StoredProblem.__annotations__.values(), *list(Timing.__annotations__.values())[1:])
 
 
-def fields_text(rows: Iterable[Sequence[int]]) -> str:
-    """A problem and its parts. Zeros at the end are dropped, so that a new field changes no key."""
+def stored(problem: Any) -> StoredProblem:
+    """Zeros at the end of the fields are dropped, so that a new field changes no key."""
 
     def trimmed(row: Sequence[int]) -> Sequence[int]:
         return row[: max((place + 1 for place, value in enumerate(row) if value), default=1)]
 
-    return ";".join(",".join(str(int(value)) for value in trimmed(row)) for row in rows)
+    parts = (",".join(str(int(value)) for value in trimmed(row)) for row in fields_of(problem))
+    return StoredProblem(op_of(problem).name, ";".join(parts), json.dumps(problem_to_json(problem)))
 
 
-def _makes_sense(row: Row, table: Table) -> bool:
+def _makes_sense(timing: Timing, table: Table) -> bool:
     return (
-        all(map(isinstance, row, _TYPES))
-        and 0 < row.k_batch < 2**31
-        and (row.microseconds is not None or table == "timings")
-        and _is_fields_text(row.fields)
+        all(map(isinstance, (*timing.problem, *timing[1:]), _TYPES))
+        and 0 < timing.k_batch < 2**31
+        and (timing.microseconds is not None or (table == "timings" and timing.failure is not None))
+        and _is_fields_text(timing.problem.fields)
     )
 
 
@@ -166,37 +178,43 @@ class Store:
         if thoroughly and (verdict := self._pragma("quick_check")) != "ok":
             raise damaged(self.path, verdict.splitlines()[-1])
 
-    def rows(self, table: Table, **equal: str | int) -> list[Row]:
-        """Those with the given values in the given columns, the newest first."""
-        conditions = "".join(f" AND {name} = :{name}" for name in Row._fields if name in equal)
+    def rows(
+        self, table: Table, problem: StoredProblem | None = None, **equal: str | int
+    ) -> list[Timing]:
+        """Those of that problem with the given values in the given columns, the newest first."""
+        if problem:
+            equal |= {"op": problem.op, "fields": problem.fields}
+        columns = (*StoredProblem._fields, *_OWN_COLUMNS)
+        conditions = "".join(f" AND {name} = :{name}" for name in columns if name in equal)
         query = (
-            f"SELECT {', '.join(Row._fields)} FROM {table} JOIN problems WHERE problem = id"
+            f"SELECT {', '.join(columns)} FROM {table} JOIN problems WHERE problem = id"
             f"{conditions} ORDER BY at DESC, instance, k_batch, fields"
         )
         with self._naming_the_file():
-            rows = list(map(Row._make, self._connection.execute(query, equal)))
+            found = self._connection.execute(query, equal)
+            rows = [Timing(StoredProblem(*row[:3]), *row[3:]) for row in found]
         for row in rows:
             if not _makes_sense(row, table):
                 raise damaged(self.path, f"a row of {table} makes no sense")
         return rows
 
-    def add(self, timings: Iterable[Row] = (), records: Iterable[Row] = ()) -> int:
+    def add(self, timings: Iterable[Timing] = (), records: Iterable[Timing] = ()) -> int:
         """All or nothing. Returns how many of the timings were not there yet."""
         with self._naming_the_file(), self._connection:
             added = self._insert("timings", timings)
             self._insert("records", records)
         return added
 
-    def _insert(self, table: Table, given: Iterable[Row]) -> int:
+    def _insert(self, table: Table, given: Iterable[Timing]) -> int:
         rows = list(given)
         self._connection.executemany(
             "INSERT OR IGNORE INTO problems (op, fields, stated) VALUES (?, ?, ?)",
-            dict.fromkeys(row[:3] for row in rows),
+            dict.fromkeys(row.problem for row in rows),
         )
         return self._connection.executemany(
-            f"INSERT OR IGNORE INTO {table} SELECT id, {', '.join('?' * len(Row._fields[3:]))} "
+            f"INSERT OR IGNORE INTO {table} SELECT id, {', '.join('?' * len(_OWN_COLUMNS))} "
             "FROM problems WHERE op = ? AND fields = ?",
-            [(*row[3:], row.op, row.fields) for row in rows],
+            [(*row[1:], row.problem.op, row.problem.fields) for row in rows],
         ).rowcount
 
 
@@ -205,7 +223,7 @@ def merge(sources: Iterable[Path], destination: Path, targets: Sequence[str] = (
 
     Every source is read before anything is written.
     """
-    found: dict[Table, list[Row]] = {table: [] for table in _TABLES}
+    found: dict[Table, list[Timing]] = {table: [] for table in _TABLES}
     for source in sources:
         with Store(source) as store:
             for table, rows in found.items():

@@ -3,13 +3,12 @@
 import random
 import statistics
 from collections.abc import Iterator
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from kerndex.errors import KerndexError
+from kerndex.tune.timings import Candidate
 from kerndex.tune.worker import Worker
 
-# An instance's id and a k_batch.
-Candidate: TypeAlias = tuple[str, int]
 _FINALISTS, _ROUNDS = 6, 3
 _CLOSE = 1.12
 

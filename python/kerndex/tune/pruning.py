@@ -10,14 +10,14 @@ from kerndex.keys import Params
 from kerndex.manifest import manifest_text
 from kerndex.ops import op_named, op_of
 from kerndex.ops.base import Array
-from kerndex.select import Selector
-from kerndex.select.store import Store
+from kerndex.select import Card
+from kerndex.select.bulk import OTHER_SIGNATURE, Batch
+from kerndex.select.fallbacks import is_fallback
+from kerndex.select.store import Store, stored
 from kerndex.targets import TARGETS
 from kerndex.tune.subset import Limits, smallest_subset
-from kerndex.tune.timings import key_of
+from kerndex.tune.timings import latest
 from kerndex.workload import Entry
-from kerndex.workload.bulk import OTHER_SIGNATURE, Batch
-from kerndex.workload.fallbacks import is_fallback
 
 
 class Pruned(NamedTuple):
@@ -33,8 +33,9 @@ class Pruned(NamedTuple):
     worst_loss: float
 
 
-def _estimates(selector: Selector, units: int, entries: Sequence[Entry]) -> tuple[Array, list[int]]:
+def _estimates(card: Card, entries: Sequence[Entry]) -> tuple[Array, list[int]]:
     """Times by instance and problem, and the fallbacks of the problems' signatures."""
+    selector, units = card
     instances = selector.catalog.instances
     times, fallbacks = np.full((len(instances), len(entries)), np.inf), []
     for op in selector.catalog.fields:
@@ -49,35 +50,29 @@ def _estimates(selector: Selector, units: int, entries: Sequence[Entry]) -> tupl
     return times, fallbacks
 
 
-def _measurements(selector: Selector, units: int, entries: Sequence[Entry]) -> Array:
+def _measurements(card: Card, entries: Sequence[Entry]) -> Array:
     """Times by instance and problem: NaN where there is none, and infinite for a failure."""
+    selector, units = card
     instances, path = selector.catalog.instances, selector.records.path
     times = np.full((len(instances), len(entries)), np.nan)
     if path is None or not path.exists():
         return times
     with Store(path) as store:
         for column, entry in enumerate(entries):
-            key = key_of(entry.problem)
-            rows = store.rows("timings", **key, target=selector.target.name, compute_units=units)
-            latest = {
-                (selector.places[row.instance], row.k_batch): row.microseconds
-                for row in reversed(rows)
-                if row.instance in selector.places
-                and instances[selector.places[row.instance]].code == row.code
-            }
-            for (place, _), time in latest.items():
-                times[place, column] = np.fmin(
-                    times[place, column], np.inf if time is None else time
-                )
+            rows = store.rows(
+                "timings", stored(entry.problem), target=selector.target.name, compute_units=units
+            )
+            for timing in latest(selector, rows).values():
+                cell = selector.places[timing.instance], column
+                time = np.inf if timing.microseconds is None else timing.microseconds
+                times[cell] = np.fmin(times[cell], time)
     return times
 
 
-def prune(
-    selector: Selector, units: int, entries: Sequence[Entry], within: float, worst: float
-) -> Pruned:
+def prune(card: Card, entries: Sequence[Entry], within: float, worst: float) -> Pruned:
     """The total may be `within` percent slower than at best, and one problem `worst` percent."""
-    estimates, fallbacks = _estimates(selector, units, entries)
-    measurements = _measurements(selector, units, entries)
+    estimates, fallbacks = _estimates(card, entries)
+    measurements = _measurements(card, entries)
     # Timings that lack the model's own choice are too few to judge by, as after a change of code.
     is_measured = ~np.isnan(measurements[estimates.argmin(axis=0), range(len(entries))])
     times = np.where(is_measured, np.where(np.isnan(measurements), np.inf, measurements), estimates)
@@ -90,7 +85,7 @@ def prune(
     limits = Limits(best * (1 + worst / 100), best @ weights * (1 + within / 100 + 1e-12))
     members, is_smallest = smallest_subset(times, weights, fallbacks, limits)
     reached = times[members + fallbacks].min(axis=0, initial=np.inf)
-    instances = selector.catalog.instances
+    instances = card.selector.catalog.instances
     return Pruned(
         [instances[place] for place in members],
         [instances[place] for place in fallbacks],

@@ -2,36 +2,18 @@
 
 import json
 import os
-from functools import cache
+import warnings
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
-from kerndex.errors import ArgumentError
-from kerndex.ops import all_ops, op_of
-from kerndex.select.store import STORE_NAME, Store, Table, damaged, fields_text
-from kerndex.workload import problem_from_json
+from kerndex.errors import ArgumentError, counted
+from kerndex.problems import problem_from_json
+from kerndex.select import Selector
+from kerndex.select.store import STORE_NAME, Store, Table, Timing, damaged
 
-
-class Timing(NamedTuple):
-    problem: Any
-    target: str
-    compute_units: int
-    # The instance's id, and the digest that was its `code`.
-    instance: str
-    code: str
-    k_batch: int
-    # One of these two is None.
-    microseconds: float | None
-    failure: str | None
-    device: str
-    # Seconds since 1970.
-    at: float
-
-
-def key_of(problem: Any) -> dict[str, str]:
-    """The columns by which the store knows a problem."""
-    op = op_of(problem)
-    return {"op": op.name, "fields": fields_text([op.encode(problem), *op.parts(problem)])}
+# An instance's id and a k_batch.
+Candidate: TypeAlias = tuple[str, int]
 
 
 def read_timings(path: str | os.PathLike[str] = "build") -> list[Timing]:
@@ -40,13 +22,34 @@ def read_timings(path: str | os.PathLike[str] = "build") -> list[Timing]:
 
 
 def read_table(path: Path, table: Table) -> list[Timing]:
+    """Leaves out, with a warning, the problems that only a project or a later release can state."""
     file = path / STORE_NAME if path.is_dir() else path
     if file != path and not file.exists():
         return []
     with Store(file) as store:
         rows = store.rows(table)
-    problem = cache(lambda stated: problem_from_json(json.loads(stated)))
-    try:
-        return [Timing(problem(row.stated), *row[3:]) for row in rows if row.op in all_ops()]
-    except (ValueError, ArgumentError) as error:
-        raise damaged(file, f"a problem cannot be read: {error}") from None
+    problems: dict[Any, Any] = {}
+    causes = []
+    for own in dict.fromkeys(row.problem for row in rows):
+        try:
+            problems[own] = problem_from_json(json.loads(own.stated))
+        except ArgumentError as error:
+            causes.append(error)
+        except (ValueError, RecursionError) as error:
+            raise damaged(file, f"a problem cannot be read: {error}") from None
+    if causes:
+        warnings.warn(
+            f"{file}: left out {counted(len(causes), 'problem')} that may need --project or a "
+            f"newer kerndex: {causes[0]}",
+            stacklevel=3,
+        )
+    return [row._replace(problem=problems[row.problem]) for row in rows if row.problem in problems]
+
+
+def latest(selector: Selector, newest_first: Iterable[Timing]) -> dict[Candidate, Timing]:
+    """Of one problem's timings, each candidate's last with the code that it has now."""
+    found: dict[Candidate, Timing] = {}
+    for timing in newest_first:
+        if not selector.staleness(timing):
+            found.setdefault((timing.instance, timing.k_batch), timing)
+    return found

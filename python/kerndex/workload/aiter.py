@@ -7,7 +7,7 @@ from typing import Any
 from kerndex.dtypes import FLOATS
 from kerndex.errors import ArgumentError
 from kerndex.ops.gemm.problem import Gemm
-from kerndex.workload.problems import constructed
+from kerndex.problems import constructed
 from kerndex.workload.values import Assumed, CannotExpress, data_type, flag, whole_number
 
 GEMM_COLUMNS = ("m", "n", "k", "dtype", "out_dtype", "q_dtype_w", "scaleab", "bpreshuffle")

@@ -16,7 +16,7 @@ from functools import cache
 from typing import Any
 
 from kerndex.errors import ArgumentError
-from kerndex.workload.problems import problem_from_json, problem_to_json, usable
+from kerndex.problems import problem_from_json, problem_to_json, usable
 
 VARIABLE = "KERNDEX_RECORD"
 VERSION = 1

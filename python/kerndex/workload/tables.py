@@ -8,8 +8,8 @@ from typing import Any
 from kerndex.errors import ArgumentError
 from kerndex.ops import all_ops, op_named
 from kerndex.ops.gemm.problem import Gemm
+from kerndex.problems import constructed, parameters_of, usable
 from kerndex.workload import aiter, aiter_moe, blas
-from kerndex.workload.problems import constructed, parameters_of, usable
 from kerndex.workload.values import (
     Assumed,
     Stated,

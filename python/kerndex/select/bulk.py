@@ -11,6 +11,7 @@ import numpy as np
 from kerndex.formula import CONSTANT, INPUT, OPCODES, OUTPUT, REQUIRE, Program, Step
 from kerndex.instance import MICROSECONDS, WORTHWHILE, Instance
 from kerndex.ops.base import SIGNATURE_RULES, Array
+from kerndex.problems import Fields
 
 _CHUNK = 1024
 # A failed rule of the signature counts for more than all of the others.
@@ -107,7 +108,7 @@ class Ranking(NamedTuple):
 
 
 class _Chunk:
-    def __init__(self, problems: Sequence[Sequence[Sequence[int]]]) -> None:
+    def __init__(self, problems: Sequence[Fields]) -> None:
         rows = np.array([row for problem in problems for row in problem], np.float64)
         self._count, self._row_count = len(problems), len(rows)
         self._starts = np.cumsum([0, *map(len, problems[:-1])])
@@ -148,7 +149,7 @@ class _Chunk:
 class Batch:
     """Problems of one op, each as `Selector.fields` gives it."""
 
-    def __init__(self, problems: Sequence[Sequence[Sequence[int]]]) -> None:
+    def __init__(self, problems: Sequence[Fields]) -> None:
         self._count = len(problems)
         self._chunks = [
             _Chunk(problems[start : start + _CHUNK]) for start in range(0, self._count, _CHUNK)

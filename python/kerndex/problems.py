@@ -1,11 +1,11 @@
-"""Any op's problem as JSON, and back."""
+"""Any op's problem: as the integers that its rules see, as JSON, and from a file's values."""
 
 import dataclasses
 import inspect
 from array import array
 from collections.abc import Mapping
 from functools import cache
-from typing import Any
+from typing import Any, TypeAlias
 
 from kerndex.errors import ArgumentError, KerndexError, unknown
 from kerndex.ops import all_ops, op_named, op_of
@@ -13,6 +13,14 @@ from kerndex.ops import all_ops, op_named, op_of
 _MAX_DEPTH = 16
 _WRONG_KIND = (TypeError, ValueError, AttributeError, LookupError, OverflowError)
 _signature = cache(inspect.signature)
+
+# A problem and then each of its parts. The first field is its size, such as M.
+Fields: TypeAlias = tuple[tuple[int, ...], ...]
+
+
+def fields_of(problem: Any) -> Fields:
+    op = op_of(problem)
+    return op.encode(problem), *op.parts(problem)
 
 
 def problem_to_json(problem: Any) -> dict[str, Any]:
@@ -28,8 +36,8 @@ def problem_from_json(value: Any) -> Any:
     if not isinstance(value, Mapping) or "op" not in value:
         raise ArgumentError("a problem is a map with an op")
     members = {name: _thawed(item, 0) for name, item in value.items() if name != "op"}
-    kind = op_named(value["op"]).problem
-    return constructed(_maker(kind), members, f"a {op_named(value['op']).name} problem")
+    op = op_named(value["op"])
+    return constructed(_maker(op.problem), members, f"a {op.name} problem")
 
 
 def constructed(make: Any, members: Mapping[str, Any], what: str) -> Any:
@@ -58,7 +66,7 @@ def usable(problem: Any) -> Any:
     op = op_of(problem)
     try:
         storage = ((own.alignment, *own.strides) for own in op.layouts(problem).values())
-        for row in (op.encode(problem), *op.parts(problem), *storage):
+        for row in (*fields_of(problem), *storage):
             array("q", row)
     except KerndexError:
         raise
