@@ -48,6 +48,8 @@ class Queue {
   // Every kernel takes one struct.
   template <class Arguments>
   bool launch(int kernel, const Grid& grid, const Arguments& arguments) const {
+    // The drivers take 32 bits, and would run part of a larger grid.
+    if (grid.blocks > INT32_MAX) return fail("%lld blocks are too many", (long long)grid.blocks);
     return driver::launch(kernels_[kernel], grid, &arguments, stream_);
   }
 

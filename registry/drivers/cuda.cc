@@ -23,6 +23,7 @@ int (*cuCtxGetCurrent)(void**);
 int (*cuCtxSetCurrent)(void*);
 int (*cuThreadExchangeStreamCaptureMode)(int*);
 int (*cuModuleLoadData)(void** module, const void* image);
+int (*cuModuleUnload)(void* module);
 int (*cuModuleGetFunction)(void** function, void* module, const char* name);
 int (*cuFuncSetAttribute)(void* function, int attribute, int value);
 int (*cuLaunchKernelEx)(const LaunchConfig*, void* function, void** parameters, void** extra);
@@ -49,9 +50,6 @@ bool succeeded(int error, const char* call) {
 
 }  // namespace
 
-#define KDX_BIND(name) bind(handle, #name, name)
-#define KDX_CALL(name, ...) succeeded(name(__VA_ARGS__), #name)
-
 bool open() {
   static bool ready = false;
   if (ready) return true;
@@ -59,7 +57,7 @@ bool open() {
   ready = handle && KDX_BIND(cuInit) && KDX_BIND(cuGetErrorString) && KDX_BIND(cuDeviceGet) &&
           KDX_BIND(cuDevicePrimaryCtxRetain) && KDX_BIND(cuCtxGetCurrent) &&
           KDX_BIND(cuCtxSetCurrent) && KDX_BIND(cuThreadExchangeStreamCaptureMode) &&
-          KDX_BIND(cuModuleLoadData) && KDX_BIND(cuModuleGetFunction) &&
+          KDX_BIND(cuModuleLoadData) && KDX_BIND(cuModuleUnload) && KDX_BIND(cuModuleGetFunction) &&
           KDX_BIND(cuFuncSetAttribute) && KDX_BIND(cuLaunchKernelEx) &&
           KDX_BIND(cuTensorMapEncodeTiled) && KDX_CALL(cuInit, 0);
   return ready;
@@ -88,13 +86,15 @@ bool load(const Instance& instance, void** kernels) {
   int mode = kCaptureModeRelaxed;
   if (!KDX_CALL(cuThreadExchangeStreamCaptureMode, &mode)) return false;
   void* module;
-  bool loaded = KDX_CALL(cuModuleLoadData, &module, instance.code);
+  const bool has_module = KDX_CALL(cuModuleLoadData, &module, instance.code);
+  bool loaded = has_module;
   for (int i = 0; loaded && i < kMaxKernels; ++i) {
     const char* name = instance.kernels[i].name;
     loaded = !name ||
              (KDX_CALL(cuModuleGetFunction, &kernels[i], module, name) &&
               KDX_CALL(cuFuncSetAttribute, kernels[i], kMaxDynamicSharedBytes, kSharedBytesLimit));
   }
+  if (has_module && !loaded) cuModuleUnload(module);
   cuThreadExchangeStreamCaptureMode(&mode);
   return loaded;
 }

@@ -1,14 +1,16 @@
 // AMD devices, through HIP's module API.
-#include "drivers/shared_object.h"
+#include "drivers/hip_runtime.h"
 
 namespace kdx::driver {
 namespace {
 
 const char* (*hipGetErrorString)(int);
+int (*hipGetLastError)();
 int (*hipGetDevice)(int*);
 int (*hipSetDevice)(int);
 int (*hipThreadExchangeStreamCaptureMode)(int*);
 int (*hipModuleLoadData)(void** module, const void* image);
+int (*hipModuleUnload)(void* module);
 int (*hipModuleGetFunction)(void** function, void* module, const char* name);
 int (*hipModuleLaunchKernel)(void* function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                              unsigned block_x, unsigned block_y, unsigned block_z,
@@ -19,21 +21,21 @@ constexpr int kCaptureModeRelaxed = 2;
 constexpr intptr_t kUnchanged = -1;
 
 bool succeeded(int error, const char* call) {
-  return error == 0 || fail("%s failed: %s", call, hipGetErrorString(error));
+  if (error == 0) return true;
+  // HIP keeps a failure until it is asked for, and PyTorch would take it for its next launch's.
+  hipGetLastError();
+  return fail("%s failed: %s", call, hipGetErrorString(error));
 }
 
 }  // namespace
 
-#define KDX_BIND(name) bind(handle, #name, name)
-#define KDX_CALL(name, ...) succeeded(name(__VA_ARGS__), #name)
-
 bool open() {
   if (hipModuleLaunchKernel) return true;
-  void* handle = open_shared_object(
-      {"libamdhip64.so", "libamdhip64.so.7", "libamdhip64.so.6", "/opt/rocm/lib/libamdhip64.so"});
-  return handle && KDX_BIND(hipGetErrorString) && KDX_BIND(hipGetDevice) &&
-         KDX_BIND(hipSetDevice) && KDX_BIND(hipThreadExchangeStreamCaptureMode) &&
-         KDX_BIND(hipModuleLoadData) && KDX_BIND(hipModuleGetFunction) &&
+  void* handle = open_hip();
+  return handle && KDX_BIND(hipGetErrorString) && KDX_BIND(hipGetLastError) &&
+         KDX_BIND(hipGetDevice) && KDX_BIND(hipSetDevice) &&
+         KDX_BIND(hipThreadExchangeStreamCaptureMode) && KDX_BIND(hipModuleLoadData) &&
+         KDX_BIND(hipModuleUnload) && KDX_BIND(hipModuleGetFunction) &&
          KDX_BIND(hipModuleLaunchKernel);
 }
 
@@ -53,11 +55,13 @@ bool load(const Instance& instance, void** kernels) {
   int mode = kCaptureModeRelaxed;
   if (!KDX_CALL(hipThreadExchangeStreamCaptureMode, &mode)) return false;
   void* module;
-  bool loaded = KDX_CALL(hipModuleLoadData, &module, instance.code);
+  const bool has_module = KDX_CALL(hipModuleLoadData, &module, instance.code);
+  bool loaded = has_module;
   for (int i = 0; loaded && i < kMaxKernels; ++i) {
     const char* name = instance.kernels[i].name;
     loaded = !name || KDX_CALL(hipModuleGetFunction, &kernels[i], module, name);
   }
+  if (has_module && !loaded) hipModuleUnload(module);
   hipThreadExchangeStreamCaptureMode(&mode);
   return loaded;
 }

@@ -2,20 +2,26 @@
 #pragma once
 
 #include <dlfcn.h>
+#include <stdio.h>
 
 #include "queue.h"
 
 namespace kdx {
 
 // Prefers a copy that the process has loaded already: PyTorch brings its own, and the streams and
-// memory of one copy mean nothing to another.
+// memory of one copy mean nothing to another. Then the loader's own path, and last <root>/lib.
 template <int N>
-void* open_shared_object(const char* const (&names)[N]) {
+void* open_shared_object(const char* const (&names)[N], const char* root = nullptr) {
   for (const char* name : names) {
     if (void* handle = dlopen(name, RTLD_NOW | RTLD_NOLOAD)) return handle;
   }
   for (const char* name : names) {
     if (void* handle = dlopen(name, RTLD_NOW)) return handle;
+  }
+  for (int i = 0; root && i < N; ++i) {
+    char path[4200];
+    snprintf(path, sizeof path, "%s/lib/%s", root, names[i]);
+    if (void* handle = dlopen(path, RTLD_NOW)) return handle;
   }
   fail("the GPU driver is not installed: %s", dlerror());
   return nullptr;
@@ -28,3 +34,7 @@ bool bind(void* handle, const char* name, Function*& function) {
 }
 
 }  // namespace kdx
+
+// For a driver's file, which has `handle` and `succeeded`.
+#define KDX_BIND(name) bind(handle, #name, name)
+#define KDX_CALL(name, ...) succeeded(name(__VA_ARGS__), #name)

@@ -1,7 +1,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "drivers/shared_object.h"
+#include "drivers/hip_runtime.h"
 #include "probes/probe.h"
 
 bool kdx::probe(int ordinal, Device* device) {
@@ -11,11 +11,15 @@ bool kdx::probe(int ordinal, Device* device) {
     int multiProcessorCount;
     char between[768], gcnArchName[256], after[56];
   } properties{};
-  int (*get)(void*, int);
-  void* driver = open_shared_object(
-      {"libamdhip64.so", "libamdhip64.so.7", "libamdhip64.so.6", "/opt/rocm/lib/libamdhip64.so"});
-  if (!driver || !bind(driver, "hipGetDevicePropertiesR0600", get)) return false;
-  if (get(&properties, ordinal)) return fail("there is no AMD GPU %d", ordinal);
+  int (*get)(void*, int), (*take_error)();
+  void* driver = open_hip();
+  if (!driver || !bind(driver, "hipGetDevicePropertiesR0600", get) ||
+      !bind(driver, "hipGetLastError", take_error))
+    return false;
+  if (get(&properties, ordinal)) {
+    take_error();
+    return fail("there is no AMD GPU %d", ordinal);
+  }
   const char* name = properties.gcnArchName;
   snprintf(device->target, sizeof device->target, "%.*s", int(strcspn(name, ":")), name);
   device->compute_units = properties.multiProcessorCount;

@@ -1,18 +1,21 @@
 """The AMD path, through hip-python and the HIP module API, against a stand-in for the driver."""
 
 import multiprocessing
+from types import MethodType
 
 import numpy as np
 import pytest
 
 import kerndex
 from kerndex.cli import main
-from kerndex.dispatch.devices import Place, survey
+from kerndex.dispatch.devices import Place, driver_of, survey
+from kerndex.dispatch.dlpack import Export
 from support.building import folder_of
 from support.gemm_manifest import GEMM_MANIFEST
 from support.machine import gpu_target
 
 pytest.importorskip("hip")
+CPU, CUDA, ROCM, NOT_FOUND = 1, 2, 10, 500
 MI300X = "gfx942:sramecc+:xnack-"
 A = np.arange(4 * 2048).reshape(4, 2048) % 5 - 2
 W = np.arange(4096 * 2048).reshape(4096, 2048) % 7 - 3
@@ -70,6 +73,8 @@ def test_arrays_go_to_the_card_of_that_number_and_back(on_cards):
             assert np.array_equal(copy.to_host(), array)
         with pytest.raises(kerndex.DeviceError, match="there is no AMD GPU 2"):
             kerndex.to_device(whole, 2)
+        with pytest.raises(kerndex.ArgumentError, match="GPU's number must be a whole number"):
+            kerndex.to_device(whole, "cuda:0")
 
     on_cards(check, MI300X, MI300X)
 
@@ -160,6 +165,82 @@ def test_a_failed_launch_is_reported_in_the_drivers_words(on_cards):
         driver.fail_launches = True
         with pytest.raises(kerndex.DeviceError, match="hipModuleLaunchKernel failed: the stand-in"):
             lib.gemm(*operands()[:2])
+        assert not driver.last_error, "PyTorch would report it as its own"
+        driver.architectures = []
+        with pytest.raises(kerndex.DeviceError, match="hipErrorNoDevice"):
+            driver_of("amd").gpus()
+        assert not driver.last_error
+
+    on_cards(check, MI300X)
+
+
+def test_a_module_whose_kernel_is_not_found_is_unloaded(on_cards):
+    def check(lib, driver):
+        a, b, expected = operands()
+        driver.hipModuleGetFunction = MethodType(lambda _: NOT_FOUND, driver)
+        with pytest.raises(kerndex.DeviceError, match="hipModuleGetFunction failed"):
+            lib.gemm(a, b)
+        assert driver.modules == [None]
+        del driver.hipModuleGetFunction
+        assert np.array_equal(lib.gemm(a, b).to_host(), expected)
+
+    on_cards(check, MI300X)
+
+
+def test_a_captured_call_neither_allocates_nor_waits(on_cards):
+    def check(lib, driver):
+        a, b, expected = operands()
+        out, workspace = (kerndex.to_device(np.ones((4, n), np.float16)) for n in (64, 4096))
+        driver.capturing, driver.waits = {0x1234}, 0
+        with pytest.raises(kerndex.ArgumentError, match="DeviceArray during a capture; pass"):
+            lib.gemm(a, b, out=out, k_batch=2, stream=0x1234)
+        lib.gemm(a, b, out=out, k_batch=2, stream=0x1234, workspace=workspace)
+        assert (driver.waits, len(driver.memory)) == (0, 4)
+        assert np.array_equal(out.to_host(), expected)
+
+    on_cards(check, MI300X)
+
+
+class Foreign:
+    """A NumPy array that DLPack places on a GPU. The stand-in's memory is the host's."""
+
+    def __init__(self, array, device_type=ROCM, copies=False):
+        self.array, self.device_type, self.copies, self.streams = array, device_type, copies, []
+
+    def __dlpack_device__(self):
+        return self.device_type, 0
+
+    def __dlpack__(self, stream, max_version):
+        self.streams.append(stream)
+        return self.array.__dlpack__(max_version=max_version, copy=self.copies)
+
+
+@pytest.mark.parametrize(
+    ("device_type", "told"),
+    [(CPU, [None] * 5), (CUDA, [None, 1, 1, 2, 77]), (ROCM, [None, 0, 0, 0, 77])],
+)
+def test_streams_are_numbered_as_dlpack_has_them(device_type, told):
+    tensor = Foreign(A, device_type)
+    for stream in (None, 0, 1, 2, 77):
+        Export(tensor, stream)
+    assert tensor.streams == told
+
+
+def test_a_dlpack_producer_is_told_the_stream_or_waited_for(on_cards):
+    def check(lib, driver):
+        a, b, expected = operands()
+        b, out = Foreign(b.to_host()), Foreign(np.zeros((4, 64), np.float16))
+
+        def waits(first, **options):
+            driver.waits, out.array[:] = 0, 0
+            lib.gemm(first, b, out=out, k_batch=1, **options)
+            assert np.array_equal(out.array, expected)
+            return driver.waits
+
+        assert waits(Foreign(a.to_host()), stream=0x1234) == 0
+        assert b.streams == out.streams == [0x1234]
+        assert waits(Foreign(a.to_host(), copies=True), stream=0x1234) == 1, "the copy is in use"
+        assert waits(Foreign(a.to_host())) == waits(a) == 2
 
     on_cards(check, MI300X)
 

@@ -6,6 +6,7 @@ import pytest
 
 import kerndex
 from kerndex import ArgumentError
+from support.machine import product
 
 RANDOM = np.random.default_rng(0)
 A, B = (RANDOM.integers(-3, 4, shape).astype(np.float16) for shape in ((40, 256), (256, 24)))
@@ -77,3 +78,38 @@ def test_numpy_arrays_go_to_the_gpu_and_back(gpu):
 def test_only_arrays_go_to_the_gpu():
     with pytest.raises(ArgumentError, match="not list"):
         kerndex.to_device([1.0])
+
+
+@pytest.mark.gpu
+def test_a_dlpack_producer_orders_its_work_before_the_named_stream(gpu):
+    import torch
+
+    class Foreign:
+        def __init__(self, tensor):
+            self.__dlpack__, self.__dlpack_device__ = tensor.__dlpack__, tensor.__dlpack_device__
+
+    fresh, b, out = gpu.integers(256, 256), gpu.integers(256, 256), gpu.full((256, 256), 0)
+    for stream in (torch.cuda.Stream(), torch.cuda.default_stream()):
+        a = gpu.lib.gemm(torch.zeros_like(fresh), b, k_batch=1)
+        torch.cuda.synchronize()
+        with torch.cuda.stream(torch.cuda.Stream()):
+            torch.cuda._sleep(200_000_000)
+            a.copy_(fresh)
+            gpu.lib.gemm(Foreign(a), Foreign(b), out=Foreign(out), k_batch=1, stream=stream)
+        torch.cuda.synchronize()
+        assert torch.equal(out, product(fresh, b))
+
+
+@pytest.mark.gpu
+def test_device_arrays_are_captured_only_with_their_outputs_given(gpu):
+    import torch
+
+    a, b, out = (kerndex.to_device(each) for each in (A, B, A[:, :24]))
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    assert (gpu.lib.gemm(a, b, k_batch=1, stream=stream).to_host() == PRODUCT).all()
+    with torch.cuda.graph(graph, stream=stream):
+        with pytest.raises(ArgumentError, match="during a capture"):
+            gpu.lib.gemm(a, b, k_batch=1, stream=stream)
+        gpu.lib.gemm(a, b, out=out, k_batch=1, stream=stream)
+    graph.replay()
+    assert (out.to_host() == PRODUCT).all()

@@ -14,6 +14,8 @@ from kerndex.ops.access import alignment
 from kerndex.ops.base import VECTOR_BYTES, AnyOp, Array, Layout
 
 WORKSPACE = "workspace"
+# A Dispatch's options are the instance, the target, k_batch, the stream, and then the op's own.
+STREAM = 3
 # Deciding whether strided tensors share an element is hard in general, and easy in real cases.
 _OVERLAP_WORK = 100_000
 
@@ -48,12 +50,12 @@ def nested(flat: Mapping[str, Any]) -> dict[str, Any]:
     return whole
 
 
-def read_tensors(tensors: Mapping[str, Any]) -> dict[str, View]:
+def read_tensors(tensors: Mapping[str, Any], stream: int | None = None) -> dict[str, View]:
     views: dict[str, View] = {}
     leader = next(iter(tensors))
     for name, tensor in tensors.items():
         try:
-            view = views[name] = framework_of(tensor).view(tensor)
+            view = views[name] = framework_of(tensor).view(tensor, stream)
             if name != WORKSPACE or view.dtype != "uint8":
                 dtype_name(view.dtype)
         except ArgumentError as error:

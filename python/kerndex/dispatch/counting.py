@@ -3,16 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
-from kerndex.dispatch.arguments import flattened, layouts_of, read_tensors
-from kerndex.dispatch.frameworks import TORCH, framework_of
+from kerndex.dispatch.arguments import STREAM, flattened, layouts_of, read_tensors
+from kerndex.dispatch.frameworks import TORCH, framework_of, stream_handle
 from kerndex.dispatch.memo import LAUNCHED, Memo
 from kerndex.dispatch.native import NativeLibrary, NativePlan
 from kerndex.ops.base import AnyOp, Dispatch
 from kerndex.workload.recording import Recorder
 
 _MOST_OPTION_SETS = 256
-# The instance, the target, k_batch and the stream, which are no part of the problem.
-_STEERING = 4
 
 
 class CallCounter:
@@ -28,7 +26,7 @@ class CallCounter:
     def counting(self, run: Dispatch) -> Dispatch:
         def counted(tensors: tuple[Any, ...], options: tuple[Any, ...]) -> Any:
             # Counted first, since a problem that no instance takes matters most.
-            self._count(tensors, options[_STEERING:])
+            self._count(tensors, options[STREAM + 1 :], options[STREAM])
             return run(tensors, options)
 
         return counted
@@ -43,7 +41,7 @@ class CallCounter:
 
         return watched
 
-    def _count(self, tensors: tuple[Any, ...], options: tuple[Any, ...]) -> None:
+    def _count(self, tensors: tuple[Any, ...], options: tuple[Any, ...], stream: Any) -> None:
         try:
             memo, library = self._memos.get(options), self._library
         except TypeError:
@@ -52,7 +50,8 @@ class CallCounter:
             memo.recipes[answer][0][1]()
             return
         flat = flattened(self._op, tensors)
-        problem, _ = self._op.describe(layouts_of(read_tensors(flat)), *options)
+        views = read_tensors(flat, stream_handle(stream))
+        problem, _ = self._op.describe(layouts_of(views), *options)
         count = self._recorder.counter(problem)
         count()
         leader = flat.get(self._op.tensors[0])

@@ -1,16 +1,16 @@
 """GPU arrays for programs that have no framework."""
 
 import math
-import operator
 import weakref
 from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
-from kerndex.dispatch.devices import VENDORS, Place, driver_of, found_gpus, gpu_at, survey
+from kerndex.dispatch.devices import VENDORS, Place, driver_at, found_gpus, gpu_at, survey
 from kerndex.dtypes import DTYPES, dtype_name, size_of
 from kerndex.errors import ArgumentError, DeviceError
+from kerndex.ops.access import MAX_EXTENT, whole
 from kerndex.ops.base import Array, dense_strides
 
 
@@ -18,16 +18,15 @@ class DeviceMemory:
     def __init__(self, place: Place, size: int) -> None:
         gpu_at(place)
         self.place, self.size = place, size
-        driver = driver_of(place.vendor)
-        with driver.using(place.ordinal):
+        with driver_at(place) as driver:
             self.address = driver.allocate(max(size, 1))
         weakref.finalize(self, _free, place, self.address).atexit = False
 
 
 def _free(place: Place, address: int) -> None:
-    driver = driver_of(place.vendor)
     # A fault that a kernel left is reported by the next call that can raise.
-    with suppress(DeviceError), driver.using(place.ordinal):
+    with suppress(DeviceError), driver_at(place) as driver:
+        # A kernel on any stream may still be using it.
         driver.synchronize()
         driver.free(address)
 
@@ -59,9 +58,9 @@ class DeviceArray:
 
     def to_host(self) -> Array:
         """Waits for the GPU, and copies the array from it."""
-        memory, driver = self.memory, driver_of(self.memory.place.vendor)
+        memory = self.memory
         copy = np.empty(memory.size, np.uint8)
-        with driver.using(memory.place.ordinal):
+        with driver_at(memory.place) as driver:
             driver.synchronize()
             if memory.size:
                 driver.download(copy.ctypes.data, memory.address, memory.size)
@@ -77,17 +76,17 @@ def to_device(array: Array, place: Place | int = 0) -> DeviceArray:
     if not isinstance(array, np.ndarray):
         raise ArgumentError(f"to_device takes a NumPy array, not {type(array).__name__}")
     if not isinstance(place, Place):
+        ordinal = whole("the GPU's number", place, 0, MAX_EXTENT)
         if not found_gpus():
             raise DeviceError(
                 "there is no GPU: " + "; ".join(survey(vendor)[1] for vendor in VENDORS)
             )
-        place = Place(found_gpus()[0].place.vendor, operator.index(place))
+        place = Place(found_gpus()[0].place.vendor, ordinal)
     if array.flags.f_contiguous and not array.flags.c_contiguous:
         return to_device(array.T, place).T
     dense = np.asarray(array, order="C")
     copy = DeviceArray.empty(place, dtype_name(dense.dtype), dense.shape)
-    driver = driver_of(place.vendor)
-    with driver.using(place.ordinal):
+    with driver_at(place) as driver:
         if dense.size:
             driver.upload(copy.memory.address, dense.ctypes.data, dense.nbytes)
         # The copy may return before it has arrived, and other streams would not wait for it.

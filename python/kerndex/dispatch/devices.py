@@ -42,8 +42,12 @@ class Driver(ABC):
         except (RuntimeError, OSError):
             raise DeviceError(f"no {self.vendor.upper()} driver is installed") from None
         if int(status) != 0:
+            self._forget_failure()
             raise DeviceError(f"the {self.vendor.upper()} driver answers {name} with {status.name}")
         return results[0] if results else None
+
+    def _forget_failure(self) -> None:
+        return
 
     @abstractmethod
     def gpus(self) -> list[Gpu]: ...
@@ -67,6 +71,9 @@ class Driver(ABC):
     @abstractmethod
     def synchronize(self) -> None: ...
 
+    @abstractmethod
+    def is_capturing(self, stream: int) -> bool: ...
+
 
 class _Hip(Driver):
     vendor = "amd"
@@ -75,6 +82,10 @@ class _Hip(Driver):
         from hip import hip
 
         self._api = hip
+
+    def _forget_failure(self) -> None:
+        # HIP keeps it until it is asked for, and PyTorch would take it for its next launch's.
+        self._api.hipGetLastError()
 
     def gpus(self) -> list[Gpu]:
         gpus = []
@@ -112,6 +123,9 @@ class _Hip(Driver):
 
     def synchronize(self) -> None:
         self.call("hipDeviceSynchronize")
+
+    def is_capturing(self, stream: int) -> bool:
+        return int(self.call("hipStreamIsCapturing", stream)) != 0
 
 
 class _Cuda(Driver):
@@ -171,6 +185,9 @@ class _Cuda(Driver):
     def synchronize(self) -> None:
         self.call("cuCtxSynchronize")
 
+    def is_capturing(self, stream: int) -> bool:
+        return int(self.call("cuStreamIsCapturing", stream)) != 0
+
 
 def _text(value: bytes | str) -> str:
     return (value.decode() if isinstance(value, bytes) else value).partition("\0")[0]
@@ -202,6 +219,14 @@ def survey(vendor: str) -> tuple[list[Gpu], str]:
 
 def found_gpus(*vendors: str) -> list[Gpu]:
     return [gpu for vendor in vendors or VENDORS for gpu in survey(vendor)[0]]
+
+
+@contextmanager
+def driver_at(place: Place) -> Iterator[Driver]:
+    """The vendor's driver, with that GPU current."""
+    driver = driver_of(place.vendor)
+    with driver.using(place.ordinal):
+        yield driver
 
 
 def gpu_at(place: Place) -> Gpu:

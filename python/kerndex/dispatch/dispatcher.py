@@ -1,6 +1,6 @@
 """From a call's tensors to a launch, for any op."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,8 +14,8 @@ from kerndex.dispatch.arguments import (
     read_tensors,
 )
 from kerndex.dispatch.counting import CallCounter
-from kerndex.dispatch.devices import HOST, Place
-from kerndex.dispatch.frameworks import TORCH, Framework, framework_of, stream_handle
+from kerndex.dispatch.devices import HOST, Place, driver_at
+from kerndex.dispatch.frameworks import TORCH, Framework, View, framework_of, stream_handle
 from kerndex.dispatch.memo import LAUNCHED, Memo, Recipe
 from kerndex.dispatch.native import NativePlan
 from kerndex.ops.base import AnyOp, Blank, Dispatch
@@ -46,13 +46,36 @@ def _make_each(makers: list[Callable[[], Any]]) -> list[Any]:
     return [make() for make in makers]
 
 
+def _launch_in_order(
+    launch: Callable[[int], None],
+    tensors: Iterable[Any],
+    views: Iterable[View],
+    place: Place,
+    stream: int | None,
+) -> None:
+    """On the stream that the caller named, or else on the first tensor's current one."""
+    frameworks = list(map(framework_of, tensors))
+    is_unordered = stream is None and not all(each.names_its_stream for each in frameworks)
+    if is_unordered:
+        _wait_for(place)
+    launch(frameworks[0].current_stream(place) if stream is None else stream)
+    # A copy that its producer made for this call is freed when the call returns.
+    if is_unordered or any(view.export and view.export.is_copy for view in views):
+        _wait_for(place)
+
+
+def _wait_for(place: Place) -> None:
+    with driver_at(place) as driver:
+        driver.synchronize()
+
+
 class Dispatcher:
     """`run` is the op's Dispatch."""
 
     def __init__(self, op: AnyOp, plan_for: Callable[[Posed], NativePlan]) -> None:
         self._op, self._plan_for = op, plan_for
         self._result = op.result
-        self._memos: dict[tuple[Any, ...], Memo] = {}
+        self.memos: dict[tuple[Any, ...], Memo] = {}
         self.run: Dispatch = self._run
         if recorder := active_recorder():
             counter = CallCounter(op, recorder)
@@ -61,7 +84,7 @@ class Dispatcher:
     def _run(self, tensors: tuple[Any, ...], options: tuple[Any, ...]) -> Any:
         """Each line up to the last is on the path of every repeated call."""
         try:
-            memo = self._memos.get(options)
+            memo = self.memos.get(options)
         except TypeError:
             memo = None
         if memo is None:
@@ -75,13 +98,9 @@ class Dispatcher:
     def _run_in_full(self, given: tuple[Any, ...], options: tuple[Any, ...]) -> Any:
         op, (instance, target, k_batch, stream, *own_options) = self._op, options
         names = (*op.tensors, WORKSPACE)
-        flat = flattened(op, given)
-        views, leader = read_tensors(flat), next(iter(flat))
-        framework, place, stream = (
-            framework_of(flat[leader]),
-            views[leader].place,
-            stream_handle(stream),
-        )
+        flat, stream = flattened(op, given), stream_handle(stream)
+        views, leader = read_tensors(flat, stream), next(iter(flat))
+        framework, place = framework_of(flat[leader]), views[leader].place
         problem, blanks = op.describe(layouts_of(views), *own_options)
         check_outputs(op, views)
         plan = self._plan_for(Posed(problem, place, framework, instance, target, k_batch))
@@ -106,7 +125,11 @@ class Dispatcher:
         whole = flattened(op, tensors)
         views |= {name: framework.view(whole[name]) for name in whole if name not in views}
         addresses = nested({name: view.address for name, view in views.items()})
-        self._launch(plan, [addresses.get(name) for name in names], framework, place, stream)
+        launch = partial(plan.launch, [addresses.get(name) for name in names])
+        if place == HOST:
+            launch(0)
+        else:
+            _launch_in_order(launch, whole.values(), views.values(), place, stream)
 
         # Lists are read anew each time.
         if (
@@ -119,26 +142,11 @@ class Dispatcher:
                 memo.remember_recipe(given, recipe)
         return self._result(tensors)
 
-    @staticmethod
-    def _launch(
-        plan: NativePlan,
-        addresses: list[Any],
-        framework: Framework,
-        place: Place,
-        stream: int | None,
-    ) -> None:
-        if place == HOST or stream is not None:
-            plan.launch(addresses, stream or 0)
-            return
-        framework.settle(place)
-        plan.launch(addresses, framework.current_stream(place))
-        framework.settle(place)
-
     def _memo_for(
         self, options: tuple[Any, ...], plan: NativePlan, stream: int | None
     ) -> Memo | None:
         try:
-            memo = self._memos.get(options)
+            memo = self.memos.get(options)
         except TypeError:
             return None
         if memo is not None and not memo.is_full:
@@ -150,7 +158,7 @@ class Dispatcher:
         memo = Memo(plan.library, written, stream)
         if not memo.handle:
             return None
-        if len(self._memos) >= _MOST_OPTION_SETS:
-            self._memos.clear()
-        self._memos[options] = memo
+        if len(self.memos) >= _MOST_OPTION_SETS:
+            self.memos.clear()
+        self.memos[options] = memo
         return memo

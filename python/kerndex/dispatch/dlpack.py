@@ -12,7 +12,9 @@ from kerndex.ops.base import dense_strides
 _VENDORS = {1: "host", 2: "nvidia", 3: "host", 10: "amd", 11: "host", 13: "nvidia"}
 _DTYPES = {(dtype.dlpack_code, dtype.size * 8, 1): dtype.name for dtype in DTYPES.values()}
 _DTYPES[1, 8, 1] = "uint8"
-_READ_ONLY_OR_A_COPY = 0b11
+_READ_ONLY, _IS_COPY = 0b01, 0b10
+# As a stream, it asks the producer to wait for nothing.
+NO_STREAM = -1
 
 capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -46,17 +48,28 @@ class _Versioned(ctypes.Structure):
     )
 
 
+def _stream_number(stream: int | None, place: Place) -> int | None:
+    """DLPack numbers the drivers' default streams, 0 to 2, differently for each vendor."""
+    if stream is None or place == HOST:
+        return None
+    if place.vendor == "amd":
+        # It has no number for a thread's own default stream, which follows the device's anyway.
+        return 0 if stream in (1, 2) else stream
+    return stream or 1
+
+
 class Export:
     """A tensor's description, valid while this is alive: it holds the capsule, unconsumed."""
 
     def __init__(self, tensor: Any, stream: int | None = None) -> None:
-        """`stream` is as DLPack has it: -1 asks the producer to wait for nothing."""
+        """The producer makes the tensor ready on `stream`, which is the driver's handle."""
         device_type, ordinal = tensor.__dlpack_device__()
         if device_type not in _VENDORS:
             raise ArgumentError(f"DLPack device type {int(device_type)} is not the host or a GPU")
         self.place = (
             HOST if _VENDORS[device_type] == "host" else Place(_VENDORS[device_type], ordinal)
         )
+        stream = _stream_number(stream, self.place)
         try:
             self._capsule = tensor.__dlpack__(stream=stream, max_version=(1, 1))
         except TypeError:
@@ -68,7 +81,8 @@ class Export:
         if versioned and versioned.version[0] != 1:
             raise ArgumentError(f"it is of DLPack {versioned.version[0]}, and kerndex reads 1")
         view = versioned.tensor if versioned else _Tensor.from_address(address)
-        self.writable = not (versioned and versioned.flags & _READ_ONLY_OR_A_COPY)
+        flags = versioned.flags if versioned else 0
+        self.writable, self.is_copy = not flags & (_READ_ONLY | _IS_COPY), bool(flags & _IS_COPY)
         self.address: int = view.data + view.byte_offset
         self.dtype = _DTYPES.get(
             (view.code, view.bits, view.lanes), f"DLPack type {view.code} of {view.bits} bits"

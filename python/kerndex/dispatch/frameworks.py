@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kerndex.dispatch.device_array import DeviceArray
-from kerndex.dispatch.devices import HOST, Gpu, Place, driver_of, gpu_at
-from kerndex.dispatch.dlpack import Export
+from kerndex.dispatch.devices import HOST, Gpu, Place, driver_at, gpu_at
+from kerndex.dispatch.dlpack import NO_STREAM, Export
 from kerndex.dtypes import DTYPES, size_of
 from kerndex.errors import ArgumentError
 from kerndex.ops.base import Blank
@@ -27,13 +27,17 @@ class View(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     writable: bool = True
-    # Whatever must stay alive for the address to be good.
-    owner: Any = None
+    # It must stay alive for the address to be good.
+    export: Export | None = None
 
 
 class Framework(ABC):
+    # Whether `current_stream` is the one on which the tensors' owner works.
+    names_its_stream = True
+
     @abstractmethod
-    def view(self, tensor: Any) -> View: ...
+    def view(self, tensor: Any, stream: int | None = None) -> View:
+        """`stream` is the one that the caller named for the launch."""
 
     @abstractmethod
     def allocator(
@@ -47,13 +51,15 @@ class Framework(ABC):
     def current_stream(self, place: Place) -> int:
         return 0
 
-    def settle(self, place: Place) -> None:
-        """Called before and after a launch on a stream that the caller did not name."""
-        return
+
+def _cannot_allocate(like: Any, when: str) -> ArgumentError:
+    return ArgumentError(
+        f"kerndex cannot allocate a {type(like).__name__}{when}; pass the outputs and the workspace"
+    )
 
 
 class _NumPy(Framework):
-    def view(self, tensor: Any) -> View:
+    def view(self, tensor: Any, stream: int | None = None) -> View:
         if not (tensor.dtype.isnative and tensor.flags.aligned):
             raise ArgumentError("its elements are misaligned or byte-swapped; pass a copy")
         strides = tuple(stride // max(tensor.itemsize, 1) for stride in tensor.strides)
@@ -79,7 +85,7 @@ class _Torch(Framework):
     def _torch(self) -> Any:
         return sys.modules["torch"]
 
-    def view(self, tensor: Any) -> View:
+    def view(self, tensor: Any, stream: int | None = None) -> View:
         torch, device = self._torch, tensor.device
         if device.type not in ("cpu", "cuda") or tensor.layout != torch.strided or tensor.is_neg():
             raise ArgumentError(
@@ -134,22 +140,26 @@ class _Torch(Framework):
 
 
 class _Own(Framework):
-    def view(self, tensor: DeviceArray) -> View:
+    def view(self, tensor: DeviceArray, stream: int | None = None) -> View:
         address = tensor.memory.address + tensor.offset * size_of(tensor.dtype)
         return View(address, tensor.memory.place, tensor.dtype, tensor.shape, tensor.strides)
 
     def allocator(
         self, blank: Blank, like: Any, place: Place, stream: int | None
     ) -> Callable[[], Any]:
+        with driver_at(place) as driver:
+            # Allocating or freeing would end the capture, and the graph would outlive the memory.
+            if stream and driver.is_capturing(stream):
+                raise _cannot_allocate(like, " during a capture")
         return partial(DeviceArray.empty, place, *blank)
 
 
 class _DLPack(Framework):
-    _export_stream: int | None = None
+    names_its_stream = False
 
-    def view(self, tensor: Any) -> View:
+    def view(self, tensor: Any, stream: int | None = None) -> View:
         try:
-            export = Export(tensor, self._export_stream)
+            export = Export(tensor, stream)
         except BufferError as error:
             raise ArgumentError(f"it cannot be exported through DLPack: {error}") from None
         return View(
@@ -170,38 +180,29 @@ class _DLPack(Framework):
         # Its owner would reuse the memory without waiting for a stream that it does not know.
         on_a_stream = stream is not None and place != HOST
         if on_a_stream or not hasattr(namespace, "empty"):
-            raise ArgumentError(
-                f"kerndex cannot allocate a {type(like).__name__}{' for stream=' * on_a_stream}; "
-                "pass the outputs and the workspace"
-            )
+            raise _cannot_allocate(like, " for stream=" * on_a_stream)
         dtype = DTYPES[blank.dtype].numpy
         beside = {"device": like.device} if hasattr(like, "device") else {}
         dtype = getattr(namespace, dtype.name, dtype)
         return partial(namespace.empty, blank.shape, dtype=dtype, **beside)
 
-    def settle(self, place: Place) -> None:
-        # DLPack does not tell which stream the tensors' owner is using, so wait for them all.
-        driver = driver_of(place.vendor)
-        with driver.using(place.ordinal):
-            driver.synchronize()
-
 
 class _Jax(_DLPack):
-    def view(self, tensor: Any) -> View:
+    def view(self, tensor: Any, stream: int | None = None) -> View:
         if isinstance(tensor, sys.modules["jax"].core.Tracer):
             raise ArgumentError("JAX is tracing it; call kerndex outside jit, grad and vmap")
         # JAX's arrays are values. Only a fresh one, which nothing has yet seen, may be written.
-        return super().view(tensor)._replace(writable=False)
+        return super().view(tensor, stream)._replace(writable=False)
 
 
 class _CuPy(_DLPack):
     """It has a current stream, so nothing needs to wait."""
 
-    _export_stream = -1
+    names_its_stream = True
 
-    def view(self, tensor: Any) -> View:
+    def view(self, tensor: Any, stream: int | None = None) -> View:
         with tensor.device:
-            return super().view(tensor)
+            return super().view(tensor, NO_STREAM)
 
     def allocator(
         self, blank: Blank, like: Any, place: Place, stream: int | None
@@ -217,9 +218,6 @@ class _CuPy(_DLPack):
 
     def current_stream(self, place: Place) -> int:
         return int(sys.modules["cupy"].cuda.get_current_stream(place.ordinal).ptr)
-
-    def settle(self, place: Place) -> None:
-        return
 
 
 NUMPY, TORCH, OWN, DLPACK = _NumPy(), _Torch(), _Own(), _DLPack()

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
+from kerndex.dispatch.arguments import STREAM
 from kerndex.dispatch.dispatcher import Dispatcher, Posed
 from kerndex.dispatch.memo import Memo
 from kerndex.dispatch.native import NativeLibrary, NativePlan
@@ -58,7 +59,7 @@ class Plan:
         dispatcher = Dispatcher(self._op, self._plan_for)
         self._run = tracked(self._op, dispatcher.run)
         # A recorder must see every call.
-        self._memos = {} if active_recorder() else dispatcher._memos
+        self._memos = {} if active_recorder() else dispatcher.memos
         self._memo: Memo | None = None
         self._call: Callable[..., Any] = self._call_in_python
 
@@ -107,7 +108,7 @@ class Plan:
             tensors = self._with_named(tensors, self._op.tensors_named(named))
         options = self._options
         if stream is not None:
-            return self._run(tensors, (*options[:3], stream, *options[4:]))
+            return self._run(tensors, (*options[:STREAM], stream, *options[STREAM + 1 :]))
         result = self._run(tensors, options)
         if (memo := self._memos.get(options)) is not self._memo and memo:
             self._memo, self._call = memo, memo.shortcut(self._op, self._call_in_python)

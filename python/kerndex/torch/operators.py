@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from kerndex.dispatch.arguments import WORKSPACE, flattened, nested
+from kerndex.dispatch.arguments import STREAM, WORKSPACE, flattened, nested
 from kerndex.dispatch.loading import library_named
 from kerndex.dispatch.tracking import untracked
 from kerndex.dtypes import DTYPES, dtype_name
@@ -17,7 +17,7 @@ from kerndex.errors import ArgumentError
 from kerndex.ops import op_named
 from kerndex.ops.base import AnyOp, Layout, dense_strides
 from kerndex.torch.gradients import forbid_gradient
-from kerndex.torch.options import STREAM, options_of
+from kerndex.torch.options import options_of
 
 LISTS = "_lists"
 # For an extent that is known only when the graph runs.

@@ -3,11 +3,9 @@
 import inspect
 from typing import Any, NamedTuple
 
+from kerndex.dispatch.arguments import STREAM
 from kerndex.ops import all_ops
 from kerndex.ops.base import AnyOp
-
-# Its place among a Dispatch's options. A custom op runs on the current stream.
-STREAM = 3
 
 
 class Option(NamedTuple):

@@ -4,10 +4,10 @@ from typing import Any
 
 import torch
 
+from kerndex.dispatch.arguments import STREAM
 from kerndex.errors import ArgumentError
 from kerndex.ops.base import AnyOp
 from kerndex.torch.operators import LISTS, OPERATORS, define
-from kerndex.torch.options import STREAM
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
