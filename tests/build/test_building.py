@@ -123,13 +123,14 @@ def test_python_alone_is_enough_to_build_and_run(tmp_path):
     assert (refused.returncode, refused.stderr[:18]) == (2, "sm_90a needs nvcc,")
 
 
-def test_a_compiler_error_names_the_manifest_line(tmp_path, monkeypatch):
+def test_a_compiler_error_names_the_manifest_line(tmp_path, monkeypatch, capfd):
     monkeypatch.setenv("KERNDEX_KERNEL_FLAGS", "-DkStages=!")
     with pytest.raises(
         kerndex.BuildError, match=r"m\.yaml:7: gemm_gfx942_\w+ did not compile(.|\n)*error"
     ):
         build(written(tmp_path / "m.yaml", MANIFEST), targets=["gfx942"], out=tmp_path, cache=CACHE)
     assert not (tmp_path / LIBRARY).exists()
+    assert "scons:" not in capfd.readouterr().err
 
 
 def test_a_spill_fails_the_build_unless_its_entry_allows_it(tmp_path):
@@ -159,6 +160,30 @@ def test_errors_of_the_manifest_cross_from_scons(tmp_path):
     ):
         build(written(tmp_path / "m.yaml", MANIFEST), targets=["gfx90a"], out=tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_nothing_in_the_folder_or_meant_for_other_builds_is_obeyed(tmp_path, monkeypatch):
+    (tmp_path / "python").mkdir()
+    written(tmp_path / "python/filelock.py", "raise ImportError")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SCONSFLAGS", "-n")
+    (library,) = build(written(tmp_path / "m.yaml", MANIFEST), targets="gfx942", cache=CACHE)
+    assert library.exists()
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "cause"),
+    [
+        ("KERNDEX_CXX", "g--", "KERNDEX_CXX names g--, and there is no such program"),
+        ("KERNDEX_KERNEL_FLAGS", "-DA='", "KERNDEX_KERNEL_FLAGS cannot be read"),
+        ("KERNDEX_PROJECT", "/nowhere", "/nowhere has no kernels.py"),
+    ],
+)
+def test_a_bad_variable_is_named(tmp_path, monkeypatch, variable, value, cause):
+    manifest = written(tmp_path / "m.yaml", MANIFEST)
+    monkeypatch.setenv(variable, value)
+    with pytest.raises(kerndex.KerndexError, match=cause):
+        build(manifest, targets="gfx942", out=tmp_path)
 
 
 def test_scons_in_a_checkout_gives_the_same_bytes_from_any_folder(tmp_path):

@@ -7,9 +7,11 @@ present and whole get no node, which also keeps a build with nothing to do quick
 
 import atexit
 import gc
+import pickle
 import sys
 from collections.abc import Callable, Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
@@ -18,8 +20,8 @@ from tqdm import tqdm
 
 from kerndex.build.library import LibraryBuild
 from kerndex.build.objects import CachedObject, sweep
-from kerndex.build.request import Request, record_failure
-from kerndex.errors import BuildError, KerndexError
+from kerndex.build.request import Request
+from kerndex.errors import BuildError, KerndexError, counted
 from kerndex.instance import Instance
 from kerndex.resources import PROJECTS
 
@@ -38,6 +40,8 @@ def declare(variables: Mapping[str, str]) -> None:
 
 
 class _Failures:
+    """Under `scons` they are printed. `build` names a file for them, and raises what it holds."""
+
     def __init__(self, file: str | None) -> None:
         self._file = file
         self._errors: list[KerndexError] = []
@@ -53,11 +57,19 @@ class _Failures:
             return 0
         return _FAILED
 
+    def attempt_step(self, work: Callable[[], None]) -> int:
+        """The status for SCons, which adds a line of its own for each step that fails."""
+        if not self._file:
+            return self.attempt(work)
+        if not self._errors:
+            self.attempt(work)
+        return 0
+
     def _report(self, error: KerndexError) -> None:
         self._errors.append(error)
         if self._file:
             several = BuildError("\n".join(map(str, self._errors)))
-            record_failure(self._file, several if len(self._errors) > 1 else error)
+            Path(self._file).write_bytes(pickle.dumps(several if self._errors[1:] else error))
         else:
             tqdm.write(str(error), sys.stderr)
 
@@ -94,7 +106,7 @@ def _declare(environment: Any, request: Request, failures: _Failures) -> None:
 
     def step(name: str, work: Callable[[], None], needs: list[Any]) -> Any:
         def run(**_: Any) -> int:
-            status = failures.attempt(work)
+            status = failures.attempt_step(work)
             progress.update()
             return status
 
@@ -104,11 +116,10 @@ def _declare(environment: Any, request: Request, failures: _Failures) -> None:
     nodes: dict[str, Any] = {}
     goals = []
     for library in libraries:
+        heading = f"{library.path.name}: {counted(len(library.instances), 'instance')}"
         # A project's code may read anything, so only its generated sources tell what has changed.
         if not PROJECTS and library.is_current():
-            tqdm.write(
-                f"{library.path.name}: {len(library.instances)} instances, up to date", sys.stderr
-            )
+            tqdm.write(f"{heading}, up to date", sys.stderr)
             continue
         wanted: list[tuple[Instance | None, CachedObject]] = [
             (None, compiled) for compiled in library.runtime
@@ -118,10 +129,7 @@ def _declare(environment: Any, request: Request, failures: _Failures) -> None:
             if compiled.key not in nodes:
                 nodes[compiled.key] = step(compiled.key, partial(_compile, compiled, instance), [])
         kernels = sum(instance is not None for instance, _ in missing)
-        tqdm.write(
-            f"{library.path.name}: {len(library.instances)} instances, {kernels} to compile",
-            sys.stderr,
-        )
+        tqdm.write(f"{heading}, {kernels} to compile", sys.stderr)
         goals += step(
             library.target.name, library.link, [nodes[compiled.key] for _, compiled in missing]
         )

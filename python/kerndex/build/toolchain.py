@@ -83,13 +83,19 @@ def _first(*candidates: str | Path | None) -> Tool | None:
     return next((Tool((os.path.abspath(path),)) for path in found if path), None)
 
 
+def _words_of(variable: str) -> list[str]:
+    try:
+        return shlex.split(os.environ.get(variable, ""))
+    except ValueError as error:
+        raise BuildError(f"{variable} cannot be read: {str(error).lower()}") from None
+
+
 def _named(variable: str) -> Tool | None:
-    command = shlex.split(os.environ.get(variable, ""))
-    return (
-        Tool((os.path.abspath(shutil.which(command[0]) or command[0]), *command[1:]))
-        if command
-        else None
-    )
+    if not (command := _words_of(variable)):
+        return None
+    if not (program := shutil.which(command[0])):
+        raise BuildError(f"{variable} names {command[0]}, and there is no such program")
+    return Tool((os.path.abspath(program), *command[1:]))
 
 
 def _or_fail(tool: Tool | None, advice: str) -> Tool:
@@ -135,10 +141,6 @@ def host_compiler() -> Tool:
     )
 
 
-def _extra_flags() -> tuple[str, ...]:
-    return tuple(shlex.split(os.environ.get("KERNDEX_KERNEL_FLAGS", "")))
-
-
 @dataclass(frozen=True)
 class Recipe:
     """How one kind of source becomes an object. All of it goes into the object's key."""
@@ -173,6 +175,7 @@ class Recipe:
 
 @cache
 def kernel_recipe(target: Target) -> Recipe:
+    extra = _words_of("KERNDEX_KERNEL_FLAGS")
     if target.emulated:
         intrinsics = "emulator/intrinsics.h"
         flags: tuple[str, ...] = (
@@ -186,7 +189,7 @@ def kernel_recipe(target: Target) -> Recipe:
             "-Wno-psabi",
             "-Wno-pass-failed",
         )
-        return Recipe(clang(), (*flags, *_HOST, *_extra_flags()), ".o", (intrinsics,))
+        return Recipe(clang(), (*flags, *_HOST, *extra), ".o", (intrinsics,))
     if target.vendor == "amd":
         device_only = (
             "--cuda-device-only",
@@ -200,7 +203,7 @@ def kernel_recipe(target: Target) -> Recipe:
         # Assembled and linked apart, because zig's clang cannot find a linker of its own.
         assemble = ("-x", "assembler", "-c", "--target=amdgcn-amd-amdhsa", f"-mcpu={target.name}")
         finishing = ((clang(), (*assemble, _CODE_OBJECT)), (lld(), ("-shared", "--no-undefined")))
-        flags = (*hip, *device_only, _CODE_OBJECT, *_LANGUAGE, *_extra_flags())
+        flags = (*hip, *device_only, _CODE_OBJECT, *_LANGUAGE, *extra)
         return Recipe(clang(), flags, ".hsaco", finishing=finishing)
     cuda = (
         "-x",
@@ -211,7 +214,7 @@ def kernel_recipe(target: Target) -> Recipe:
         "-gencode=arch=compute_90a,code=sm_90a",
         "-Xptxas=-v",
     )
-    return Recipe(nvcc(), (*cuda, *_extra_flags()), ".cubin")
+    return Recipe(nvcc(), (*cuda, *extra), ".cubin")
 
 
 @cache
@@ -219,7 +222,7 @@ def host_recipe(*defines: str) -> Recipe:
     return Recipe(host_compiler(), ("-x", "c++", "-c", "-O2", *_HOST, *defines), ".o")
 
 
-LINK_FLAGS = (
+_LINK_FLAGS = (
     "-shared",
     "-Wl,--as-needed",
     "-Wl,-z,defs",
@@ -234,7 +237,7 @@ def link(objects: Sequence[Path], output: Path) -> None:
     listing = output.with_suffix(".objects")
     listing.write_text("\n".join(f'"{os.path.relpath(path, output.parent)}"' for path in objects))
     host_compiler().run(
-        *LINK_FLAGS,
+        *_LINK_FLAGS,
         f"@{listing.name}",
         "-o",
         output.name,

@@ -2,8 +2,7 @@
 
 from argparse import Namespace
 
-from kerndex.build import build
-from kerndex.build.request import scons_here
+from kerndex.build.running import build_in_this_process
 from kerndex.cli.options import FINE, Commands, add_command, add_filters, positive, print_json
 from kerndex.manifest import manifest_schema
 
@@ -25,7 +24,7 @@ def run_build(options: Namespace) -> int:
     """Compile manifests into a shared library for each target."""
     filters = {"targets": options.target, "ops": options.op, "dtypes": options.dtype}
     places = {"out": options.out, "cache": options.cache}
-    for library in build(options.path, **filters, **places, jobs=options.jobs, scons=scons_here):
+    for library in build_in_this_process(options.path, **filters, **places, jobs=options.jobs):
         print(library)
     return FINE
 
