@@ -1,6 +1,6 @@
 // The library's core, over problems that are arrays of integers. Python calls it directly, and
-// c/interface.cc builds the public interface on it. The catalog's "format" covers it: it only ever
-// grows.
+// c/interface.cc builds the public interface on it. The catalog's "format" covers it, and what
+// call_memo.cc and the emulator export: they only ever grow.
 #pragma once
 
 #include <stdint.h>

@@ -47,7 +47,11 @@ Words::Words(const char* problem) : copy_(strdup(problem ? problem : "")) {
   }
 }
 
-Words::~Words() { free(copy_); }
+Words::~Words() {
+  uselocale(own_);
+  if (plain_) freelocale(plain_);
+  free(copy_);
+}
 
 void Words::require(bool holds, const char* format, ...) {
   if (holds || !is_sound_) return;

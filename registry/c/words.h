@@ -1,6 +1,7 @@
 // A problem as C callers state it: an op, and then name=value words.
 #pragma once
 
+#include <locale.h>
 #include <stdint.h>
 
 namespace kdx {
@@ -59,6 +60,8 @@ class Words {
 
   Word* find(const char* name, const char* suffix);
 
+  // The program's locale may have a decimal comma, so the thread's is C while the words are read.
+  locale_t plain_ = newlocale(LC_ALL_MASK, "C", nullptr), own_ = uselocale(plain_);
   char* copy_;
   const char* op_ = "";
   Word words_[kMostWords];

@@ -62,9 +62,13 @@ static inline kdx_status kdx_inline_open(const char* folder, const char* file, i
   if (!(handle = dlopen(path, RTLD_NOW | RTLD_LOCAL)))
     return kdx_inline_fail(error, path, dlerror());
   functions = (const kdx_functions*)dlsym(handle, "kdx_interface");
-  if (!functions || functions->version < KDX_INTERFACE_VERSION)
-    return kdx_inline_fail(error, path,
-                           "it is not of this kerndex.h or a later one; build it again");
+  if (!functions) return kdx_inline_fail(error, path, "it is not a kerndex library");
+  if (functions->version < KDX_INTERFACE_VERSION) {
+    char cause[128];
+    snprintf(cause, sizeof cause, "it has interface %d, and this program needs %d; build it again",
+             (int)functions->version, KDX_INTERFACE_VERSION);
+    return kdx_inline_fail(error, path, cause);
+  }
   return functions->open(folder, device, needs_the_device, library, error);
 }
 

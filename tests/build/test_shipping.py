@@ -85,6 +85,8 @@ def test_the_same_libraries_give_the_same_wheel(built):
     wheel = packaged(built)
     assert "-py3-none-manylinux_2_" in wheel.name
     first, names = wheel.read_bytes(), zipfile.ZipFile(wheel).namelist()
+    about = zipfile.ZipFile(wheel).read("kerndex_kernels-1.0.dist-info/WHEEL").decode()
+    assert f"Tag: {wheel.stem.removeprefix('kerndex_kernels-1.0-')}\n" in about
     shown = [file for file in built.rglob("[!.]*.*") if file.suffix != ".yaml"]
     assert {f"kerndex_libraries/kerndex_kernels/{f.relative_to(built)}" for f in shown} < {*names}
     assert (

@@ -1,4 +1,5 @@
 import json
+import locale
 import multiprocessing
 import os
 import random
@@ -161,6 +162,33 @@ def test_what_cannot_be_opened_is_named(folder):
     with closing(sqlite3.connect(file)) as connection:
         connection.execute("PRAGMA user_version = 2")
     assert "tuning.sqlite has tuning format 2" in cause()
+
+
+def test_a_library_older_than_the_header_is_refused_by_version(tmp_path):
+    source = written(tmp_path / "old.c", "const int kdx_interface = 0;")
+    library = tmp_path / f"libkerndex-{CARD}.so"
+    toolchain.host_compiler().run("-x", "c", "-shared", "-fPIC", source, "-o", library)
+    assert "it has interface 0, and this program needs 1" in refusal(
+        c.LIBRARY_ERROR, c.opened, tmp_path, CARD
+    )
+
+
+def test_a_program_s_decimal_comma_does_not_change_its_problems(tmp_path, monkeypatch):
+    source = written(
+        tmp_path / "source", 'LC_NUMERIC\ndecimal_point ","\ngrouping -1\nEND LC_NUMERIC\n'
+    )
+    if shutil.which("localedef"):
+        subprocess.run(["localedef", "-c", "-i", source, tmp_path / "comma"], check=False)
+    if not (tmp_path / "comma/LC_NUMERIC").exists():
+        pytest.skip("needs localedef")
+    monkeypatch.setenv("LOCPATH", str(tmp_path))
+    library = c.opened(folder_of(OTHER_OPS, EMULATOR), EMULATOR)
+    locale.setlocale(locale.LC_NUMERIC, "comma")
+    try:
+        c.checked("supports", library, "rmsnorm2d m=4 n=64 dtype=bf16 eps=0.5", None)
+        assert locale.localeconv()["decimal_point"] == ","
+    finally:
+        locale.setlocale(locale.LC_NUMERIC, "C")
 
 
 def test_a_plan_launches(machine):

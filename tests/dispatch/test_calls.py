@@ -80,6 +80,8 @@ def read_only(array):
         ({"instance": "gemm_nothing"}, "unknown emu-gfx942 instance"),
         ({"target": "gfx000"}, "unknown target"),
         ({"stream": "main"}, "stream must be"),
+        ({"stream": True}, "stream must be"),
+        ({"stream": 2**64}, "stream must be"),
     ],
 )
 def test_a_bad_argument_is_named_and_nothing_is_written(emulated, arguments, cause):
@@ -170,6 +172,20 @@ def test_the_short_way_misses_no_difference_between_calls(machine):
             lib.gemm(a, b, out=overlapping)
     with pytest.raises(ArgumentError, match="not list"):
         lib.gemm(a, [b], out=out)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_what_pytorch_hides_behind_a_tensor_is_refused_on_either_way(machine):
+    lib, ones = machine.lib, machine.full((6, 6), 1, torch.float32)
+    assert (lib.gemm((ones * 1j).imag, ones) == 6).all()
+    with pytest.raises(ArgumentError, match="a: PyTorch has put off negating it"):
+        lib.gemm((ones * 1j).conj().imag, ones)
+    for _ in range(2):
+        with pytest.raises(ArgumentError, match=r"torch\.jit\.trace would not record"):
+            torch.jit.trace(lambda x: lib.gemm(x, x), ones)
+        lib.gemm(ones, ones)
+    with pytest.raises(ArgumentError, match="a: it is not one block of memory"):
+        torch.vmap(lambda x: lib.gemm(x, ones))(ones[None])
 
 
 def test_remembered_calls_are_bounded(emulated, monkeypatch, full_calls):

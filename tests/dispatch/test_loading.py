@@ -34,6 +34,12 @@ def test_a_newer_format_is_refused_by_name(copied):
         kerndex.load(copied.parent)
 
 
+def test_an_old_library_under_another_name_is_not_taken_in_silence(copied):
+    shutil.copy(copied, copied.with_stem(f"{copied.stem}_old"))
+    with pytest.raises(kerndex.LibraryError, match=r"_old\.so are both for emu-gfx942"):
+        kerndex.load(copied.parent)
+
+
 def test_an_empty_folder_says_how_to_build(tmp_path):
     with pytest.raises(kerndex.LibraryError, match="kerndex build"):
         kerndex.load(tmp_path)

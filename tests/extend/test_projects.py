@@ -154,6 +154,8 @@ def test_init_overwrites_nothing(started, capsys):
         ('name = "softmax"', 'name = "gemm"', "the name gemm is taken"),
         ('name = "softmax"', 'name = "select"', "the name select is taken"),
         ("(Softmax(),)", "(Softmax,)", "OPS holds objects"),
+        ("(Softmax(),)", "(Softmax())", "a tuple of one needs its comma"),
+        ("(Softmax(),)", "(Softmax(), 1)", "OPS holds objects"),
         (
             "OPS = (Softmax(),)",
             "from kerndex.extend import *\nEPILOGUES = [Epilogue('relu', '', max)]",
@@ -165,7 +167,7 @@ def test_a_fault_in_kernels_py_is_named(softmax, old, new, cause):
     edit(softmax / "kernels.py", old, new)
     with pytest.raises(kerndex.ProjectError, match=cause):
         kerndex.use_project(softmax)
-    assert "KERNDEX_PROJECT" not in os.environ
+    assert "KERNDEX_PROJECT" not in os.environ and not hasattr(kerndex, "Softmax")
 
 
 def test_a_fault_in_a_template_is_named(softmax):

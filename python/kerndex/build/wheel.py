@@ -17,7 +17,7 @@ from packaging.version import InvalidVersion, Version
 import kerndex
 from kerndex.build.library import FOR_C
 from kerndex.catalog import read_catalog
-from kerndex.dispatch.loading import ENTRY_POINTS, library_files, package_name
+from kerndex.dispatch.loading import ENTRY_POINTS, by_target, library_files, package_name
 from kerndex.errors import ArgumentError
 from kerndex.select.store import STORE_NAME, merge
 from kerndex.targets import target_named
@@ -62,7 +62,8 @@ def write_wheel(
             "METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {release}\n"
             f"Summary: kerndex libraries for {', '.join(files)}\n"
             f"Requires-Dist: kerndex>={kerndex.__version__}\n",
-            "WHEEL": "Wheel-Version: 1.0\nGenerator: kerndex\nRoot-Is-Purelib: false\nTag: {tag}\n",
+            "WHEEL": "Wheel-Version: 1.0\nGenerator: kerndex\nRoot-Is-Purelib: false\n"
+            f"Tag: {tag}\n",
             "entry_points.txt": f"[{ENTRY_POINTS}]\n{package} = {folder.replace('/', '.')}\n",
         }
         contents |= {f"{about}/{file}": text.encode() for file, text in texts.items()}
@@ -81,7 +82,7 @@ def write_wheel(
 
 def _chosen(library: Path, targets: Sequence[str]) -> dict[str, Path]:
     """Each is read, so that no damaged one is shipped."""
-    files = {read_catalog(file).target.name: file for file in library_files(library)}
+    files = by_target((read_catalog(file).target, file) for file in library_files(library))
     wanted = [target_named(target).name for target in targets] or list(files)
     if missing := [target for target in wanted if target not in files]:
         raise ArgumentError(

@@ -16,7 +16,7 @@ from kerndex.dispatch.arguments import (
 from kerndex.dispatch.counting import CallCounter
 from kerndex.dispatch.devices import HOST, Place, driver_at
 from kerndex.dispatch.frameworks import TORCH, Framework, View, framework_of, stream_handle
-from kerndex.dispatch.memo import LAUNCHED, Memo, Recipe
+from kerndex.dispatch.memo import LAUNCHED, Memo, Recipe, may_be_negated
 from kerndex.dispatch.native import NativePlan
 from kerndex.ops.base import AnyOp, Blank, Dispatch
 from kerndex.workload.recording import active_recorder
@@ -135,6 +135,7 @@ class Dispatcher:
         if (
             framework is TORCH
             and leader == names[0]
+            and not any(map(may_be_negated, views.values()))
             and (memo := self._memo_for(options, plan, stream))
         ):
             memo.remember_plan(tensors, plan)

@@ -17,6 +17,8 @@ from kerndex.errors import ArgumentError
 from kerndex.ops.base import Blank
 from kerndex.targets import canonical_name
 
+_TRACED = "torch.jit.trace would not record the call; use torch.export or torch.ops.kerndex"
+
 
 class View(NamedTuple):
     """A tensor, read. `dtype` is the framework's own name for it, and strides are in elements."""
@@ -87,31 +89,38 @@ class _Torch(Framework):
 
     def view(self, tensor: Any, stream: int | None = None) -> View:
         torch, device = self._torch, tensor.device
-        if device.type not in ("cpu", "cuda") or tensor.layout != torch.strided or tensor.is_neg():
+        if device.type not in ("cpu", "cuda") or tensor.layout != torch.strided:
             raise ArgumentError(
                 f"it must be a plain, dense tensor on the host or a GPU, not {tensor.layout} on "
                 f"{device}"
             )
+        if tensor.is_neg():
+            raise ArgumentError("PyTorch has put off negating it; pass its resolve_neg()")
+        if torch._C._is_tracing():
+            raise ArgumentError(_TRACED)
+        try:
+            address, shape, strides = tensor.data_ptr(), tuple(tensor.shape), tensor.stride()
+        except RuntimeError:
+            raise ArgumentError(
+                "it is not one block of memory, as when it is nested or inside torch.func"
+            ) from None
         vendor = "amd" if torch.version.hip else "nvidia"
         place = HOST if device.type == "cpu" else Place(vendor, device.index)
-        return View(
-            tensor.data_ptr(),
-            place,
-            str(tensor.dtype).removeprefix("torch."),
-            tuple(tensor.shape),
-            tensor.stride(),
-        )
+        return View(address, place, str(tensor.dtype).removeprefix("torch."), shape, strides)
 
     def allocator(
         self, blank: Blank, like: Any, place: Place, stream: int | None
     ) -> Callable[[], Any]:
         torch, device = self._torch, like.device
-        empty = partial(
-            torch.empty,
-            blank.shape,
-            dtype=getattr(torch, DTYPES[blank.dtype].numpy_name),
-            device=device,
-        )
+        shape, dtype = blank.shape, getattr(torch, DTYPES[blank.dtype].numpy_name)
+        make, is_tracing = torch.empty, torch._C._is_tracing
+
+        def empty() -> Any:
+            # A remembered call does not come by `view`. Its trace would return this, unwritten.
+            if is_tracing():
+                raise ArgumentError(_TRACED)
+            return make(shape, dtype=dtype, device=device)
+
         if stream is None or place == HOST:
             return empty
         # The caching allocator reuses a block only on the stream that it was allocated on.
@@ -246,6 +255,7 @@ def stream_handle(stream: Any) -> int | None:
     if stream is None:
         return None
     handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
-    if isinstance(handle, float) or not hasattr(handle, "__int__") or int(handle) < 0:
+    is_whole = hasattr(handle, "__int__") and not isinstance(handle, float | bool)
+    if not is_whole or not 0 <= int(handle) < 2**64:
         raise ArgumentError(f"stream must be a stream or its handle, not {stream!r}")
     return int(handle)

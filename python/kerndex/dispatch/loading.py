@@ -4,6 +4,7 @@ import copyreg
 import itertools
 import os
 import re
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from types import MethodType
@@ -14,6 +15,7 @@ from kerndex.dispatch.native import NativeLibrary
 from kerndex.dispatch.tracking import tracked
 from kerndex.errors import ArgumentError, LibraryError, unknown
 from kerndex.ops import all_ops
+from kerndex.targets import Target
 
 USUAL_FOLDER = "build"
 # A wheel's entry point in this group names the folder of its libraries. Nothing is imported.
@@ -32,9 +34,11 @@ def load(folder: str | os.PathLike[str] | None = None, *, package: str | None = 
     """
     path = library_path(folder, package)
     try:
-        library = Library([NativeLibrary(file) for file in library_files(path)])
+        natives = [NativeLibrary(file) for file in library_files(path)]
+        library = Library(natives)
     except ArgumentError as error:
         raise LibraryError(f"{path} holds an {error}") from None
+    by_target((native.target, native.path) for native in natives)
     names = (f"{path.resolve()}#{number}" for number in itertools.count())
     name = _names[library] = next(n for n in names if _by_name.setdefault(n, library) is library)
     for op in all_ops().values():
@@ -72,6 +76,15 @@ def library_files(path: Path) -> list[Path]:
             f"there is no kerndex library in {path}; make one with: kerndex build --out {path}"
         )
     return files
+
+
+def by_target(files: Iterable[tuple[Target, Path]]) -> dict[str, Path]:
+    """Refuses two libraries of one target, as when an old one is kept under another name."""
+    found: dict[str, Path] = {}
+    for target, file in files:
+        if (first := found.setdefault(target.name, file)) != file:
+            raise LibraryError(f"{first} and {file.name} are both for {target.name}; move one away")
+    return found
 
 
 def _files_in(folder: Path) -> list[Path]:

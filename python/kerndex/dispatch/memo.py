@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 
 from kerndex.dispatch.arguments import WORKSPACE
 from kerndex.dispatch.dlpack import capsule_pointer
+from kerndex.dispatch.frameworks import View
 from kerndex.dispatch.native import NativeLibrary, NativePlan
 from kerndex.ops.base import AnyOp
 
@@ -53,6 +54,12 @@ def _built_in(library: NativeLibrary, name: str, own: object) -> Any:
         ("PyCFunction_NewEx", ctypes.pythonapi)
     )
     return make(ctypes.addressof(ctypes.c_char.in_dll(library.api, name)), _OBJECT(own), None)
+
+
+def may_be_negated(view: View) -> bool:
+    """Whether it is laid out as z.conj().imag can be, whose sign DLPack does not show to C."""
+    is_even = any(view.strides) and not any(stride % 2 for stride in view.strides)
+    return is_even and view.dtype in ("float32", "float16")
 
 
 class Memo:

@@ -7,8 +7,10 @@ import os
 import re
 import sys
 import traceback
+from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from kerndex.dispatch.library import Library
 from kerndex.dispatch.loading import library_path
@@ -42,10 +44,14 @@ def use_project(
     if os.pathsep in str(root):
         raise ProjectError(f"{root}: a project's path cannot have {os.pathsep!r} in it")
     PROJECTS.append(root)
+    earlier = set(known_ops())
     try:
         _run(file)
     except Exception as error:
+        # So that the file can be mended and used, in the same process.
         PROJECTS.remove(root)
+        for name in known_ops().keys() - earlier:
+            del known_ops()[name]
         lines = [
             f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(file)
         ]
@@ -62,10 +68,17 @@ def _run(file: Path) -> None:
     module = ModuleType(f"kerndex_project_{len(PROJECTS)}")
     module.__file__, sys.modules[module.__name__] = str(file), module
     exec(compile(file.read_bytes(), file, "exec", dont_inherit=True), vars(module))
-    for op in getattr(module, "OPS", ()):
+    for op in _listed(module, "OPS"):
         _add(op)
-    for epilogue in getattr(module, "EPILOGUES", ()):
+    for epilogue in _listed(module, "EPILOGUES"):
         epilogue.install()
+
+
+def _listed(module: ModuleType, name: str) -> Iterable[Any]:
+    listed = getattr(module, name, ())
+    if not isinstance(listed, Iterable):
+        raise ArgumentError(f"{name} must be a tuple or a list; a tuple of one needs its comma")
+    return listed
 
 
 def _add(op: AnyOp) -> None:
