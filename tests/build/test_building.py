@@ -1,6 +1,7 @@
 import os
 import re
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -10,6 +11,9 @@ import pytest
 
 import kerndex
 from kerndex.build import build, toolchain
+from kerndex.build.library import LibraryBuild
+from kerndex.manifest import read_text
+from kerndex.targets import TARGETS
 from support.building import CACHE, folder_of, run_kerndex, run_python, written
 from support.mutants import Checkout
 
@@ -31,6 +35,16 @@ def own_cache(monkeypatch):
     monkeypatch.delenv("KERNDEX_CACHE", raising=False)
 
 
+@pytest.fixture
+def runtime_cached(tmp_path):
+    """tmp_path/cache has the objects of gfx942's runtime, which take longest, and no kernel."""
+    folder_of(MANIFEST, "gfx942")
+    (tmp_path / "cache").mkdir()
+    for each in LibraryBuild(TARGETS["gfx942"], read_text(MANIFEST), tmp_path, CACHE).runtime:
+        for file in (each.path, each.file(".json")):
+            shutil.copy(file, tmp_path / "cache")
+
+
 def compiled(done):
     """How many kernels a build compiled."""
     assert done.returncode == 0, done.stderr
@@ -41,7 +55,7 @@ def kernels(folder):
     return {file: file.stat().st_mtime_ns for file in folder.glob("cache/*.hsaco")}
 
 
-def test_only_what_is_asked_for_and_new_compiles(tmp_path):
+def test_only_what_is_asked_for_and_new_compiles(tmp_path, runtime_cached):
     def build_bf16(text):
         manifest = written(tmp_path / "m.yaml", text)
         return compiled(
@@ -62,13 +76,18 @@ def test_only_what_is_asked_for_and_new_compiles(tmp_path):
     assert len(kerndex.load(tmp_path).instances()) == 1
 
 
-def test_what_depends_on_a_header_a_flag_or_the_compiler_is_rebuilt(tmp_path):
+def test_what_depends_on_a_header_a_flag_or_the_compiler_is_rebuilt(tmp_path, runtime_cached):
     checkout, manifest = Checkout(tmp_path), written(tmp_path / "m.yaml", MANIFEST)
 
     def rebuild(**environment):
         return compiled(
             checkout.kerndex(
-                "build", manifest, "--target", "gfx942", "--dtype", "f16", environment=environment
+                "build",
+                manifest,
+                "--target=gfx942",
+                "--dtype=f16",
+                "--out=.",
+                environment=environment,
             )
         )
 
@@ -85,10 +104,10 @@ def test_what_depends_on_a_header_a_flag_or_the_compiler_is_rebuilt(tmp_path):
     assert rebuild(KERNDEX_CLANG=str(wrapper)) == 1
     assert rebuild() == 0
 
-    before = (tmp_path / "build" / LIBRARY).read_bytes()
+    before = (tmp_path / LIBRARY).read_bytes()
     checkout.edit("python/kerndex/ops/gemm/rules.py", "MAX_K_BATCH = 1024", "MAX_K_BATCH = 512")
     assert rebuild() == 0
-    assert (tmp_path / "build" / LIBRARY).read_bytes() != before
+    assert (tmp_path / LIBRARY).read_bytes() != before
 
 
 def test_rocms_clang_comes_before_the_one_from_pip(tmp_path):
@@ -199,7 +218,7 @@ def test_scons_in_a_checkout_gives_the_same_bytes_from_any_folder(tmp_path):
     assert (misspelled.returncode, "did you mean targets" in misspelled.stderr) == (2, True)
 
 
-def test_eight_builds_in_one_folder_survive_the_death_of_the_first(tmp_path):
+def test_eight_builds_in_one_folder_survive_the_death_of_the_first(tmp_path, runtime_cached):
     manifest = written(tmp_path / "m.yaml", MANIFEST + ONE_MORE)
     command = [
         sys.executable,

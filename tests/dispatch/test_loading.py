@@ -1,5 +1,6 @@
 import ctypes
 import json
+import re
 import shutil
 
 import ml_dtypes
@@ -32,6 +33,17 @@ def test_a_newer_format_is_refused_by_name(copied):
     copied.write_bytes(copied.read_bytes().replace(b'{"format":1,', b'{"format":7,'))
     with pytest.raises(kerndex.LibraryError, match="has format 7"):
         kerndex.load(copied.parent)
+
+
+def test_an_older_library_serves_all_that_it_has_fields_for(copied):
+    """As if a GEMM's Ds had come later."""
+    content = copied.read_bytes()
+    (later,) = re.findall(rb',"d0_type",[^]]*', content)
+    copied.write_bytes(content.replace(later, b" " * len(later)))
+    lib, ones = kerndex.load(copied), np.ones((9, 9), np.float16)
+    assert (lib.gemm(ones, ones, bias=ones[0]) == 10).all()
+    with pytest.raises(kerndex.LibraryError, match="is older than a feature of"):
+        lib.gemm(ones, ones, ds=(ones,), epilogue="add")
 
 
 def test_an_old_library_under_another_name_is_not_taken_in_silence(copied):
