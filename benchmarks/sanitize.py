@@ -35,7 +35,7 @@ PLANTED = "planted"
 FEATURES = (
     *("wave_groups", "swapped", "repack", "scales", "promotes", "stores_by_tma", "cluster_slices"),
     *("input_bytes", "output_bytes", "gate_only", "y_span", "shuffled", "atomic", "woven_terms"),
-    "quantized",
+    *("quantized", "narrows", "stages_results"),
 )
 # Those of verify's cases that are small and ragged. The count kernel needs "many experts".
 CASES = {

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any
 
-from kerndex.dtypes import dtype_code, size_of
+from kerndex.dtypes import dtype_code, dtype_name, size_of
 from kerndex.errors import ArgumentError
 from kerndex.formula import Number, Rule
 from kerndex.ops.base import VECTOR_BYTES, Layout
@@ -17,6 +17,8 @@ MAX_EXTENT = 2**31 - 2**21
 MAX_STRIDE = 2**48
 # What the 32-bit offsets of a buffer load reach, less room for the length of a row.
 WINDOW_BYTES = 2**31 - 2**16
+# A tensor map holds 40 bits of bytes, and an element has up to 4.
+TMA_STRIDE = 2**38
 
 
 def whole(name: str, value: Any, least: int = 0, most: int = MAX_STRIDE) -> int:
@@ -53,6 +55,16 @@ def required(tensors: Mapping[str, Layout], name: str) -> Layout:
 def expect_shape(name: str, tensor: Layout, shape: tuple[int, ...]) -> None:
     if tensor.shape != shape:
         raise ArgumentError(f"{name} must have shape {list(shape)}, not {list(tensor.shape)}")
+
+
+def output_dtype(tensors: Mapping[str, Layout], out_dtype: Any) -> Any:
+    """That of `out` if the call has one, which `out_dtype` may only repeat."""
+    if "out" not in tensors:
+        return out_dtype
+    given = tensors["out"].dtype
+    if out_dtype is not None and dtype_name(out_dtype, "out_dtype") != given:
+        raise ArgumentError(f"out is {given}, but out_dtype is {out_dtype}")
+    return given
 
 
 @cache

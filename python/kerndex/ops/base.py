@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections import namedtuple
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
 
 from numpy.typing import NDArray
@@ -40,6 +40,13 @@ class Fault(NamedTuple):
 def named_numbers(name: str, fields: Iterable[str]) -> Any:
     """A named tuple for an op's `fields` or `settings`, where the names are computed."""
     return namedtuple(name, fields)
+
+
+def brief_repr(problem: Any, **usual: Any) -> str:
+    """The problem's class and those of its fields that are not their default, or as in `usual`."""
+    usual = {field.name: field.default for field in fields(problem)} | usual
+    shown = (f"{name}={value!r}" for name, value in vars(problem).items() if value != usual[name])
+    return f"{type(problem).__name__}({', '.join(shown)})"
 
 
 def dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -1,11 +1,13 @@
-"""Where a problem says a matrix lies: ld<name>, inc_<name>, stride_<name> and align_<name>."""
+"""Where a matrix lies, as ld<name>, inc_<name>, stride_<name> and align_<name>."""
 
 from collections.abc import Callable
 from dataclasses import fields
 from functools import cache
 from typing import Any
 
-from kerndex.ops.access import alignment, stride
+from kerndex.dtypes import size_of
+from kerndex.formula import Number, Rule, maximum
+from kerndex.ops.access import TMA_STRIDE, WINDOW_BYTES, alignment, stride
 from kerndex.ops.base import Layout
 
 
@@ -68,3 +70,48 @@ def storage_arguments(name: str, tensor: Layout, letter: str, batch: int) -> dic
     if batch > 1 and apart != outer * abs(leading):
         arguments[f"stride_{name}"] = apart
     return arguments
+
+
+def spread_arguments(
+    name: str, tensor: Layout, letter: str, width: int, wild: bool
+) -> dict[str, int]:
+    """Gaps between rows and matrices, at the least alignment that vectors of `width` take.
+
+    With `wild`, a matrix that is moved by element also has gaps in its rows, and runs backwards.
+    """
+    dtype, (_, rows, columns), *_ = tensor
+    inner, outer = (columns, rows) if letter == "r" else (rows, columns)
+    step = 2 if wild and width == 1 else 1
+    leading = inner * step + 3 * width
+    return {
+        f"inc_{name}": step,
+        f"ld{name}": -leading if step > 1 else leading,
+        f"stride_{name}": outer * leading + width,
+        f"align_{name}": width * size_of(dtype),
+    }
+
+
+def widest_vector(tensor: Layout, letter: str) -> int:
+    dtype, shape, (apart, *strides), aligned = tensor
+    leading, step = strides if letter == "r" else strides[::-1]
+    if step != 1 or not 0 <= leading < 2**20 or apart < 0:
+        return 1
+    multiples = shape[2 if letter == "r" else 1] | leading | max(aligned // size_of(dtype), 1)
+    multiples |= apart if shape[0] > 1 else 0
+    return multiples & -multiples
+
+
+def tma_rule(name: str, *strides: Number) -> Rule:
+    within = maximum(*strides) < TMA_STRIDE
+    return Rule("limit", within, f"a stride of {name} is past what TMA takes, 2^38")
+
+
+def window_rule(name: str, dtype: str, leading: Number, rows: int) -> Rule:
+    """A tile of so many rows is loaded at 32-bit offsets from its first element."""
+    most = WINDOW_BYTES // (rows * size_of(dtype))
+    return Rule(
+        "limit",
+        leading <= most,
+        f"the leading stride of {name}, {leading}, is past {most}, where a tile spans more than "
+        "32-bit offsets reach",
+    )

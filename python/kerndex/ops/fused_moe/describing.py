@@ -5,9 +5,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from kerndex.dtypes import dtype_name
 from kerndex.errors import ArgumentError
-from kerndex.ops.access import expect_shape, required
+from kerndex.ops.access import expect_shape, output_dtype, required
 from kerndex.ops.base import Blank, Layout
 from kerndex.ops.fused_moe.problem import SCALES, FusedMoe, blocks
 
@@ -81,10 +80,6 @@ def describe(
         if held > experts:
             raise ArgumentError(f"g holds {held} experts, but expert_mask has only {experts}")
         arguments |= {"local_experts": held, "mask_dtype": mask.dtype}
-    if out := tensors.get("out"):
-        if out_dtype is not None and dtype_name(out_dtype, "out_dtype") != out.dtype:
-            raise ArgumentError(f"out is {out.dtype}, but out_dtype is {out_dtype}")
-        out_dtype = out.dtype
 
     dense = FusedMoe(
         tokens,
@@ -95,7 +90,7 @@ def describe(
         x.dtype,
         g.dtype,
         d.dtype,
-        out_dtype,
+        output_dtype(tensors, out_dtype),
         activation,
         gate_only=g.shape[1] != 2 * intermediate,
         block_scales=_has_block_scales(tensors),

@@ -1,13 +1,13 @@
 """A fused_moe problem: as users state it, and as formulas see it."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 from kerndex.dtypes import FLOATS, dtype_code, dtype_name, size_of
 from kerndex.errors import ArgumentError, unknown
 from kerndex.ops.access import alignment, stride, whole
 from kerndex.ops.activations import activation_code, activation_name
-from kerndex.ops.base import VECTOR_BYTES, Layout, dense_strides, named_numbers
+from kerndex.ops.base import VECTOR_BYTES, Layout, brief_repr, dense_strides, named_numbers
 from kerndex.ops.fused_moe.shuffling import check_shuffled
 from kerndex.ops.gemm.config import SCALE_BLOCK
 
@@ -157,14 +157,13 @@ class FusedMoe:
         return tuple(kept[name] for name in TENSORS if name in kept)
 
     def __repr__(self) -> str:
-        usual = {field.name: field.default for field in fields(self)} | {
-            "g_dtype": self.dtype,
-            "d_dtype": self.g_dtype,
-            "out_dtype": default_output(self.dtype),
-            "y_span": self.y_span and SPANS[self.block_scales],
-        }
-        shown = (f"{name}={value!r}" for name, value in vars(self).items() if value != usual[name])
-        return f"FusedMoe({', '.join(shown)})"
+        return brief_repr(
+            self,
+            g_dtype=self.dtype,
+            d_dtype=self.g_dtype,
+            out_dtype=default_output(self.dtype),
+            y_span=self.y_span and SPANS[self.block_scales],
+        )
 
     @property
     def held_experts(self) -> int:

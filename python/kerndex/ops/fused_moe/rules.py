@@ -13,6 +13,7 @@ from kerndex.ops.fused_moe.config import ANY, HELPER_THREADS, FusedMoeConfig
 from kerndex.ops.fused_moe.problem import AXES, MATRICES, SCALES, SPANS
 from kerndex.ops.fused_moe.tiling import MAX_EXPERTS, Tiling
 from kerndex.ops.gemm.config import WGMMA_LINES
+from kerndex.ops.matrices import tma_rule
 
 _SMALL = {name: name for name in SCALES} | {"topk_weights": "topk_weight", "topk_ids": "index"}
 
@@ -96,7 +97,7 @@ def _access(c: FusedMoeConfig, p: Any, name: str) -> Iterator[Rule]:
     if name == "out":
         return
     if c.is_wgmma:
-        yield Rule("limit", maximum(0, *outer) < 2**38, f"a stride of {name} is past 2^38")
+        yield tma_rule(name, 0, *outer)
         return
     rows = {"x": p.tokens, "g": p.intermediate * c.projections, "d": p.hidden}[name]
     reach = rows * strides["leading"] * size_of(dtype)

@@ -26,6 +26,10 @@ def padded(ds: Any) -> tuple[Any, ...]:
     return (*(ds or ()), *_NO_DS)[: len(DS)]
 
 
+def with_ds_by_name(named: dict[str, Any], ds: Sequence[Any]) -> dict[str, Any]:
+    return {name: d for name, d in zip(DS, ds, strict=True) if d is not None} | named
+
+
 def gemm(
     dispatch: Dispatch,
     a: Any,
@@ -99,8 +103,7 @@ class GemmOp(Op[GemmConfig, Gemm]):
         return tensors[-2]
 
     def tensors_named(self, named: dict[str, Any]) -> dict[str, Any]:
-        ds = zip(DS, padded(named.pop("ds", None)), strict=True)
-        return {name: d for name, d in ds if d is not None} | named
+        return with_ds_by_name(named, padded(named.pop("ds", None)))
 
 
 OPS = (GemmOp(),)

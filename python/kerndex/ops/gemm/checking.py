@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from kerndex.dtypes import rounded, size_of
+from kerndex.dtypes import rounded
 from kerndex.ops.activations import ACTIVATIONS
 from kerndex.ops.base import Array, Case, Expected
 from kerndex.ops.gemm.config import DS, MAX_CLUSTER_SLICES, SCALE_BLOCK, GemmConfig
 from kerndex.ops.gemm.functors import PASS_THROUGH, WITHOUT_SCALARS, Functor
 from kerndex.ops.gemm.problem import DIMENSIONS, Gemm
+from kerndex.ops.matrices import spread_arguments
 
 # Of the sum of the products' magnitudes. Tensor cores truncate as they add, so this is some f32
 # roundings; it is still thousands of times less than one dropped product.
@@ -117,16 +118,8 @@ def spread(c: GemmConfig, problem: Gemm, wild: bool = False) -> Gemm:
     """With gaps between rows and matrices, at the least alignment that the instance takes."""
     changes: dict[str, Any] = {}
     for name, letter in zip("abc", c.layouts, strict=True):
-        dtype, (_, rows, columns), *_ = problem.matrix(name)
-        inner, outer = (columns, rows) if letter == "r" else (rows, columns)
         width = 1 if c.repack and name != "c" else getattr(c.vector, name)
-        step = 2 if wild and width == 1 else 1
-        leading = inner * step + 3 * width
-        changes |= {f"inc_{name}": step, f"ld{name}": -leading if step > 1 else leading}
-        changes |= {
-            f"stride_{name}": outer * leading + width,
-            f"align_{name}": width * size_of(dtype),
-        }
+        changes |= spread_arguments(name, problem.matrix(name), letter, width, wild)
     return replace(problem, **changes)
 
 

@@ -71,7 +71,7 @@ def _default_stages(target: Target, params: Params) -> int:
 
 
 @cache
-def _deepest_instruction(target: Target, dtype: str, wave_tile: Extents) -> Instruction | None:
+def deepest_instruction(target: Target, dtype: str, wave_tile: Extents) -> Instruction | None:
     """Of those that the wave tile holds a power of two of."""
     m, n, k = wave_tile
     fitting = (
@@ -282,7 +282,7 @@ class GemmConfig(Config):
 
     @property
     def instruction(self) -> Instruction | None:
-        return _deepest_instruction(self.target, self.dtypes.a, self.wave_tile)
+        return deepest_instruction(self.target, self.dtypes.a, self.wave_tile)
 
     def _piece_bytes(self, repeats: int) -> int:
         rows = self.wave_groups * self.waves.m * self.wave_tile.m

@@ -5,9 +5,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from kerndex.dtypes import dtype_name
 from kerndex.errors import ArgumentError
-from kerndex.ops.access import expect_shape, required
+from kerndex.ops.access import expect_shape, output_dtype, required
 from kerndex.ops.base import Blank, Layout
 from kerndex.ops.gemm.config import DS
 from kerndex.ops.gemm.problem import SIDES, USUAL_LAYOUT, Gemm, steps_of
@@ -93,13 +92,11 @@ def describe(
         raise ArgumentError(f"a is {a.dtype}, but b is {b.dtype}")
 
     matrices = {"a": a, "b": b}
-    arguments: dict[str, Any] = {"out_dtype": out_dtype, "activation": activation}
-    arguments |= {"a_op": a_op, "b_op": b_op, "epilogue": epilogue}
+    arguments: dict[str, Any] = {"out_dtype": output_dtype(tensors, out_dtype)}
+    arguments |= {"activation": activation, "a_op": a_op, "b_op": b_op, "epilogue": epilogue}
     if out := tensors.get("out"):
         expect_shape("out", out, (*batch, m, n))
-        if out_dtype is not None and dtype_name(out_dtype, "out_dtype") != out.dtype:
-            raise ArgumentError(f"out is {out.dtype}, but out_dtype is {out_dtype}")
-        matrices["c"], arguments["out_dtype"] = out, out.dtype
+        matrices["c"] = out
     letters = dict(USUAL_LAYOUT)
     for name, tensor in matrices.items():
         letters[name] = letter_of(tensor, USUAL_LAYOUT[name])

@@ -9,8 +9,15 @@ from kerndex.ops.base import VECTOR_BYTES, Fault
 from kerndex.ops.block import block_faults
 from kerndex.ops.gemm.config import DS, SCALE_BLOCK, SLAB_BYTES, WGMMA_LINES, GemmConfig
 from kerndex.ops.gemm.functors import PASS_THROUGH, WITHOUT_DS
+from kerndex.ops.gemm.product_faults import (
+    MAX_SUMS_A_LANE,
+    ONE_WGMMA_STAGE,
+    PORTABLE_CLUSTER,
+    division_faults,
+    no_instruction,
+    vector_faults,
+)
 
-_MAX_SUMS_A_LANE = 256
 _MAX_BOX_ROWS = 256
 
 
@@ -52,10 +59,7 @@ def _types(c: GemmConfig) -> Iterator[Fault]:
 
 
 def _vectors(c: GemmConfig) -> Iterator[Fault]:
-    for name, width in vars(c.vector).items():
-        dtype = getattr(c.dtypes, name)
-        if width not in (legal := legal_vectors(dtype)):
-            yield Fault("vector", f"{name} cannot move {width} {dtype} at once; use one of {legal}")
+    yield from vector_faults(c)
     if c.layouts[2] == "c" and c.vector.c != 1:
         yield Fault("vector", "a column-major C is written by element; use vector: {c: 1}")
 
@@ -88,17 +92,8 @@ def _fusions(c: GemmConfig) -> Iterator[Fault]:
 
 def _portable_choices(c: GemmConfig) -> Iterator[Fault]:
     if c.instruction is None:
-        shapes = [str(Extents(*shape)) for _, *shape in c.target.instructions[c.dtypes.a]]
-        wgmma = (
-            f", or 64xNx{32 // c.input_bytes} for wgmma"
-            if c.target.family == "hopper" and c.input_bytes < 4
-            else ""
-        )
-        yield Fault(
-            "wave_tile",
-            f"{c.target.name} has no {c.wave_tile} instruction for {c.dtypes.a}; use "
-            f"{' or '.join(shapes)} (K may be 2, 4 or 8 times that){wgmma}",
-        )
+        has_wgmma = c.target.family == "hopper" and c.input_bytes < 4
+        yield no_instruction(c, f", or 64xNx{32 // c.input_bytes} for wgmma" * has_wgmma)
     if c.stages * c.wave_groups > 2:
         most = 2 // c.wave_groups
         yield Fault(
@@ -107,7 +102,7 @@ def _portable_choices(c: GemmConfig) -> Iterator[Fault]:
             f"stages; use stages: {most}",
         )
     if c.cluster != Extents(1, 1):
-        yield Fault("cluster", "only the wgmma pipeline has clusters; use cluster: 1x1")
+        yield PORTABLE_CLUSTER
     if c.repack:
         yield Fault("repack", "only the wgmma pipeline repacks; use vector: 1 to take any tensor")
 
@@ -154,10 +149,7 @@ def _wgmma_choices(c: GemmConfig) -> Iterator[Fault]:
             "cluster", f"a cluster has 1, 2, 4 or 8 blocks, not {c.cluster}; use 2x1, 1x4 or 4x2"
         )
     if c.stages < 2:
-        yield Fault(
-            "stages",
-            "the wgmma pipeline holds a stage while it waits for the next; use stages: 2 or more",
-        )
+        yield ONE_WGMMA_STAGE
 
 
 def _division(c: GemmConfig) -> Iterator[Fault]:
@@ -165,13 +157,7 @@ def _division(c: GemmConfig) -> Iterator[Fault]:
     unit = Extents(
         c.waves.m * c.wave_tile.m, c.waves.n * c.wave_tile.n, max(c.wave_tile.k, least_k)
     )
-    legal = Extents(*map(round_up, c.tile, unit))
-    if legal != c.tile:
-        yield Fault(
-            "tile",
-            f"tile {c.tile} is not a multiple of {unit}, which waves {c.waves} of wave_tile "
-            f"{c.wave_tile} cover at once; use a tile such as {legal}",
-        )
+    yield from division_faults(c, unit)
 
 
 def _portable_shape(c: GemmConfig) -> Iterator[Fault]:
@@ -258,12 +244,12 @@ def _capacity(c: GemmConfig) -> Iterator[Fault]:
             "memory, and "
             f"{c.target.name} has {c.target.shared_bytes}; use {_smaller_footprint(c)}",
         )
-    if c.sums_a_lane > _MAX_SUMS_A_LANE:
+    if c.sums_a_lane > MAX_SUMS_A_LANE:
         yield Fault(
             "tile",
             f"tile {c.tile} gives each lane {c.sums_a_lane} sums, and registers hold "
-            f"{_MAX_SUMS_A_LANE}; use more waves, or a tile whose M times N is at most "
-            f"{c.tile.m * c.tile.n * _MAX_SUMS_A_LANE // c.sums_a_lane}",
+            f"{MAX_SUMS_A_LANE}; use more waves, or a tile whose M times N is at most "
+            f"{c.tile.m * c.tile.n * MAX_SUMS_A_LANE // c.sums_a_lane}",
         )
 
 

@@ -1,7 +1,7 @@
 """A GEMM problem: as users state it, and as formulas see it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import MISSING, dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 from kerndex.dtypes import FLOATS, dtype_code, dtype_name
@@ -9,7 +9,7 @@ from kerndex.errors import ArgumentError, unknown
 from kerndex.formula import ceil_div
 from kerndex.ops.access import float_bits, stride, whole
 from kerndex.ops.activations import activation_code, activation_name
-from kerndex.ops.base import VECTOR_BYTES, Layout, named_numbers
+from kerndex.ops.base import VECTOR_BYTES, Layout, brief_repr, named_numbers
 from kerndex.ops.gemm.config import DS, LAYOUTS, SCALE_BLOCK, SCALES, default_output
 from kerndex.ops.gemm.functors import OPERAND_OPS, WITHOUT_DS, Functor, functor_code
 from kerndex.ops.matrices import checked_storage, matrix_layout
@@ -164,11 +164,8 @@ class Gemm:
         return "block" if "block" in kinds else "row_column" if kinds else "none"
 
     def __repr__(self) -> str:
-        usual = {field.name: field.default for field in fields(self)}
-        usual |= {"layout": MISSING, "out_dtype": self._usual_output}
-        usual |= dict.fromkeys(("a_op", "b_op", "epilogue"), Functor())
-        shown = (f"{name}={value!r}" for name, value in vars(self).items() if value != usual[name])
-        return f"Gemm({', '.join(shown)})"
+        functors = dict.fromkeys(("a_op", "b_op", "epilogue"), Functor())
+        return brief_repr(self, layout=None, out_dtype=self._usual_output, **functors)
 
     def matrix(self, name: str) -> Layout:
         """A, B or C as [batch, rows, columns]."""

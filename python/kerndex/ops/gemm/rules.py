@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-from kerndex.dtypes import size_of
 from kerndex.formula import Rule, ceil_div, maximum, minimum
 from kerndex.ops.access import MAX_EXTENT, dtype_rule, vector_rules
 from kerndex.ops.base import Run
@@ -11,9 +10,9 @@ from kerndex.ops.block import grid_rule
 from kerndex.ops.gemm.config import DS, REDUCE_THREADS, SCALE_BLOCK, SCALES, GemmConfig
 from kerndex.ops.gemm.functors import OPERAND_OPS, SHIPPED, functor_code
 from kerndex.ops.gemm.tiling import Tiling, matrix
+from kerndex.ops.matrices import tma_rule, window_rule
 
 MAX_K_BATCH = 1024
-_WINDOW_BYTES = 2**31 - 1
 
 
 def rules(c: GemmConfig, p: Any, run: Run) -> Iterator[Rule]:
@@ -99,18 +98,11 @@ def _access(c: GemmConfig, p: Any) -> Iterator[Rule]:
         if width == 1:
             continue
         if c.is_wgmma:
-            within = maximum(*strides.values()) < 2**38
-            yield Rule("limit", within, f"a stride of {name} is past what TMA takes, 2^38")
+            yield tma_rule(name, *strides.values())
         elif name != "c":
             operand = c.operands["ab".index(name)]
             rows = operand.lines if operand.along_k else c.tile.k
-            most = (_WINDOW_BYTES - 2**16) // (rows * size_of(dtype))
-            yield Rule(
-                "limit",
-                view.leading <= most,
-                f"the leading stride of {name}, {view.leading}, is past {most}, where a tile "
-                "spans more than 32-bit offsets reach",
-            )
+            yield window_rule(name, dtype, view.leading, rows)
 
 
 def _limits(c: GemmConfig, p: Any, run: Run) -> Iterator[Rule]:

@@ -5,6 +5,7 @@ from kerndex.keys import Params
 from kerndex.ops.gemm.config import DS, SCALE_BLOCK
 from kerndex.ops.gemm.functors import PASS_THROUGH
 from kerndex.ops.gemm.problem import Gemm
+from kerndex.ops.matrices import widest_vector
 from kerndex.targets import Target
 
 
@@ -26,15 +27,9 @@ def suggest(problem: Gemm, target: Target, may_repack: bool = True) -> Params:
         "layouts": problem.layout,
         "specialization": "MNKPadding",
     } | _fusions(problem)
-    widths = {}
-    for name, letter in zip("abc", problem.layout, strict=True):
-        dtype, shape, (apart, *strides), aligned = problem.matrix(name)
-        leading, step = strides if letter == "r" else strides[::-1]
-        multiples = shape[2 if letter == "r" else 1] | leading | aligned // size_of(dtype)
-        multiples |= apart if problem.batch > 1 else 0
-        plain = step == 1 and 0 <= leading < 2**20 and apart >= 0 and (name, letter) != ("c", "c")
-        widths[name] = multiples & -multiples if plain else 1
-    if problem.strides:
+    letters = zip("abc", problem.layout, strict=True)
+    widths = {name: widest_vector(problem.matrix(name), letter) for name, letter in letters}
+    if problem.strides or problem.layout[2] == "c":
         widths["c"] = 1
     size = size_of(problem.dtype)
     repack = min(widths["a"], widths["b"]) * size < 16 or {"a_op", "b_op"} & entry.keys()

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-from kerndex.dtypes import size_of
 from kerndex.formula import Number
 from kerndex.keys import Params
 from kerndex.ops.base import Blank, Dispatch, Layout, Op, Run
@@ -12,6 +11,7 @@ from kerndex.ops.gemm_gemm.config import DIMENSIONS, GemmGemmConfig
 from kerndex.ops.gemm_gemm.miniature import miniature
 from kerndex.ops.gemm_gemm.problem import Fields, GemmGemm, describe, encode, layouts
 from kerndex.ops.gemm_gemm.tiling import Settings
+from kerndex.ops.matrices import widest_vector
 from kerndex.targets import Target
 
 
@@ -37,17 +37,6 @@ def gemm_gemm(
     return dispatch(
         (a, b0, b1, bias, out, workspace), (instance, target, None, stream, activation, out_dtype)
     )
-
-
-def _widest_vector(problem: GemmGemm, name: str) -> int:
-    dtype, shape, (apart, *strides), aligned = problem.matrix(name)
-    row_major = problem.letter(name) == "r"
-    leading, step = strides if row_major else strides[::-1]
-    if step != 1 or not 0 <= leading < 2**20 or apart < 0:
-        return 1
-    multiples = shape[2 if row_major else 1] | leading | max(aligned // size_of(dtype), 1)
-    multiples |= apart if problem.batch > 1 else 0
-    return multiples & -multiples
 
 
 class GemmGemmOp(Op[GemmGemmConfig, GemmGemm]):
@@ -93,7 +82,9 @@ class GemmGemmOp(Op[GemmGemmConfig, GemmGemm]):
             "dtypes": {"a": problem.dtype, "c": problem.out_dtype},
             "layouts": problem.layout,
         }
-        widths = {name: _widest_vector(problem, name) for name in DIMENSIONS}
+        widths = {
+            name: widest_vector(problem.matrix(name), problem.letter(name)) for name in DIMENSIONS
+        }
         if target.family == "hopper" and min(widths.values()) == 8 and problem.n * problem.k:
             block = {"tile": "128x128x64", "waves": "2x1", "wave_tile": "64x128x16"}
             return entry | {"block": block}

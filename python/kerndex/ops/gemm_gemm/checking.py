@@ -6,20 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from kerndex.dtypes import DTYPES, size_of
+from kerndex.dtypes import DTYPES
 from kerndex.ops.activations import ACTIVATIONS
 from kerndex.ops.base import Array, Case, Expected
+from kerndex.ops.gemm.checking import SUM_ERROR
 from kerndex.ops.gemm_gemm.config import DIMENSIONS, GemmGemmConfig
 from kerndex.ops.gemm_gemm.problem import GemmGemm
-
-# Of the sum of the products' magnitudes: some f32 roundings, and far less than one dropped product.
-_SUM_ERROR = 2.0**-20
+from kerndex.ops.matrices import spread_arguments
 
 
 def reference(problem: GemmGemm, inputs: Mapping[str, Array]) -> dict[str, Expected]:
     a, b0, b1, bias = inputs["a"], inputs["b0"], inputs["b1"], inputs.get("bias", np.zeros(1))
     exact = ACTIVATIONS[problem.activation or "none"](a @ b0 + bias)
-    error = _SUM_ERROR * (np.abs(a) @ np.abs(b0) + np.abs(bias))
+    error = SUM_ERROR * (np.abs(a) @ np.abs(b0) + np.abs(bias))
     # An element of S that is close to a tie may round either way. No other gets any slack, so an S
     # that was truncated, or not narrowed at all, fails.
     low, high = (
@@ -27,7 +26,7 @@ def reference(problem: GemmGemm, inputs: Mapping[str, Array]) -> dict[str, Expec
         for sign in (-1, 1)
     )
     s = (low + high) / 2
-    return {"out": Expected(s @ b1, (high - s + _SUM_ERROR * np.abs(s)) @ np.abs(b1))}
+    return {"out": Expected(s @ b1, (high - s + SUM_ERROR * np.abs(s)) @ np.abs(b1))}
 
 
 def _problem(c: GemmGemmConfig, tiles: tuple[int, ...], tail: int, **more: Any) -> GemmGemm:
@@ -44,17 +43,8 @@ def _spread(c: GemmGemmConfig, problem: GemmGemm, wild: bool = False) -> GemmGem
     """With gaps between rows and matrices, at the least alignment that the instance takes."""
     changes: dict[str, Any] = {}
     for name in DIMENSIONS:
-        dtype, (_, rows, columns), *_ = problem.matrix(name)
-        inner, outer = (columns, rows) if c.row_major(name) else (rows, columns)
         width = getattr(c.vector, name)
-        step = 2 if wild and width == 1 else 1
-        leading = inner * step + 3 * width
-        changes |= {
-            f"inc_{name}": step,
-            f"ld{name}": -leading if step > 1 else leading,
-            f"stride_{name}": outer * leading + width,
-            f"align_{name}": width * size_of(dtype),
-        }
+        changes |= spread_arguments(name, problem.matrix(name), problem.letter(name), width, wild)
     return replace(problem, **changes)
 
 

@@ -9,6 +9,7 @@ from kerndex.dtypes import FLOATS, size_of
 from kerndex.keys import Choice, Extents, Integer, Params, Record, Shape, data_type, key
 from kerndex.ops.base import VECTOR_BYTES, Config
 from kerndex.ops.block import block_size_key
+from kerndex.ops.gemm.config import WARPGROUP_THREADS, WGMMA_LINES, deepest_instruction
 from kerndex.ops.gemm.specialization import GemmSpecialization
 from kerndex.targets import Instruction, Target
 
@@ -16,9 +17,6 @@ from kerndex.targets import Instruction, Target
 DIMENSIONS = {"a": "mk", "b0": "kn", "b1": "no", "c": "mo"}
 # Attention's comes first. An A or a C in any other order is a row-major one with strided rows.
 LAYOUTS = ("rcrr", "rccr", "rrrr", "rrcr")
-# The rows of a wgmma, and the 16-bit elements across a TMA box.
-WGMMA_LINES = 64
-_WARPGROUP_THREADS = 128
 _MAX_STAGES = 8
 # Room for the barriers, and for two stages of the widest bias.
 _BOOKKEEPING_BYTES = 2048
@@ -143,12 +141,12 @@ class GemmGemmConfig(Config):
 
     @property
     def multiplying_threads(self) -> int:
-        lanes = _WARPGROUP_THREADS if self.is_wgmma else self.target.wave_size
+        lanes = WARPGROUP_THREADS if self.is_wgmma else self.target.wave_size
         return self.waves.m * self.waves.n * lanes
 
     @property
     def threads(self) -> int:
-        return self.multiplying_threads + _WARPGROUP_THREADS * self.is_wgmma
+        return self.multiplying_threads + WARPGROUP_THREADS * self.is_wgmma
 
     @property
     def sums_a_lane(self) -> int:
@@ -179,13 +177,7 @@ class GemmGemmConfig(Config):
             m * (o * size_of(self.dtypes.c) + VECTOR_BYTES),
         )
 
-    @cached_property
+    @property
     def instruction(self) -> Instruction | None:
-        """The portable pipeline's: the deepest that the wave tile holds a power of two of."""
-        m, n, k = self.wave_tile
-        fitting = (
-            instruction
-            for instruction in self.target.instructions[self.dtypes.a]
-            if (instruction.m, instruction.n) == (m, n) and k / instruction.k in (1, 2, 4, 8)
-        )
-        return max(fitting, key=lambda instruction: instruction.k, default=None)
+        """The portable pipeline's."""
+        return deepest_instruction(self.target, self.dtypes.a, self.wave_tile)

@@ -6,12 +6,19 @@ from collections.abc import Iterator
 from kerndex.dtypes import size_of
 from kerndex.formula import round_up
 from kerndex.keys import Extents
-from kerndex.ops.access import legal_vectors
 from kerndex.ops.base import VECTOR_BYTES, Fault
 from kerndex.ops.block import block_faults
-from kerndex.ops.gemm_gemm.config import WGMMA_LINES, GemmGemmConfig
+from kerndex.ops.gemm.config import WGMMA_LINES
+from kerndex.ops.gemm.product_faults import (
+    MAX_SUMS_A_LANE,
+    ONE_WGMMA_STAGE,
+    PORTABLE_CLUSTER,
+    division_faults,
+    no_instruction,
+    vector_faults,
+)
+from kerndex.ops.gemm_gemm.config import GemmGemmConfig
 
-_MAX_SUMS_A_LANE = 256
 # A warpgroup that shares its block with a producer has 232 registers in all.
 _MAX_WGMMA_SUMS_A_LANE = 192
 
@@ -33,24 +40,16 @@ def _types(c: GemmGemmConfig) -> Iterator[Fault]:
             )
     if c.dtypes.acc != "f32":
         yield Fault("dtypes", f"nothing is summed in {c.dtypes.acc}; use acc: f32")
-    for name, width in vars(c.vector).items():
-        dtype = getattr(c.dtypes, name)
-        if width not in (legal := legal_vectors(dtype)):
-            yield Fault("vector", f"{name} cannot move {width} {dtype} at once; use one of {legal}")
+    yield from vector_faults(c)
 
 
 def _portable_choices(c: GemmGemmConfig) -> Iterator[Fault]:
     if c.instruction is None:
-        shapes = [str(Extents(*shape)) for _, *shape in c.target.instructions[c.dtypes.a]]
-        yield Fault(
-            "wave_tile",
-            f"{c.target.name} has no {c.wave_tile} instruction for {c.dtypes.a}; use "
-            f"{' or '.join(shapes)} (K may be 2, 4 or 8 times that)",
-        )
+        yield no_instruction(c)
     if c.stages > 2:
         yield Fault("stages", f"the portable pipeline cannot have {c.stages} stages; use stages: 2")
     if c.cluster != Extents(1, 1):
-        yield Fault("cluster", "only the wgmma pipeline has clusters; use cluster: 1x1")
+        yield PORTABLE_CLUSTER
 
 
 def _wgmma_choices(c: GemmGemmConfig) -> Iterator[Fault]:
@@ -85,10 +84,7 @@ def _wgmma_choices(c: GemmGemmConfig) -> Iterator[Fault]:
     if c.cluster not in (Extents(1, 1), Extents(2, 1)):
         yield Fault("cluster", f"there is no cluster of {c.cluster}; use 1x1 or 2x1")
     if c.stages < 2:
-        yield Fault(
-            "stages",
-            "the wgmma pipeline holds a stage while it waits for the next; use stages: 2 or more",
-        )
+        yield ONE_WGMMA_STAGE
 
 
 def _division(c: GemmGemmConfig) -> Iterator[Fault]:
@@ -96,12 +92,7 @@ def _division(c: GemmGemmConfig) -> Iterator[Fault]:
     depth = WGMMA_LINES if c.is_wgmma else max(c.wave_tile.k, VECTOR_BYTES // c.input_bytes)
     # N is the first product's width and the second's depth.
     unit = Extents(c.waves.m * c.wave_tile.m, math.lcm(columns, depth), depth)
-    if (legal := Extents(*map(round_up, c.tile, unit))) != c.tile:
-        yield Fault(
-            "tile",
-            f"tile {c.tile} is not a multiple of {unit}, which waves {c.waves} of wave_tile "
-            f"{c.wave_tile} cover at once; use a tile such as {legal}",
-        )
+    yield from division_faults(c, unit)
     step = WGMMA_LINES if c.is_wgmma else columns
     if c.tile_o % step:
         yield Fault(
@@ -123,7 +114,7 @@ def _capacity(c: GemmGemmConfig) -> Iterator[Fault]:
             f"{c.target.name} has {c.target.shared_bytes}; use {advice}a smaller tile such as "
             "64x64x64 with tile_o: 64",
         )
-    most = _MAX_WGMMA_SUMS_A_LANE if c.is_wgmma else _MAX_SUMS_A_LANE
+    most = _MAX_WGMMA_SUMS_A_LANE if c.is_wgmma else MAX_SUMS_A_LANE
     if c.sums_a_lane > most:
         yield Fault(
             "tile",

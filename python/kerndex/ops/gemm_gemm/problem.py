@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import MISSING, dataclass, fields
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from kerndex.dtypes import FLOATS, dtype_code, dtype_name
 from kerndex.errors import ArgumentError, unknown
 from kerndex.formula import Number
-from kerndex.ops.access import expect_shape, required, whole
+from kerndex.ops.access import expect_shape, output_dtype, required, whole
 from kerndex.ops.activations import activation_code, activation_name
-from kerndex.ops.base import VECTOR_BYTES, Blank, Layout
+from kerndex.ops.base import VECTOR_BYTES, Blank, Layout, brief_repr
 from kerndex.ops.gemm_gemm.config import DIMENSIONS, LAYOUTS
 from kerndex.ops.matrices import checked_storage, letter_of, matrix_layout, storage_arguments
 
@@ -108,10 +108,7 @@ class GemmGemm:
         vars(self).update(clean | checked_storage(self))
 
     def __repr__(self) -> str:
-        usual = {field.name: field.default for field in fields(self)}
-        usual |= {"layout": MISSING, "out_dtype": self.dtype}
-        shown = (f"{name}={value!r}" for name, value in vars(self).items() if value != usual[name])
-        return f"GemmGemm({', '.join(shown)})"
+        return brief_repr(self, layout=None, out_dtype=self.dtype)
 
     def letter(self, name: str) -> str:
         return self.layout[list(DIMENSIONS).index(name)]
@@ -172,12 +169,11 @@ def describe(
             raise ArgumentError(f"a is {a.dtype}, but {name} is {b.dtype}")
     n, o = matrices["b0"].shape[-1], matrices["b1"].shape[-1]
 
-    arguments: dict[str, Any] = {"out_dtype": out_dtype, "activation": activation}
+    arguments: dict[str, Any] = {"out_dtype": output_dtype(tensors, out_dtype)}
+    arguments["activation"] = activation
     if out := tensors.get("out"):
         expect_shape("out", out, (*batch, m, o))
-        if out_dtype is not None and dtype_name(out_dtype, "out_dtype") != out.dtype:
-            raise ArgumentError(f"out is {out.dtype}, but out_dtype is {out_dtype}")
-        matrices["c"], arguments["out_dtype"] = out, out.dtype
+        matrices["c"] = out
     if bias := tensors.get("bias"):
         expect_shape("bias", bias, (1, n) if len(bias.shape) == 2 else (n,))
         arguments |= {"bias": bias.dtype, "inc_bias": bias.strides[-1]}

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 
 from kerndex.formula import Rule, maximum, minimum
-from kerndex.ops.access import MAX_EXTENT, WINDOW_BYTES, dtype_rule, vector_rules
+from kerndex.ops.access import MAX_EXTENT, dtype_rule, vector_rules
 from kerndex.ops.base import Run
 from kerndex.ops.block import grid_rule
 from kerndex.ops.gemm_gemm.config import DIMENSIONS, GemmGemmConfig
 from kerndex.ops.gemm_gemm.problem import Fields
 from kerndex.ops.gemm_gemm.tiling import settings, tiles_of_c
+from kerndex.ops.matrices import tma_rule, window_rule
 
 
 def rules(c: GemmGemmConfig, p: Fields, run: Run) -> Iterator[Rule]:
@@ -52,16 +53,9 @@ def _access(c: GemmGemmConfig, p: Fields, name: str) -> Iterator[Rule]:
     for rule in vector_rules(name, getattr(c.dtypes, name), width, extent, step, strides, aligned):
         yield rule._replace(holds=rule.holds | empty) if rule.name == "stride" else rule
     if c.is_wgmma:
-        within = maximum(*strides.values()) < 2**38
-        yield Rule("limit", within, f"a stride of {name} is past what TMA takes, 2^38")
+        yield tma_rule(name, *strides.values())
     elif name != "c":
-        most = WINDOW_BYTES // (c.tiles[outer] * c.input_bytes)
-        yield Rule(
-            "limit",
-            leading <= most,
-            f"the leading stride of {name}, {leading}, is past {most}, where a tile spans more "
-            "than 32-bit offsets reach",
-        )
+        yield window_rule(name, c.dtypes.a, leading, c.tiles[outer])
 
 
 def _limits(c: GemmGemmConfig, p: Fields, run: Run) -> Iterator[Rule]:

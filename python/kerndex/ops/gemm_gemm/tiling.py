@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from kerndex.formula import Number, ceil_div, maximum, minimum
 from kerndex.ops.base import Run
-from kerndex.ops.gemm_gemm.config import WGMMA_LINES, GemmGemmConfig
+from kerndex.ops.gemm.config import WGMMA_LINES
+from kerndex.ops.gemm_gemm.config import GemmGemmConfig
 from kerndex.ops.gemm_gemm.problem import Fields
 
 

@@ -8,8 +8,7 @@ from kerndex.dtypes import size_of
 from kerndex.errors import ArgumentError
 from kerndex.keys import Params
 from kerndex.ops.base import Blank, Dispatch, Layout, Op
-from kerndex.ops.gemm import GemmOp, padded
-from kerndex.ops.gemm.config import DS
+from kerndex.ops.gemm import GemmOp, padded, with_ds_by_name
 from kerndex.ops.gemm.functors import Functor
 from kerndex.ops.gemm.problem import SIDES
 from kerndex.ops.gemm.suggesting import suggest
@@ -104,8 +103,7 @@ class GroupedGemmOp(Op[GroupedGemmConfig, GroupedGemm]):
         return tensors[-2]
 
     def tensors_named(self, named: dict[str, Any]) -> dict[str, Any]:
-        ds = zip(DS, _each_d(named.pop("ds", None)), strict=True)
-        return {name: d for name, d in ds if d is not None} | named
+        return with_ds_by_name(named, _each_d(named.pop("ds", None)))
 
     def suggest(self, problem: GroupedGemm, target: Target) -> Params:
         """The entry of the group that allows the narrowest vectors, narrowed for all."""

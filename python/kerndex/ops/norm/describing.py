@@ -4,9 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from kerndex.dtypes import dtype_name
 from kerndex.errors import ArgumentError
-from kerndex.ops.access import expect_shape, required
+from kerndex.ops.access import expect_shape, output_dtype, required
 from kerndex.ops.base import Blank, Layout
 from kerndex.ops.norm.problem import MATRICES, PER_ROW, WEIGHTS, RmsNorm2d, Storage
 
@@ -73,12 +72,6 @@ def describe(
 ) -> tuple[RmsNorm2d, dict[str, Blank]]:
     _check_shapes(tensors)
     x, types = tensors["x"], {name: tensor.dtype for name, tensor in tensors.items()}
-    if (
-        out_dtype is not None
-        and "out" in types
-        and dtype_name(out_dtype, "out_dtype") != types["out"]
-    ):
-        raise ArgumentError(f"out is {types['out']}, but out_dtype is {out_dtype}")
     groups, storage = _storage(tensors)
     arguments: dict[str, Any] = {name: types.get(name) for name in WEIGHTS}
     for name, usual in zip(PER_ROW, per_row_dtypes, strict=True):
@@ -92,7 +85,7 @@ def describe(
         store_residual=store_residual or "residual_out" in types,
         quant=quant,
         save_stats=save_stats or "mean_out" in types or "inv_std_out" in types,
-        out_dtype=types.get("out", out_dtype),
+        out_dtype=output_dtype(tensors, out_dtype),
         groups=groups,
         storage=storage,
         **arguments,

@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from kerndex.dtypes import FLOATS, dtype_code, dtype_name
 from kerndex.errors import ArgumentError, unknown
 from kerndex.ops.access import alignment, float_bits, stride, whole
-from kerndex.ops.base import VECTOR_BYTES, Layout, named_numbers
+from kerndex.ops.base import VECTOR_BYTES, Layout, brief_repr, named_numbers
 from kerndex.ops.norm.config import QUANTIZED
 
 # The tensors, by what they have: an element for each of x's, for each column, or for each row.
@@ -139,11 +139,8 @@ class RmsNorm2d:
             raise ArgumentError(f"quant is {self.quant}, but out is {self.out_dtype}")
 
     def __repr__(self) -> str:
-        usual = {field.name: field.default for field in fields(self)}
-        usual |= {"gamma": self.dtype, "out_dtype": self.quant or self.dtype}
-        usual["beta"] = self.dtype if self.centered else None
-        shown = (f"{name}={value!r}" for name, value in vars(self).items() if value != usual[name])
-        return f"{type(self).__name__}({', '.join(shown)})"
+        beta = self.dtype if self.centered else None
+        return brief_repr(self, gamma=self.dtype, beta=beta, out_dtype=self.quant or self.dtype)
 
     def types(self) -> dict[str, str]:
         """The type of each tensor that the problem has."""
