@@ -25,8 +25,8 @@ static void read_types(Words& words, Problem& p) {
   p.y_scale_out_type = words.float_type("y_scale_dtype", f32) * (quant != 0);
   words.require(p.residual_type || !p.residual_out_type, "store_residual needs a residual");
   words.require(quant || !p.smooth_scale_type, "smooth_scale needs quant");
-  words.require(quant ? quant == p.out_type && kTypes[quant].bytes == 1 : is_wide_float(p.out_type),
-                "an output of 8 bits is asked for by quant, and no other is");
+  words.require(!quant || (quant == p.out_type && kTypes[quant].bytes == 1),
+                "quant must be a type of 8 bits, and the output's");
 }
 
 static void state(Words& words, Problem& p, Statement& statement) {

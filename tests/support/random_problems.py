@@ -295,10 +295,11 @@ def _fused_moe(draw, c):
     )
     routing = values.choice(ids, (problem.tokens, problem.topk))
     mask = values.choice(draw.pick((0, 1), (0, 1, 1, -1, 2), (0,), (1,)), experts)
-    scaled = moe_checking._case("", problem, routing).adjust
 
     def adjust(name, tensor):
-        scaled(name, tensor)
+        moe_checking.moderate(problem, name, tensor)
+        if name == "topk_ids":
+            tensor[...] = routing
         if name == "expert_mask":
             tensor[...] = mask
 

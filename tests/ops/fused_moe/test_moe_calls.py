@@ -204,6 +204,19 @@ def test_block_scaled_fp8(machine):
     assert_close(out, formula(**t | wide, narrow=quantizer(fp8, 128)), 2**-6)
 
 
+@pytest.mark.parametrize(
+    ("width", "g_scale", "options"),
+    [(96, (4, 1, 1), {}), (32, (4, 64, 1), {}), (32, (4, 1, 1), {"y_span": "row"})],
+    ids=["g is two blocks", "g is scaled by row", "y is scaled by row"],
+)
+def test_a_scale_an_expert_is_one_block_only_if_the_rest_agrees(machine, width, g_scale, options):
+    t = layer(machine, width=width)
+    scales = {"g": machine.normal(*g_scale), "d": machine.normal(4, 1, 1)}
+    out = machine.lib.fused_moe(**t, g_scale=scales["g"], d_scale=scales["d"], **options)
+    scaled = {name: t[name].double() * scale for name, scale in scales.items()}
+    assert_close(out, formula(**t | scaled), 2**-7)
+
+
 def test_a_token_gives_the_same_bits_wherever_it_stands(machine):
     t = layer(machine, tokens=70, topk=4)
     backwards = t | {name: t[name].flip(0) for name in ("x", "topk_ids", "topk_weights")}

@@ -5,7 +5,8 @@ import pytest
 import kerndex
 from kerndex.manifest import manifest_text, read_text
 from kerndex.targets import REAL_TARGETS, TARGETS
-from support.building import library_of, written
+from support import c_interface as c
+from support.building import folder_of, library_of, written
 from support.machine_code import instruction_bytes
 
 BASE = {"dtypes": {"x": "bf16", "y": "int8"}, "tile": "2x1024", "waves": "1x2"}
@@ -136,3 +137,11 @@ def test_what_ships_takes_any_n_in_vectors(target):
                     smooth_scale=bool(quant),
                 )
                 assert shipped.select(problem, target).instance.params["vector"] > 1
+
+
+def test_c_too_can_ask_for_a_plain_cast_to_8_bits():
+    entry = BASE | {"targets": "gfx942", "fused_quant": "none"}
+    folder = folder_of(manifest_text("rmsnorm2d", [entry]), "emu-gfx942")
+    choice = kerndex.load(folder).select(kerndex.RmsNorm2d(4, 64, "bf16", out_dtype="int8"))
+    plan = c.Plan(c.opened(folder, "emu-gfx942"), "rmsnorm2d m=4 n=64 dtype=bf16 out_dtype=int8")
+    assert plan.chosen == c.Chosen.of(choice)

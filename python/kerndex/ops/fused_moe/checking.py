@@ -1,23 +1,18 @@
-"""The reference, and the problems on which `kerndex verify` holds an instance to it."""
+"""The problems and inputs on which `kerndex verify` holds an instance to the reference."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from math import lcm
 from typing import Any
 
 import numpy as np
 
-from kerndex.dtypes import DTYPES, rounded, size_of
-from kerndex.ops.activations import ACTIVATIONS
-from kerndex.ops.base import Array, Case, Expected
+from kerndex.dtypes import size_of
+from kerndex.ops.base import Array, Case
 from kerndex.ops.fused_moe.config import ANY, FusedMoeConfig
 from kerndex.ops.fused_moe.problem import MATRICES, SCALES, FusedMoe
-from kerndex.ops.fused_moe.shuffling import GROUP_ROWS, unshuffled
-from kerndex.ops.gemm.checking import SUM_ERROR, spread_out, sum_error
-from kerndex.ops.gemm.config import SCALE_BLOCK, WGMMA_LINES
-
-# No activation is steeper than this.
-_STEEPEST = 1.2
+from kerndex.ops.fused_moe.shuffling import GROUP_ROWS
+from kerndex.ops.gemm.config import WGMMA_LINES
 
 
 def structure(problem: FusedMoe) -> dict[str, Array]:
@@ -29,92 +24,6 @@ def structure(problem: FusedMoe) -> dict[str, Array]:
         "topk_ids": ids.astype(problem.index_dtype),
         "expert_mask": random.permutation(problem.experts) < problem.held_experts,
     }
-
-
-def _scaled(problem: FusedMoe, values: Array, scale: Array | None, by_row: bool = True) -> Array:
-    """x, or an expert's weights, with its scales multiplied in."""
-    if scale is None:
-        return values
-    if problem.block_scales:
-        return values * spread_out(scale, values.shape, (not by_row, True))
-    return values * scale[:, None]
-
-
-def _multiplied(problem: FusedMoe, rows: Array, weights: Array) -> tuple[Array, Array]:
-    return rows @ weights.T, sum_error(problem.dtype) * (np.abs(rows) @ np.abs(weights).T)
-
-
-def _gated(problem: FusedMoe, h: Array, error: Array) -> tuple[Array, Array]:
-    width = problem.intermediate
-    y = ACTIVATIONS[problem.activation or "none"](h[:, :width])
-    y_error = _STEEPEST * error[:, :width] + SUM_ERROR * np.abs(h[:, :width])
-    if problem.gate_only:
-        return y, y_error
-    up, up_error = h[:, width:], error[:, width:]
-    return y * up, y_error * (np.abs(up) + up_error) + np.abs(y) * up_error
-
-
-def _span_maxima(problem: FusedMoe, values: Array) -> Array:
-    span = SCALE_BLOCK if problem.y_span == "block" else problem.intermediate
-    maxima = np.maximum.reduceat(values, np.arange(0, problem.intermediate, span), axis=1)
-    return maxima.take(np.arange(problem.intermediate) // span, axis=1)
-
-
-def _narrowed(problem: FusedMoe, u: Array, error: Array) -> tuple[Array, Array]:
-    """p * cast(u / p), as the middle and the radius of what a right kernel may have.
-
-    An element that is close to a tie may round either way. No other gets any slack, so a y that
-    was truncated, or not narrowed at all, fails.
-    """
-    scales: list[Any] = [1.0]
-    if qmax := DTYPES[problem.dtype].qmax:
-        bounds = (np.maximum(np.abs(u) - error, 0), np.abs(u) + error)
-        scales = [_span_maxima(problem, bound) / qmax for bound in bounds]
-        scales = [np.where(scale == 0, 1, scale) for scale in scales]
-    codes = [rounded((u + sign * error) / p, problem.dtype) for p in scales for sign in (-1, 1)]
-    values = np.array([code * p for code in codes for p in scales])
-    low, high = values.min(axis=0), values.max(axis=0)
-    return (low + high) / 2, (high - low) / 2
-
-
-def _expert(
-    problem: FusedMoe, inputs: Mapping[str, Array], x: Array, place: int
-) -> tuple[Array, Array]:
-    g, d = (
-        _scaled(
-            problem,
-            unshuffled(inputs[name][place][None], str(dtype))[0]
-            if problem.shuffled
-            else inputs[name][place],
-            inputs[f"{name}_scale"][place] if f"{name}_scale" in inputs else None,
-            by_row=False,
-        )
-        for name, dtype in (("g", problem.g_dtype), ("d", problem.d_dtype))
-    )
-    u, error = _gated(problem, *_multiplied(problem, x, g))
-    if "y_smooth_scale" in inputs:
-        smooth = inputs["y_smooth_scale"][place]
-        u, error = u * smooth, error * np.abs(smooth)
-    y, slack = _narrowed(problem, u, error + SUM_ERROR * np.abs(u))
-    terms, error = _multiplied(problem, y, d)
-    if problem.dtype == "f16":
-        # Tensor cores align a subnormal as if it were the least normal number.
-        slack = slack + SUM_ERROR * np.finfo(np.float16).smallest_normal.item()
-    return terms, error + slack @ np.abs(d).T
-
-
-def reference(problem: FusedMoe, inputs: Mapping[str, Array]) -> dict[str, Expected]:
-    x = _scaled(problem, inputs["x"], inputs.get("a_scale"))
-    out, tolerance = np.zeros(x.shape), np.zeros(x.shape)
-    kept = np.flatnonzero(inputs.get("expert_mask", np.ones(problem.experts)))
-    for place, expert in enumerate(kept[: problem.held_experts * bool(problem.intermediate)]):
-        tokens, slots = np.nonzero(inputs["topk_ids"] == expert)
-        if tokens.size:
-            terms, error = _expert(problem, inputs, x[tokens], place)
-            weights = inputs["topk_weights"][tokens, slots, None]
-            np.add.at(out, tokens, weights * terms)
-            np.add.at(tolerance, tokens, np.abs(weights) * error)
-    return {"out": Expected(out, tolerance)}
 
 
 def _extent(tiles: tuple[int, ...], count: int, padded: bool, unit: int, tail: int) -> int:
@@ -180,24 +89,26 @@ def _spread(c: FusedMoeConfig, problem: FusedMoe) -> FusedMoe:
     return replace(problem, storage=tuple(storage))
 
 
+def moderate(problem: FusedMoe, name: str, values: Array) -> None:
+    """Scales a random input so that every stage sees values near 1, where the activations bend."""
+    matrix = "x" if name == "a_scale" else name.removesuffix("_scale")
+    if matrix not in ("x", "g", "d"):
+        return
+    layouts, scale = problem.layouts(), "a_scale" if matrix == "x" else f"{matrix}_scale"
+    # The matrix's scale does it if there is one. 8 bits have no range to spare.
+    if name == scale or (scale not in layouts and size_of(layouts[name].dtype) > 1):
+        size = 64 if layouts[matrix].dtype == "int8" else 1
+        depth = {"x": 1, "g": problem.hidden, "d": problem.intermediate}[matrix]
+        values[...] = values.astype(np.float32) / (size * max(depth, 1) ** 0.5)
+
+
 def _case(
     name: str, problem: FusedMoe, routing: Array | None = None, **more: Any
 ) -> Case[FusedMoe]:
-    """Its inputs are scaled so that every stage sees values near 1, where the activations bend."""
-    depths = {"g": problem.hidden, "d": problem.intermediate}
-    layouts = problem.layouts()
-
     def adjust(tensor: str, values: Array) -> None:
         if tensor == "topk_ids" and routing is not None:
             values[...] = routing
-        scaled = tensor.removesuffix("_scale").replace("a", "x", tensor == "a_scale")
-        if scaled in ("x", "g", "d") and (tensor != scaled or size_of(layouts[tensor].dtype) > 1):
-            has_scale = f"{scaled.replace('x', 'a')}_scale" in layouts
-            if tensor != scaled or not has_scale:
-                size = 64 if layouts[scaled].dtype == "int8" else 1
-                values[...] = values.astype(np.float32) / (
-                    size * max(depths.get(scaled, 1), 1) ** 0.5
-                )
+        moderate(problem, tensor, values)
 
     return Case(name, problem, adjust=adjust, **more)
 
@@ -214,8 +125,7 @@ def cases(c: FusedMoeConfig) -> Iterator[Case[FusedMoe]]:
     yield _case("tails, strides and any routing", _spread(c, tails), skewed)
     masked = _problem(c, 9, (1, 1), -1, 3, experts=5, topk=4, local_experts=2, mask_dtype="int8")
     yield _case("an expert mask", masked)
-    if not c.gate_only:
-        yield _case("I of 0", _problem(c, 2, (1, 0), 1))
+    yield _case("I of 0", _problem(c, 2, (1, 0), 1))
     # Two blocks sort so many pairs, and one compute unit's blocks take several tiles each.
     crowd = _problem(c, 40, (1, 1), 1, experts=35, topk=27)
     yield _case("many experts", crowd, compute_units=1)

@@ -18,18 +18,26 @@ def _of_rank(tensors: Mapping[str, Layout], name: str, axes: str) -> Layout:
     return tensor
 
 
-def _has_block_scales(tensors: Mapping[str, Layout]) -> bool:
+def _long_axes(shape: tuple[int, ...]) -> list[int]:
+    return [extent for extent in shape if extent != 1]
+
+
+def _has_block_scales(tensors: Mapping[str, Layout], y_span: Any) -> bool:
     by_block = {"a_scale": (tensors["x"].shape[0], blocks(tensors["x"].shape[1]))} | {
         f"{name}_scale": (tensors[name].shape[0], *map(blocks, tensors[name].shape[1:]))
         for name in "gd"
     }
-    fits = {name: tensors[name].shape == by_block[name] for name in by_block if name in tensors}
-    # [T,1] says nothing: it is a scale for each token either way.
-    return any(fit for name, fit in fits.items() if name != "a_scale" or by_block[name][1] > 1)
-
-
-def _long_axes(shape: tuple[int, ...]) -> list[int]:
-    return [extent for extent in shape if extent != 1]
+    given = {name: tensors[name].shape for name in by_block if name in tensors}
+    fitting = {name for name, shape in given.items() if shape == by_block[name]}
+    if any(math.prod(given[name][1:]) > 1 for name in fitting):
+        return True
+    # [T,1] is a scale for each token either way. [E,1,1] is one block, or one value an expert,
+    # which comes to the same. It is taken for the block unless the rest of the call rules that out.
+    return (
+        bool(fitting - {"a_scale"})
+        and str(y_span).strip().lower() != "row"
+        and all(_long_axes(given[name]) in ([], _long_axes(by_block[name])) for name in given)
+    )
 
 
 def _scale_strides(name: str, scale: Layout, problem: FusedMoe) -> tuple[int, ...]:
@@ -93,7 +101,7 @@ def describe(
         output_dtype(tensors, out_dtype),
         activation,
         gate_only=g.shape[1] != 2 * intermediate,
-        block_scales=_has_block_scales(tensors),
+        block_scales=_has_block_scales(tensors, y_span),
         y_span=y_span,
         shuffled=shuffled,
         atomic=atomic,

@@ -12,9 +12,9 @@ import numpy as np
 
 from kerndex.dtypes import DTYPES
 from kerndex.ops.base import Array, Expected, Layout
-from kerndex.ops.fused_moe import checking
+from kerndex.ops.fused_moe import arithmetic, checking
 from kerndex.ops.fused_moe.problem import FusedMoe, blocks
-from kerndex.ops.fused_moe.shuffling import GROUP_ROWS, unshuffled
+from kerndex.ops.fused_moe.shuffling import GROUP_ROWS
 from kerndex.ops.gemm.checking import SUM_ERROR
 from kerndex.ops.gemm.config import SCALE_BLOCK
 
@@ -59,47 +59,38 @@ def structure(problem: FusedMoe) -> dict[str, Array]:
     """For a miniature, also values of such a size that no stage overflows."""
     inputs = checking.structure(problem)
     if isinstance(problem, Miniature):
-        random, adjust = np.random.default_rng(0), checking._case("", problem).adjust
+        random = np.random.default_rng(0)
         for name, (dtype, shape, *_) in problem.layouts().items():
-            if name not in (*inputs, "out") and adjust:
+            if name not in (*inputs, "out"):
                 values = random.standard_normal(shape, np.float32) * (48 if dtype == "int8" else 1)
                 inputs[name] = values.clip(-127, 127).astype(DTYPES[dtype].numpy)
-                adjust(name, inputs[name])
+                checking.moderate(problem, name, inputs[name])
         # Experts with the same weights would otherwise cancel.
         inputs["topk_weights"] = np.abs(inputs["topk_weights"])
     return inputs
 
 
 def _expert(problem: Miniature, inputs: Mapping[str, Array], x: Array, place: int) -> Any:
-    g, d = (
-        checking._scaled(
-            problem,
-            (unshuffled(inputs[name], str(dtype)) if problem.shuffled else inputs[name])[place],
-            inputs[f"{name}_scale"][place] if f"{name}_scale" in inputs else None,
-            by_row=False,
-        )
-        for name, dtype in (("g", problem.g_dtype), ("d", problem.d_dtype))
-    )
+    g, d = arithmetic.weights_of(problem, inputs, place)
     columns = np.arange(problem.intermediate * (2 - problem.gate_only)) % len(g)
-    u, error = checking._gated(
-        problem, *(own[:, columns] for own in checking._multiplied(problem, x, g))
+    u, error = arithmetic.gated(
+        problem, *(own[:, columns] for own in arithmetic.multiplied(problem, x, g))
     )
     smooth = inputs["y_smooth_scale"][place] if "y_smooth_scale" in inputs else 1
     # Long sums drift further than verify's, but the allowance for fp8 covers that already.
     error = (1 if problem.dtype == "fp8" else 4) * (error + SUM_ERROR * np.abs(u)) * np.abs(smooth)
-    y, slack = checking._narrowed(problem, u * smooth, error)
-    terms, error = checking._multiplied(problem, y, d)
+    y, slack = arithmetic.narrowed(problem, u * smooth, error)
+    terms, error = arithmetic.multiplied(problem, y, d)
     # So many roundings of y never all fall one way. Their plain sum would exceed the result.
     return terms, error + 2 * np.sqrt(slack**2 @ (d**2).T)
 
 
 def reference(problem: FusedMoe, inputs: Mapping[str, Array]) -> dict[str, Expected]:
     if not isinstance(problem, Miniature):
-        return checking.reference(problem, inputs)
-    x = checking._scaled(problem, inputs["x"], inputs.get("a_scale"))
+        return arithmetic.reference(problem, inputs)
+    x = arithmetic.scaled(problem, inputs["x"], inputs.get("a_scale"))
     out, tolerance = np.zeros((2, *problem.layouts()["out"].shape))
-    kept = np.flatnonzero(inputs.get("expert_mask", np.ones(problem.experts)))
-    kept = kept[: problem.held_experts * bool(problem.intermediate)]
+    kept = arithmetic.held_experts(problem, inputs)
     for place in range(min(len(kept), _EXPERT_PERIOD)):
         terms, error = _expert(problem, inputs, x, place)
         weights = inputs["topk_weights"] * np.isin(inputs["topk_ids"], kept[place::_EXPERT_PERIOD])

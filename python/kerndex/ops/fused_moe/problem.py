@@ -93,8 +93,6 @@ class FusedMoe:
         own = vars(self)
         own |= {name: whole(name, own[name]) for name in _EXTENTS}
         own |= {name: bool(own[name]) for name in _FLAGS}
-        # With no rows in g, a call cannot tell the two apart.
-        own["gate_only"] &= self.intermediate > 0
         own["activation"] = activation_name(self.activation)
         if self.local_experts is not None:
             own["local_experts"] = whole("local_experts", self.local_experts)

@@ -37,7 +37,7 @@ def _signature(c: FusedMoeConfig, p: Any) -> Iterator[Rule]:
             rule = dtype_rule(name, code, dtype)
             yield rule._replace(holds=rule.holds | (code == dtype_code(None)))
     gates = ("a gate with an up projection", "a gate alone")
-    # A g without rows is both.
+    # A g without rows is both, and a call cannot say which.
     yield Rule(
         "fusion",
         (p.gate_only == int(c.gate_only)) | (p.intermediate == 0),

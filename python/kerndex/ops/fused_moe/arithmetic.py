@@ -1,0 +1,107 @@
+"""The reference: each stage in float64, with how far a right kernel may be from it."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from kerndex.dtypes import DTYPES, rounded
+from kerndex.ops.activations import ACTIVATIONS
+from kerndex.ops.base import Array, Expected
+from kerndex.ops.fused_moe.problem import FusedMoe
+from kerndex.ops.fused_moe.shuffling import unshuffled
+from kerndex.ops.gemm.checking import SUM_ERROR, spread_out, sum_error
+from kerndex.ops.gemm.config import SCALE_BLOCK
+
+# No activation is steeper than this.
+_STEEPEST = 1.2
+
+
+def scaled(problem: FusedMoe, values: Array, scale: Array | None, by_row: bool = True) -> Array:
+    """x, or an expert's weights, with its scales multiplied in."""
+    if scale is None:
+        return values
+    if problem.block_scales:
+        return values * spread_out(scale, values.shape, (not by_row, True))
+    return values * scale[:, None]
+
+
+def multiplied(problem: FusedMoe, rows: Array, weights: Array) -> tuple[Array, Array]:
+    return rows @ weights.T, sum_error(problem.dtype) * (np.abs(rows) @ np.abs(weights).T)
+
+
+def gated(problem: FusedMoe, h: Array, error: Array) -> tuple[Array, Array]:
+    width = problem.intermediate
+    y = ACTIVATIONS[problem.activation or "none"](h[:, :width])
+    y_error = _STEEPEST * error[:, :width] + SUM_ERROR * np.abs(h[:, :width])
+    if problem.gate_only:
+        return y, y_error
+    up, up_error = h[:, width:], error[:, width:]
+    return y * up, y_error * (np.abs(up) + up_error) + np.abs(y) * up_error
+
+
+def _span_maxima(problem: FusedMoe, values: Array) -> Array:
+    span = SCALE_BLOCK if problem.y_span == "block" else problem.intermediate
+    maxima = np.maximum.reduceat(values, np.arange(0, problem.intermediate, span), axis=1)
+    return maxima.take(np.arange(problem.intermediate) // span, axis=1)
+
+
+def narrowed(problem: FusedMoe, u: Array, error: Array) -> tuple[Array, Array]:
+    """p * cast(u / p), as the middle and the radius of what a right kernel may have.
+
+    An element that is close to a tie may round either way. No other gets any slack, so a y that
+    was truncated, or not narrowed at all, fails.
+    """
+    scales: list[Any] = [1.0]
+    if qmax := DTYPES[problem.dtype].qmax:
+        bounds = (np.maximum(np.abs(u) - error, 0), np.abs(u) + error)
+        scales = [_span_maxima(problem, bound) / qmax for bound in bounds]
+        scales = [np.where(scale == 0, 1, scale) for scale in scales]
+    codes = [rounded((u + sign * error) / p, problem.dtype) for p in scales for sign in (-1, 1)]
+    values = np.array([code * p for code in codes for p in scales])
+    low, high = values.min(axis=0), values.max(axis=0)
+    return (low + high) / 2, (high - low) / 2
+
+
+def weights_of(problem: FusedMoe, inputs: Mapping[str, Array], place: int) -> Iterator[Array]:
+    """The g and the d of the expert held at that place, in order and with their scales."""
+    for name, dtype in (("g", problem.g_dtype), ("d", problem.d_dtype)):
+        own = inputs[name][place : place + 1]
+        own = unshuffled(own, str(dtype)) if problem.shuffled else own
+        scale = inputs[f"{name}_scale"][place] if f"{name}_scale" in inputs else None
+        yield scaled(problem, own[0], scale, by_row=False)
+
+
+def held_experts(problem: FusedMoe, inputs: Mapping[str, Array]) -> Array:
+    """The ids that add something, in the order in which g and d hold them."""
+    kept = np.flatnonzero(inputs.get("expert_mask", np.ones(problem.experts)))
+    return kept[: problem.held_experts * bool(problem.intermediate)]
+
+
+def _expert(
+    problem: FusedMoe, inputs: Mapping[str, Array], x: Array, place: int
+) -> tuple[Array, Array]:
+    g, d = weights_of(problem, inputs, place)
+    u, error = gated(problem, *multiplied(problem, x, g))
+    if "y_smooth_scale" in inputs:
+        smooth = inputs["y_smooth_scale"][place]
+        u, error = u * smooth, error * np.abs(smooth)
+    y, slack = narrowed(problem, u, error + SUM_ERROR * np.abs(u))
+    terms, error = multiplied(problem, y, d)
+    if problem.dtype == "f16":
+        # Tensor cores align a subnormal as if it were the least normal number.
+        slack = slack + SUM_ERROR * np.finfo(np.float16).smallest_normal.item()
+    return terms, error + slack @ np.abs(d).T
+
+
+def reference(problem: FusedMoe, inputs: Mapping[str, Array]) -> dict[str, Expected]:
+    x = scaled(problem, inputs["x"], inputs.get("a_scale"))
+    out, tolerance = np.zeros(x.shape), np.zeros(x.shape)
+    for place, expert in enumerate(held_experts(problem, inputs)):
+        tokens, slots = np.nonzero(inputs["topk_ids"] == expert)
+        if tokens.size:
+            terms, error = _expert(problem, inputs, x[tokens], place)
+            weights = inputs["topk_weights"][tokens, slots, None]
+            np.add.at(out, tokens, weights * terms)
+            np.add.at(tolerance, tokens, np.abs(weights) * error)
+    return {"out": Expected(out, tolerance)}
