@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
@@ -61,11 +61,19 @@ def read_catalog(file: Path, shown_as: Path | None = None) -> Catalog:
         raise LibraryError(f"{library} cannot be read: {error.strerror}") from None
     except (ELFError, ValueError) as error:
         raise LibraryError(f"{library} is damaged ({error}); build it again") from None
-    if whole["format"] > FORMAT:
-        raise LibraryError(
-            f"{library} has format {whole['format']}, and this kerndex reads up to {FORMAT}; "
-            "upgrade kerndex"
-        )
+    try:
+        if whole["format"] > FORMAT:
+            raise LibraryError(
+                f"{library} has format {whole['format']}, and this kerndex reads up to {FORMAT}; "
+                "upgrade kerndex"
+            )
+        return _catalog(whole)
+    except (LookupError, TypeError) as error:
+        cause = f"its catalog makes no sense at {error}"
+        raise LibraryError(f"{library} is damaged ({cause}); build it again") from None
+
+
+def _catalog(whole: dict[str, Any]) -> Catalog:
     instances = [
         Instance(
             row["id"],

@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 from array import array
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -12,6 +12,7 @@ from kerndex.ops import all_ops, op_named, op_of
 
 _MAX_DEPTH = 16
 _WRONG_KIND = (TypeError, ValueError, AttributeError, LookupError, OverflowError)
+_NUMBERS = (int, float, int | None)
 _signature = cache(inspect.signature)
 
 # A problem and then each of its parts. The first field is its size, such as M.
@@ -43,9 +44,13 @@ def problem_from_json(value: Any) -> Any:
 def constructed(make: Any, members: Mapping[str, Any], what: str) -> Any:
     """make(**members), for members that come from a file."""
     parameters = parameters_of(make)
-    for name in members:
+    for name, value in members.items():
         if name not in parameters:
             raise ArgumentError(unknown(f"field of {what}", name, parameters))
+        if parameters[name].annotation is bool and value not in (False, True):
+            raise ArgumentError(f"{name} must be true or false, not {str(value)[:40]!a}")
+        if type(value) is bool and parameters[name].annotation in _NUMBERS:
+            raise ArgumentError(f"{name} must be a number, not {value}")
     for name in required_of(make):
         if name not in members:
             raise ArgumentError(f"{what} needs {name}")
@@ -81,9 +86,11 @@ def parameters_of(make: Any) -> Mapping[str, inspect.Parameter]:
     return _signature(make).parameters
 
 
-@cache
-def required_of(make: Any) -> list[str]:
+def _required_of(make: Any) -> list[str]:
     return [name for name, own in parameters_of(make).items() if own.default is own.empty]
+
+
+required_of: Callable[[Any], list[str]] = cache(_required_of)
 
 
 def _maker(kind: Any) -> Any:

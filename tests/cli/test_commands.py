@@ -1,11 +1,15 @@
 import json
+import resource
 
 import pytest
 
+from kerndex import RmsNorm2d
 from kerndex.cli import main
+from kerndex.problems import problem_from_json
 from support.building import folder_of, written
 from support.gemm_manifest import GEMM_MANIFEST
 from support.machine import gpu_target
+from support.tuning import OTHER_OPS
 
 LLAMA = ("gemm", "m=16", "n=1280", "k=8192", "dtype=bf16", "layout=rcr")
 
@@ -31,6 +35,40 @@ def test_check_counts_or_names_the_line(kerndex, tmp_path):
     )
     assert (status, out, error.startswith(f"{tmp_path}/m.yaml:8: ")) == (2, "", True)
     assert kerndex("check", tmp_path / "absent.yaml")[0] == 2
+
+
+def test_checking_nothing_is_no_success(kerndex, tmp_path):
+    manifest = written(tmp_path / "m.yaml", GEMM_MANIFEST)
+    assert kerndex("check", manifest, "--op", "rmsnorm2d", "--strict")[:2] == (2, "")
+    manifest.write_text("version: 1\nop: gemm\ninstances: []\n")
+    assert "m.yaml:3: instances is an empty list" in kerndex("check", manifest)[2]
+
+
+def test_a_flag_is_read_as_in_a_table(kerndex, tmp_path):
+    manifest = written(tmp_path / "m.yaml", OTHER_OPS)
+    for word, stated in (("no", {}), ("Y", {"residual": True})):
+        words = ("rmsnorm2d", "m=1", "n=8", "dtype=f16", f"residual={word}")
+        problem = json.loads(kerndex("explain", *words, "--json", "--manifests", manifest)[1])[
+            "problem"
+        ]
+        assert problem_from_json(problem) == RmsNorm2d(1, 8, "f16", **stated)
+
+
+def test_prune_loses_no_file(kerndex, library, tmp_path):
+    workload = written(tmp_path / "w.csv", "M,N,K,dtype\n8,8,8,f16\n8,x,8,f16\n")
+    assert "is the workload" in kerndex("prune", workload, "--out", workload, *library)[2]
+    out = tmp_path / "new" / "small.yaml"
+    status, _, error = kerndex("prune", workload, "--out", out, *library)
+    assert (status, "w.csv:3: " in error) == (2, True)
+    before = out.read_text()
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10, limits[1]))
+    try:
+        error = kerndex("prune", workload, "--out", out, *library)[2]
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert "small.yaml cannot be written" in error
+    assert (list(out.parent.iterdir()), out.read_text()) == ([out], before)
 
 
 def test_list_is_the_same_from_a_library_and_from_its_manifest(kerndex, library):
@@ -72,6 +110,10 @@ def test_no_instance_is_status_1(kerndex, library):
         ((*LLAMA, "bacth=3"), "did you mean batch"),
         ((*LLAMA, "batch=many"), "batch must be a whole number"),
         ((*LLAMA, "128"), "is not NAME=VALUE"),
+        ((*LLAMA, "batch=.e1"), "batch must be a number"),
+        ((*LLAMA, "batch=yes"), "batch must be a number, not True"),
+        (("rmsnorm2d", "m=1", "n=8", "dtype=f16", "residual=x"), "must be true or false"),
+        (LLAMA[1:], "the op, such as gemm, must come before m=16"),
         (("gem", *LLAMA[1:]), "unknown op"),
         ((*LLAMA, "--target", "gfx950"), "no instances for gfx950"),
     ],

@@ -171,6 +171,15 @@ def test_a_damaged_or_newer_file_is_named_and_left(folder, tmp_path, capsys, har
     assert file.read_bytes() == before and not (tmp_path / STORE_NAME).exists()
 
 
+def test_a_problem_that_needs_a_project_is_left_out_with_a_warning(folder):
+    record(folder, *(made_up(problem(m), instance(folder)) for m in (8, 64)))
+    altered(
+        """UPDATE problems SET stated = replace(stated, '"m": 8', '"epilogue": "mine", "m": 8')"""
+    )(folder / STORE_NAME)
+    with pytest.warns(UserWarning, match="left out 1 problem that may need --project"):
+        assert [timing.problem for timing in read_timings(folder)] == [problem(64)]
+
+
 def test_reading_records_writes_nothing(folder):
     record(folder, made_up(problem(64), instance(folder)))
 
@@ -208,9 +217,9 @@ def test_records_are_exported_and_merged(folder, tmp_path, capsys):
     )
     record(other, made_up(problem(4096), slow, 3))
     assert main(["records", f"--library={folder}", f"--export={exported}", "--target", CARD]) == 0
-    for added in (1, 0):
-        assert main(["records", f"--library={other}", f"--merge={exported}"]) == 0
-        assert capsys.readouterr().out.endswith(f": {added} timings added\n")
+    for added, source in (("1 timing", exported), ("0 timings", other)):
+        assert main(["records", f"--library={other}", f"--merge={source}"]) == 0
+        assert capsys.readouterr().out.endswith(f": {added} added\n")
     merged = kerndex.load(other)
     assert [chosen(merged, problem(m)) for m in (64, 4096)] == [("tuned", slow, k) for k in (2, 3)]
     assert main(["records", f"--library={other}", "--json"]) == 0

@@ -202,7 +202,7 @@ def test_tuning_resumes(folder, tmp_path, ending):
 def test_a_problem_that_cannot_run_does_not_stop_the_rest(folder):
     problems = [Gemm(8, 8, 8, "int8"), Gemm(8, 8, 8, "f16", lda=2), Gemm(8, 8, 8, "f16")]
     refused, overlapping, fine = tune(folder, problems, top=1)
-    assert refused.cause == "no instance accepts it" and "overlap" in overlapping.cause
+    assert "no instance accepts it" in refused.cause and "overlap" in overlapping.cause
     assert [own.problem for own in read_timings(folder)] == [fine.best.problem]
 
 

@@ -207,7 +207,7 @@ def test_a_table_states_any_field_of_any_op():
         Gemm(3, 4, 5, "f16", "rrr", 2, activation="gelu")
     ]
     assert problems("m,n,k,transA,transB,dtype\n1280,16,8192,T,N,bf16\n") == [LINEAR]
-    table = 'op,m,n,k,residual\nlayernorm2d,8,768,,true\ngrouped_gemm,"3,5",8,8,\n'
+    table = 'op,m,n,k,residual\nlayernorm2d,8,768,,Y\ngrouped_gemm,"3,5",8,8.0,\n'
     assert problems(table, "f16") == [
         LayerNorm2d(8, 768, "f16", residual=True),
         GroupedGemm([3, 5], 8, 8, "f16"),
@@ -259,6 +259,7 @@ def test_options_fill_in_only_what_the_file_leaves_out():
         ("M,N,K,dtype\n16,1,280,64,f16\n", "work:2: this row has 5 cells, and the header 4"),
         ("M,N,K,dtype\n#N/A,2,3,f16\n", "work:2: M must be a whole number"),
         ("M,N,K,m,dtype\n1,2,3,4,f16\n", "two columns for m"),
+        ("op,m,n,dtype,residual\nrmsnorm2d,1,8,f16,maybe\n", "residual must be true or false"),
         ("M,N,K\n", "a header, but no rows"),
         ("", "holds no problem"),
         (TABLE.encode("utf-16"), "not UTF-8"),

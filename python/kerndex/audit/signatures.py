@@ -13,7 +13,14 @@ from kerndex.errors import ArgumentError
 from kerndex.formula import Rule, Step, Tracer, round_up
 from kerndex.instance import Instance
 from kerndex.ops.base import SIGNATURE_RULES, AnyOp, Run
-from kerndex.problems import Fields, fields_of, parameters_of, problem_from_json, problem_to_json
+from kerndex.problems import (
+    Fields,
+    fields_of,
+    parameters_of,
+    problem_from_json,
+    problem_to_json,
+    required_of,
+)
 
 # The shapes that count as every shape.
 LARGEST_EXTENT = 2**20
@@ -68,8 +75,8 @@ def extents_of(op: AnyOp) -> dict[str, int]:
     """The names of a shape's extents, each with the most that it can be."""
     return {
         name: min(op.largest.get(name, LARGEST_EXTENT), LARGEST_EXTENT)
-        for name, parameter in parameters_of(op.problem).items()
-        if parameter.default is parameter.empty and parameter.annotation in (int, "int")
+        for name in required_of(op.problem)
+        if parameters_of(op.problem)[name].annotation in (int, "int")
     }
 
 

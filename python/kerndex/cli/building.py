@@ -3,15 +3,21 @@
 from argparse import Namespace
 
 from kerndex.build.running import build_in_this_process
-from kerndex.cli.options import FINE, Commands, add_command, add_filters, positive, print_json
+from kerndex.cli.options import (
+    FINE,
+    Commands,
+    add_command,
+    add_filters,
+    add_manifests_path,
+    positive,
+    print_json,
+)
 from kerndex.manifest import manifest_schema
-
-PATH_HELP = "a manifest, or a folder of them (default: the shipped ones)"
 
 
 def add_commands(commands: Commands) -> None:
     parser = add_command(commands, "build", run_build)
-    parser.add_argument("path", nargs="?", metavar="PATH", help=PATH_HELP)
+    add_manifests_path(parser)
     add_filters(parser)
     parser.add_argument("--out", default="build", metavar="DIR", help="default: build")
     parser.add_argument("--cache", metavar="DIR", help="default: $KERNDEX_CACHE, else DIR/cache")

@@ -9,10 +9,18 @@ from typing import NamedTuple
 
 from kerndex.audit.findings import MOST_SIGNATURES, Audit, audit
 from kerndex.audit.holes import HOLE, PROVED
-from kerndex.cli.building import PATH_HELP
-from kerndex.cli.options import FINE, NO, Commands, add_command, add_filters, print_json
+from kerndex.cli.options import (
+    FINE,
+    NO,
+    Commands,
+    add_command,
+    add_filters,
+    add_json,
+    add_manifests_path,
+    print_json,
+)
 from kerndex.dtypes import dtype_name
-from kerndex.errors import counted
+from kerndex.errors import ArgumentError, counted
 from kerndex.instance import Instance
 from kerndex.manifest.entries import Duplicate, read_declarations
 from kerndex.ops import op_named
@@ -29,10 +37,16 @@ class _Remark(NamedTuple):
     text: str
     problem: object = None
 
+    def to_json(self) -> dict[str, object]:
+        kind, instance, where, text, problem = self
+        row: dict[str, object] = {"kind": kind, "id": instance.id, "target": instance.target}
+        row |= {"where": where, "text": text}
+        return row | {"problem": problem_to_json(problem)} if problem else row
+
 
 def add_commands(commands: Commands) -> None:
     parser = add_command(commands, "check", run_check)
-    parser.add_argument("path", nargs="?", metavar="PATH", help=PATH_HELP)
+    add_manifests_path(parser)
     add_filters(parser)
     parser.add_argument(
         "--thorough", action="store_true", help="leave nothing out, however large the manifests"
@@ -42,7 +56,7 @@ def add_commands(commands: Commands) -> None:
         action="store_true",
         help="exit with 1 unless each signature is proved to be whole",
     )
-    parser.add_argument("--json", action="store_true", help="print JSON")
+    add_json(parser)
 
 
 def run_check(options: Namespace) -> int:
@@ -50,31 +64,22 @@ def run_check(options: Namespace) -> int:
     with _no_collection():
         declared, repeated = read_declarations(options.path)
         instances = _filtered(declared, options)
+        if not instances:
+            cause = "no instance matches the options" if declared else "every instance is excluded"
+            raise ArgumentError(f"nothing to check: {cause}")
         found = audit(instances, options.thorough)
     kept = set(instances) if repeated else ()
     remarks = list(_remarks(found, [each for each in repeated if each.instance in kept]))
     proved = sum(finding.verdict == PROVED for _, finding in found.signatures)
     if options.json:
-        counts = {
-            "instances": len(instances),
-            "signatures": len(found.signatures),
-            "proved": proved,
-        }
         print_json(
-            counts
-            | {"has_proofs": found.has_proofs, "has_search": found.has_search}
-            | {
-                "remarks": [
-                    {
-                        "kind": kind,
-                        "id": instance.id,
-                        "target": instance.target,
-                        "where": where,
-                        "text": text,
-                    }
-                    | ({"problem": problem_to_json(problem)} if problem else {})
-                    for kind, instance, where, text, problem in remarks
-                ]
+            {
+                "instances": len(instances),
+                "signatures": len(found.signatures),
+                "proved": proved,
+                "has_proofs": found.has_proofs,
+                "has_search": found.has_search,
+                "remarks": [remark.to_json() for remark in remarks],
             }
         )
     else:

@@ -1,14 +1,13 @@
 """kerndex coverage."""
 
-import sys
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterator
 from textwrap import indent
 from typing import Any, NamedTuple
 
-from kerndex.cli.options import BAD_INPUT, FINE, NO, Commands, add_command, print_json
-from kerndex.cli.workloads import add_instances, add_workload, cards_from, workload_from
+from kerndex.cli.options import Commands, add_command, print_json
+from kerndex.cli.workloads import add_instances, add_workload, cards_from, status_of, workload_from
 from kerndex.errors import counted
 from kerndex.select import Card
 from kerndex.workload import Workload, problem_to_json
@@ -43,11 +42,8 @@ def run_coverage(options: Namespace) -> int:
         print_json(summary | _details(workload, results))
     else:
         print("\n".join(line for result in results for line in _lines(workload, result)))
-    if workload.unreadable:
-        print(f"{counted(len(workload.unreadable), 'line')} could not be read", file=sys.stderr)
-        return BAD_INPUT
     is_whole = summary["covered"] == summary["problems"]
-    return FINE if is_whole and not (options.strict and summary["only_fallback"]) else NO
+    return status_of(workload, is_whole and not (options.strict and summary["only_fallback"]))
 
 
 def _on_target(card: Card, workload: Workload) -> _OnTarget:
@@ -80,21 +76,14 @@ def _details(workload: Workload, results: list[_OnTarget]) -> dict[str, Any]:
     rows: list[dict[str, Any]] = []
     for result in results:
         for entry, service in zip(workload.entries, result.services, strict=True):
-            named = service.instance and service.instance.id
-            rows.append(
-                {
-                    "line": entry.line,
-                    "weight": entry.weight,
-                    "target": result.target,
-                    "problem": problem_to_json(entry.problem),
-                }
-                | service._asdict()
-                | (
-                    {"instance": None, "nearest": named}
-                    if service.status == NONE
-                    else {"instance": named}
-                )
-            )
+            row = {"line": entry.line, "weight": entry.weight, "target": result.target}
+            row |= {
+                "problem": problem_to_json(entry.problem),
+                **service._asdict(),
+                "instance": None,
+            }
+            named = "nearest" if service.status == NONE else "instance"
+            rows.append(row | {named: service.instance and service.instance.id})
     rows += [foreign._asdict() | {"status": _INEXPRESSIBLE} for foreign in workload.inexpressible]
     return {
         "results": sorted(rows, key=lambda row: row["line"]),
@@ -140,9 +129,8 @@ def _section(workload: Workload, result: _OnTarget, status: str, heading: str) -
             continue
         text = str(entry.problem)
         if status != NONE:
-            text += f" k_batch={service.k_batch}" + f" ({service.source})" * (
-                service.source != "model"
-            )
+            source = "" if service.source == "model" else f" ({service.source})"
+            text += f" k_batch={service.k_batch}{source}"
         title = heading.format(service.instance and service.instance.id)
         by_instance.setdefault(title, []).append(
             _row(entry.line, entry.weight, text, service.reason)

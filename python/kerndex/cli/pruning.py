@@ -4,9 +4,9 @@ import sys
 from argparse import ArgumentTypeError, Namespace
 from pathlib import Path
 
-from kerndex.cli.options import FINE, NO, Commands, add_command, print_json
-from kerndex.cli.workloads import add_instances, add_workload, cards_from, workload_from
-from kerndex.errors import ArgumentError, NoInstanceError
+from kerndex.cli.options import Commands, add_command, print_json, write_output
+from kerndex.cli.workloads import add_instances, add_workload, cards_from, status_of, workload_from
+from kerndex.errors import ArgumentError, NoInstanceError, counted
 from kerndex.tune.pruning import Pruned, manifest_of, prune
 
 _WITHIN, _WORST = 3.0, 10.0
@@ -43,17 +43,18 @@ def _summary(target: str, pruned: Pruned, problems: int) -> str:
     served = problems - len(pruned.unserved)
     proof = "" if pruned.is_smallest else " (the fewest found; the search was cut short)"
     return (
-        f"{target}: {len(pruned.tuned)} tuned instances{proof} and {len(pruned.fallbacks)} "
-        "fallbacks. "
-        f"The workload is {pruned.total_loss:.1f}% slower, and no problem more than "
-        f"{pruned.worst_loss:.1f}%, "
-        f"by the timings of {pruned.measured} problems and the cost model for "
+        f"{target}: {counted(len(pruned.tuned), 'tuned instance')}{proof} and "
+        f"{counted(len(pruned.fallbacks), 'fallback')}. The workload is {pruned.total_loss:.1f}% "
+        f"slower, and no problem more than {pruned.worst_loss:.1f}%, by the timings of "
+        f"{counted(pruned.measured, 'problem')} and the cost model for "
         f"{served - pruned.measured}."
     )
 
 
 def run_prune(options: Namespace) -> int:
     """Write the smallest manifest that keeps a workload near its best time, fallbacks kept."""
+    if options.out and options.out.resolve() == Path(options.workload).resolve():
+        raise ArgumentError(f"{options.out} is the workload; give --out another file")
     cards, workload = cards_from(options), workload_from(options)
     worst = max(_WORST, options.within) if options.worst is None else options.worst
     results = {
@@ -77,10 +78,7 @@ def run_prune(options: Namespace) -> int:
     print(*summaries, sep="\n", file=sys.stderr)
     manifest = manifest_of(kept)
     if options.out:
-        try:
-            options.out.write_text(manifest)
-        except OSError as error:
-            raise ArgumentError(f"{options.out} cannot be written: {error.strerror}") from None
+        write_output(options.out, manifest)
     if options.json:
         targets = {
             target: pruned._asdict()
@@ -91,4 +89,4 @@ def run_prune(options: Namespace) -> int:
         print_json({"targets": targets, "manifest": manifest})
     elif not options.out:
         print(manifest, end="")
-    return NO if left_out or workload.unreadable else FINE
+    return status_of(workload, not left_out)

@@ -8,13 +8,12 @@ from kerndex.cli.options import (
     Commands,
     add_command,
     add_filters,
-    add_problem,
     add_source,
     filtered,
     print_json,
-    problem_from,
     registry_from,
 )
+from kerndex.cli.problems import add_problem, problem_from
 
 
 def add_commands(commands: Commands) -> None:

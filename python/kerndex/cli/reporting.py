@@ -3,9 +3,8 @@
 from argparse import Namespace
 from pathlib import Path
 
-from kerndex.cli.options import FINE, Commands, add_command, print_json
+from kerndex.cli.options import FINE, Commands, add_command, print_json, write_output
 from kerndex.cli.workloads import add_instances, cards_from
-from kerndex.errors import ArgumentError
 
 
 def add_commands(commands: Commands) -> None:
@@ -32,11 +31,7 @@ def run_report(options: Namespace) -> int:
     text = page(source, cards, timings)
     out = Path(options.out)
     out = out / "report.html" if out.is_dir() else out
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        out.write_text(text, "utf-8", errors="replace")
-    except OSError as error:
-        raise ArgumentError(f"{out} cannot be written: {error.strerror}") from None
+    write_output(out, text)
     if options.json:
         print_json({"report": str(out)})
     else:

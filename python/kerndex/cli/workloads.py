@@ -4,9 +4,18 @@ import os
 import sys
 from argparse import ArgumentParser, Namespace
 
-from kerndex.cli.options import add_source, positive, registry_from
+from kerndex.cli.options import (
+    BAD_INPUT,
+    FINE,
+    NO,
+    add_repeated,
+    add_source,
+    positive,
+    registry_from,
+)
 from kerndex.dispatch.loading import library_path
-from kerndex.select import Card, ManifestRegistry, Registry, card_of
+from kerndex.errors import counted
+from kerndex.select import Card, Registry, card_of
 from kerndex.targets import target_named
 from kerndex.workload import Workload, read_workload
 from kerndex.workload.aiter import SCALES
@@ -29,13 +38,7 @@ def add_workload(parser: ArgumentParser, flag: str = "workload") -> None:
 def add_instances(parser: ArgumentParser) -> None:
     """Whose instances a command that runs nothing asks about, and for which cards."""
     add_source(parser)
-    parser.add_argument(
-        "--target",
-        action="extend",
-        type=lambda text: text.split(","),
-        default=[],
-        help="may be repeated",
-    )
+    add_repeated(parser, "target", "the card to choose for")
     parser.add_argument(
         "--compute-units",
         type=positive,
@@ -53,15 +56,13 @@ def cards_from(options: Namespace, every_target: bool = False) -> list[Card]:
 
 
 def _registry_or_shipped(options: Namespace) -> Registry:
-    if (
-        options.library
-        or options.manifests is not None
-        or any(library_path(None).glob("libkerndex-*"))
-    ):
-        return registry_from(options)
-    own = options.project and os.path.join(options.project, "instances")
-    print(f"nothing is built, so this is about {own or 'the shipped manifests'}", file=sys.stderr)
-    return ManifestRegistry(own or None)
+    """Where nothing is named or built, `options` come to name the manifests that stand in."""
+    is_named = options.library or options.manifests is not None
+    if not is_named and not any(library_path(None).glob("libkerndex-*")):
+        options.manifests = os.path.join(options.project, "instances") if options.project else ""
+        about = options.manifests or "the shipped manifests"
+        print(f"nothing is built, so this is about {about}", file=sys.stderr)
+    return registry_from(options)
 
 
 def workload_from(options: Namespace) -> Workload:
@@ -74,3 +75,11 @@ def workload_from(options: Namespace) -> Workload:
     for note in workload.notes:
         print(f"{workload.file}: {note}", file=sys.stderr)
     return workload
+
+
+def status_of(workload: Workload, is_fine: bool) -> int:
+    """A line that could not be read is bad input, whatever came of the rest."""
+    if workload.unreadable:
+        print(f"{counted(len(workload.unreadable), 'line')} could not be read", file=sys.stderr)
+        return BAD_INPUT
+    return FINE if is_fine else NO

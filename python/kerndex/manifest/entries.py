@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from kerndex.errors import ArgumentError, Complaint, ManifestError, unknown
 from kerndex.instance import Instance, Origin, declare
 from kerndex.keys import REQUIRED, Choice, Flag, Kind, Params
-from kerndex.manifest.document import MAX_BYTES, Node, Text, Unreadable, read_documents
+from kerndex.manifest.document import MAX_BYTES, Map, Node, Text, Unreadable, read_documents
 from kerndex.manifest.expansion import (
     BLOCK,
     MAX_INSTANCES,
@@ -139,9 +139,12 @@ class _Reader:
 
     def _entries(self, document: Node) -> Iterator[tuple[AnyOp, int, Product, list[Params]]]:
         expander = self._expander
-        top = expander.members(document, _TOP_LEVEL, "a manifest")
-        if top is None or not self._has_known_version(top, document.line):
+        if not self._has_known_version(document):
             return
+        if (top := expander.members(document, _TOP_LEVEL, "a manifest")) is None:
+            return
+        if "version" not in top:
+            self._complain(document.line, f"version is missing; add version: {VERSION}")
         for name, example in (("op", "gemm"), ("instances", "a list of entries")):
             if name not in top:
                 self._complain(document.line, f"{name} is missing; add {name}: {example}")
@@ -152,7 +155,7 @@ class _Reader:
             return
         kinds = kinds_of(op)
         legal = dict.fromkeys([*kinds, BLOCK, EXCLUDE])
-        for entry in each(top["instances"]):
+        for entry in expander.items("instances", top["instances"]):
             members = expander.members(entry, legal, "an entry")
             if members is None:
                 continue
@@ -165,26 +168,24 @@ class _Reader:
                 )
             yield op, entry.line, combinations, exclusions
 
-    def _has_known_version(self, top: dict[str, Node], line: int) -> bool:
-        if "version" not in top:
-            self._complain(line, f"version is missing; add version: {VERSION}")
-            return True
-        version = top["version"]
-        text = version.text.strip() if isinstance(version, Text) else "a list or a map"
-        if text not in (str(VERSION), f"{VERSION}.0"):
-            self._complain(
-                version.line,
-                f"this kerndex reads manifests of version {VERSION}, not {text[:40]}; a newer "
-                "one needs a newer kerndex",
-            )
-            return False
+    def _has_known_version(self, document: Node) -> bool:
+        """Asked first, as another version may have other keys."""
+        for key, version in document.pairs if isinstance(document, Map) else ():
+            text = version.text.strip() if isinstance(version, Text) else "a list or a map"
+            if key.text.strip().lower() == "version" and text not in (f"{VERSION}", f"{VERSION}.0"):
+                self._complain(
+                    version.line,
+                    f"this kerndex reads manifests of version {VERSION}, not {text[:40]}; a newer "
+                    "one needs a newer kerndex",
+                )
+                return False
         return True
 
     def _exclusions(self, node: Node, kinds: dict[str, Kind]) -> list[Params]:
         exclusions: list[Params] = []
         for item in each(node):
             members = self._expander.members(item, [*kinds, BLOCK], "an exclusion")
-            if members == {} and not getattr(item, "pairs", ()):
+            if members == {} and isinstance(item, Map) and not item.pairs:
                 self._complain(item.line, "an empty exclusion would drop everything; name a key")
             if members:
                 exclusions += map(values_of, self._expander.combinations(members, kinds, item.line))

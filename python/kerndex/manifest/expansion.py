@@ -108,7 +108,7 @@ class Expander:
 
     def _values(self, name: str, node: Node, kind: Kind) -> list[tuple[Any, int]]:
         values = []
-        for item in self._items(name, node):
+        for item in self.items(name, node):
             if isinstance(item, Text):
                 try:
                     values.append((self._parse(kind, item.text), item.line))
@@ -122,7 +122,7 @@ class Expander:
                     values.append((values_of(combination), item.line))
         return values
 
-    def _items(self, name: str, node: Node) -> list[Node]:
+    def items(self, name: str, node: Node) -> list[Node]:
         items = list(each(node)) if type(node) is List else [node]
         if not items:
             self.complain(
@@ -134,7 +134,7 @@ class Expander:
         self, node: Node, kinds: Mapping[str, Kind], outer: Mapping[str, Node]
     ) -> list[Combination]:
         blocks: list[Combination] = []
-        for item in self._items(BLOCK, node):
+        for item in self.items(BLOCK, node):
             members = self.members(item, kinds, "a block")
             if members is None:
                 continue

@@ -193,9 +193,9 @@ function rooflineShapes(points, roofs, instances) {
     shapes.push(svg("circle", { ...place, fill: colour(kinds.indexOf(kindOf(point))), onpointerenter }));
   }
   kinds.forEach((kind, rank) => {
-    const level = bottom - 16 - 18 * rank;
-    shapes.push(svg("rect", { x: right - 22, y: level - 10, width: 12, height: 12, rx: 6, fill: colour(rank) }));
-    shapes.push(label({ x: right - 28, y: level }, "end", kind));
+    const level = top + 20 + 18 * rank;
+    shapes.push(svg("rect", { x: left + 10, y: level - 10, width: 12, height: 12, rx: 2, fill: colour(rank) }));
+    shapes.push(label({ x: left + 28, y: level }, "start", kind));
   });
   return shapes;
 }

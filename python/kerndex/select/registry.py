@@ -101,10 +101,8 @@ class Registry:
 
     def _selector(self, target: Target) -> Selector:
         if target.name not in self._selectors:
-            raise ArgumentError(
-                f"there are no instances for {target.name}, only for "
-                f"{', '.join(self.targets) or 'no target'}"
-            )
+            others = f", only for {', '.join(self.targets)}" if self.targets else ""
+            raise ArgumentError(f"there are no instances for {target.name}{others}")
         return self._selectors[target.name]
 
     def _compute_units(self, target: Target) -> int:

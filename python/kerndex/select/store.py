@@ -111,6 +111,11 @@ def damaged(path: Path, cause: object) -> LibraryError:
     return LibraryError(f"{path} is damaged ({cause}); restore it, or move it away to do without")
 
 
+def store_at(path: Path) -> Path:
+    """A library's folder stands for its tuning file."""
+    return path / STORE_NAME if path.is_dir() else path
+
+
 class Store:
     """Use it in a `with`. A damaged or newer file raises LibraryError, and is not touched."""
 
@@ -154,6 +159,8 @@ class Store:
         """It appears whole, so an empty file is never one of ours."""
         partial = self.path.with_name(f".{self.path.name}.{uuid.uuid4().hex}")
         try:
+            # SQLite would not say why it cannot create a file.
+            partial.touch()
             with closing(sqlite3.connect(partial)) as connection:
                 connection.executescript(_SCHEMA)
             if not self.path.exists():
@@ -225,8 +232,8 @@ def merge(sources: Iterable[Path], destination: Path, targets: Sequence[str] = (
     """
     found: dict[Table, list[Timing]] = {table: [] for table in _TABLES}
     for source in sources:
-        with Store(source) as store:
+        with Store(store_at(source)) as store:
             for table, rows in found.items():
                 rows += (row for row in store.rows(table) if not targets or row.target in targets)
-    with Store(destination, writable=True) as store:
+    with Store(store_at(destination), writable=True) as store:
         return store.add(found["timings"], found["records"])

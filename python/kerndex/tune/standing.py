@@ -31,7 +31,7 @@ class Standing:
         }
         timed = latest(library, store.rows("timings", self._problem, **self._card))
         self.latest = {own: timing for own, timing in timed.items() if own in self.choices}
-        self.cause = None if self.choices else "no instance accepts it"
+        self.cause = None if self.choices else "no instance accepts it; kerndex coverage says why"
 
     def times(self) -> dict[Candidate, float]:
         rows = self.latest.items()

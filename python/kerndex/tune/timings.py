@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from kerndex.errors import ArgumentError, counted
 from kerndex.problems import problem_from_json
 from kerndex.select import Selector
-from kerndex.select.store import STORE_NAME, Store, Table, Timing, damaged
+from kerndex.select.store import Store, Table, Timing, damaged, store_at
 
 # An instance's id and a k_batch.
 Candidate: TypeAlias = tuple[str, int]
@@ -23,7 +23,7 @@ def read_timings(path: str | os.PathLike[str] = "build") -> list[Timing]:
 
 def read_table(path: Path, table: Table) -> list[Timing]:
     """Leaves out, with a warning, the problems that only a project or a later release can state."""
-    file = path / STORE_NAME if path.is_dir() else path
+    file = store_at(path)
     if file != path and not file.exists():
         return []
     with Store(file) as store:

@@ -13,12 +13,10 @@ from kerndex.workload import aiter, aiter_moe, blas
 from kerndex.workload.values import (
     Assumed,
     Stated,
+    arguments_of,
     data_type,
-    flag,
-    is_flag,
     real_number,
     stated,
-    whole_number,
 )
 
 _SEPARATORS = ",;\t| "
@@ -45,28 +43,15 @@ def _cells(line: str, separator: str) -> list[str]:
     return [cell.strip() for cell in cells]
 
 
-def _value(name: str, text: str) -> Any:
-    """A cell as an argument of a problem, which checks it."""
-    if re.fullmatch(r"[-+]?[0-9]{1,18}", text) and name != "bias":
-        return int(text)
-    if text.lower() in ("true", "false", "yes", "no") or (name == "bias" and is_flag(text)):
-        return flag(name, text)
-    if re.fullmatch(r"[0-9]+([,\s]+[0-9]+)+", text):
-        return tuple(whole_number(name, part) for part in re.findall("[0-9]+", text))
-    if re.fullmatch(r"[0-9.]+(e-?[0-9]+)?", text.lower()):
-        return real_number(name, text)
-    if name.endswith("dtype"):
-        return data_type(text)
-    return None if text.lower() == "none" else text.lower()
-
-
-def _arguments(cells: Mapping[str, str], names: Collection[str]) -> dict[str, Any]:
-    return {name: _value(name, text) for name, text in cells.items() if name in names}
+def _arguments(kind: Any, cells: Mapping[str, str]) -> dict[str, Any]:
+    arguments = arguments_of(kind, {name: text.lower() for name, text in cells.items()})
+    types = (name for name, value in arguments.items() if value and name.endswith("dtype"))
+    return arguments | {name: data_type(cells[name]) for name in types}
 
 
 def _gemm(cells: Mapping[str, str], assumed: Assumed) -> Any:
-    own = parameters_of(Gemm).keys() - set(aiter.GEMM_COLUMNS)
-    return usable(aiter.gemm_of(cells, _arguments(cells, own), assumed))
+    own = {name: text for name, text in cells.items() if name not in aiter.GEMM_COLUMNS}
+    return usable(aiter.gemm_of(cells, _arguments(Gemm, own), assumed))
 
 
 def _blas_gemm(cells: Mapping[str, str], assumed: Assumed) -> Gemm:
@@ -84,7 +69,7 @@ def _any_op(cells: Mapping[str, str], assumed: Assumed) -> Any:
     others = _fields_of_every_op() - parameters_of(op.problem).keys()
     for name in sorted(cells.keys() & others):
         raise ArgumentError(f"a {op.name} problem has no {name}; leave that cell empty")
-    arguments = _arguments(cells, parameters_of(op.problem))
+    arguments = _arguments(op.problem, cells)
     arguments["dtype"] = assumed.input_type(cells.get("dtype"))
     return usable(constructed(op.problem, arguments, f"a {op.name} problem"))
 

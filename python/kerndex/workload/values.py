@@ -2,13 +2,14 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, get_args
 
 from kerndex.dtypes import SPELLINGS, dtype_name
 from kerndex.errors import ArgumentError
+from kerndex.problems import parameters_of
 
 # Types that exist, but not in kerndex. Any other unknown name is a mistake in the file.
 _FOREIGN_TYPE = re.compile(
@@ -103,5 +104,25 @@ def flag(name: str, text: str | None) -> bool:
     return value
 
 
-def is_flag(text: str) -> bool:
-    return text.strip().lower() in _FLAGS
+def _argument(name: str, text: str, annotation: Any) -> Any:
+    word = text.lower()
+    may_be_a_flag = word in _FLAGS and bool in get_args(annotation)
+    if annotation is bool or may_be_a_flag or word in ("true", "false", "yes", "no"):
+        return flag(name, text)
+    if whole := re.fullmatch(r"([-+]?[0-9]{1,30})(\.00?)?", word):
+        return int(whole[1])
+    if re.fullmatch(r"[0-9]+([,\s]+[0-9]+)+", word):
+        return tuple(whole_number(name, part) for part in re.findall("[0-9]+", word))
+    if re.fullmatch(r"[-+]?[0-9.]+(e[-+]?[0-9]+)?", word):
+        return real_number(name, text)
+    return None if word == "none" else text
+
+
+def arguments_of(kind: Any, texts: Mapping[str, str]) -> dict[str, Any]:
+    """A row's cells or a command's words, as far as that class of problem has their names."""
+    parameters = parameters_of(kind)
+    return {
+        name: _argument(name, text, parameters[name].annotation)
+        for name, text in texts.items()
+        if name in parameters
+    }

@@ -1,0 +1,47 @@
+"""The op and the NAME=VALUE words that several commands take."""
+
+from argparse import ArgumentParser, Namespace
+from typing import Any
+
+from kerndex.errors import ArgumentError, unknown
+from kerndex.ops import op_named
+from kerndex.problems import constructed, parameters_of, required_of, usable
+from kerndex.select import Query
+from kerndex.workload.values import arguments_of
+
+_CHOICE_WORDS = ("instance", "k_batch", "compute_units")
+
+
+def add_problem(parser: ArgumentParser) -> None:
+    parser.add_argument("op")
+    parser.add_argument(
+        "words", nargs="*", metavar="NAME=VALUE", help="the problem, as in m=16 dtype=bf16"
+    )
+    parser.add_argument("--target")
+
+
+def problem_from(options: Namespace) -> tuple[Any, dict[str, Any]]:
+    """The problem that the words state, and those of them that steer the choice."""
+    if "=" in options.op:
+        taken = vars(options).get("manifests")
+        hint = f", and --manifests took {taken} as its PATH; put it last" if taken else ""
+        raise ArgumentError(f"the op, such as gemm, must come before {options.op}{hint}")
+    op = op_named(options.op)
+    legal, needed = [*parameters_of(op.problem), *_CHOICE_WORDS], required_of(op.problem)
+    texts: dict[str, str] = {}
+    for word in options.words:
+        spelled, equals, text = word.partition("=")
+        name = spelled.strip().lower().replace("-", "_")
+        if not equals:
+            raise ArgumentError(f"{word!r} is not NAME=VALUE, as in m=16")
+        if name not in legal:
+            needs = f". A problem needs {', '.join(needed)}"
+            raise ArgumentError(unknown(f"{op.name} parameter", spelled, legal) + needs)
+        if name in texts:
+            raise ArgumentError(f"{name} is given twice")
+        texts[name] = text.strip()
+    if missing := [f"{name}=" for name in needed if name not in texts]:
+        raise ArgumentError(f"a {op.name} problem also needs {', '.join(missing)}")
+    steering = {name: texts.pop(name) for name in _CHOICE_WORDS if name in texts}
+    problem = constructed(op.problem, arguments_of(op.problem, texts), f"a {op.name} problem")
+    return usable(problem), arguments_of(Query, steering)

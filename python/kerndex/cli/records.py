@@ -1,0 +1,65 @@
+"""kerndex records."""
+
+import sys
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from kerndex.cli.options import FINE, Commands, add_command, add_filters, add_source, print_json
+from kerndex.dispatch.loading import library_path
+from kerndex.errors import ArgumentError, counted
+from kerndex.problems import problem_to_json
+from kerndex.select.store import STORE_NAME, Timing, merge
+from kerndex.targets import target_named
+from kerndex.tune.timings import read_table
+
+
+def add_commands(commands: Commands) -> None:
+    parser = add_command(commands, "records", run_records)
+    add_source(parser, manifests=False)
+    add_filters(parser, "target")
+    action = parser.add_mutually_exclusive_group()
+    action.add_argument("--all", action="store_true", help="list every timing, not the winners")
+    action.add_argument("--export", type=Path, metavar="FILE", help="add the library's to FILE")
+    action.add_argument(
+        "--merge", type=Path, nargs="+", metavar="FILE", help="add these files' to the library's"
+    )
+
+
+def timing_json(timing: Timing) -> dict[str, Any]:
+    return timing._asdict() | {"problem": problem_to_json(timing.problem)}
+
+
+def described(timing: Timing) -> str:
+    verdict = timing.failure or f"{timing.microseconds:.2f} us"
+    return f"{timing.instance} k_batch={timing.k_batch}: {verdict}"
+
+
+def run_records(options: Namespace) -> int:
+    """List, export or merge a library's tuning records and timings."""
+    folder = library_path(options.library)
+    if not folder.is_dir():
+        raise ArgumentError(f"{folder} is not a library's folder")
+    targets = [target_named(name).name for name in options.target]
+    own = folder / STORE_NAME
+    if not options.merge and not own.exists():
+        absence = f"{folder} has no {STORE_NAME}; kerndex tune writes it"
+        if options.export:
+            raise ArgumentError(absence)
+        print(absence, file=sys.stderr)
+    if options.export or options.merge:
+        sources, destination = (options.merge, own) if options.merge else ([own], options.export)
+        added = merge(sources, destination, targets)
+        if options.json:
+            print_json({"file": str(destination), "added": added})
+        else:
+            print(f"{destination}: {counted(added, 'timing')} added")
+        return FINE
+    timings = read_table(folder, "timings" if options.all else "records")
+    timings = [timing for timing in timings if not targets or timing.target in targets]
+    if options.json:
+        print_json(list(map(timing_json, timings)))
+        return FINE
+    for timing in timings:
+        print(f"{timing.target} ({timing.compute_units}) {timing.problem}  {described(timing)}")
+    return FINE
