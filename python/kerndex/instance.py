@@ -12,7 +12,7 @@ from kerndex.ops.base import AnyOp, Run
 from kerndex.targets import TARGETS, Target
 
 # A program's outputs, as in registry/formula.h. The launcher's settings follow them.
-WORTHWHILE, MICROSECONDS, WORKSPACE_BYTES, FIRST_SETTING = range(4)
+WORTHWHILE, MICROSECONDS, WORKSPACE_BYTES = range(3)
 
 
 class Origin(NamedTuple):

@@ -255,6 +255,11 @@ def test_options_fill_in_only_what_the_file_leaves_out():
     ("content", "message"),
     [
         ("M,N,K\n" + "1,2,3\n" * 50, r"work:11: this names no data type.* 40 later lines\)$"),
+        pytest.param(
+            "M,N,K\n" + "".join(f"{m}x,2,3\n" for m in range(300)),
+            "'199x'\n.*work:202: from here on, 100 more errors of other kinds$",
+            id="many causes",
+        ),
         ("M;N;K;dtype\n16;1.280;64;f16\n", "work:2: N must be a whole number .* '1.280'"),
         ("M,N,K,dtype\n16,1,280,64,f16\n", "work:2: this row has 5 cells, and the header 4"),
         ("M,N,K,dtype\n#N/A,2,3,f16\n", "work:2: M must be a whole number"),
@@ -269,6 +274,13 @@ def test_options_fill_in_only_what_the_file_leaves_out():
 def test_a_file_without_a_problem_is_refused_with_the_cause(content, message):
     with pytest.raises(WorkloadError, match=message):
         read(content)
+
+
+def test_weights_outlast_the_texts_that_are_remembered(monkeypatch):
+    monkeypatch.setattr(reading, "_REMEMBERED_CHARACTERS", 100)
+    workload = read(f"{TUNABLE}\n3 {ROCBLAS}\n{TUNABLE[:-8]}\n" * 5)
+    assert workload.entries == [(LINEAR, 20, 1)]
+    assert [complaint.line for complaint in workload.unreadable] == [3, 6, 9, 12, 15]
 
 
 def test_input_past_a_limit_is_refused(tmp_path):

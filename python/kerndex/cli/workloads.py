@@ -14,12 +14,11 @@ from kerndex.cli.options import (
     registry_from,
 )
 from kerndex.dispatch.loading import library_path
-from kerndex.errors import counted
+from kerndex.errors import abridged, counted
 from kerndex.select import Card, Registry, card_of
 from kerndex.targets import target_named
 from kerndex.workload import Workload, read_workload
 from kerndex.workload.aiter import SCALES
-from kerndex.workload.reading import abridged
 
 
 def add_workload(parser: ArgumentParser, flag: str = "workload") -> None:

@@ -14,6 +14,7 @@ MAX_NODES = 2_000_000
 
 # Blank lines and comments, and then a line of words without a colon.
 _TITLE = re.compile(rb"(?:\xef\xbb\xbf)?((?:(?:#.*|[ \r]*)\n)*+)\w[^:\n]*\n")
+_NO_BREAK_SPACE = re.compile(rb"^[^#\n]*?\xc2\xa0", re.MULTILINE)
 _SCALAR: Any = yaml.ScalarEvent
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
@@ -56,11 +57,14 @@ def read_documents(content: bytes) -> list[Node]:
         documents = list(_Composer(content).documents())
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
+        if space := _NO_BREAK_SPACE.search(content):
+            line = content.count(b"\n", 0, space.start()) + 1
+            raise Unreadable(line, "this line has a no-break space; type a plain one") from None
         if title := _TITLE.match(content):
             raise Unreadable(
                 title[1].count(b"\n") + 1, "this line is plain text; start a title with #"
             ) from None
-        # Shown with its escapes, since the culprit is often a tab or a space that is not one.
+        # Shown with its escapes, since the culprit is often a tab.
         text = b"".join(content.splitlines()[line - 1 : line]).decode(errors="replace")
         advice = "; separate with commas, not semicolons" * (";" in text.partition("#")[0])
         raise Unreadable(line, f"not YAML: {error.problem}, in {text[:100]!a}{advice}") from None

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from kerndex.dtypes import dtype_name
-from kerndex.errors import ArgumentError, Complaint, WorkloadError, counted, unknown
+from kerndex.errors import ArgumentError, Complaint, WorkloadError, unknown
 from kerndex.workload import aiter, recording
 from kerndex.workload.logs import statement_in
 from kerndex.workload.tables import Table
@@ -223,7 +223,7 @@ class _Reader:
 
     def _nothing_found(self) -> WorkloadError:
         if self._unreadable:
-            return WorkloadError(abridged(self._unreadable))
+            return WorkloadError(self._unreadable)
         if self._has_nul:
             return self.refusal(1, "this is not UTF-8 text; unpack it, or save it as CSV in UTF-8")
         if self._table:
@@ -233,16 +233,3 @@ class _Reader:
             "this holds no problem. A workload is a table with columns M, N and K; a log of AITER, "
             f"hipBLASLt, rocBLAS or TunableOp; or what {recording.VARIABLE} wrote",
         )
-
-
-def abridged(complaints: Iterable[Complaint], most_alike: int = 10) -> list[Complaint]:
-    """The first few lines with each cause. The last of them tells how many more there are."""
-    by_cause: dict[str, list[Complaint]] = {}
-    for complaint in complaints:
-        by_cause.setdefault(complaint.cause, []).append(complaint)
-    kept = []
-    for cause, alike in by_cause.items():
-        kept += alike[:most_alike]
-        if more := len(alike[most_alike:]):
-            kept[-1] = kept[-1]._replace(cause=f"{cause} (also on {counted(more, 'later line')})")
-    return sorted(kept)
