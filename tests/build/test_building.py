@@ -14,7 +14,7 @@ from kerndex.build import build, toolchain
 from kerndex.build.library import LibraryBuild
 from kerndex.manifest import read_text
 from kerndex.targets import TARGETS
-from support.building import CACHE, folder_of, run_kerndex, run_python, written
+from support.building import CACHE, ROOT, folder_of, run_kerndex, run_python, written
 from support.mutants import Checkout
 
 MANIFEST = """\
@@ -140,6 +140,28 @@ def test_python_alone_is_enough_to_build_and_run(tmp_path):
     )
     refused = run_kerndex("build", manifest, "--target", "sm_90a", cwd=tmp_path, environment=alone)
     assert (refused.returncode, refused.stderr[:18]) == (2, "sm_90a needs nvcc,")
+
+
+def test_zig_compiles_for_a_user_with_no_home_folder(tmp_path):
+    script = "from kerndex.build.toolchain import *; host_compiler().run('-c', 'a.c')"
+    written(tmp_path / "a.c", "int a;")
+    bare = {"PYTHONPATH": str(ROOT / "python"), "PATH": ""}
+    subprocess.run([sys.executable, "-c", script], env=bare, cwd=tmp_path, check=True)
+    assert (tmp_path / "a.o").exists()
+
+
+def test_an_interrupted_compiler_is_not_taken_for_a_failed_one(tmp_path):
+    script = '#!/bin/sh\n[ "$1" = --version ] || kill -INT $$\n'
+    written(compiler := tmp_path / "compiler", script).chmod(0o755)
+    arguments = ["build", written(tmp_path / "m.yaml", MANIFEST), "--target=gfx942"]
+    done = run_kerndex(
+        *arguments,
+        cwd=tmp_path,
+        environment={"KERNDEX_CXX": str(compiler)},
+        # Tests that run in the background inherit it ignored.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    assert (done.returncode, "did not compile" in done.stderr) == (130, False)
 
 
 def test_a_compiler_error_names_the_manifest_line(tmp_path, monkeypatch, capfd):

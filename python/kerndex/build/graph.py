@@ -9,6 +9,7 @@ import atexit
 import gc
 import pickle
 import sys
+import threading
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
@@ -43,7 +44,7 @@ class _Failures:
     """Under `scons` they are printed. `build` names a file for them, and raises what it holds."""
 
     def __init__(self, file: str | None) -> None:
-        self._file = file
+        self._file, self._writing = Path(file) if file else None, threading.Lock()
         self._errors: list[KerndexError] = []
 
     def attempt(self, work: Callable[[], None]) -> int:
@@ -53,6 +54,9 @@ class _Failures:
             self._report(BuildError(f"{error.filename or 'the build'}: {error.strerror}"))
         except KerndexError as error:
             self._report(error)
+        except KeyboardInterrupt as interrupt:
+            # SCons hears of it too, and says so under `scons`.
+            self._leave(interrupt)
         else:
             return 0
         return _FAILED
@@ -61,17 +65,20 @@ class _Failures:
         """The status for SCons, which adds a line of its own for each step that fails."""
         if not self._file:
             return self.attempt(work)
-        if not self._errors:
+        if not self._file.exists():
             self.attempt(work)
         return 0
 
     def _report(self, error: KerndexError) -> None:
         self._errors.append(error)
-        if self._file:
-            several = BuildError("\n".join(map(str, self._errors)))
-            Path(self._file).write_bytes(pickle.dumps(several if self._errors[1:] else error))
-        else:
+        self._leave(BuildError("\n".join(map(str, self._errors))) if self._errors[1:] else error)
+        if not self._file:
             tqdm.write(str(error), sys.stderr)
+
+    def _leave(self, error: BaseException) -> None:
+        if self._file:
+            with self._writing:
+                self._file.write_bytes(pickle.dumps(error))
 
 
 def _lock(request: Request) -> None:

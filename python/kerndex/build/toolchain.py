@@ -1,11 +1,14 @@
 """Finds the compilers, and knows their command lines."""
 
+import atexit
 import importlib.util
 import os
 import re
 import shlex
 import shutil
+import signal
 import subprocess
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -39,6 +42,8 @@ _PATH_HASH = re.compile(rb"(?:(?<=_INTERNAL_)|(?<=_GLOBAL__N__))[0-9a-f]{8}(?=_[
 @dataclass(frozen=True)
 class Tool:
     command: tuple[str, ...]
+    # Variables that it needs, none of which changes its output.
+    environment: tuple[tuple[str, str], ...] = ()
 
     @cached_property
     def identity(self) -> str:
@@ -54,6 +59,7 @@ class Tool:
             done = subprocess.run(
                 [*self.command, *arguments],
                 cwd=folder,
+                env=dict(self.environment) | os.environ,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 text=True,
@@ -62,6 +68,8 @@ class Tool:
             )
         except OSError as error:
             raise BuildError(f"cannot run {self.command[0]}: {error.strerror}") from None
+        if done.returncode == -signal.SIGINT:
+            raise KeyboardInterrupt
         if done.returncode != 0:
             raise BuildError(
                 done.stdout.strip() or f"{self.command[0]} ended with status {done.returncode}"
@@ -71,11 +79,19 @@ class Tool:
 
 def _zig(*arguments: str) -> Tool | None:
     package = importlib.util.find_spec("ziglang")
-    return (
-        Tool((str(Path(package.origin).with_name("zig")), *arguments))
-        if package and package.origin
-        else None
-    )
+    if not (package and package.origin):
+        return None
+    return Tool((str(Path(package.origin).with_name("zig")), *arguments), _zig_cache())
+
+
+@cache
+def _zig_cache() -> tuple[tuple[str, str], ...]:
+    """zig keeps its own in the home folder, which a container's user may lack."""
+    if os.access(os.environ.get("XDG_CACHE_HOME") or os.environ.get("HOME", ""), os.W_OK):
+        return ()
+    folder = tempfile.mkdtemp(prefix="kerndex-zig-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return (("ZIG_GLOBAL_CACHE_DIR", folder),)
 
 
 def _first(*candidates: str | Path | None) -> Tool | None:
