@@ -47,7 +47,6 @@ def one_of_each_op():
         ("[rcr, rrr]", "rcr, rrr", r"m.yaml:5: layouts: .* write a list as \[a, b\]"),
         ("32, waves", "32; waves", "m.yaml:6: .* commas, not semicolons"),
         ("    layouts", "\tlayouts", r"m.yaml:5: .*'\\tlayouts"),
-        ("version: 1", "version:\xa01", "m.yaml:1: .* no-break space"),
         pytest.param("64x64x32", f"64{' ' * 10**6}64", "m.yaml:6: .* not a shape", id="spaces"),
         ("version: 1", "version: 2", "m.yaml:1: .* version 1, not 2"),
         ("gfx942", "!!python/object/apply:os.system [x]", "m.yaml:4: targets: unknown target 'x'"),

@@ -143,7 +143,7 @@ def test_a_manifest_as_people_type_it_gives_the_same_instances(old, new):
         ("version: 1\n", "", 1, "add version: 1"),
         ("op: gemm", "op: gem", 2, "did you mean gemm?"),
         ("    layouts", "\tlayouts", 8, "in '\\tlayouts"),
-        ("op: gemm", "op:\u00a0gemm", 3, "no-break space"),
+        ("op: gemm", "op:\u00a0gemm", 2, "no-break space"),
     ],
 )
 def test_an_error_gives_the_line_the_cause_and_a_legal_value(old, new, line, cause):
