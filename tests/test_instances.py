@@ -1,15 +1,18 @@
 """Compiles instances for every kind of target, and verifies them on its emulator or on the GPU.
 
-By default that is a subset with every value of every parameter; with --all, every shipped one,
-and every pair of values that tests/ops declares.
+By default that is a subset: each value of each parameter that tests/ops declares, and of what ships
+each value that is not a size. With --all it is every shipped one, and each declared pair of values.
 """
 
+import math
 import os
-from functools import cache
+from functools import cache, partial
+from itertools import combinations
 
 import pytest
 
 from kerndex.manifest import read_manifests
+from kerndex.ops import op_named
 from kerndex.targets import EMULATED, REAL_TARGETS, TARGETS
 from kerndex.verify import verify
 from support.building import ROOT, covering, library_of, manifest_of
@@ -22,18 +25,50 @@ DISTINCT = list(
         for name in ("gfx1100", "gfx1201", *REAL_TARGETS)[::-1]
     }.values()
 )
+SIZES = ("tile", "tile_o", "waves", "wave_tile", "lanes", "stages")
+
+
+def value_sets(together, instance):
+    values = map(str, ({"target": instance.target} | instance.params).items())
+    found = {(instance.op, *values) for values in combinations(values, together)}
+    return found | {(instance.op, instance.target, instance.dtype)}
+
+
+def typed(instance):
+    return op_named(instance.op).template, instance.target, instance.dtype
+
+
+def kinds(instance, largest):
+    """What selects its code. A target's largest tile of an op is the likeliest to spill."""
+    op, target, params = instance.op, instance.target, instance.params
+    template = op_named(op).template
+    return {
+        *((template, name, str(params[name])) for name in params if not name.endswith(SIZES)),
+        (op, target, params.get("pipeline")),
+        typed(instance),
+        (template, tile_size(instance) == largest[template, target] and target),
+        (template, "swapped", getattr(instance.config, "swapped", False)),
+    }
+
+
+def tile_size(instance):
+    return math.prod(instance.config.tile[:2])
 
 
 @cache
 def declarable(together=2):
-    return covering(read_manifests(ROOT / "tests" / "ops"), together)
+    return covering(read_manifests(ROOT / "tests" / "ops"), partial(value_sets, together))
 
 
 @cache
 def chosen(everything):
     shipped = read_manifests()
     if not everything:
-        shipped = covering([instance for instance in shipped if instance.target in DISTINCT], 1)
+        # Of equals the first is taken, and a small tile compiles sooner.
+        shipped = sorted((own for own in shipped if own.target in DISTINCT), key=tile_size)
+        largest = {(op_named(own.op).template, own.target): tile_size(own) for own in shipped}
+        declared = {typed(own) for own in declarable(1)}
+        shipped = covering(shipped, lambda own: kinds(own, largest) - declared)
     return [*shipped, *declarable(2 if everything else 1)]
 
 

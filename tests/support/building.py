@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 from functools import cache
-from itertools import combinations
 from pathlib import Path
 
 import pytest
@@ -63,15 +62,8 @@ def manifest_of(instances):
     return "---\n".join(manifest_text(op, mine) for op, mine in entries.items())
 
 
-def covering(instances, together):
-    """Few instances among which each set of `together` parameter values of them all occurs, and
-    each input type on each target."""
-
-    def sets(instance):
-        values = map(str, ({"target": instance.target} | instance.params).items())
-        found = {(instance.op, *values) for values in combinations(values, together)}
-        return found | {(instance.op, instance.target, instance.dtype)}
-
+def covering(instances, sets):
+    """Few instances that between them have all that `sets` gives for any."""
     uncovered = {instance: sets(instance) for instance in instances}
     chosen = []
     while uncovered:

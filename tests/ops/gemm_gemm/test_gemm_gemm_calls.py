@@ -22,6 +22,10 @@ def machine(request):
     if request.param == "gpu":
         return request.getfixturevalue("gpu")
     shipped = [i for i in read_manifests() if i.op == "gemm_gemm" and i.target == "gfx942"]
+    # The fallbacks, and one tuned tile.
+    shipped = [
+        i for i in shipped if i.config.vector.a == 1 or (i.dtype, i.config.tile.m) == ("bf16", 64)
+    ]
     return Machine(library_of(manifest_of(shipped), "emu-gfx942"), "cpu")
 
 

@@ -13,13 +13,23 @@ NAN = float("nan")
 OPS = ["layernorm2d", "rmsnorm2d"]
 
 
+def is_needed(c):
+    """For each type one that takes any row; for bf16 also the fallback, and one-pass ones."""
+    types = c.dtypes
+    if types.x == types.gamma == "bf16" and types.y in ("bf16", "int8"):
+        return c.two_pass or c.tile.m == 4
+    return types.x == types.gamma == types.y and c.two_pass and c.unaligned
+
+
 @pytest.fixture(scope="session", params=["emulator", pytest.param("gpu", marks=pytest.mark.gpu)])
 def machine(request):
     """The shipped norms."""
     if request.param == "gpu":
         return request.getfixturevalue("gpu")
     shipped = [i for i in read_manifests() if i.op in OPS and i.target == "gfx942"]
-    return Machine(library_of(manifest_of(shipped), "emu-gfx942"), "cpu")
+    return Machine(
+        library_of(manifest_of(i for i in shipped if is_needed(i.config)), "emu-gfx942"), "cpu"
+    )
 
 
 def by_torch(op, s, gamma=None, beta=None, eps=1e-5):

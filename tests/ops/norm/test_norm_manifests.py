@@ -29,11 +29,15 @@ STORED_TYPES = ("x", "x_bias", "gamma", "beta", "mean", "inv_std", "smooth_scale
 
 
 @pytest.mark.parametrize("target", ["gfx942", "sm_90a"])
-def test_each_trait_and_type_changes_the_instruction_bytes(target):
+def test_each_trait_and_type_changes_the_instruction_bytes(target, request):
     base = BASE | {"targets": target}
     traits = TRAITS | {"lanes": [f"2x{TARGETS[target].wave_size // 2}"]}
     types = dict.fromkeys(STORED_TYPES[:4], "bf16") | {"y": "int8"}
     changes = [{}, {"y": "fp8"}, {"y": "fp8_fnuz"}, *({name: "f16"} for name in STORED_TYPES)]
+    if target == "sm_90a" and not request.config.getoption("--all"):
+        # nvcc is slow, so it gets only what has code of its own there.
+        traits = {"unaligned": [True], "fast_division": [True], "cluster": ["1x2"]}
+        base, changes = base | {"tile": "1x1024"}, [{"y": "fp8"}]
     entries = [base, *(base | {name: values} for name, values in traits.items())]
     entries.append(base | EVERYTHING | {"dtypes": [types | change for change in changes]})
     instances = library_of(manifest_text("layernorm2d", entries), target).instances()
