@@ -3,6 +3,7 @@
 
 #include <dlfcn.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "queue.h"
 
@@ -21,9 +22,11 @@ void* open_shared_object(const char* const (&names)[N], const char* root = nullp
   for (int i = 0; root && i < N; ++i) {
     char path[4200];
     snprintf(path, sizeof path, "%s/lib/%s", root, names[i]);
+    // The cause that is reported is the last, which is best that of a file that exists.
+    if (access(path, F_OK) != 0) continue;
     if (void* handle = dlopen(path, RTLD_NOW)) return handle;
   }
-  fail("the GPU driver is not installed: %s", dlerror());
+  fail("the GPU driver is not installed, or does not load: %s", dlerror());
   return nullptr;
 }
 

@@ -1,3 +1,4 @@
+import ctypes.util
 import json
 import locale
 import multiprocessing
@@ -254,6 +255,17 @@ def test_a_launch_is_checked_before_anything_is_written(folder):
     ]:
         assert cause in refusal(c.BAD_ARGUMENT, plan.launch, *arguments)
     assert (memory == 1).all()
+
+
+def test_hip_is_looked_for_under_rocm_path(folder, tmp_path, monkeypatch):
+    if torch.version.hip or ctypes.util.find_library("amdhip64"):
+        pytest.skip("a real one comes first")
+    (tmp_path / "lib").mkdir()
+    written(tmp_path / "lib/libamdhip64.so.7", "")
+    monkeypatch.setenv("ROCM_PATH", str(tmp_path))
+    assert f"does not load: {tmp_path}/lib/libamdhip64.so.7" in refusal(
+        c.DRIVER_ERROR, c.opened, folder, None
+    )
 
 
 def test_the_card_is_found_or_its_absence_named(folder, tmp_path):
