@@ -119,7 +119,8 @@ class _Torch(Framework):
             # A remembered call does not come by `view`. Its trace would return this, unwritten.
             if is_tracing():
                 raise ArgumentError(_TRACED)
-            return make(shape, dtype=dtype, device=device)
+            # PyTorch reads a size faster by name, which pays for the check.
+            return make(size=shape, dtype=dtype, device=device)
 
         if stream is None or place == HOST:
             return empty
