@@ -67,7 +67,7 @@ KDX_DEVICE void consume(const Arguments& args, const Product& product, GatheredR
     };
     if constexpr (P::kWaveGroups == 2) ring.turn(group).wait((count / 2 + group + 1) % 2);
     tile.clear();
-    with_instruction<P>(uniform(work.rows), [&](auto mma) {
+    gemm::with_instruction<P>(uniform(work.rows), [&](auto mma) {
       using Mma = decltype(mma);
       if constexpr (P::kPromotes) {
         multiply_promoting<P, Mma>(tile, ring, k_tiles, shared);

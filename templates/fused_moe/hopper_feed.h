@@ -28,8 +28,8 @@ class Route {
 
   KDX_DEVICE bool more() const { return item_ < end_; }
   KDX_DEVICE Work take() {
-    const Work work = work_at<P::A::kLines, P::kRowStep, kCluster>(band_, item_, columns_.value,
-                                                                   block_index() % kCluster);
+    const Work work = work_at<P::A::kLines, P::kWidthStep, kCluster>(band_, item_, columns_.value,
+                                                                     block_index() % kCluster);
     item_ += hop_;
     if (more()) look_up(item_);
     return work;
@@ -113,7 +113,7 @@ class Feeder {
       const u32 sorted = work.nearest(thread_);
       const u32 scaled_row =
           P::kGathers && P::kRowBlocks ? launch_.moe.routing.tokens[sorted] : sorted;
-      with_instruction<P>(P::kGathers ? uniform(work.rows) : 0, [&](auto mma) {
+      gemm::with_instruction<P>(P::kGathers ? uniform(work.rows) : 0, [&](auto mma) {
 #pragma unroll 1
         for (int tile = 0; tile < k_tiles; ++tile, ring.advance()) {
           ring.empty(ring.stage).wait(ring.lap ^ 1);

@@ -9,15 +9,6 @@ namespace kdx::moe {
 
 constexpr int kFeederThreads = 128;
 
-// Calls visit with the narrowest instruction that holds the rows.
-template <class P, int kWidth = P::kRowStep, class Visit>
-KDX_DEVICE void with_instruction(int rows, Visit visit) {
-  if constexpr (kWidth < P::A::kLines) {
-    if (rows > kWidth) return with_instruction<P, kWidth + P::kRowStep>(rows, visit);
-  }
-  visit(typename P::template MmaOf<kWidth>{});
-}
-
 // Beside wgmma these threads are slow to issue, so their loop does little but copy: it is compiled
 // for each width, and lines past the last row repeat that row.
 template <class P>

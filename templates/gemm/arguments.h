@@ -86,6 +86,8 @@ struct Arguments {
 struct HopperArguments {
   TensorMap a_map, a_edge_map, b_map, b_edge_map, c_map;
   Arguments gemm;
+  // For an instance that narrows: its tile's width in this launch, and the stages that then fit.
+  u32 width, stages;
 };
 
 struct ReduceArguments {

@@ -11,14 +11,14 @@ struct Walk {
   static constexpr int kCluster = Ring<I>::kCluster;
   u32 item = block_index() / kCluster;
   u32 rank = kCluster > 1 ? cluster_rank() : 0;
+  int rows = I::A::kLines, columns = I::B::kLines;
 
   KDX_DEVICE void advance() { item += gridDim.x / kCluster; }
   KDX_DEVICE Work work_of(const Schedule& schedule, u32 own_item) const {
     // Blocks that share a tile of B lie along M, and the other way round.
-    Work work =
-        work_at(schedule, own_item, I::A::kLines * I::B::kSharers, I::B::kLines * I::A::kSharers);
-    if constexpr (I::B::kSharers > 1) work.row += rank % I::B::kSharers * I::A::kLines;
-    if constexpr (I::A::kSharers > 1) work.column += rank / I::B::kSharers * I::B::kLines;
+    Work work = work_at(schedule, own_item, rows * I::B::kSharers, columns * I::A::kSharers);
+    if constexpr (I::B::kSharers > 1) work.row += rank % I::B::kSharers * rows;
+    if constexpr (I::A::kSharers > 1) work.column += rank / I::B::kSharers * columns;
     return work;
   }
 };
@@ -29,16 +29,16 @@ struct Itinerary : Walk<I> {
   using Launch = HopperArguments;
   const Launch& launch;
 
-  KDX_DEVICE explicit Itinerary(const Launch& launch) : launch(launch) {}
+  KDX_DEVICE explicit Itinerary(const Launch& launch) : launch(launch) {
+    if constexpr (I::kNarrows) (I::kSwapped ? this->rows : this->columns) = launch.width;
+  }
 
-  static KDX_DEVICE void prefetch_maps(const Launch& launch) {
+  static KDX_DEVICE void prefetch_maps(const Launch& launch, const Ring<I>& ring) {
     if (launch.gemm.k > 0) {
       prefetch_map(launch.a_map);
       prefetch_map(launch.b_map);
-      if (I::A::kAlongK && launch.gemm.m % Ring<I>::TileA::kBoxRows)
-        prefetch_map(launch.a_edge_map);
-      if (I::B::kAlongK && launch.gemm.n % Ring<I>::TileB::kBoxRows)
-        prefetch_map(launch.b_edge_map);
+      if (I::A::kAlongK && launch.gemm.m % ring.a.box_rows()) prefetch_map(launch.a_edge_map);
+      if (I::B::kAlongK && launch.gemm.n % ring.b.box_rows()) prefetch_map(launch.b_edge_map);
     }
     if constexpr (I::kStoresByTma) prefetch_map(launch.c_map);
   }
@@ -76,7 +76,9 @@ template <class I, class Route>
 KDX_DEVICE void consume(Route route, Ring<I> ring, char* shared, u32 warp) {
   const u32 group = warp / Ring<I>::kGroupWarps;
   WarpgroupTile<I> tile(warp % Ring<I>::kGroupWarps);
-  Choose<I::kSwapped, DirectStore<I>, StagedStore<I>> output(shared + Ring<I>::kStaging, warp);
+  if constexpr (I::kNarrows) tile.width = route.launch.width;
+  Choose<I::kStagingBytes == 0, DirectStore<I>, StagedStore<I>> output(shared + Ring<I>::kStaging,
+                                                                       warp);
   await_earlier_kernels();
 
   for (u32 count = 0; route.more(); route.advance(), ++count) {
@@ -96,7 +98,7 @@ KDX_DEVICE void consume(Route route, Ring<I> ring, char* shared, u32 warp) {
     if (work.row >= args.m || work.column >= args.n) continue;
     if (args.partials) {
       store_sums(tile, partial_at<I>(args, work.slice, work.batch, work.row, work.column),
-                 args.partials_pitch, args.m - work.row, args.n - work.column);
+                 args.partials_pitch, tile.rows(args, work), tile.columns(args, work));
       continue;
     }
     if constexpr (I::kClusterSlices > 1) {
@@ -113,9 +115,13 @@ template <class I, class Route = Itinerary<I>>
 KDX_DEVICE void hopper(const typename Route::Launch& launch, char* shared) {
   constexpr u32 kConsumerWarps = Ring<I>::kGroupWarps * I::kWaveGroups;
   const u32 warp = uniform(thread_index() / 32);
-  const Ring<I> ring{uniform(shared_address(shared))};
+  Ring<I> ring{uniform(shared_address(shared))};
+  if constexpr (I::kNarrows) {
+    (I::kSwapped ? ring.a.lines : ring.b.lines) = launch.width;
+    ring.stages = launch.stages;
+  }
   if (warp == 0) ring.initialize(thread_index());
-  if (thread_index() == kConsumerWarps * 32) Route::prefetch_maps(launch);
+  if (thread_index() == kConsumerWarps * 32) Route::prefetch_maps(launch, ring);
   block_barrier();
   if constexpr (Ring<I>::kCluster > 1) cluster_rendezvous();
 

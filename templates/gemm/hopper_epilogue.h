@@ -12,17 +12,19 @@ struct OutputMap {
   int first_row;
   bool shared;
 
-  KDX_DEVICE bool takes(int row, int rows) const { return !shared || (map && row + 16 <= rows); }
+  KDX_DEVICE bool takes(int end_row, int rows) const { return !shared || (map && end_row <= rows); }
 };
 
-// Each warp sends its 16 rows out a box at a time, through a ring of buffers of its own, so warps
-// never wait for one another. With 16-byte vectors TMA does the writing, behind the next tile.
+// Each warp sends its 16 lines of X out a box at a time, through a ring of buffers of its own, so
+// warps never wait for one another. With 16-byte vectors TMA does the writing, behind the next
+// tile.
 template <class I>
 class StagedStore {
   using Tile = WarpgroupTile<I>;
   using C = typename I::C;
-  static constexpr int kRowBytes = I::kStoreRowBytes, kBoxBytes = 16 * kRowBytes;
-  static constexpr int kBoxColumns = kRowBytes / sizeof(C);
+  static constexpr int kRowBytes = I::kStoreRowBytes, kBoxBytes = I::kStoreRows * kRowBytes;
+  static constexpr int kBoxRows = I::kStoreRows, kBoxColumns = kRowBytes / sizeof(C);
+  static constexpr int kBoxLinesY = I::kSwapped ? kBoxRows : kBoxColumns;
   static constexpr int kBuffers =
       I::kStagingBytes / (Ring<I>::kGroupWarps * I::kWaveGroups * kBoxBytes);
   static constexpr bool kByTma = I::kStoresByTma;
@@ -36,22 +38,26 @@ class StagedStore {
 #pragma unroll
     for (int i = 0; i < Tile::kRepeatsX; ++i) {
 #pragma unroll
-      for (int first = 0; first < Tile::kColumns; first += kBoxColumns) {
+      for (int first = 0; first < Tile::kLinesY; first += kBoxLinesY) {
+        if (first >= tile.width) break;
         char* buffer = buffers_ + next_ * kBoxBytes;
         next_ = next_ + 1 == kBuffers ? 0 : next_ + 1;
-        const int row = work.row + tile.first_x + i * 64 + tile.warp * 16;
-        const int column = work.column + tile.first_y + first;
-        const auto run = results.template run<kBoxColumns / 2>(i, first / 2);
+        const int x = tile.first_x + i * 64 + tile.warp * 16, y = tile.first_y + first;
+        const int top = I::kSwapped ? y : x, left = I::kSwapped ? x : y;
+        const int row = work.row + top, column = work.column + left;
+        const auto run = results.template run<kBoxLinesY / 2>(i, first / 2);
         if constexpr (kByTma) await_stored_boxes<kBuffers - 1>();
         __syncwarp();
         fill(buffer, run, tile.lane);
         if constexpr (kByTma) publish_to_async_units();
         __syncwarp();
-        if (kByTma && c.takes(row, args.m)) {
+        // The last box of a narrowed tile would reach into the next tile.
+        if (kByTma && first + kBoxLinesY <= tile.width && c.takes(row + kBoxRows, args.m)) {
           if (tile.lane == 0)
             store_box(*c.map, {column, c.first_row + row, work.batch}, shared_address(buffer));
         } else {
-          copy_out(args, buffer, work.batch, row, column, tile.lane);
+          copy_out(buffer, args.c, work.batch, row, column, tile.rows(args, work) - top,
+                   tile.columns(args, work) - left, tile.lane);
           if constexpr (kByTma) skip_box();
         }
       }
@@ -64,8 +70,15 @@ class StagedStore {
   }
 
  private:
-  static KDX_DEVICE void fill(char* buffer, const Pack<C, kBoxColumns / 2>& run, u32 lane) {
-    if constexpr (sizeof(C) == 2) {
+  static KDX_DEVICE void fill(char* buffer, const Pack<C, kBoxLinesY / 2>& run, u32 lane) {
+    if constexpr (I::kSwapped) {
+#pragma unroll
+      for (int row = 0; row < kBoxRows; row += 16) {
+        const u32 offset = (row + lane / 16 * 8 + lane % 8) * kRowBytes + lane / 8 % 2 * 16;
+        store_matrices</*kTransposed=*/true>(shared_address(buffer) + swizzled<kRowBytes>(offset),
+                                             run.template part<8>(row / 16).words);
+      }
+    } else if constexpr (sizeof(C) == 2) {
 #pragma unroll
       for (int column = 0; column < kBoxColumns; column += 16) {
         const u32 offset = lane % 16 * kRowBytes + (column + lane / 16 * 8) * 2;
@@ -83,20 +96,20 @@ class StagedStore {
   }
 
   // Lanes lie along the row, so that narrow stores still coalesce.
-  static KDX_DEVICE void copy_out(const Arguments& args, const char* buffer, int batch, int row,
-                                  int column, u32 lane) {
+  static KDX_DEVICE void copy_out(const char* buffer, const Output& c, int batch, int row,
+                                  int column, int rows, int columns, u32 lane) {
     constexpr int kAcross = least(kBoxColumns / I::kVectorC, 32), kDown = 32 / kAcross;
 #pragma unroll
     for (int first = 0; first < kBoxColumns; first += kAcross * I::kVectorC) {
       const int x = first + lane % kAcross * I::kVectorC;
-      if (column + x >= args.n) continue;
-      C* destination = output_at<I>(args.c, batch, row + lane / kAcross, column + x);
+      if (x >= columns) continue;
+      C* destination = output_at<I>(c, batch, row + lane / kAcross, column + x);
 #pragma unroll
-      for (int top = 0; top < 16; top += kDown, destination += kDown * args.c.row_stride) {
+      for (int top = 0; top < kBoxRows; top += kDown, destination += kDown * c.row_stride) {
         const int y = top + lane / kAcross;
         const auto run =
             Pack<C, I::kVectorC>::load(buffer + swizzled<kRowBytes>(y * kRowBytes + x * sizeof(C)));
-        if (row + y < args.m) run.store(destination);
+        if (y < rows) run.store(destination);
       }
     }
   }
@@ -105,7 +118,7 @@ class StagedStore {
   u32 next_ = 0;
 };
 
-// Swapped operands mean few rows, so their elements go straight from registers.
+// The few rows of a small swapped tile go straight from registers.
 template <class I>
 struct DirectStore {
   using Tile = WarpgroupTile<I>;
@@ -121,7 +134,7 @@ struct DirectStore {
 #pragma unroll
       for (int e = 0; e < Tile::kSums; ++e) {
         const int row = work.row + tile.row(i, e), column = work.column + tile.column(i, e);
-        if (inside<I>(args, row, column)) {
+        if (inside<I>(args, row, column) && e / 4 * 8 < tile.width) {
           *output_at<I>(args.c, work.batch, row, column) = run.get(e);
         }
       }
@@ -166,11 +179,15 @@ KDX_DEVICE bool sum_across_cluster(const Arguments& args, const Work& work, Warp
     return tile.sums[run * 4 / Tile::kSums] + run * 4 % Tile::kSums;
   };
 
+  // By fours, since loads wait at a branch for those before it.
+  const auto in_tile = [&](int run) { return run * 4 % Tile::kSums / 16 * 32 < tile.width; };
+
   // The sums overwrite the stages, which another warp may still be reading.
   partial_barrier<Ring<I>::kGroupWarps * 32>(1);
   if (has_rows && !finishes) {
 #pragma unroll
     for (int run = 0; run < kRuns; ++run) {
+      if (!in_tile(run)) continue;
       Run sums;
 #pragma unroll
       for (int i = 0; i < 4; ++i) sums.set(i, sums_of(run)[i]);
@@ -192,6 +209,7 @@ KDX_DEVICE bool sum_across_cluster(const Arguments& args, const Work& work, Warp
                                                                             : rank - slices);
 #pragma unroll
       for (int run = 0; run < kRuns; ++run) {
+        if (!in_tile(run)) continue;
         // Past the last slice it loads from this block, since a branch would hold up the next load.
         const Run part = load_from_cluster<typename I::Sum>(address + run * 32 * sizeof(Run));
         add_to(sums_of(run), i == 0 || first + i < slices ? part : Run{});

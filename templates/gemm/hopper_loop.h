@@ -16,18 +16,25 @@ struct StageTile {
   static constexpr int kSlabBytes = Operand::kLines * 128, kBytes = kSlabs * kSlabBytes;
   static constexpr int kPanels = Operand::kAlongK ? 1 : Operand::kLines / 64;
   static constexpr int kPanelBytes = kSlabBytes / kPanels;
-  static constexpr int kBoxRows = kPanelBytes / 128 / Operand::kSharers;
+
+  // Along K, a tile may be narrower than the instance's.
+  int lines = Operand::kLines;
+
+  KDX_DEVICE int bytes() const { return lines * 128 * kSlabs; }
+  KDX_DEVICE int box_rows() const {
+    return u32(Operand::kAlongK ? lines : kPanelBytes / 128) / Operand::kSharers;
+  }
 
   // Calls visit(offset in the tile, corner in the tensor) for each box that this block loads.
   template <class Visit>
-  static KDX_DEVICE void each_box(int line, int k_tile, int batch, u32 rank, Visit visit) {
-    const int first_row = Operand::kSharers > 1 ? rank * kBoxRows : 0;
+  KDX_DEVICE void each_box(int line, int k_tile, int batch, u32 rank, Visit visit) const {
+    const int first_row = Operand::kSharers > 1 ? rank * box_rows() : 0;
 #pragma unroll
     for (int slab = 0; slab < kSlabs; ++slab) {
       const int k = k_tile * Operand::kDepth + slab * kSlabK;
 #pragma unroll
       for (int panel = 0; panel < kPanels; ++panel) {
-        visit(slab * kSlabBytes + panel * kPanelBytes + first_row * 128,
+        visit(slab * lines * 128 + panel * kPanelBytes + first_row * 128,
               Operand::kAlongK ? Corner{k, line + first_row, batch}
                                : Corner{line + panel * 64, k + first_row, batch});
       }
@@ -38,12 +45,23 @@ struct StageTile {
     return matrix_descriptor(tile + line * 128, Operand::kAlongK ? 16 : kPanelBytes);
   }
   // What to add to a descriptor to move on by whole instructions.
-  static KDX_DEVICE constexpr int descriptor_step(int lines, int k_step) {
-    return (k_step / 4 * kSlabBytes + k_step % 4 * (Operand::kAlongK ? 32 : 16 * 128) +
-            lines * 128) >>
-           4;
+  KDX_DEVICE u32 descriptor_step(int line, int k_step) const {
+    return (k_step / 4 * lines + line) * 8 + k_step % 4 * (Operand::kAlongK ? 2 : 128);
   }
 };
+
+// Calls visit with the narrowest of the instance's instructions that is as wide as `lines`.
+template <class I, int kLeast = I::kLeastWidth, int kMost = I::Mma::kWidth, class Visit>
+KDX_DEVICE void with_instruction(int lines, Visit visit) {
+  constexpr int kMiddle = kLeast + (kMost - kLeast) / I::kWidthStep / 2 * I::kWidthStep;
+  if constexpr (kLeast == kMost) {
+    visit(typename I::template MmaOf<kMost>{});
+  } else if (lines <= kMiddle) {
+    with_instruction<I, kLeast, kMiddle>(lines, visit);
+  } else {
+    with_instruction<I, kMiddle + I::kWidthStep, kMost>(lines, visit);
+  }
+}
 
 // Shared memory: the stages, the epilogue's staging buffers, then the barriers.
 template <class I>
@@ -57,18 +75,22 @@ struct Ring {
   static_assert(kBarriers + (2 * I::kStages + 2) * 8 <= I::kSharedBytes);
 
   u32 base;
+  // Constants, unless the instance narrows: then more stages of a smaller tile fill the same bytes.
+  TileA a;
+  TileB b;
+  u32 stages = I::kStages;
   u32 stage = 0, lap = 0;
 
-  KDX_DEVICE u32 tile_a() const { return base + stage * kStageBytes; }
-  KDX_DEVICE u32 tile_b() const { return tile_a() + TileA::kBytes; }
+  KDX_DEVICE u32 tile_a() const { return base + stage * (a.bytes() + b.bytes()); }
+  KDX_DEVICE u32 tile_b() const { return tile_a() + a.bytes(); }
   KDX_DEVICE Barrier full(u32 which) const { return {base + kBarriers + which * 8}; }
-  KDX_DEVICE Barrier empty(u32 which) const { return full(I::kStages + which); }
+  KDX_DEVICE Barrier empty(u32 which) const { return full(stages + which); }
   // Whose turn it is at the tensor cores, between two wave groups.
-  KDX_DEVICE Barrier turn(u32 group) const { return full(2 * I::kStages + group); }
+  KDX_DEVICE Barrier turn(u32 group) const { return full(2 * stages + group); }
 
   // `fillers` threads arrive for each stage.
   KDX_DEVICE void initialize(u32 lane, u32 fillers = 1) const {
-    if (lane < I::kStages) {
+    if (lane < stages) {
       full(lane).initialize(fillers);
       empty(lane).initialize(kGroupWarps * kCluster);
     }
@@ -77,20 +99,20 @@ struct Ring {
   }
   KDX_DEVICE void await_stage() const { full(stage).wait(lap); }
   KDX_DEVICE void advance() {
-    if (++stage == I::kStages) {
+    if (++stage == stages) {
       stage = 0;
       lap ^= 1;
     }
   }
-  KDX_DEVICE void skip(u32 stages) {
-    lap ^= (stage + stages) / I::kStages % 2;
-    stage = (stage + stages) % I::kStages;
+  KDX_DEVICE void skip(u32 k_tiles) {
+    lap ^= (stage + k_tiles) / stages % 2;
+    stage = (stage + k_tiles) % stages;
   }
   // The producer's last act. A signal that reaches a block which has left is a fault, and a barrier
   // that orders no memory can overtake one. So each block stays until it has had all of its own.
   KDX_DEVICE void await_releases() {
 #pragma unroll 1
-    for (int i = 0; i < I::kStages * (kCluster > 1); ++i, advance()) empty(stage).wait(lap ^ 1);
+    for (u32 i = 0; i < stages * (kCluster > 1); ++i, advance()) empty(stage).wait(lap ^ 1);
   }
   // Every block of the cluster writes into this one's stage, so each of them is told.
   KDX_DEVICE void release(u32 which, u32 lane) const {
@@ -121,18 +143,22 @@ class TileFeed {
 
  public:
   // This block is number `rank` among those in `ranks`, which share the tile.
-  KDX_DEVICE TileFeed(const Source& source, int line, u32 rank, u16 ranks)
-      : line_(source.first_line + line), batch_(source.batch), rank_(rank), ranks_(ranks) {
-    const int left = most(least(source.lines - line, Operand::kLines), 0);
-    const int own = left - (Operand::kSharers > 1 ? rank * Tile::kBoxRows : 0);
-    map_ = Operand::kAlongK && own < Tile::kBoxRows ? source.edge_map : source.map;
+  KDX_DEVICE TileFeed(Tile tile, const Source& source, int line, u32 rank, u16 ranks)
+      : tile_(tile),
+        line_(source.first_line + line),
+        batch_(source.batch),
+        rank_(rank),
+        ranks_(ranks) {
+    const int left = most(least(source.lines - line, tile.lines), 0);
+    const int own = left - (Operand::kSharers > 1 ? rank * tile.box_rows() : 0);
+    map_ = Operand::kAlongK && own < tile.box_rows() ? source.edge_map : source.map;
     panels_ = Operand::kAlongK ? own > 0 : ceil_div(left, 64);
     bytes = (Operand::kAlongK ? left * 128 : panels_ * Tile::kPanelBytes) * Tile::kSlabs;
   }
 
   KDX_DEVICE void load(u32 tile, int k_tile, Barrier full) const {
-    Tile::each_box(line_, k_tile, batch_, rank_, [&](u32 offset, Corner at) {
-      if (int(offset % Tile::kSlabBytes / Tile::kPanelBytes) < panels_)
+    tile_.each_box(line_, k_tile, batch_, rank_, [&](u32 offset, Corner at) {
+      if (int(Operand::kAlongK ? 0 : offset % Tile::kSlabBytes / Tile::kPanelBytes) < panels_)
         load_box<Operand::kSharers>(tile + offset, *map_, at, full, ranks_);
     });
   }
@@ -141,6 +167,7 @@ class TileFeed {
   u32 bytes;
 
  private:
+  Tile tile_;
   const TensorMap* map_;
   int line_, batch_, panels_;
   u32 rank_;
@@ -158,8 +185,8 @@ struct Feeder {
     constexpr u32 kDown = I::B::kSharers, kColumn = (1 << kDown) - 1;
     constexpr u32 kRow = ((1 << Ring<I>::kCluster) - 1) / kColumn;
     const u32 row = rank % kDown, column = rank / kDown;
-    const TileFeed<typename I::A> a_feed(a, work.row, column, kRow << row);
-    const TileFeed<typename I::B> b_feed(b, work.column, row, kColumn << column * kDown);
+    const TileFeed<typename I::A> a_feed(ring.a, a, work.row, column, kRow << row);
+    const TileFeed<typename I::B> b_feed(ring.b, b, work.column, row, kColumn << column * kDown);
 #pragma unroll 1
     for (int i = 0; i < work.k_tiles; ++i, ring.advance()) {
       const Barrier full = ring.full(ring.stage);
@@ -187,6 +214,8 @@ struct WarpgroupTile {
   // sums[i][e] is at line_x(i, e) and line_y(e) of the block's tile.
   typename I::Sum sums[kRepeatsX][kSums];
   u32 lane, warp, first_x, first_y;
+  // Of its lines of Y, those that belong to the tile.
+  int width = kLinesY;
 
   KDX_DEVICE WarpgroupTile(u32 warp_in_group) : lane(thread_index() % 32), warp(warp_in_group % 4) {
     const u32 row = warp_in_group / 4 / I::kWavesN * kRows,
@@ -201,6 +230,14 @@ struct WarpgroupTile {
   KDX_DEVICE int line_y(int e) const { return first_y + e / 4 * 8 + lane % 4 * 2 + e % 2; }
   KDX_DEVICE int row(int i, int e) const { return I::kSwapped ? line_y(e) : line_x(i, e); }
   KDX_DEVICE int column(int i, int e) const { return I::kSwapped ? line_x(i, e) : line_y(e); }
+
+  // The rows and columns of the block's tile that are its own and lie within C.
+  KDX_DEVICE int rows(const Arguments& args, const Work& work) const {
+    return I::kNarrows && I::kSwapped ? least(args.m - work.row, width) : args.m - work.row;
+  }
+  KDX_DEVICE int columns(const Arguments& args, const Work& work) const {
+    return I::kNarrows && !I::kSwapped ? least(args.n - work.column, width) : args.n - work.column;
+  }
 
   KDX_DEVICE void clear() {
 #pragma unroll
@@ -221,6 +258,10 @@ struct WarpgroupTile {
     } else if constexpr (I::kPromotes) {
       multiply_promoting(ring, args, work);
       issued();
+    } else if constexpr (I::kNarrows) {
+      with_instruction<I>(width, [&](auto mma) {
+        multiply_in_place<decltype(mma), mma.kWidth>(ring, work.k_tiles, issued);
+      });
     } else {
       multiply_in_place(ring, work.k_tiles, issued);
     }
@@ -242,8 +283,8 @@ struct WarpgroupTile {
         for (int i = 0; i < kRepeatsX; ++i) {
 #pragma unroll
           for (int line = 0; line < kLines; line += Mma::kWidth) {
-            Mma::multiply(sums[i] + line / 2, x + TileX::descriptor_step(i * 64, step),
-                          y + TileY::descriptor_step(line, step));
+            Mma::multiply(sums[i] + line / 2, x + TileX{}.descriptor_step(i * 64, step),
+                          y + TileY{lines_y(ring)}.descriptor_step(line, step));
           }
         }
       }
@@ -264,10 +305,10 @@ struct WarpgroupTile {
   KDX_DEVICE void start_slab(typename Mma::Sum (&partial)[N], const Ring<I>& ring, int slab, int i,
                              int line) const {
     const auto x_at = [&](int step) {
-      return descriptor_x(ring) + TileX::descriptor_step(i * 64, slab * 4 + step);
+      return descriptor_x(ring) + TileX{}.descriptor_step(i * 64, slab * 4 + step);
     };
     const auto y_at = [&](int step) {
-      return descriptor_y(ring) + TileY::descriptor_step(line, slab * 4 + step);
+      return descriptor_y(ring) + TileY{}.descriptor_step(line, slab * 4 + step);
     };
     pin_registers(partial);
     wgmma_begin();
@@ -278,6 +319,9 @@ struct WarpgroupTile {
   }
 
  private:
+  KDX_DEVICE int lines_y(const Ring<I>& ring) const {
+    return I::kSwapped ? ring.a.lines : ring.b.lines;
+  }
   KDX_DEVICE u64 descriptor_x(const Ring<I>& ring) const {
     return TileX::descriptor(I::kSwapped ? ring.tile_b() : ring.tile_a(), first_x);
   }

@@ -79,7 +79,7 @@ bool map_output(const Arguments& args, const Settings& s, i64 batch, TensorMap* 
                       s.output_bytes,
                       {args.n, args.m, batch},
                       {args.c.row_stride, args.c.batch_stride},
-                      {s.c_box_columns, 16}};
+                      {s.c_box_columns, s.c_box_rows}};
   return !s.c_box_columns || driver::map_tensor(c, map);
 }
 

@@ -69,7 +69,7 @@ class Chain {
 #pragma unroll
     for (int step = 0; step < kTileN / 16; ++step) {
       I::SecondMma::multiply(result, intermediate_.words + step * 4,
-                             b1 + TileB1::descriptor_step(0, step), step > 0 || n > 0);
+                             b1 + TileB1{}.descriptor_step(0, step), step > 0 || n > 0);
     }
     wgmma_commit();
   }
@@ -81,8 +81,8 @@ class Chain {
     for (int step = 0; step < I::A::kDepth / 16; ++step) {
 #pragma unroll
       for (int line = 0; line < kTileN; line += I::FirstMma::kWidth) {
-        I::FirstMma::multiply(sums_ + line / 2, a + TileA::descriptor_step(0, step),
-                              b0 + TileB0::descriptor_step(line, step), step > 0 || accumulate);
+        I::FirstMma::multiply(sums_ + line / 2, a + TileA{}.descriptor_step(0, step),
+                              b0 + TileB0{}.descriptor_step(line, step), step > 0 || accumulate);
       }
     }
     wgmma_commit();

@@ -35,7 +35,7 @@ struct OperandRing {
   KDX_DEVICE void fill(const TensorMap& map, int line, int depth_tile, int batch, u32 rank) {
     empty(stage).wait(lap ^ 1);
     full(stage).expect(Tile::kBytes);
-    Tile::each_box(line, depth_tile, batch, rank, [&](u32 offset, Corner at) {
+    Tile{}.each_box(line, depth_tile, batch, rank, [&](u32 offset, Corner at) {
       load_box<kSharers>(tiles + stage * Tile::kBytes + offset, map, at, full(stage));
     });
     advance();

@@ -17,7 +17,7 @@ struct GroupItinerary : Walk<I> {
     await_earlier_kernels();
   }
 
-  static KDX_DEVICE void prefetch_maps(const Launch& launch) {
+  static KDX_DEVICE void prefetch_maps(const Launch& launch, const Ring<I>&) {
     if (launch.table.maps) return;
     prefetch_map(launch.a_map);
     prefetch_map(launch.b_map);

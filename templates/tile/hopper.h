@@ -169,11 +169,19 @@ KDX_DEVICE void publish_to_async_units() {
 }
 
 // Stores four 8 x 8 matrices of 16-bit elements. Lane 8j + r gives the address of row r of matrix
-// j.
+// j, as it is once stored.
+template <bool kTransposed = false>
 KDX_DEVICE void store_matrices(u32 address, const u32 (&words)[4]) {
-  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(address),
-               "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
-               : "memory");
+  if constexpr (kTransposed) {
+    asm volatile(
+        "stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(address),
+        "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
+        : "memory");
+  } else {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(address),
+                 "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
+                 : "memory");
+  }
 }
 
 // Transposes an 8 x 8 matrix of 16-bit elements, of which lane 4r + c holds pair c of row r.

@@ -42,7 +42,7 @@ def _load(c: FusedMoeConfig, p: Any) -> _Load:
 def _wgmma_busy(product: Product, load: _Load, items: Number, k_tiles: Number, run: Run) -> Number:
     gemm = product.gemm
     width = minimum(load.rows / load.row_tiles + gemm.wave_tile.m / 2, gemm.tile.m)
-    step = step_microseconds(gemm, width, width, width)
+    step = step_microseconds(gemm, width * gemm.tile.n, width, width + gemm.tile.n)
     storing = FITTED.tile + width * product.columns * 4 * FITTED.store / 1e6
     tile = maximum(k_tiles * step, storing) if gemm.wave_groups == 2 else k_tiles * step + storing
     streaming = k_tiles * gemm.tile.n * gemm.tile.k * gemm.input_bytes / _BYTES_A_MICROSECOND_A_UNIT

@@ -12,6 +12,7 @@ from kerndex.ops.base import Array, Case, Expected
 from kerndex.ops.gemm.config import DS, MAX_CLUSTER_SLICES, SCALE_BLOCK, GemmConfig
 from kerndex.ops.gemm.functors import PASS_THROUGH, WITHOUT_SCALARS, Functor
 from kerndex.ops.gemm.problem import DIMENSIONS, Gemm
+from kerndex.ops.gemm.tiling import clusters_at_once
 from kerndex.ops.matrices import spread_arguments
 
 # Of the sum of the products' magnitudes. Tensor cores truncate as they add, so this is some f32
@@ -111,7 +112,7 @@ def sized(
         "ds": [(d.dtype, d.layout) for d in c.d_tensors],
         "epilogue": Functor(c.functor, *scalars),
     }
-    return Gemm(**extents, dtype=c.dtypes.a, out_dtype=c.dtypes.c, layout=c.layouts, **fusions)
+    return Gemm(**extents | fusions, dtype=c.dtypes.a, out_dtype=c.dtypes.c, layout=c.layouts)
 
 
 def spread(c: GemmConfig, problem: Gemm, wild: bool = False) -> Gemm:
@@ -121,6 +122,17 @@ def spread(c: GemmConfig, problem: Gemm, wild: bool = False) -> Gemm:
         width = 1 if c.repack and name != "c" else getattr(c.vector, name)
         changes |= spread_arguments(name, problem.matrix(name), letter, width, wild)
     return replace(problem, **changes)
+
+
+def _every_width(c: GemmConfig) -> Iterator[Case[Gemm]]:
+    """Each width has a loop of its own. An extent that gives every cluster one tile chooses it."""
+    side, blocks = ("m", c.cluster.m) if c.swapped else ("n", c.cluster.n)
+    cluster = c.cluster.m * c.cluster.n
+    units = 4 if cluster <= 2 else 32
+    for width in c.widths:
+        extent = int(clusters_at_once(units, cluster)) * blocks * width - _granules(c)[side] % width
+        problem = sized(c, (1, 1, 2), -1, bias=True, **{side: extent})
+        yield Case(f"a width of {width}", spread(c, problem), compute_units=units)
 
 
 def cases(c: GemmConfig) -> Iterator[Case[Gemm]]:
@@ -159,5 +171,7 @@ def cases(c: GemmConfig) -> Iterator[Case[Gemm]]:
         slices = MAX_CLUSTER_SLICES + 3
         split = sized(c, (3, 2, slices - 2), -1, slices, batch=2, activation="relu")
         yield Case("K split past a cluster", split, k_batch=slices, compute_units=6)
+        if c.narrows:
+            yield from _every_width(c)
     elif c.tile.m * c.tile.n <= 64 * 64:
         yield Case("several bands", sized(c, (5, 3, 1), 1), compute_units=4 * c.target.chiplets)

@@ -19,6 +19,7 @@ DS = tuple(f"d{index}" for index in range(8))
 SCALES = ("none", "row_column", "block")
 SCALE_BLOCK = 128
 WGMMA_LINES = 64
+WIDTH_STEP = 8
 WARPGROUP_THREADS = 128
 # One TMA box is 128 bytes wide, the span of its widest swizzle.
 SLAB_BYTES = 128
@@ -55,10 +56,17 @@ def _default_pipeline(target: Target, params: Params) -> str:
     return "wgmma" if target.family == "hopper" and warpgroup_wide else "portable"
 
 
+def transposable(rows: int, dtype: str) -> bool:
+    """Whether results from swapped operands can be turned in shared memory for vectors."""
+    return rows % 16 == 0 and size_of(dtype) == 2
+
+
 def _default_vector(target: Target, params: Params) -> Params:
     vector = {name: VECTOR_BYTES // size_of(params["dtypes"][name]) for name in "abc"}
-    swapped = params["pipeline"] == "wgmma" and _SHAPE3.load(params["wave_tile"]).m != WGMMA_LINES
-    return vector | {"c": 1} if swapped or params["layouts"][2] == "c" else vector
+    rows = _SHAPE3.load(params["wave_tile"]).m
+    swapped = params["pipeline"] == "wgmma" and rows != WGMMA_LINES
+    by_element = swapped and not (rows > WGMMA_LINES and transposable(rows, params["dtypes"]["c"]))
+    return vector | {"c": 1} if by_element or params["layouts"][2] == "c" else vector
 
 
 def _default_stages(target: Target, params: Params) -> int:
@@ -145,6 +153,13 @@ class GemmConfig(Config):
         always=True,
     )
     cluster: Extents = key(_SHAPE2, "wgmma: blocks that share operand loads, MxN.", "1x1", tag="c")
+    min_width: int = key(
+        Integer(0, 256),
+        "wgmma: the tile may narrow to this many lines, to fill whole waves of blocks. 0: it "
+        "never does.",
+        0,
+        tag="min",
+    )
     vector: SimpleNamespace = key(
         Record(dict.fromkeys("abc", Integer(1, 16)), spread=("a", "b", "c"), separator="x"),
         "Elements a global access. By default 16 bytes' worth; 1 takes any address and stride.",
@@ -319,16 +334,35 @@ class GemmConfig(Config):
         return self.wave_tile.m if self.swapped else self.wave_tile.n
 
     @property
+    def widths(self) -> range:
+        return range(self.min_width or self.wgmma_width, self.wgmma_width + 1, WIDTH_STEP)
+
+    @property
+    def narrows(self) -> bool:
+        return len(self.widths) > 1
+
+    @property
+    def stages_results(self) -> bool:
+        """Whether results leave through shared memory, and not straight from registers."""
+        return not self.swapped or bool(self.vector.c > 1)
+
+    @property
+    def store_rows(self) -> int:
+        """Of the boxes in which a warp's 16 lines leave."""
+        rows = self.tile.m // self.waves.m
+        return min(rows & -rows, 32) if self.swapped else 16
+
+    @property
     def store_row_bytes(self) -> int:
-        row_bytes = self.tile.n // self.waves.n * self.output_bytes
+        row_bytes = (16 if self.swapped else self.tile.n // self.waves.n) * self.output_bytes
         return min(row_bytes & -row_bytes, SLAB_BYTES)
 
     @cached_property
     def staging_bytes(self) -> int:
         """A store buffer for each warp, and as many more as fit, up to the whole tile."""
-        if self.swapped:
+        if not self.stages_results:
             return 0
-        one_each = self.multiplying_waves * 4 * 16 * self.store_row_bytes
+        one_each = self.multiplying_waves * 4 * self.store_rows * self.store_row_bytes
         whole = self.tile.m * self.tile.n * self.output_bytes * self.wave_groups
         spare = self.target.shared_bytes - self.operand_bytes - _BARRIER_BYTES
         return max(min(whole, spare) // one_each, 1) * one_each

@@ -7,7 +7,15 @@ from kerndex.keys import Extents
 from kerndex.ops.access import legal_vectors
 from kerndex.ops.base import VECTOR_BYTES, Fault
 from kerndex.ops.block import block_faults
-from kerndex.ops.gemm.config import DS, SCALE_BLOCK, SLAB_BYTES, WGMMA_LINES, GemmConfig
+from kerndex.ops.gemm.config import (
+    DS,
+    SCALE_BLOCK,
+    SLAB_BYTES,
+    WGMMA_LINES,
+    WIDTH_STEP,
+    GemmConfig,
+    transposable,
+)
 from kerndex.ops.gemm.functors import PASS_THROUGH, WITHOUT_DS
 from kerndex.ops.gemm.product_faults import (
     MAX_SUMS_A_LANE,
@@ -36,7 +44,7 @@ def faults(c: GemmConfig) -> Iterator[Fault]:
         (_types, _vectors, _fusions),
         (_wgmma_choices if c.is_wgmma else _portable_choices,),
         (_division,),
-        (_wgmma_shape if c.is_wgmma else _portable_shape, _direct_loads, _capacity),
+        (_wgmma_shape if c.is_wgmma else _portable_shape, _narrowing, _direct_loads, _capacity),
     )
     for checks in rounds:
         found = [fault for check in checks for fault in check(c)]
@@ -224,14 +232,40 @@ def _wgmma_shape(c: GemmConfig) -> Iterator[Fault]:
                 f"{8 * operand.sharers} up to {_MAX_BOX_ROWS * operand.sharers}, not "
                 f"{operand.lines}",
             )
-    if c.swapped and c.vector.c != 1:
-        yield Fault("vector", "with swapped operands C is written by element; use vector: {c: 1}")
+    if c.swapped and c.vector.c != 1 and not transposable(c.wave_tile.m, c.dtypes.c):
+        yield Fault(
+            "vector",
+            "with swapped operands, C is written by element unless it is 16-bit and the wave "
+            "tile's M is a multiple of 16; use vector: {c: 1}",
+        )
     if not c.swapped and c.store_row_bytes < 32:
         columns = c.tile.n // c.waves.n
         yield Fault(
             "tile",
             f"a warpgroup stores rows of 32 bytes or more, which its {columns} columns do not "
             f"divide into; give it {round_up(columns, 16)}",
+        )
+
+
+def _narrowing(c: GemmConfig) -> Iterator[Fault]:
+    if not c.min_width:
+        return
+    if not c.is_wgmma or c.input_bytes != 2:
+        yield Fault("min_width", "only wgmma tiles of f16 or bf16 narrow; use min_width: 0")
+        return
+    operand = c.operands[not c.swapped]
+    side = operand.dimension.upper()
+    needs = {
+        f"a multiple of {WIDTH_STEP} under {c.wgmma_width}": c.min_width % WIDTH_STEP == 0
+        and c.min_width < c.wgmma_width,
+        f"a wave_tile as wide in {side} as the tile": operand.lines == c.wgmma_width,
+        f"layouts in which {operand.name} runs along K": operand.along_k,
+        f"a specialization that pads {side}": c.pads(operand.dimension),
+    }
+    if unmet := [need for need, met in needs.items() if not met]:
+        yield Fault(
+            "min_width",
+            f"this tile would narrow along {side}; use {', and '.join(unmet)}, or min_width: 0",
         )
 
 

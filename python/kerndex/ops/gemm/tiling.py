@@ -5,7 +5,14 @@ from typing import Any, NamedTuple
 
 from kerndex.formula import Number, ceil_div, maximum, minimum, root, round_up, where
 from kerndex.ops.base import VECTOR_BYTES, Run
-from kerndex.ops.gemm.config import REDUCE_THREADS, SLAB_BYTES, GemmConfig, Operand
+from kerndex.ops.gemm.config import (
+    MAX_STAGES,
+    REDUCE_THREADS,
+    SLAB_BYTES,
+    WIDTH_STEP,
+    GemmConfig,
+    Operand,
+)
 from kerndex.ops.gemm.functors import PASS_THROUGH
 from kerndex.ops.gemm.problem import DIMENSIONS
 
@@ -28,6 +35,8 @@ class Settings(NamedTuple):
     cluster: Number
     k_batch: Number
     tile_k: Number
+    width: Number
+    stages: Number
     cluster_rows: Number
     cluster_columns: Number
     band_rows: Number
@@ -41,6 +50,7 @@ class Settings(NamedTuple):
     b_along_k: Number
     a_box_rows: Number
     b_box_rows: Number
+    c_box_rows: Number
     c_box_columns: Number
     a_repack_pitch: Number
     b_repack_pitch: Number
@@ -77,25 +87,59 @@ class Tiling:
     def __init__(self, c: GemmConfig, p: Any, run: Run) -> None:
         self.c, self.p, self.run = c, p, run
         self.cluster = c.cluster.m * c.cluster.n
+        self.through_workspace = run.k_batch > c.cluster_slices
+        self.in_cluster = (run.k_batch > 1) & (run.k_batch <= c.cluster_slices)
+        # A block's share of C, and the width of the instructions that multiply it.
+        self.rows: Number = c.tile.m
+        self.columns: Number = c.tile.n
+        self.width: Number = c.wgmma_width
+        if c.narrows and c.swapped:
+            self.rows = self.width = self._narrowed(
+                (p.m, c.cluster.m), (p.n, c.tile.n * c.cluster.n)
+            )
+        elif c.narrows:
+            self.columns = self.width = self._narrowed(
+                (p.n, c.cluster.n), (p.m, c.tile.m * c.cluster.m)
+            )
         # A tile here is what a whole cluster covers.
-        self.tile_rows = ceil_div(p.m, c.tile.m * c.cluster.m)
-        self.tile_columns = ceil_div(p.n, c.tile.n * c.cluster.n)
+        self.tile_rows = ceil_div(p.m, self.rows * c.cluster.m)
+        self.tile_columns = ceil_div(p.n, self.columns * c.cluster.n)
         self.tiles = self.tile_rows * self.tile_columns * p.batch
         self.items = self.tiles * run.k_batch
         self.k_tiles = ceil_div(p.k, c.tile.k)
-        self.through_workspace = run.k_batch > c.cluster_slices
-        self.in_cluster = (run.k_batch > 1) & (run.k_batch <= c.cluster_slices)
+
+    def _narrowed(self, along: tuple[Number, int], across: tuple[Number, int]) -> Number:
+        """The least width that needs no more rounds of work than the whole tile does."""
+        (extent, blocks), widths = along, self.c.widths
+        strip = maximum(ceil_div(*across) * self.p.batch * self.run.k_batch, 1)
+        fewest = maximum(ceil_div(extent, blocks * widths[-1]), 1)
+        strips = round_up(fewest * strip, self.items_at_once) // strip
+        return maximum(round_up(ceil_div(extent, strips * blocks), WIDTH_STEP), widths[0])
+
+    @cached_property
+    def stages(self) -> Number:
+        c = self.c
+        if not c.narrows:
+            return c.stages
+        return minimum(c.stages * (c.tile.m + c.tile.n) // (self.rows + self.columns), MAX_STAGES)
 
     @cached_property
     def clusters_at_once(self) -> Number:
         return clusters_at_once(self.run.compute_units, self.cluster)
 
     @cached_property
+    def items_at_once(self) -> Number:
+        if self.c.cluster_slices == 1:
+            return self.clusters_at_once
+        sliced = clusters_at_once(self.run.compute_units, self.run.k_batch) * self.run.k_batch
+        return where(self.in_cluster, sliced, self.clusters_at_once)
+
+    @cached_property
     def band_rows(self) -> Number:
         """The height at which the tiles in flight cover a square, and so need the fewest bytes."""
         c = self.c
         at_once = self.clusters_at_once / c.target.chiplets
-        aspect = (c.tile.n * c.cluster.n) / (c.tile.m * c.cluster.m)
+        aspect = (self.columns * c.cluster.n) / (self.rows * c.cluster.m)
         return maximum((root(at_once * aspect) + 0.5) // 1, 1)
 
     @cached_property
@@ -142,7 +186,8 @@ class Tiling:
             blocks = where(self.in_cluster, self.items, persistent)
         slab_k = SLAB_BYTES // c.input_bytes
         a_box, b_box = (
-            (o.lines if o.along_k else slab_k) // o.sharers * c.is_wgmma for o in (a, b)
+            (lines if o.along_k else slab_k) // o.sharers * c.is_wgmma
+            for o, lines in ((a, self.rows), (b, self.columns))
         )
         repacked_bytes = self.repack_bytes(a) + self.repack_bytes(b)
         settings = Settings(
@@ -152,8 +197,10 @@ class Tiling:
             cluster=where(self.in_cluster, self.run.k_batch, self.cluster),
             k_batch=self.run.k_batch,
             tile_k=c.tile.k,
-            cluster_rows=c.tile.m * c.cluster.m,
-            cluster_columns=c.tile.n * c.cluster.n,
+            width=self.width,
+            stages=self.stages,
+            cluster_rows=self.rows * c.cluster.m,
+            cluster_columns=self.columns * c.cluster.n,
             band_rows=self.band_rows,
             partials_offset=repacked_bytes,
             partials_pitch=self.partials_pitch,
@@ -165,6 +212,7 @@ class Tiling:
             b_along_k=b.along_k,
             a_box_rows=a_box,
             b_box_rows=b_box,
+            c_box_rows=c.store_rows,
             c_box_columns=c.store_row_bytes // c.output_bytes if c.stores_by_tma else 0,
             a_repack_pitch=self.repack_pitch(a),
             b_repack_pitch=self.repack_pitch(b),

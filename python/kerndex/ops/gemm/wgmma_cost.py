@@ -5,7 +5,7 @@ from typing import NamedTuple
 from kerndex.formula import Number, ceil_div, maximum, minimum, root, where
 from kerndex.ops.base import VECTOR_BYTES
 from kerndex.ops.gemm.config import SLAB_BYTES, WGMMA_LINES, GemmConfig
-from kerndex.ops.gemm.tiling import Tiling, clusters_at_once
+from kerndex.ops.gemm.tiling import Tiling
 
 _GROUPS_OF_UNITS = 7
 # As in sum_across_cluster.
@@ -64,6 +64,7 @@ class Rates(NamedTuple):
     store: Number = 16.1
     short_box: Number = 0.213
     swapped_store: Number = 199.0
+    turned_store: Number = 26.0
     activation: Number = 94.9
     unhidden: Number = 0.0261
     # Adding K slices in a cluster: alone, for a round of loads, and for a megabyte. Through the
@@ -85,18 +86,18 @@ def slowest(*times: Number) -> Number:
     return (maximum(*times) + root(root(sum(square * square for square in squares)))) / 2
 
 
-def _work_of_a_step(c: GemmConfig, rows: Number, width: Number) -> tuple[Number, Number]:
+def _work_of_a_step(c: GemmConfig, sums: Number, width: Number) -> tuple[Number, Number]:
     """Millions of multiply-adds, with 8-bit ones as half; and the megabytes that they read."""
-    multiplies = rows * (c.tile.n * c.tile.k * c.input_bytes / 2e6)
+    multiplies = sums * (c.tile.k * c.input_bytes / 2e6)
     return multiplies, multiplies * (2 / WGMMA_LINES + 2 / width)
 
 
 def step_microseconds(
-    c: GemmConfig, rows: Number, width: Number, loaded_rows: Number, rates: Rates = FITTED
+    c: GemmConfig, sums: Number, width: Number, loaded_lines: Number, rates: Rates = FITTED
 ) -> Number:
-    """One block's K tile, for so many rows, multiplied by instructions of that width."""
-    multiplies, read = _work_of_a_step(c, rows, width)
-    delivered = (loaded_rows + c.tile.n) * (c.tile.k * c.input_bytes / 1e6)
+    """One block's K tile, for so many elements of C, multiplied by instructions of that width."""
+    multiplies, read = _work_of_a_step(c, sums, width)
+    delivered = loaded_lines * (c.tile.k * c.input_bytes / 1e6)
     instructions = (
         c.tile.k
         * c.input_bytes
@@ -134,8 +135,8 @@ def _into_a_group(tiling: Tiling, running: Number, rates: Rates) -> Number:
     c, p, slices = tiling.c, tiling.p, tiling.run.k_batch
     together = where(tiling.in_cluster, slices, 1)
     items = ceil_div(running, together * _GROUPS_OF_UNITS) * together
-    rows = minimum(items * minimum(c.tile.m * c.cluster.m, p.m), p.m * p.batch * slices)
-    columns = minimum(items * c.tile.n * c.cluster.n, p.n * p.batch * slices)
+    rows = minimum(items * minimum(tiling.rows * c.cluster.m, p.m), p.m * p.batch * slices)
+    columns = minimum(items * tiling.columns * c.cluster.n, p.n * p.batch * slices)
     rate = where(tiling.in_cluster, rates.sliced_group, rates.group)
     return (rows + columns) * (c.tile.k * c.input_bytes / 1e6) * rate
 
@@ -143,12 +144,12 @@ def _into_a_group(tiling: Tiling, running: Number, rates: Rates) -> Number:
 def _reading_again(tiling: Tiling, rates: Rates) -> Number:
     c, p = tiling.c, tiling.p
 
-    def drift(lines: Number, tiles: Number, span: int) -> Number:
+    def drift(lines: Number, tiles: Number, span: Number) -> Number:
         return (tiles > 1) * (rates.shared_stream + (tiles - lines / span) * rates.drift)
 
     passes = (
-        (p.m, drift(p.n, tiling.tile_columns, c.tile.n * c.cluster.n)),
-        (p.n, drift(p.m, tiling.tile_rows, c.tile.m * c.cluster.m)),
+        (p.m, drift(p.n, tiling.tile_columns, tiling.columns * c.cluster.n)),
+        (p.n, drift(p.m, tiling.tile_rows, tiling.rows * c.cluster.m)),
     )
     sizes = ((lines * p.k * (c.input_bytes / 1e6), again) for lines, again in passes)
     return p.batch * sum((size > _CACHED_MEGABYTES) * size * again for size, again in sizes)
@@ -157,13 +158,14 @@ def _reading_again(tiling: Tiling, rates: Rates) -> Number:
 def _finishing(tiling: Tiling, rows: Number, rates: Rates) -> Number:
     """From a tile's last multiply until its warps are free."""
     c, slices = tiling.c, tiling.run.k_batch
-    millions = rows * (c.tile.n / 1e6)
+    millions = rows * tiling.columns / 1e6
     narrow = (VECTOR_BYTES / c.output_bytes / c.vector.c) ** 0.5
-    store = (
-        rates.swapped_store
-        if c.swapped
-        else rates.store * narrow * (1 + rates.short_box * (SLAB_BYTES / c.store_row_bytes - 1))
-    )
+    if c.swapped:
+        store = rates.turned_store * narrow if c.stages_results else rates.swapped_store
+    else:
+        store = rates.store * narrow * (1 + rates.short_box * (SLAB_BYTES / c.store_row_bytes - 1))
+    if c.narrows and not c.swapped:
+        store += rates.store * rates.short_box * (tiling.columns % WGMMA_LINES > 0)
     results = c.output_bytes * store + (tiling.p.activation > 0) * rates.activation
     storing = rates.tile + millions * where(tiling.through_workspace, 4 * store, results)
     if c.cluster_slices == 1:
@@ -176,13 +178,12 @@ def _finishing(tiling: Tiling, rows: Number, rates: Rates) -> Number:
 
 def wgmma_microseconds(tiling: Tiling, rates: Rates = FITTED) -> Number:
     c, p, run = tiling.c, tiling.p, tiling.run
-    rows, steps = minimum(c.tile.m, p.m), ceil_div(tiling.k_tiles, run.k_batch)
-    at_once = tiling.clusters_at_once
-    if c.cluster_slices > 1:
-        sliced = clusters_at_once(run.compute_units, run.k_batch) * run.k_batch
-        at_once = where(tiling.in_cluster, sliced, at_once)
+    rows, steps = minimum(tiling.rows, p.m), ceil_div(tiling.k_tiles, run.k_batch)
+    at_once = tiling.items_at_once
     rounds = ceil_div(tiling.items, at_once)
-    multiplying = steps * step_microseconds(c, c.tile.m, c.wgmma_width, rows, rates)
+    multiplying = steps * step_microseconds(
+        c, tiling.rows * tiling.columns, tiling.width, rows + tiling.columns, rates
+    )
     finishing = _finishing(tiling, rows, rates)
     if c.wave_groups == 2:
         # One group finishes its tile while the other multiplies, each with half the threads.
@@ -194,15 +195,15 @@ def wgmma_microseconds(tiling: Tiling, rates: Rates = FITTED) -> Number:
 
     megabytes = ((p.m + p.n) * p.k * c.input_bytes + p.m * p.n * c.output_bytes) * p.batch / 1e6
     memory, through = megabytes * rates.memory, _through_the_cache(tiling, rates)
-    trips = rounds * steps / (c.stages - 1)
+    trips = rounds * steps / (tiling.stages - 1)
     latency = rates.latency + rates.cluster_latency * (tiling.cluster > 1)
     waiting = (
         trips * (latency + rates.miss * minimum(megabytes / through, 1)) + memory * rates.queue
     )
     busy = slowest(busy, waiting)
     # A warpgroup whose rows all lie past M multiplies nothing.
-    unit = c.tile.m // c.waves.m
-    multiplies, read = _work_of_a_step(c, ceil_div(p.m, unit) * unit, c.wgmma_width)
+    unit = tiling.rows // c.waves.m
+    multiplies, read = _work_of_a_step(c, ceil_div(p.m, unit) * unit * tiling.columns, tiling.width)
     all_steps = tiling.tile_columns * c.cluster.n * tiling.k_tiles * p.batch
     energy = all_steps * (multiplies * rates.power_multiply + read * rates.power_shared_read)
     # Compute units come in pairs that share a way to L2. One pair with two blocks sets the pace.

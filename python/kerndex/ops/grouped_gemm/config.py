@@ -23,5 +23,7 @@ def faults(c: GroupedGemmConfig) -> Iterator[Fault]:
             "grouped_gemm does not repack; use the portable pipeline, whose vector: 1 takes any "
             "tensor",
         )
+    elif c.min_width:
+        yield Fault("min_width", "groups share one tile, which does not narrow; use min_width: 0")
     else:
         yield from gemm_faults(c)
