@@ -37,22 +37,12 @@ class StagedStore {
                         const Tile& tile, const TileResults<I>& results) {
 #pragma unroll
     for (int i = 0; i < Tile::kRepeatsX; ++i) {
-#pragma unroll
-      for (int first = 0; first < Tile::kLinesY; first += kBoxLinesY) {
-        if (first >= tile.width) break;
-        char* buffer = buffers_ + next_ * kBoxBytes;
-        next_ = next_ + 1 == kBuffers ? 0 : next_ + 1;
+      char* buffer;
+      const auto send = [&](int first, bool whole) {
         const int x = tile.first_x + i * 64 + tile.warp * 16, y = tile.first_y + first;
         const int top = I::kSwapped ? y : x, left = I::kSwapped ? x : y;
         const int row = work.row + top, column = work.column + left;
-        const auto run = results.template run<kBoxLinesY / 2>(i, first / 2);
-        if constexpr (kByTma) await_stored_boxes<kBuffers - 1>();
-        __syncwarp();
-        fill(buffer, run, tile.lane);
-        if constexpr (kByTma) publish_to_async_units();
-        __syncwarp();
-        // The last box of a narrowed tile would reach into the next tile.
-        if (kByTma && first + kBoxLinesY <= tile.width && c.takes(row + kBoxRows, args.m)) {
+        if (kByTma && whole && c.takes(row + kBoxRows, args.m)) {
           if (tile.lane == 0)
             store_box(*c.map, {column, c.first_row + row, work.batch}, shared_address(buffer));
         } else {
@@ -60,7 +50,22 @@ class StagedStore {
                    tile.columns(args, work) - left, tile.lane);
           if constexpr (kByTma) skip_box();
         }
+      };
+#pragma unroll
+      for (int first = 0; first < Tile::kLinesY; first += kBoxLinesY) {
+        if (first >= tile.width) break;
+        buffer = buffers_ + next_ * kBoxBytes;
+        next_ = next_ + 1 == kBuffers ? 0 : next_ + 1;
+        const auto run = results.template run<kBoxLinesY / 2>(i, first / 2);
+        if constexpr (kByTma) await_stored_boxes<kBuffers - 1>();
+        __syncwarp();
+        fill(buffer, run, tile.lane);
+        if constexpr (kByTma) publish_to_async_units();
+        __syncwarp();
+        if (first + kBoxLinesY <= tile.width) send(first, /*whole=*/true);
       }
+      // The last box of a narrowed tile would reach into the next tile.
+      if (const int rest = u32(tile.width) % kBoxLinesY) send(tile.width - rest, /*whole=*/false);
     }
   }
 
