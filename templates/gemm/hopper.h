@@ -60,11 +60,11 @@ struct Itinerary : Walk<I> {
 };
 
 template <class I, class Route>
-KDX_DEVICE void produce(Route route, Ring<I> ring) {
+KDX_DEVICE void produce(Route route, Ring<I> ring, bool feeds_b) {
   while (route.more()) {
     const Work work = route.work();
     await_earlier_kernels();
-    route.feeder(work).feed(ring, work);
+    route.feeder(work).feed(ring, work, feeds_b);
     route.advance();
   }
   ring.await_releases();
@@ -120,7 +120,7 @@ KDX_DEVICE void hopper(const typename Route::Launch& launch, char* shared) {
     (I::kSwapped ? ring.a.lines : ring.b.lines) = launch.width;
     ring.stages = launch.stages;
   }
-  if (warp == 0) ring.initialize(thread_index());
+  if (warp == 0) ring.initialize(thread_index(), Feeder<I>::kWarps);
   if (thread_index() == kConsumerWarps * 32) Route::prefetch_maps(launch, ring);
   block_barrier();
   if constexpr (Ring<I>::kCluster > 1) cluster_rendezvous();
@@ -131,8 +131,8 @@ KDX_DEVICE void hopper(const typename Route::Launch& launch, char* shared) {
   };
   if (warp >= kConsumerWarps) {
     if constexpr (kConsumerWarps > 4) release_registers<40>();
-    if (warp == kConsumerWarps && elect_one()) produce(Route(launch), ring);
-    __syncwarp();
+    if (warp < kConsumerWarps + Feeder<I>::kWarps)
+      produce(Route(launch), ring, warp > kConsumerWarps);
     if (Route::sums_in_cluster(launch)) cluster_barrier();
     leave();
   } else {

@@ -1,4 +1,4 @@
-// The Hopper main loop: one thread feeds a ring of stages by TMA, and warpgroups drain it by wgmma.
+// The Hopper main loop: two warps feed a ring of stages by TMA, and warpgroups drain it by wgmma.
 #pragma once
 
 #include "gemm/hopper_scales.h"
@@ -71,6 +71,8 @@ struct Ring {
   static constexpr int kStageBytes = TileA::kBytes + TileB::kBytes;
   static constexpr int kStaging = I::kStages * kStageBytes, kBarriers = kStaging + I::kStagingBytes;
   static constexpr int kCluster = I::A::kSharers * I::B::kSharers;
+  // In a wide cluster, a signal from every warp to every block would hold up the loads.
+  static constexpr bool kWide = kCluster > 2;
   static constexpr int kGroupWarps = I::kWavesM * I::kWavesN * 4;
   static_assert(kBarriers + (2 * I::kStages + 2) * 8 <= I::kSharedBytes);
 
@@ -89,10 +91,10 @@ struct Ring {
   KDX_DEVICE Barrier turn(u32 group) const { return full(2 * stages + group); }
 
   // `fillers` threads arrive for each stage.
-  KDX_DEVICE void initialize(u32 lane, u32 fillers = 1) const {
+  KDX_DEVICE void initialize(u32 lane, u32 fillers) const {
     if (lane < stages) {
       full(lane).initialize(fillers);
-      empty(lane).initialize(kGroupWarps * kCluster);
+      empty(lane).initialize(kGroupWarps * kCluster / (kWide ? 4 : 1));
     }
     if (lane < 2) turn(lane).initialize(kGroupWarps);
     Barrier::publish_initialization();
@@ -114,12 +116,14 @@ struct Ring {
 #pragma unroll 1
     for (u32 i = 0; i < stages * (kCluster > 1); ++i, advance()) empty(stage).wait(lap ^ 1);
   }
-  // Every block of the cluster writes into this one's stage, so each of them is told.
+  // Other blocks of the cluster write into this one's stage, so all of them are told. A wgmma ends
+  // for its whole warpgroup, so in a wide cluster the four warps share out the telling.
   KDX_DEVICE void release(u32 which, u32 lane) const {
     if constexpr (kCluster == 1) {
       if (lane == 0) empty(which).arrive();
     } else {
-      if (lane < kCluster) empty(which).arrive_in(lane);
+      const u32 peer = kWide ? lane * 4 + thread_index() / 32 % 4 : lane;
+      if (peer < kCluster) empty(which).arrive_in(peer);
     }
   }
 };
@@ -143,7 +147,7 @@ class TileFeed {
 
  public:
   // This block is number `rank` among those in `ranks`, which share the tile.
-  KDX_DEVICE TileFeed(Tile tile, const Source& source, int line, u32 rank, u16 ranks)
+  KDX_DEVICE TileFeed(StageTile<Operand> tile, const Source& source, int line, u32 rank, u16 ranks)
       : tile_(tile),
         line_(source.first_line + line),
         batch_(source.batch),
@@ -174,26 +178,41 @@ class TileFeed {
   u16 ranks_;
 };
 
-// The producer's side of one work item.
+// The producers' side of one work item. Issuing a load takes about as long as a small tile's
+// multiplies, so A and B have a warp each.
 template <class I>
 struct Feeder {
+  static constexpr u32 kWarps = 2;
   Source a, b;
   u32 rank;
 
-  KDX_DEVICE void feed(Ring<I>& ring, const Work& work) const {
+  KDX_DEVICE void feed(Ring<I>& ring, const Work& work, bool feeds_b) const {
     // Ranks go down the cluster's columns.
     constexpr u32 kDown = I::B::kSharers, kColumn = (1 << kDown) - 1;
     constexpr u32 kRow = ((1 << Ring<I>::kCluster) - 1) / kColumn;
     const u32 row = rank % kDown, column = rank / kDown;
-    const TileFeed<typename I::A> a_feed(ring.a, a, work.row, column, kRow << row);
-    const TileFeed<typename I::B> b_feed(ring.b, b, work.column, row, kColumn << column * kDown);
+    if (feeds_b) {
+      fill(ring, work, TileFeed(ring.b, b, work.column, row, kColumn << column * kDown),
+           ring.a.bytes());
+    } else {
+      fill(ring, work, TileFeed(ring.a, a, work.row, column, kRow << row), 0);
+    }
+  }
+
+ private:
+  // The whole warp runs the loop, which lets its values stay in the uniform registers that TMA
+  // reads.
+  template <class Operand>
+  static KDX_DEVICE void fill(Ring<I>& ring, const Work& work, const TileFeed<Operand>& feed,
+                              u32 offset) {
 #pragma unroll 1
     for (int i = 0; i < work.k_tiles; ++i, ring.advance()) {
       const Barrier full = ring.full(ring.stage);
       ring.empty(ring.stage).wait(ring.lap ^ 1);
-      full.expect(a_feed.bytes + b_feed.bytes);
-      a_feed.load(ring.tile_a(), work.first_k_tile + i, full);
-      b_feed.load(ring.tile_b(), work.first_k_tile + i, full);
+      if (elect_one()) {
+        full.expect(feed.bytes);
+        feed.load(ring.tile_a() + offset, work.first_k_tile + i, full);
+      }
     }
   }
 };
@@ -334,6 +353,8 @@ struct WarpgroupTile {
 #pragma unroll 1
     for (int tile = 0; tile < k_tiles; ++tile, ring.advance()) {
       ring.await_stage();
+      // No warp may still be looking at a stage that another has released for it.
+      if constexpr (Ring<I>::kWide) partial_barrier<128>(2 + thread_index() / 128);
       __syncwarp();
       ring.release(ring.stage, lane);
     }
