@@ -152,10 +152,11 @@ template <class I>
 KDX_DEVICE void store_sums(const WarpgroupTile<I>& tile, typename I::Sum* origin, i64 pitch,
                            int rows, int columns) {
   constexpr int kRun = I::kSwapped ? 1 : 2;
+  // In this order few addresses are live at once.
 #pragma unroll
-  for (int i = 0; i < tile.kRepeatsX; ++i) {
+  for (int e = 0; e < tile.kSums; e += kRun) {
 #pragma unroll
-    for (int e = 0; e < tile.kSums; e += kRun) {
+    for (int i = 0; i < tile.kRepeatsX; ++i) {
       const int row = tile.row(i, e), column = tile.column(i, e);
       Pack<typename I::Sum, kRun> run;
 #pragma unroll
