@@ -185,8 +185,7 @@ KDX_DEVICE bool sum_across_cluster(const Arguments& args, const Work& work, Warp
     return tile.sums[run * 4 / Tile::kSums] + run * 4 % Tile::kSums;
   };
 
-  // By fours, since loads wait at a branch for those before it.
-  const auto in_tile = [&](int run) { return run * 4 % Tile::kSums / 16 * 32 < tile.width; };
+  const auto in_tile = [&](int run) { return run * 4 % Tile::kSums * 2 < tile.width; };
 
   // The sums overwrite the stages, which another warp may still be reading.
   partial_barrier<Ring<I>::kGroupWarps * 32>(1);
@@ -205,6 +204,7 @@ KDX_DEVICE bool sum_across_cluster(const Arguments& args, const Work& work, Warp
 
   // Loads from another block are slow to return, so a small tile asks for several slices at once.
   constexpr int kTogether = least(most(16 / kRuns, 1), I::kClusterSlices - 1);
+  const u32 local = in_block(shared_address(own), work.slice);
 #pragma unroll 1
   for (u32 first = 1; first < slices; first += kTogether) {
 #pragma unroll
@@ -215,9 +215,10 @@ KDX_DEVICE bool sum_across_cluster(const Arguments& args, const Work& work, Warp
                                                                             : rank - slices);
 #pragma unroll
       for (int run = 0; run < kRuns; ++run) {
-        if (!in_tile(run)) continue;
-        // Past the last slice it loads from this block, since a branch would hold up the next load.
-        const Run part = load_from_cluster<typename I::Sum>(address + run * 32 * sizeof(Run));
+        // A branch holds up the next load. So there are few, and past the last slice, or past a
+        // narrowed tile, it loads from this block.
+        if (!in_tile(run / 16 * 16) && Tile::kRepeatsX == 1) break;
+        const Run part = load_from_cluster<typename I::Sum>((in_tile(run) ? address : local) + run * 32 * sizeof(Run));
         add_to(sums_of(run), i == 0 || first + i < slices ? part : Run{});
       }
     }

@@ -149,6 +149,13 @@ class Tiling:
         evenly = ceil_div(self.items, maximum(ceil_div(self.items, self.clusters_at_once), 1))
         return minimum(maximum(evenly, self.clusters_at_once * 4 // 5), self.items)
 
+    @cached_property
+    def paired(self) -> Number:
+        """Whether blocks that share nothing by multicast still start as clusters of two. That keeps
+        neighbouring tiles on a pair of compute units, which merges the loads that both make."""
+        alone = self.c.is_wgmma and self.cluster == 1
+        return alone & (self.run.k_batch == 1) & (self.tile_rows > 1) & (2 * self.items > self.run.compute_units)
+
     def repack_pitch(self, operand: Operand) -> Number:
         """The row pitch of the operand's copy in the workspace; 0 if TMA can read the original."""
         if not self.c.repack:
@@ -182,7 +189,7 @@ class Tiling:
         c, (a, b) = self.c, self.c.operands
         blocks = self.items
         if c.is_wgmma:
-            persistent = self.busy_clusters * self.cluster
+            persistent = round_up(self.busy_clusters * self.cluster, 1 + self.paired)
             blocks = where(self.in_cluster, self.items, persistent)
         slab_k = SLAB_BYTES // c.input_bytes
         a_box, b_box = (
@@ -194,7 +201,7 @@ class Tiling:
             blocks=blocks,
             threads=c.threads,
             shared_bytes=c.shared_bytes,
-            cluster=where(self.in_cluster, self.run.k_batch, self.cluster),
+            cluster=where(self.in_cluster, self.run.k_batch, self.cluster + self.paired),
             k_batch=self.run.k_batch,
             tile_k=c.tile.k,
             width=self.width,

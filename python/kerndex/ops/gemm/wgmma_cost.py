@@ -22,59 +22,74 @@ class Rates(NamedTuple):
 
     # One block's step through a K tile: alone; for a wgmma; for a million multiply-adds; and for a
     # megabyte that wgmma reads from shared memory, that TMA writes there, and that it delivers.
-    step: Number = 0.00141
-    instruction: Number = 0.0112
-    multiply: Number = 0.261
-    shared_read: Number = 1.16
-    shared_write: Number = 1.42
-    load: Number = 6.24
+    step: Number = 0.0041
+    instruction: Number = 0.0174
+    multiply: Number = 0.281
+    shared_read: Number = 0.753
+    shared_write: Number = 1.13
+    load: Number = 6.0
     # A load's round trip; what a cluster and a miss of L2 add;
     # and the part of memory's time that does too.
-    latency: Number = 0.402
-    cluster_latency: Number = 0.0516
-    miss: Number = 0.203
-    queue: Number = 0.209
+    latency: Number = 0.264
+    cluster_latency: Number = 0.0407
+    miss: Number = 0.133
+    queue: Number = 0.212
     # Multiplying, reading and loading for the whole chip, whose clock drops as it draws power.
-    power_multiply: Number = 0.215
-    power_shared_read: Number = 0.736
-    power_load: Number = 1.29
+    power_multiply: Number = 0.277
+    power_shared_read: Number = 0.27
+    power_load: Number = 0.285
     # A megabyte through L2, and what the busiest pair of compute units adds; into one group,
     # with and without K slices in clusters; and the part of a shared load that each block pays.
-    cache: Number = 0.0701
-    pair_cache: Number = 0.0396
-    sliced_group: Number = 0.766
-    group: Number = 0.515
-    unshared: Number = 0.0646
+    cache: Number = 0.0191
+    pair_cache: Number = 0.0489
+    sliced_group: Number = 1.07
+    group: Number = 0.336
+    unshared: Number = 0.266
     # A megabyte from memory: once; for blocks that share it, and drift apart, the
     # more if their tiles are unequal; and into a pair of compute units that is left alone.
-    memory: Number = 0.334
-    shared_stream: Number = 0.0191
-    drift: Number = 0.0187
-    pair: Number = 2.68
+    memory: Number = 0.33
+    shared_stream: Number = 0.00489
+    drift: Number = 0.00746
+    pair: Number = 1.14
     # A launch; what wide clusters add, a full chip, and K slices on a full chip; and the part by
     # which clusters are slower where they are packed together.
-    launch: Number = 2.17
-    wide_launch: Number = 0.087
-    crowded_launch: Number = 0.114
-    crowded_slices: Number = 0.907
-    packed: Number = 0.104
+    launch: Number = 1.83
+    wide_launch: Number = 0.0357
+    crowded_launch: Number = 0.0953
+    crowded_slices: Number = 0.898
+    packed: Number = 0.115
     # An output tile; a megabyte of it by TMA, the part that short boxes add, and a megabyte from
     # swapped operands; a million activations; and the part that a second wave group does not hide.
-    tile: Number = 0.146
-    store: Number = 16.1
-    short_box: Number = 0.213
-    swapped_store: Number = 199.0
-    turned_store: Number = 26.0
-    activation: Number = 94.9
-    unhidden: Number = 0.0261
+    tile: Number = 0.0386
+    store: Number = 16.2
+    short_box: Number = 0.393
+    swapped_store: Number = 210.0
+    turned_store: Number = 33.8
+    activation: Number = 83.3
+    unhidden: Number = 0.0156
     # Adding K slices in a cluster: alone, for a round of loads, and for a megabyte. Through the
     # workspace: alone, for a megabyte, and for a block of the second kernel.
-    cluster_sum: Number = 0.502
-    cluster_slice: Number = 0.444
-    cluster_bytes: Number = 37.0
-    workspace_sum: Number = 1.22
-    workspace_bytes: Number = 0.555
-    workspace_block: Number = 0.00109
+    cluster_sum: Number = 0.553
+    cluster_slice: Number = 0.447
+    cluster_bytes: Number = 43.7
+    workspace_sum: Number = 1.4
+    workspace_bytes: Number = 0.492
+    merged: Number = 0.327
+    pair_load: Number = 2.39
+    stream: Number = 4.46
+    narrowing: Number = 0.577
+    first_stage: Number = 4.0
+    ragged_store: Number = 16.4
+    split_sector: Number = 13.1
+    scattered: Number = 0.0183
+    drain: Number = 15.1
+    written: Number = 0.0604
+    lone_group: Number = 0.0048
+    odd_pairs: Number = 0.484
+    lone_load: Number = 0.392
+    wide_step: Number = 0.006
+    slices_pair: Number = 0.131
+    workspace_block: Number = 0.00147
 
 
 FITTED = Rates()
@@ -104,11 +119,11 @@ def step_microseconds(
         // 32
         * (c.sums_a_lane * 2 // (c.tile.m if c.swapped else c.wgmma_width))
     )
-    return rates.step + slowest(
+    return rates.step + rates.wide_step * (c.cluster.m * c.cluster.n > 2) + slowest(
         instructions * rates.instruction,
-        multiplies * rates.multiply,
+        multiplies * rates.multiply * (1 + rates.lone_group * (c.waves.m * c.waves.n == 1)),
         read * rates.shared_read + delivered * rates.shared_write,
-        delivered * rates.load,
+        delivered * (rates.load + rates.lone_load * (c.cluster.m * c.cluster.n == 1)),
     )
 
 
@@ -118,8 +133,9 @@ def _through_the_cache(tiling: Tiling, rates: Rates) -> Number:
     a_sharers: Number = c.cluster.n
     b_sharers: Number = c.cluster.m
     if tiling.cluster == 1:
+        band = maximum(minimum(tiling.tile_rows, tiling.band_rows), 1)
         whole, one_row = tiling.run.k_batch == 1, tiling.tile_rows == 1
-        a_sharers, b_sharers = 1 + (whole & one_row), 1 + (whole & (tiling.tile_rows > 1))
+        a_sharers, b_sharers = 1 + (whole & one_row), 1 + (whole & (tiling.tile_rows > 1)) * (1 - band % 2 / band * rates.odd_pairs)
     passes = (
         (p.m * tiling.tile_columns * c.cluster.n, a_sharers),
         (p.n * tiling.tile_rows * c.cluster.m, b_sharers),
@@ -130,15 +146,22 @@ def _through_the_cache(tiling: Tiling, rates: Rates) -> Number:
     return lines * (p.k * p.batch * (c.input_bytes / 1e6))
 
 
-def _into_a_group(tiling: Tiling, running: Number, rates: Rates) -> Number:
-    """What a step takes of the busiest group of compute units, whose blocks merge their loads."""
+def _distinct(draws: Number, kinds: Number) -> Number:
+    """About how many kinds turn up among so many that are dealt out in no useful order."""
+    return draws * kinds / root(draws * draws + kinds * kinds - 1)
+
+
+def _into_a_group(tiling: Tiling, running: Number) -> Number:
+    """The lines that a step brings to one group of compute units, whose blocks merge their loads."""
     c, p, slices = tiling.c, tiling.p, tiling.run.k_batch
     together = where(tiling.in_cluster, slices, 1)
-    items = ceil_div(running, together * _GROUPS_OF_UNITS) * together
-    rows = minimum(items * minimum(tiling.rows * c.cluster.m, p.m), p.m * p.batch * slices)
-    columns = minimum(items * tiling.columns * c.cluster.n, p.n * p.batch * slices)
-    rate = where(tiling.in_cluster, rates.sliced_group, rates.group)
-    return (rows + columns) * (c.tile.k * c.input_bytes / 1e6) * rate
+    tiles = maximum(running / slices, 1)
+    down = minimum(maximum(tiling.band_rows, tiles / maximum(tiling.tile_columns, 1)), maximum(tiling.tile_rows * p.batch, 1))
+    apart = slices / together
+    draws = maximum(ceil_div(running, together * _GROUPS_OF_UNITS), 1)
+    rows = _distinct(draws, minimum(down, tiles) * apart) * minimum(tiling.rows * c.cluster.m, p.m)
+    columns = _distinct(draws, maximum(tiles / down, 1) * apart) * minimum(tiling.columns * c.cluster.n, p.n)
+    return (rows + columns) * together
 
 
 def _reading_again(tiling: Tiling, rates: Rates) -> Number:
@@ -165,13 +188,14 @@ def _finishing(tiling: Tiling, rows: Number, rates: Rates) -> Number:
     else:
         store = rates.store * narrow * (1 + rates.short_box * (SLAB_BYTES / c.store_row_bytes - 1))
     if c.narrows and not c.swapped:
-        store += rates.store * rates.short_box * (tiling.columns % WGMMA_LINES > 0)
+        store += rates.ragged_store * (tiling.columns % WGMMA_LINES > 0) + rates.split_sector * (tiling.columns % 16 > 0)
     results = c.output_bytes * store + (tiling.p.activation > 0) * rates.activation
     storing = rates.tile + millions * where(tiling.through_workspace, 4 * store, results)
     if c.cluster_slices == 1:
         return storing
     pulled = millions * 4 * (slices - 1) / minimum(slices, 4 * c.multiplying_waves)
     trips = ceil_div(slices - 1, max(_SUMS_A_TRIP // c.sums_a_lane, 1))
+    trips *= ceil_div(tiling.rows * tiling.columns, 128 * c.multiplying_waves * (16 if c.narrows else 64))
     adding = rates.cluster_sum + trips * rates.cluster_slice + pulled * rates.cluster_bytes
     return storing + tiling.in_cluster * adding
 
@@ -194,7 +218,8 @@ def wgmma_microseconds(tiling: Tiling, rates: Rates = FITTED) -> Number:
         busy = rounds * (multiplying + finishing)
 
     megabytes = ((p.m + p.n) * p.k * c.input_bytes + p.m * p.n * c.output_bytes) * p.batch / 1e6
-    memory, through = megabytes * rates.memory, _through_the_cache(tiling, rates)
+    scatter = 0 if c.operands[1].along_k else p.n * p.k * p.batch * (c.input_bytes / 1e6) * rates.scattered * 64 / (tiling.columns * c.cluster.n)
+    memory, through = (megabytes + scatter) * rates.memory, _through_the_cache(tiling, rates)
     trips = rounds * steps / (tiling.stages - 1)
     latency = rates.latency + rates.cluster_latency * (tiling.cluster > 1)
     waiting = (
@@ -211,16 +236,23 @@ def wgmma_microseconds(tiling: Tiling, rates: Rates = FITTED) -> Number:
     cache = through * (
         rates.cache + rates.pair_cache * (blocks > pairs) * run.compute_units / blocks
     )
-    cache = maximum(
-        cache, rounds * steps * _into_a_group(tiling, minimum(tiling.items, at_once), rates)
-    )
+    cache *= 1 + (run.k_batch > 1) * rates.slices_pair
+    cache += p.m * p.n * p.batch * (c.output_bytes / 1e6) * rates.written
+    line = rounds * steps * (c.tile.k * c.input_bytes / 1e6)
+    merged = line * _into_a_group(tiling, minimum(tiling.items, at_once))
+    cache += merged * rates.merged
+    grouped = merged * where(tiling.in_cluster, rates.sliced_group, rates.group)
+    twice = (rows + tiling.columns) * 2 - (tiling.run.k_batch == 1 if tiling.cluster == 1 else 1) * (rows if c.cluster.n > c.cluster.m else where(tiling.tile_rows * c.cluster.m > 1, tiling.columns, rows))
+    pair_load = line * twice * ((blocks > pairs) | (tiling.cluster > 1)) * rates.pair_load
+    last = tiling.items - (rounds - 1) * tiling.busy_clusters
+    tail = maximum(megabytes / maximum(tiling.items, 1) * (rates.stream / tiling.cluster - last * rates.memory), 0) * (rounds > 1)
     # Memory serves pairs of compute units alike, so a pair with two blocks ends alone.
     paired = (blocks > pairs) * megabytes / blocks * (pairs * rates.memory + rates.pair)
     limit = slowest(
         busy,
         (energy + through * rates.power_load) / run.compute_units,
-        cache,
-        maximum(memory, paired) + _reading_again(tiling, rates),
+        cache, grouped, pair_load,
+        maximum(memory, paired) + tail + _reading_again(tiling, rates),
     )
 
     # Clusters that fill half of the chip get the part that the kernel before them left free.
@@ -230,6 +262,8 @@ def wgmma_microseconds(tiling: Tiling, rates: Rates = FITTED) -> Number:
             tiling.tile_rows > 1
         )
     total = rates.launch + rates.wide_launch * (tiling.cluster > 2) + limit
+    total += rates.narrowing * c.narrows + rates.first_stage * (rows + tiling.columns) * (c.tile.k * c.input_bytes / 1e6)
+    total += rates.drain * rows * tiling.columns * (c.output_bytes / 1e6) * blocks / run.compute_units * (run.k_batch == 1)
     # Where there is room, the next kernel starts up beside this one.
     if 2 * c.shared_bytes > c.target.shared_bytes:
         total += (blocks > pairs) * (

@@ -69,7 +69,7 @@ def arrange(c: GroupedGemmConfig, p: Any, run: Run) -> tuple[Number, Any]:
     resident = 1 if c.is_wgmma else cost.resident_blocks(c)
     clusters = minimum(typical.clusters_at_once * resident, 2 * typical.items)
     settings = typical.arrange()[1]._replace(
-        blocks=clusters * typical.cluster, partials_offset=table_bytes
+        blocks=clusters * typical.cluster, cluster=typical.cluster, partials_offset=table_bytes
     )
     reduce_blocks = minimum(run.compute_units * _REDUCERS_A_UNIT, 2 * typical.items)
     workspace = table_bytes + where(run.k_batch > 1, p.partial_elements * run.k_batch * 4, 0)
