@@ -117,37 +117,37 @@ instances:
     dtypes: f32
     block: {tile: 16x32x64, waves: 2x2, wave_tile: 4x8x4}
 
-  # Hopper. Widths between 64 and 256 are there so that some tile fills whole waves of blocks. Small
-  # tiles wait on L2 unless wide clusters share their loads. An instance without a cluster can use
-  # one to add K slices instead. Below 64 rows the operands swap.
+  # Hopper. Tiles with a min_width narrow until they fill whole waves of blocks: along N, or with
+  # swapped operands along M. Small tiles wait on L2 unless wide clusters share their loads. An
+  # instance without a cluster can use one to add K slices instead.
   - targets: sm_90a
     dtypes: *halves
     block:
       - {tile: 64x32x128, waves: 1x1, wave_tile: 64x32x16}
-      - {tile: 64x96x128, waves: 1x1, wave_tile: 64x96x16, cluster: 2x1, stages: 5}
-      - {tile: 64x96x64, waves: 1x1, wave_tile: 64x96x16, cluster: 4x2, stages: 10}
-      - {tile: 64x160x64, waves: 1x1, wave_tile: 64x160x16, stages: 7}
-      - {tile: 128x80x64, waves: 2x1, wave_tile: 64x80x16, cluster: [1x1, 1x4]}
-      - {tile: 128x96x64, waves: 2x1, wave_tile: 64x96x16, cluster: [1x1, 2x2]}
-      - {tile: 128x160x64, waves: 2x1, wave_tile: 64x160x16}
-      - {tile: 128x160x64, waves: 1x1, wave_tile: 64x160x16, wave_groups: 2, cluster: 2x1}
-      - {tile: 128x224x64, waves: 2x1, wave_tile: 64x224x16}
-      - {tile: 192x192x64, waves: 1x2, wave_tile: 64x96x16, cluster: 2x1}
-  # A row-major B comes in panels of 64 columns, so rrr can have only these.
+      - {tile: 64x128x128, waves: 1x1, wave_tile: 64x128x16, min_width: 32}
+      - {tile: 64x192x64, waves: 1x1, wave_tile: 64x192x16, min_width: 56, stages: 6, cluster: [4x1, 4x2]}
+      - {tile: 128x192x64, waves: 1x1, wave_tile: 64x192x16, min_width: 112, stages: 5, cluster: 2x1,
+         wave_groups: 2}
+      - {tile: 128x256x64, waves: 2x1, wave_tile: 64x256x16, min_width: 72, cluster: [1x1, 2x1, 1x2]}
+      - {tile: 128x192x64, waves: 2x1, wave_tile: 64x192x16, min_width: 56, stages: 5, cluster: [2x2, 1x4]}
+  # A row-major B comes in panels of 64 columns, so rrr narrows only along M.
   - targets: sm_90a
     dtypes: *halves
     layouts: [rcr, rrr]
     block:
-      - {tile: 64x64x128, waves: 1x1, wave_tile: 64x64x16, cluster: 2x1}
-      - {tile: 64x128x64, waves: 1x1, wave_tile: 64x128x16, cluster: 4x1, stages: 9}
+      - {tile: 64x64x128, waves: 1x1, wave_tile: 64x64x16, cluster: [2x1, 4x1]}
       - {tile: 128x64x64, waves: 2x1, wave_tile: 64x64x16, cluster: [1x1, 1x4]}
       - {tile: 128x128x64, waves: 1x1, wave_tile: 64x128x16, wave_groups: 2, cluster: 2x1}
-      - {tile: 128x192x64, waves: 2x1, wave_tile: 64x192x16, stages: 5}
-      - {tile: 128x256x64, waves: 2x1, wave_tile: 64x256x16}
+      - {tile: 160x256x64, waves: 1x2, wave_tile: 160x64x16, min_width: 96, stages: 4}
+      - {tile: 192x64x64, waves: 1x1, wave_tile: 192x64x16, min_width: 56, stages: 6, cluster: 2x4}
+      - {tile: 256x128x64, waves: 1x2, wave_tile: 256x64x16, min_width: 72, cluster: [1x1, 1x2]}
   - targets: sm_90a
     dtypes: *halves
     layouts: rrr
-    block: {tile: 8x64x128, waves: 1x1, wave_tile: 8x64x16, stages: 6}
+    block:
+      - {tile: 8x64x128, waves: 1x1, wave_tile: 8x64x16, stages: 6}
+      - {tile: 64x128x64, waves: 1x1, wave_tile: 64x128x16, cluster: 4x1, stages: 9}
+      - {tile: 256x128x64, waves: 1x2, wave_tile: 256x64x16, min_width: 56, cluster: 2x2}
   - targets: sm_90a
     dtypes: *linear
     block: {tile: 8x64x128, waves: 1x1, wave_tile: 8x64x16, stages: 6}
@@ -158,10 +158,12 @@ instances:
       - {tile: 16x64x128, waves: 1x1, wave_tile: 16x64x16}
       - {tile: 32x64x128, waves: 1x1, wave_tile: 32x64x16}
       - {tile: 64x64x128, waves: 1x1, wave_tile: 64x64x16}
-      - {tile: 64x128x128, waves: 1x1, wave_tile: 64x128x16}
       - {tile: 128x128x64, waves: 2x1, wave_tile: 64x128x16, cluster: 2x1}
       - {tile: 128x192x64, waves: 1x1, wave_tile: 64x192x16, wave_groups: 2, cluster: 2x1, stages: 5}
     exclude: {dtypes: {c: f32}, layouts: rrr}
+  - targets: sm_90a
+    dtypes: {a: bf16, c: f32}
+    block: {tile: 64x128x128, waves: 1x1, wave_tile: 64x128x16}
   - targets: sm_90a
     dtypes: *sixteen_bit
     layouts: *layouts

@@ -218,7 +218,8 @@ KDX_DEVICE bool sum_across_cluster(const Arguments& args, const Work& work, Warp
         // A branch holds up the next load. So there are few, and past the last slice, or past a
         // narrowed tile, it loads from this block.
         if (!in_tile(run / 16 * 16) && Tile::kRepeatsX == 1) break;
-        const Run part = load_from_cluster<typename I::Sum>((in_tile(run) ? address : local) + run * 32 * sizeof(Run));
+        const Run part = load_from_cluster<typename I::Sum>((in_tile(run) ? address : local) +
+                                                            run * 32 * sizeof(Run));
         add_to(sums_of(run), i == 0 || first + i < slices ? part : Run{});
       }
     }

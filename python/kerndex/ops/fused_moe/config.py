@@ -272,6 +272,7 @@ class FusedMoeConfig(Config):
             specialization="MNKPadding",
             pipeline="wgmma" if self.is_wgmma else "portable",
             cluster=self.cluster,
+            min_width=0,
             vector=SimpleNamespace(a=row_vector, b=weight_vector, c=1 if self.is_wgmma else 4),
             repack=False,
             direct_loads=False,

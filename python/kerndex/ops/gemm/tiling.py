@@ -154,7 +154,12 @@ class Tiling:
         """Whether blocks that share nothing by multicast still start as clusters of two. That keeps
         neighbouring tiles on a pair of compute units, which merges the loads that both make."""
         alone = self.c.is_wgmma and self.cluster == 1
-        return alone & (self.run.k_batch == 1) & (self.tile_rows > 1) & (2 * self.items > self.run.compute_units)
+        return (
+            alone
+            & (self.run.k_batch == 1)
+            & (self.tile_rows > 1)
+            & (2 * self.items > self.run.compute_units)
+        )
 
     def repack_pitch(self, operand: Operand) -> Number:
         """The row pitch of the operand's copy in the workspace; 0 if TMA can read the original."""
