@@ -29,12 +29,16 @@ from random_problems import OTHER_OPS, gemms
 
 TARGET = "sm_90a"
 GEMM = op_named("gemm")
-FITTING = [*gemms(420, 1), *gemms(120, 2), *gemms(20, 1, bias=True, activation="gelu")]
-SCORING_SEED = 4
+FITTING = [
+    *gemms(420, 1),
+    *gemms(160, 2, layout="rrr"),
+    *gemms(20, 1, bias=True, activation="gelu"),
+]
+SCORING_SEED = 5
 
 
 def measure(options: argparse.Namespace) -> None:
-    tune(options.library, FITTING, TARGET, top=40)
+    tune(options.library, FITTING, TARGET, top=32)
 
 
 def predictor(instance: kerndex.Instance, timings: list[Timing]) -> Callable[[Array], Array]:

@@ -59,7 +59,7 @@ def features(instance: kerndex.Instance) -> set[tuple[Any, ...]]:
     own = {
         *((name, getattr(c, name, None)) for name in FEATURES),
         *(("layout", *letter) for letter in enumerate(getattr(c, "layouts", ""))),
-        ("cluster", rows > 1, columns > 1),
+        ("cluster", rows > 1, columns > 1, rows * columns > 2),
         ("vectors", max(widths) > 1),
         ("ds", bool(getattr(c, "d_tensors", ()))),
         ("sweep", not pipeline and (c.two_pass, c.unaligned, columns > 1)),

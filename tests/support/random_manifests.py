@@ -72,7 +72,9 @@ def _gemm(random, target, fixed):
         ds = [{"dtype": random.choice(FLOATS), "layout": random.choice("rc")} for _ in range(2)]
         entry["ds"] = {f"d{index}": d for index, d in enumerate(ds[: random.randint(1, 2)])}
         entry["epilogue"] = random.choice(("add", "multiply", "bilinear"))
-    return entry | ({} if wgmma else _vectors(random, "abc"))
+    if wgmma:
+        return entry | _some(random, 0.3, min_width=(8, 16, 24), vector=({"c": 1}, {"c": 8}))
+    return entry | _vectors(random, "abc")
 
 
 def _gemm_gemm(random, target, fixed):

@@ -62,6 +62,12 @@ instances:
   - targets: sm_90a
     layouts: rcc
     block: {tile: 24x128x64, waves: 1x1, wave_tile: 24x64x16, wave_groups: 2, repack: true}
+  - targets: sm_90a
+    block:
+      - {tile: 32x64x128, waves: 1x1, wave_tile: 32x64x16, min_width: 8, cluster: [1x1, 2x4]}
+      - {tile: 48x128x64, waves: 1x1, wave_tile: 48x64x16, min_width: 24, vector: {c: [2, 8]}}
+      - {tile: 64x48x64, waves: 1x1, wave_tile: 64x48x16, min_width: 8, cluster: 2x2, repack: true,
+         dtypes: {c: f32}}
 
   # Scales, functors and Ds.
   - targets: [gfx942, gfx1201]

@@ -31,6 +31,7 @@ WGMMA_CHANGES = {
     "wave_groups": [2],
     "stages": [3],
     "cluster": ["2x1", "1x2"],
+    "min_width": [48, 56],
     "vector": [{"c": 4}],
     "epilogue": ["none"],
 }

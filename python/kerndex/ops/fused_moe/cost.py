@@ -17,6 +17,8 @@ _ATOMIC_WEIGHT = 3
 # What one compute unit of an H100 can draw from memory.
 _BYTES_A_MICROSECOND_A_UNIT = 42e3
 _TRIPS_FELT = 16
+# On an H100: to begin an output tile, for a megabyte through L2, and for a load's round trip.
+_TILE_MICROSECONDS, _CACHE_MICROSECONDS, _TRIP_MICROSECONDS = 0.15, 0.11, 0.4
 
 
 class _Load(NamedTuple):
@@ -43,7 +45,7 @@ def _wgmma_busy(product: Product, load: _Load, items: Number, k_tiles: Number, r
     gemm = product.gemm
     width = minimum(load.rows / load.row_tiles + gemm.wave_tile.m / 2, gemm.tile.m)
     step = step_microseconds(gemm, width * gemm.tile.n, width, width + gemm.tile.n)
-    storing = FITTED.tile + width * product.columns * 4 * FITTED.store / 1e6
+    storing = _TILE_MICROSECONDS + width * product.columns * 4 * FITTED.store / 1e6
     tile = maximum(k_tiles * step, storing) if gemm.wave_groups == 2 else k_tiles * step + storing
     streaming = k_tiles * gemm.tile.n * gemm.tile.k * gemm.input_bytes / _BYTES_A_MICROSECOND_A_UNIT
     first_reads = load.busy_experts * gemm.cluster.m / load.row_tiles
@@ -51,13 +53,13 @@ def _wgmma_busy(product: Product, load: _Load, items: Number, k_tiles: Number, r
         items * k_tiles * (width + gemm.tile.n / gemm.cluster.m) * gemm.tile.k * gemm.input_bytes
     )
     busiest = ceil_div(items, run.compute_units) * maximum(tile, streaming * first_reads)
-    return maximum(busiest, loaded / 1e6 * FITTED.cache)
+    return maximum(busiest, loaded / 1e6 * _CACHE_MICROSECONDS)
 
 
 def _ring_delay(product: Product, items: Number, k_tiles: Number, run: Run) -> Number:
     """A short kernel ends before it has kept memory busy for long, and so feels each round trip."""
     trips = ceil_div(items, run.compute_units) * k_tiles / (product.gemm.stages - 1)
-    return minimum(trips, _TRIPS_FELT) * FITTED.latency / 2
+    return minimum(trips, _TRIPS_FELT) * _TRIP_MICROSECONDS / 2
 
 
 def estimate(c: FusedMoeConfig, p: Any, run: Run) -> Estimate:
