@@ -51,15 +51,17 @@ struct StageTile {
 };
 
 // Calls visit with the narrowest of the instance's instructions that is as wide as `lines`.
-template <class I, int kLeast = I::kLeastWidth, int kMost = I::Mma::kWidth, class Visit>
+// Bisecting makes fewer jumps into cold code, but can cost a register or two.
+template <class I, bool kBisect = false, int kLeast = I::kLeastWidth, int kMost = I::Mma::kWidth,
+          class Visit>
 KDX_DEVICE void with_instruction(int lines, Visit visit) {
-  constexpr int kMiddle = kLeast + (kMost - kLeast) / I::kWidthStep / 2 * I::kWidthStep;
+  constexpr int kMiddle = kLeast + kBisect * (kMost - kLeast) / I::kWidthStep / 2 * I::kWidthStep;
   if constexpr (kLeast == kMost) {
     visit(typename I::template MmaOf<kMost>{});
-  } else if (lines <= kMiddle) {
-    with_instruction<I, kLeast, kMiddle>(lines, visit);
+  } else if (lines > kMiddle) {
+    with_instruction<I, kBisect, kMiddle + I::kWidthStep, kMost>(lines, visit);
   } else {
-    with_instruction<I, kMiddle + I::kWidthStep, kMost>(lines, visit);
+    with_instruction<I, kBisect, kLeast, kMiddle>(lines, visit);
   }
 }
 
@@ -278,7 +280,7 @@ struct WarpgroupTile {
       multiply_promoting(ring, args, work);
       issued();
     } else if constexpr (I::kNarrows) {
-      with_instruction<I>(width, [&](auto mma) {
+      with_instruction<I, /*kBisect=*/true>(width, [&](auto mma) {
         multiply_in_place<decltype(mma), mma.kWidth>(ring, work.k_tiles, issued);
       });
     } else {
