@@ -70,11 +70,16 @@ def fitted_rates(registry: Registry, stored: list[Timing]) -> Rates:
     start = np.log(np.array(Rates()))
 
     def residuals(logarithms: Array) -> Array:
-        errors = np.log(np.concatenate([model(np.exp(logarithms)) for model in models]) / times)
+        estimates = np.concatenate([model(np.exp(logarithms)) for model in models])
+        errors = np.log(estimates / times)
+        # A close call may go either way, so each choice counts by its chance. Bad ones count most.
+        chances = (best[owner] / estimates) ** 50
+        losses = np.log(times / best[owner]) ** 2
+        regrets = np.bincount(owner, chances * losses) / np.bincount(owner, chances)
         level = np.bincount(owner, weights * errors) / np.bincount(owner, weights)
         # Several rates can stand in for one another. A weak pull keeps each near its old value.
         return np.concatenate(
-            [weights * (errors - 0.75 * level[owner]), 0.06 * (logarithms - start)]
+            [weights * (errors - 0.75 * level[owner]), 25 * regrets, 0.06 * (logarithms - start)]
         )
 
     with np.errstate(all="ignore"):

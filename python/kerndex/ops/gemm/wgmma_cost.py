@@ -11,9 +11,9 @@ _GROUPS_OF_UNITS = 7
 _SECTOR_BYTES = 32
 # As in sum_across_cluster.
 _SUMS_A_TRIP = 64
-# What long kernels lose without multicast once the card is at its power limit. It is not fitted,
-# since tuning's bursts are too short to show it.
-_UNSHARED_POWER, _LONG_MICROSECONDS = 0.03, 300
+# What wide tiles gain from two wave groups once the card is at its power limit. Tuning's bursts
+# are too short to show it, so it is not fitted: twelve long problems gained 2 to 7%.
+_ALTERNATING_GAIN, _LONG_MICROSECONDS, _WIDE = 0.035, 200, 160
 
 
 class Rates(NamedTuple):
@@ -22,73 +22,73 @@ class Rates(NamedTuple):
     # One block's step through a K tile: alone, and in a wide cluster; for a wgmma; for a million
     # multiply-adds; and for a megabyte that wgmma reads from shared memory, that TMA writes there,
     # and that it delivers.
-    step: Number = 0.00223
-    wide_step: Number = 0.0109
-    instruction: Number = 0.0167
-    multiply: Number = 0.281
-    shared_read: Number = 0.658
-    shared_write: Number = 1.12
-    load: Number = 6.0
+    step: Number = 0.00243
+    wide_step: Number = 0.01
+    instruction: Number = 0.0166
+    multiply: Number = 0.28
+    shared_read: Number = 0.662
+    shared_write: Number = 1.13
+    load: Number = 6.12
     # A load's round trip; what a cluster and a miss of L2 add;
     # and the part of memory's time that does too.
-    latency: Number = 0.277
-    cluster_latency: Number = 0.0475
-    miss: Number = 0.0906
-    queue: Number = 0.356
+    latency: Number = 0.377
+    cluster_latency: Number = 0.047
+    miss: Number = 0.1
+    queue: Number = 0.454
     # Multiplying, reading and loading for the whole chip, whose clock drops as it draws power.
-    power_multiply: Number = 0.286
-    power_shared_read: Number = 0.163
-    power_load: Number = 0.172
+    power_multiply: Number = 0.195
+    power_shared_read: Number = 0.16
+    power_load: Number = 0.176
     # A megabyte read from L2, and what the busiest pair of compute units adds; the part that K
     # slices add, and the part of a shared load that each block pays; and a megabyte written.
-    cache: Number = 0.0153
-    pair_cache: Number = 0.044
-    sliced_cache: Number = 0.1
-    unshared: Number = 0.175
-    written: Number = 0.0445
+    cache: Number = 0.0196
+    pair_cache: Number = 0.0457
+    sliced_cache: Number = 0.0814
+    unshared: Number = 0.09
+    written: Number = 0.0353
     # A megabyte into one group of compute units: of L2's time; and of the group's own, with and
     # without K slices in clusters.
-    merged: Number = 0.442
-    sliced_group: Number = 1.02
-    group: Number = 0.259
+    merged: Number = 0.496
+    sliced_group: Number = 1.17
+    group: Number = 0.267
     # A megabyte from memory; the part added where only some pairs of compute units have two
     # blocks; and a megabyte into such a pair once it is left alone.
-    memory: Number = 0.327
-    uneven: Number = 0.168
+    memory: Number = 0.301
+    uneven: Number = 0.341
     pair: Number = 1.03
     # A launch; and what wide clusters add, a choice of widths, a full chip, and K slices on one.
-    launch: Number = 1.89
-    wide_launch: Number = 0.03
-    narrowing: Number = 0.537
-    crowded_launch: Number = 0.104
-    crowded_slices: Number = 0.899
+    launch: Number = 1.72
+    wide_launch: Number = 0.0307
+    narrowing: Number = 0.753
+    crowded_launch: Number = 0.124
+    crowded_slices: Number = 0.909
     # The part by which K slices are slower: in clusters that wait for a place, alone on a pair of
     # compute units, and in clusters that are packed together.
-    late_slices: Number = 0.065
-    lone_slices: Number = 0.13
-    packed: Number = 0.141
+    late_slices: Number = 0.0659
+    lone_slices: Number = 0.168
+    packed: Number = 0.198
     # An output tile; a megabyte of it by TMA, and the part that short boxes add; what it adds if a
     # narrowed tile ends inside a box, and inside a sector; and a megabyte of the last tile.
-    tile: Number = 0.0258
-    store: Number = 16.7
-    short_box: Number = 0.44
-    ragged_store: Number = 19.6
-    split_sector: Number = 9.75
-    drain: Number = 19.5
+    tile: Number = 0.0262
+    store: Number = 27.9
+    short_box: Number = 0.435
+    ragged_store: Number = 20.2
+    split_sector: Number = 12.4
+    drain: Number = 20.6
     # A megabyte from swapped operands, by TMA and by element; a million activations; and the part
     # of all this that a second wave group does not hide.
-    turned_store: Number = 35.8
-    swapped_store: Number = 223.0
-    activation: Number = 92.3
-    unhidden: Number = 0.00992
+    turned_store: Number = 44.6
+    swapped_store: Number = 328.0
+    activation: Number = 128.0
+    unhidden: Number = 0.0104
     # Adding K slices in a cluster: alone, for a round of loads, and for a megabyte. Through the
     # workspace: alone, for a megabyte, and for a block of the second kernel.
-    cluster_sum: Number = 0.548
-    cluster_slice: Number = 0.473
-    cluster_bytes: Number = 38.9
-    workspace_sum: Number = 1.34
-    workspace_bytes: Number = 0.481
-    workspace_block: Number = 0.00152
+    cluster_sum: Number = 0.527
+    cluster_slice: Number = 0.689
+    cluster_bytes: Number = 30.6
+    workspace_sum: Number = 1.56
+    workspace_bytes: Number = 0.671
+    workspace_block: Number = 0.00125
 
 
 FITTED = Rates()
@@ -252,12 +252,12 @@ class _Costs:
     def memory(self) -> Number:
         """Memory serves pairs of compute units alike, so a pair with two blocks ends alone."""
         rates, idle = self.rates, 1 - self.blocks / self.run.compute_units
-        uneven = 1 + rates.uneven * (self.tiling.cluster == 1) * self.doubled * idle
+        uneven = 1 + rates.uneven * (self.tiling.cluster <= 2) * self.doubled * idle
         alone = self.doubled * (self.pairs * rates.memory + rates.pair) / self.blocks
         return self.megabytes * maximum(rates.memory * uneven, alone)
 
-    def placement(self, limit: Number) -> Number:
-        """The factor by which the blocks' places on the chip lengthen the limit."""
+    def conditions(self, limit: Number) -> Number:
+        """The factor by which the blocks' places on the chip, and its heat, change the limit."""
         tiling = self.tiling
         # Clusters that fill half of the chip get the part that the kernel before them left free.
         half = (self.blocks > 0.8 * self.pairs) * (self.blocks <= self.pairs)
@@ -267,8 +267,9 @@ class _Costs:
             factor += (
                 tiling.through_workspace * (self.blocks <= self.pairs) * self.rates.lone_slices
             )
+        if self.c.wave_groups == 2:
             long = minimum(limit / _LONG_MICROSECONDS, 1)
-            factor *= 1 + _UNSHARED_POWER * long * (tiling.tile_rows > 1)
+            factor -= _ALTERNATING_GAIN * long * (tiling.width >= _WIDE)
         return factor
 
     def start_and_end(self) -> Number:
@@ -302,4 +303,4 @@ def wgmma_microseconds(tiling: Tiling, rates: Rates = FITTED) -> Number:
     costs = _Costs(tiling, rates)
     block = slowest(costs.working(), costs.waiting())
     limit = slowest(block, costs.power(), *costs.cache(), costs.memory())
-    return costs.start_and_end() + limit * costs.placement(limit) + costs.other_kernels()
+    return costs.start_and_end() + limit * costs.conditions(limit) + costs.other_kernels()
