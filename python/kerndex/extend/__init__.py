@@ -3,20 +3,24 @@
 from kerndex.extend.simple import SimpleConfig, SimpleOp
 from kerndex.formula import Rule, ceil_div, maximum, minimum, round_up, where
 from kerndex.keys import Choice, Flag, Integer, Shape, key
-from kerndex.ops.base import Case, Estimate, Expected, Fault, Op
+from kerndex.ops.base import Blank, Case, Config, Estimate, Expected, Fault, Layout, Op, Run
 from kerndex.ops.gemm.own_epilogue import Epilogue
 
 __all__ = [
+    "Blank",
     "Case",
     "Choice",
+    "Config",
     "Epilogue",
     "Estimate",
     "Expected",
     "Fault",
     "Flag",
     "Integer",
+    "Layout",
     "Op",
     "Rule",
+    "Run",
     "Shape",
     "SimpleConfig",
     "SimpleOp",
