@@ -17,6 +17,7 @@ from kerndex.targets import EMULATED, REAL_TARGETS, TARGETS
 from kerndex.verify import verify
 from support.building import ROOT, covering, library_of, manifest_of
 from support.machine import gpu_target
+from support.random_manifests import OPS
 
 # Targets of one family and generation compile the same sources.
 DISTINCT = list(
@@ -87,8 +88,8 @@ def manifest(request):
     return manifest_of(chosen(request.config.getoption("--all")))
 
 
-def failures(library):
-    verdicts = list(verify(library, library.instances(), os.cpu_count()))
+def failures(library, op=None):
+    verdicts = list(verify(library, library.instances(op), os.cpu_count()))
     assert verdicts
     return {verdict.instance.id: verdict.failures for verdict in verdicts if verdict.failures}
 
@@ -107,8 +108,9 @@ def test_instances_are_right_on_the_emulator(manifest, emulator):
 
 
 @pytest.mark.gpu
-def test_shipped_instances_are_right_on_the_gpu(shipped):
-    assert failures(shipped) == {}
+@pytest.mark.parametrize("op", OPS)
+def test_shipped_instances_are_right_on_the_gpu(shipped, op):
+    assert failures(shipped, op) == {}
 
 
 @pytest.mark.gpu
