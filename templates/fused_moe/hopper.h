@@ -41,6 +41,7 @@ KDX_DEVICE void multiply_promoting(gemm::WarpgroupTile<P>& tile, GatheredRing<P>
         tile.sums[panel][e] += float(partial[e]) * (row_scale * panel_scale);
       }
     }
+    if constexpr (StageScales<P>::kInUse) ring.empty(ring.stage).arrive();
     __syncwarp();
     ring.release(ring.stage, tile.lane);
   }
@@ -86,7 +87,9 @@ KDX_DEVICE void hopper(const HopperArguments& launch, char* shared) {
   const Product& product = P::kGathers ? launch.moe.up : launch.moe.down;
   const u32 warp = uniform(thread_index() / 32);
   const GatheredRing<P> ring{{uniform(shared_address(shared))}};
-  if (warp == 0) ring.initialize(thread_index(), Feeder<P>::kCopiers + 1);
+  // racecheck wants each thread that reads a stage's scales to say so itself.
+  constexpr u32 kReaders = StageScales<P>::kInUse * gemm::Ring<P>::kGroupWarps * 32;
+  if (warp == 0) ring.initialize(thread_index(), Feeder<P>::kCopiers + 1, kReaders);
   if (thread_index() == kConsumerWarps * 32) prefetch_map(launch.weights_map);
   block_barrier();
   if constexpr (ring.kCluster > 1) cluster_rendezvous();

@@ -92,11 +92,11 @@ struct Ring {
   // Whose turn it is at the tensor cores, between two wave groups.
   KDX_DEVICE Barrier turn(u32 group) const { return full(2 * stages + group); }
 
-  // `fillers` threads arrive for each stage.
-  KDX_DEVICE void initialize(u32 lane, u32 fillers) const {
+  // `fillers` threads arrive for each stage, and `readers` as well as those that release it.
+  KDX_DEVICE void initialize(u32 lane, u32 fillers, u32 readers = 0) const {
     if (lane < stages) {
       full(lane).initialize(fillers);
-      empty(lane).initialize(kGroupWarps * kCluster / (kWide ? 4 : 1));
+      empty(lane).initialize(kGroupWarps * kCluster / (kWide ? 4 : 1) + readers);
     }
     if (lane < 2) turn(lane).initialize(kGroupWarps);
     Barrier::publish_initialization();

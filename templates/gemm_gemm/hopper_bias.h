@@ -20,10 +20,11 @@ struct BiasRing {
   KDX_DEVICE u32 tile() const { return base + count % 2 * kStageBytes; }
   KDX_DEVICE Barrier full(u32 stage) const { return {base + 2 * kStageBytes + stage * 8}; }
   KDX_DEVICE Barrier empty(u32 stage) const { return full(2 + stage); }
+  // Every lane arrives, since racecheck does not let one speak for its warp.
   KDX_DEVICE void initialize(u32 lane) const {
     if (lane < 2) {
-      full(lane).initialize(1);
-      empty(lane).initialize(I::kWarpgroups * 4);
+      full(lane).initialize(32);
+      empty(lane).initialize(I::kWarpgroups * 128);
     }
   }
 
@@ -43,8 +44,7 @@ struct BiasRing {
                    "f"(widen_bits(bits[i], args.bias_type))
                    : "memory");
     }
-    __syncwarp();
-    if (lane == 0) full(count % 2).arrive();
+    full(count % 2).arrive();
     ++count;
   }
 
@@ -60,8 +60,7 @@ struct BiasRing {
 #pragma unroll
       for (int e = 0; e < 8; ++e) sums[group * 8 + e] += bias[e / 4 * 2 + e % 2];
     }
-    __syncwarp();
-    if (lane == 0) empty(count % 2).arrive();
+    empty(count % 2).arrive();
     ++count;
   }
 };

@@ -88,8 +88,10 @@ class RowReduction {
     along = wave % Shape::kWavesN * Shape::kLanesN + lane % Shape::kLanesN;
 #ifdef __CUDA_ARCH__
     if (Shape::kCluster > 1 && blocks > 1) {
+      if (thread_index() < kRounds) arrivals(thread_index()).initialize(1);
+      // racecheck sees a hazard without it.
+      __syncwarp();
       if (thread_index() < kRounds) {
-        arrivals(thread_index()).initialize(1);
         arrivals(thread_index()).expect(kRows * Shape::kWavesN * blocks * kSlotBytes);
         Barrier::publish_initialization();
       }
