@@ -23,7 +23,7 @@ WITH_GELU = [
     (16, 16384, 4096),
 ]
 # No other benchmark or fit has used it.
-SEED = 3
+SEED = 6
 BRIEF = {"rounds": 5, "milliseconds_a_turn": 2.0}
 
 
