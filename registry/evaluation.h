@@ -15,9 +15,9 @@ struct Evaluation : Evaluator<kFirstField + kMaxFields, kFirstSetting + kMaxSett
     for (int i = 0; i < problem.count; ++i) inputs[kFirstField + i] = problem.fields[i];
   }
 
-  bool accepts(const Instance& instance, int k_batch, int last_output) {
+  bool accepts(const Instance& instance, int k_batch, int last_output, int repeated = 0) {
     inputs[kKBatch] = k_batch;
-    return run(instance.program, last_output);
+    return run(instance.program, last_output, repeated);
   }
 };
 

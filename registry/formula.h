@@ -111,13 +111,15 @@ struct Lanes {
 template <int kInputs, int kOutputs>
 struct Evaluator {
   double inputs[kInputs] = {}, outputs[kOutputs], values[kMaxSteps];
-  // The step of the rule that failed.
-  int failed;
+  // The step at which the last run ended: the rule that failed, if one did.
+  int failed = 0;
 
-  // Runs as far as output `last`. False if a rule failed on the way.
-  bool run(const Step* steps, int last) {
-    values[0] = 0;
-    for (int i = 0;; ++i) {
+  // Runs as far as output `last`. False if a rule failed on the way. The first `repeated` steps
+  // and the inputs are those of the last run, whose values serve again.
+  bool run(const Step* steps, int last, int repeated = 0) {
+    const int first = repeated < failed ? repeated : failed;
+    if (first == 0) values[0] = 0;
+    for (int i = first;; ++i) {
       const Step& step = steps[i];
       bool has_ended = false;
       with_function<double>(

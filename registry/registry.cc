@@ -54,7 +54,7 @@ void each_candidate(const kdx_raw_problem& problem, const kdx_raw_choice& wanted
     const Instance& instance = kInstances[i];
     if (strcmp(instance.op->name, problem.op) != 0) continue;
     // What the first k_batch cannot take, none can.
-    if (!evaluation.accepts(instance, *splits, kMicroseconds) ||
+    if (!evaluation.accepts(instance, *splits, kMicroseconds, instance.repeated_steps) ||
         !accepts_parts(instance, problem, *splits))
       continue;
     visit(kdx_raw_choice{i, *splits, 0, evaluation.outputs[kMicroseconds]});

@@ -28,6 +28,7 @@ struct Instance {
   const Op* op;
   const Step* program;
   int first_varying, varying_steps;  // its chain
+  int repeated_steps;                // how many it begins with that the instance before it does too
   // Its id; the digest of its code; and each rule's name and refusal, all ended by zeros.
   const char *id, *digest, *rules;
   const char* code;  // the code object; null in emu- libraries

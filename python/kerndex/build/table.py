@@ -2,6 +2,8 @@
 
 import struct
 from collections.abc import Mapping
+from itertools import takewhile
+from operator import eq
 from pathlib import Path
 
 from kerndex.build import toolchain
@@ -30,11 +32,19 @@ def _packed(program: Program, varying: list[int]) -> bytes:
     return b"".join(packed)
 
 
+def _repeated_steps(instance: Instance, before: Instance | None) -> int:
+    """Neighbours begin with the same rules, which a selection need not run again."""
+    if before is None or before.op != instance.op:
+        return 0
+    return sum(takewhile(bool, map(eq, instance.program.steps, before.program.steps)))
+
+
 def compile_table(
     target: Target, objects: Mapping[Instance, Path], pattern: Path, folder: Path
 ) -> Path:
     """`folder` is a scratch one, inside the cache that holds the objects."""
     rows, steps, rules = [], bytearray(), bytearray()
+    before = None
     for number, (instance, code) in enumerate(objects.items()):
         varying = instance.program.varying(MICROSECONDS)
         rows.append(
@@ -43,11 +53,13 @@ def compile_table(
                 "instance": instance,
                 "first_step": len(steps) // _STEP.size,
                 "varying": varying,
+                "repeated": _repeated_steps(instance, before),
                 "first_rule": len(rules),
                 "code": f"../{code.name}",
                 "kernels": [instance.kernels.get(name) for name in op_named(instance.op).kernels],
             }
         )
+        before = instance
         steps += _packed(instance.program, varying)
         rules += "".join(f"{name}\0{text}\0" for name, text in instance.program.rules).encode()
     catalog = catalog_of(target, list(objects))
