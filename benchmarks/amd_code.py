@@ -36,6 +36,8 @@ def mca_cycles(program: str | None, target: str, loop: list[str]) -> str:
     text = "\n".join(line for line in loop if not line.startswith(("s_branch", "s_cbranch")))
     flags = ("-mtriple=amdgcn-amd-amdhsa", f"-mcpu={target}", f"-iterations={ITERATIONS}")
     done = subprocess.run([program, *flags], input=text, capture_output=True, text=True)
+    if "is not a recognized processor" in done.stderr:
+        return "llvm-mca is too old"
     if not (total := re.search(r"Total Cycles: +(\d+)", done.stdout)):
         raise SystemExit(f"{program} failed: {done.stderr}")
     return f"{int(total[1]) / ITERATIONS:.0f}"

@@ -4,7 +4,7 @@ import pytest
 
 import kerndex
 from kerndex.manifest import manifest_text, read_manifests, read_text
-from support.building import CACHE
+from support.building import CACHE, benchmark, written
 from support.machine_code import amd_banks, amd_listing
 
 SMALL = {"tile": "64x64x32", "waves": "2x2", "wave_tile": "16x16x32"}
@@ -105,3 +105,12 @@ def test_direct_loads_are_refused_with_what_they_need(change, advice):
     with pytest.raises(kerndex.ManifestError) as refusal:
         declared("gemm", DIRECT | change)
     assert advice in str(refusal.value)
+
+
+def test_an_old_llvm_mca_costs_only_its_own_column(tmp_path):
+    complaint = "'gfx942' is not a recognized processor for this target (ignoring processor)"
+    old = written(tmp_path / "llvm-mca", f'#!/bin/sh\necho "{complaint}" >&2; exit 1\n')
+    old.chmod(0o755)
+    row = benchmark("amd_code").loop_row(declared("gemm", DIRECT), str(old))
+    assert "`v_mfma_f32_16x16x32_bf16`" in row
+    assert row.endswith("| llvm-mca is too old |")
