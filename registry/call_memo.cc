@@ -49,10 +49,24 @@ struct Interpreter {
 constexpr int kMaxTensors = 24, kMaxRank = 6, kBuckets = 512, kHostDevice = 1;
 constexpr int kLaunched = 0, kUnknown = -1;
 
+// A call's tensors, in the op's order, and then the workspace. They are borrowed.
+struct Objects {
+  int count;
+  void* items[kMaxTensors];
+
+  bool take(void* tuple) {
+    count = python.tuple_size(tuple);
+    if (count > kMaxTensors) return false;
+    for (int i = 0; i < count; ++i) items[i] = python.tuple_item(tuple, i);
+    return true;
+  }
+};
+
 // Everything about a call's tensors that the choice of a plan, or the checks before it, rest on.
 struct Call {
-  int count, length;
-  int64_t key[kMaxTensors * (2 * kMaxRank + 3)];
+  int length;
+  // Its first word has a bit for each tensor that is given.
+  int64_t key[1 + kMaxTensors * (2 * kMaxRank + 3)];
   void* addresses[kMaxTensors];
   int32_t device_type, device_index;
 
@@ -83,19 +97,14 @@ struct kdx_memo {
   Entry* buckets[kBuckets];
 
   // False for anything that only the full checks in Python can judge.
-  bool read(void* tuple, Call& call) const {
+  bool read(const Objects& objects, Call& call) const {
     const char *first[kMaxTensors], *end[kMaxTensors];
-    call.count = python.tuple_size(tuple);
-    call.length = 0;
-    if (call.count > kMaxTensors) return false;
-    for (int i = 0; i < call.count; ++i) {
-      void* object = python.tuple_item(tuple, i);
-      first[i] = end[i] = nullptr;
+    uint32_t given = 0;
+    call.length = 1;
+    for (int i = 0; i < objects.count; ++i) {
+      void* object = objects.items[i];
       call.addresses[i] = nullptr;
-      if (object == python.none) {
-        call.add(0);
-        continue;
-      }
+      if (object == python.none) continue;
       DLTensor tensor;
       if (python.is_instance(object, python.tensor_type) != 1 ||
           python.exchange->view(object, &tensor) != 0) {
@@ -120,14 +129,16 @@ struct kdx_memo {
       }
       // An update in place is part of the key; any other overlap with an output is not judged here.
       int64_t aliases = 0;
-      for (int j = 0; j < i; ++j) {
-        if (!((written >> i | written >> j) & 1) || end[j] <= first[i] || end[i] <= first[j])
-          continue;
+      for (uint32_t rest = written >> i & 1 ? given : given & written; rest; rest &= rest - 1) {
+        const int j = __builtin_ctz(rest);
+        if (end[j] <= first[i] || end[i] <= first[j]) continue;
         if (call.addresses[j] != address) return false;
         aliases |= 1 << j;
       }
       call.add(aliases);
+      given |= 1 << i;
     }
+    call.key[0] = given;
     return true;
   }
 };
@@ -155,8 +166,9 @@ KDX_EXPORT void kdx_memo_destroy(kdx_memo* memo) {
 // the call.
 KDX_EXPORT int kdx_memo_remember(kdx_memo* memo, void* tuple, Launch launch,
                                  const kdx_raw_plan* plan, int answer) {
+  Objects objects;
   Call call;
-  if (!memo->read(tuple, call)) return false;
+  if (!objects.take(tuple) || !memo->read(objects, call)) return false;
   auto* entry = static_cast<Entry*>(malloc(sizeof(Entry) + call.length * sizeof(int64_t)));
   if (!entry) return false;
   Entry*& bucket = memo->buckets[call.hash() % kBuckets];
@@ -168,10 +180,10 @@ KDX_EXPORT int kdx_memo_remember(kdx_memo* memo, void* tuple, Launch launch,
 
 namespace {
 
-// The tuple's last item is the workspace. A failed launch is left for Python to repeat and report.
-int launch_if_known(const kdx_memo* memo, void* tuple) {
+// A failed launch is left for Python to repeat and report.
+int launch_if_known(const kdx_memo* memo, const Objects& objects) {
   Call call;
-  if (!memo->read(tuple, call)) return kUnknown;
+  if (!memo->read(objects, call)) return kUnknown;
   const Entry* entry = memo->buckets[call.hash() % kBuckets];
   while (entry && (entry->length != call.length ||
                    memcmp(entry + 1, call.key, call.length * sizeof(int64_t)))) {
@@ -186,16 +198,16 @@ int launch_if_known(const kdx_memo* memo, void* tuple) {
     python.clear_error();
     return kUnknown;
   }
-  return entry->launch(entry->plan, call.addresses, call.addresses[call.count - 1], stream) ==
-                 KDX_OK
-             ? kLaunched
-             : kUnknown;
+  void* workspace = call.addresses[objects.count - 1];
+  const kdx_status status = entry->launch(entry->plan, call.addresses, workspace, stream);
+  return status == KDX_OK ? kLaunched : kUnknown;
 }
 
 // Memo.call(handle, tensors).
 void* call_memo(void*, void* const* arguments, intptr_t) {
   const auto* memo = static_cast<const kdx_memo*>(python.as_pointer(arguments[0]));
-  return python.from_long(launch_if_known(memo, arguments[1]));
+  Objects objects;
+  return python.from_long(objects.take(arguments[1]) ? launch_if_known(memo, objects) : kUnknown);
 }
 
 // Whether a new reference, or the lack of one after an error, is anything but False.
@@ -205,52 +217,63 @@ bool may_be_true(void* answer) {
   return answer != python.no;
 }
 
-// The tuple of a plan's tensors; or null if the call has anything else, or autograd would follow
-// it.
-void* tensors_of(void* positional, void* named, void* places, int count, int inputs) {
-  void* objects[kMaxTensors] = {};
-  const intptr_t given = python.tuple_size(positional);
-  if (given > inputs || count > kMaxTensors) return nullptr;
-  for (int i = 0; i < given; ++i) objects[i] = python.tuple_item(positional, i);
-  void *name, *value;
-  for (intptr_t at = 0; named && python.next_in_dict(named, &at, &name, &value);) {
-    void* place = python.dict_item(places, name);
-    if (!place) return nullptr;
-    void*& object = objects[reinterpret_cast<intptr_t>(python.as_pointer(place))];
-    if (object) return nullptr;
-    object = value;
+// In the order of Memo.shortcut's members.
+struct Shortcut {
+  const kdx_memo* memo;
+  // `result` is the place of the tensor to give back, or `count` if `make_result` must be asked.
+  intptr_t count, inputs, result;
+  void *places, *make_result, *long_way;
+
+  // False if the call has anything but the plan's tensors.
+  bool gather(void* positional, void* named, Objects& objects) const {
+    if (count > kMaxTensors || !objects.take(positional) || objects.count > inputs) return false;
+    uint32_t given = (1 << objects.count) - 1;
+    while (objects.count < count) objects.items[objects.count++] = python.none;
+    void *name, *value;
+    for (intptr_t at = 0; named && python.next_in_dict(named, &at, &name, &value);) {
+      void* number = python.dict_item(places, name);
+      if (!number) return false;
+      const auto place = reinterpret_cast<intptr_t>(python.as_pointer(number));
+      if (given >> place & 1) return false;
+      given |= 1 << place;
+      objects.items[place] = value;
+    }
+    return true;
   }
-  for (int i = 0; i < count; ++i) {
-    if (!objects[i] || objects[i] == python.none) continue;
-    if (!may_be_true(python.attribute(objects[i], python.requires_grad))) continue;
-    if (may_be_true(python.call_with(python.is_grad_enabled, nullptr))) return nullptr;
-    break;
+
+  void* result_of(const Objects& objects) const {
+    if (result < count) {
+      python.keep(objects.items[result]);
+      return objects.items[result];
+    }
+    void* tuple = python.new_tuple(count);
+    if (!tuple) return nullptr;
+    for (int i = 0; i < count; ++i) {
+      python.keep(objects.items[i]);
+      python.set_tuple_item(tuple, i, objects.items[i]);
+    }
+    void* made = python.call_with(make_result, tuple, nullptr);
+    python.release(tuple);
+    return made;
   }
-  void* tuple = python.new_tuple(count);
-  if (!tuple) python.clear_error();
-  for (int i = 0; tuple && i < count; ++i) {
-    void* object = objects[i] ? objects[i] : python.none;
-    python.keep(object);
-    python.set_tuple_item(tuple, i, object);
+};
+
+bool autograd_would_follow(const Objects& objects) {
+  for (int i = 0; i < objects.count; ++i) {
+    void* object = objects.items[i];
+    if (object != python.none && may_be_true(python.attribute(object, python.requires_grad)))
+      return may_be_true(python.call_with(python.is_grad_enabled, nullptr));
   }
-  return tuple;
+  return false;
 }
 
-// A plan's whole call. `self` is the tuple that Memo.shortcut makes.
+// A plan's whole call. `self` is a tuple: a Shortcut's address, and what keeps that alive.
 void* call_plan(void* self, void* positional, void* named) {
-  enum { kHandle, kCount, kInputs, kPlaces, kResult, kLongWay };
-  const auto item = [&](int place) { return python.tuple_item(self, place); };
-  const auto number = [&](int place) {
-    return reinterpret_cast<intptr_t>(python.as_pointer(item(place)));
-  };
-  void* tensors = tensors_of(positional, named, item(kPlaces), number(kCount), number(kInputs));
-  const bool launched =
-      tensors &&
-      launch_if_known(reinterpret_cast<const kdx_memo*>(number(kHandle)), tensors) == kLaunched;
-  void* result = launched ? python.call_with(item(kResult), tensors, nullptr)
-                          : python.call(item(kLongWay), positional, named);
-  python.release(tensors);
-  return result;
+  const auto& own = *static_cast<const Shortcut*>(python.as_pointer(python.tuple_item(self, 0)));
+  Objects objects;
+  const bool launched = own.gather(positional, named, objects) && !autograd_would_follow(objects) &&
+                        launch_if_known(own.memo, objects) == kLaunched;
+  return launched ? own.result_of(objects) : python.call(own.long_way, positional, named);
 }
 
 constexpr int kTupleAndDict = 0x1 | 0x2, kFastCall = 0x80;

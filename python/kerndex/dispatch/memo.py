@@ -9,7 +9,6 @@ import sys
 import weakref
 from collections.abc import Callable
 from functools import cache
-from operator import itemgetter
 from typing import Any, TypeAlias
 
 from kerndex.dispatch.arguments import WORKSPACE
@@ -104,8 +103,11 @@ class Memo:
         places = {name: place for place, name in enumerate(names)}
         # An op whose result is one of the tensors gives back its name here.
         probed = op.result(names)
-        result = itemgetter(places[probed]) if isinstance(probed, str) else op.result
-        own = (self.handle, len(names), places["out"], places, result, long_way, self)
+        result = places[probed] if isinstance(probed, str) else len(names)
+        objects = (places, op.result, long_way)
+        members = (self.handle, len(names), places["out"], result, *map(id, objects))
+        shortcut = (_POINTER * len(members))(*members)
+        own = (ctypes.addressof(shortcut), shortcut, objects, self)
         call: Callable[..., Any] = _built_in(self._library, "kdx_memo_plan", own)
         return call
 

@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -161,6 +163,19 @@ def test_a_plan_writes_the_tensors_it_is_given(machine):
     assert plan.instance == machine.lib.select(plan.problem).instance
     assert plan(x, gamma, beta, out=out, mean_out=mean).mean is mean
     assert_close(out, by_torch("layernorm2d", x, gamma, beta, eps=0.5))
+
+
+def test_a_repeated_plan_gives_all_its_results_and_keeps_none(machine):
+    plan = machine.lib.plan(kerndex.LayerNorm2d(4, 64, "bf16", save_stats=True))
+    x, gamma, beta, out = (machine.normal(*shape) for shape in ((4, 64), (64,), (64,), (4, 64)))
+    mean, inv_std = machine.full((2, 4), NAN, torch.float32)
+    counts = [sys.getrefcount(own) for own in (x, out, mean)]
+    for _ in range(3):
+        result = plan(x, gamma, beta, out=out, mean_out=mean, inv_std_out=inv_std)
+        assert result.mean is mean
+        assert result.inv_std is inv_std
+    del result
+    assert [sys.getrefcount(own) for own in (x, out, mean)] == counts
 
 
 @pytest.mark.parametrize(
