@@ -1,4 +1,6 @@
 // NVIDIA devices, through the CUDA driver API, in each device's primary context.
+#include <string.h>
+
 #include "drivers/shared_object.h"
 
 namespace kdx::driver {
@@ -36,6 +38,7 @@ constexpr int kCaptureModeRelaxed = 2, kMaxDynamicSharedBytes = 8;
 constexpr int kClusterDimension = 4, kProgrammaticSerialization = 6;
 constexpr int kPromoteTo256Bytes = 3;
 constexpr int kSharedBytesLimit = 227 * 1024, kMaxDevices = 64;
+constexpr int kMapSlotBits = 8;
 constexpr intptr_t kUnchanged = -1;
 
 // Filled in by the first enter() of each device, which the registry calls under its lock.
@@ -46,6 +49,18 @@ bool succeeded(int error, const char* call) {
   const char* text = nullptr;
   cuGetErrorString(error, &text);
   return fail("%s failed: %s", call, text ? text : "unknown error");
+}
+
+bool encode_map(const BoxedTensor& tensor, TensorMap* map) {
+  // Copies do not interpret elements, so unsigned types of 1, 2 and 4 bytes (0, 1, 2) serve all.
+  const int type = tensor.element_bytes / 2;
+  const int64_t strides[] = {tensor.strides[0] * tensor.element_bytes,
+                             tensor.strides[1] * tensor.element_bytes};
+  const unsigned box[] = {unsigned(tensor.box[0]), unsigned(tensor.box[1]), 1}, steps[] = {1, 1, 1};
+  // The swizzles over 32, 64 and 128 bytes are numbered 1, 2 and 3.
+  const int swizzle = __builtin_ctzl(tensor.box[0] * tensor.element_bytes) - 4;
+  return KDX_CALL(cuTensorMapEncodeTiled, map, type, 3, tensor.data, tensor.extents, strides, box,
+                  steps, 0, swizzle, kPromoteTo256Bytes, 0);
 }
 
 }  // namespace
@@ -114,15 +129,21 @@ bool launch(void* kernel, const Grid& grid, const void* arguments, void* stream)
 }
 
 bool map_tensor(const BoxedTensor& tensor, TensorMap* map) {
-  // Copies do not interpret elements, so unsigned types of 1, 2 and 4 bytes (0, 1, 2) serve all.
-  const int type = tensor.element_bytes / 2;
-  const int64_t strides[] = {tensor.strides[0] * tensor.element_bytes,
-                             tensor.strides[1] * tensor.element_bytes};
-  const unsigned box[] = {unsigned(tensor.box[0]), unsigned(tensor.box[1]), 1}, steps[] = {1, 1, 1};
-  // The swizzles over 32, 64 and 128 bytes are numbered 1, 2 and 3.
-  const int swizzle = __builtin_ctzl(tensor.box[0] * tensor.element_bytes) - 4;
-  return KDX_CALL(cuTensorMapEncodeTiled, map, type, 3, tensor.data, tensor.extents, strides, box,
-                  steps, 0, swizzle, kPromoteTo256Bytes, 0);
+  // A map depends on nothing but its description, and repeated calls repeat theirs.
+  static thread_local struct {
+    BoxedTensor tensors[1 << kMapSlotBits];
+    char maps[1 << kMapSlotBits][sizeof(TensorMap)];
+  } known;
+  const uint64_t mixed = (uintptr_t(tensor.data) + tensor.box[1]) * 0x9e3779b97f4a7c15;
+  const int slot = mixed >> (64 - kMapSlotBits);
+  if (memcmp(&known.tensors[slot], &tensor, sizeof tensor) == 0) {
+    memcpy(map, known.maps[slot], sizeof *map);
+    return true;
+  }
+  if (!encode_map(tensor, map)) return false;
+  known.tensors[slot] = tensor;
+  memcpy(known.maps[slot], map, sizeof *map);
+  return true;
 }
 
 }  // namespace kdx::driver

@@ -175,6 +175,13 @@ def test_the_short_way_misses_no_difference_between_calls(machine):
 
 
 @pytest.mark.filterwarnings("ignore")
+def test_the_short_way_knows_which_tensors_are_given(machine):
+    a, b, row = machine.integers(64, 64), machine.integers(64, 64), machine.integers(64, 64)[0]
+    machine.lib.gemm(a, b, bias=row)
+    with pytest.raises(ArgumentError, match="scale"):
+        machine.lib.gemm(a, b, a_scale=row)
+
+
 def test_what_pytorch_hides_behind_a_tensor_is_refused_on_either_way(machine):
     lib, ones = machine.lib, machine.full((6, 6), 1, torch.float32)
     assert (lib.gemm((ones * 1j).imag, ones) == 6).all()
@@ -217,6 +224,16 @@ def test_work_is_ordered_on_the_callers_stream(gpu):
         c = gpu.lib.gemm(a, b, stream=stream) if explicit else c
         stream.synchronize()
         assert torch.equal(c, product(fresh, b))
+
+
+@pytest.mark.gpu
+def test_an_address_that_comes_again_is_read_with_its_new_shape(gpu):
+    stores = [gpu.integers(256, 512) for _ in range(3)]
+    views = [(256, 512, 1), (256, 192, 1), (128, 192, 1), (128, 192, 2), (100, 192, 2)]
+    for m, k, step in views * 2:
+        a, weights, out = (store[::step][:m] for store in stores)
+        a, b = a[:, :k], weights[:96, :k].T
+        assert torch.equal(gpu.lib.gemm(a, b, out=out[:, :96]), product(a, b))
 
 
 @pytest.mark.gpu
