@@ -4,6 +4,8 @@
 
 #include <stdint.h>
 
+#define KDX_INLINE __attribute__((always_inline))
+
 namespace kdx {
 
 // In the order of OPCODES in kerndex/formula.py.
@@ -64,8 +66,7 @@ inline Pair square_root_of(Pair x) { return Pair{square_root_of(x[0]), square_ro
 
 // Hands `use` the opcode's function of three Numbers, or calls `otherwise` if it is no arithmetic.
 template <class Number, class Use, class Otherwise>
-__attribute__((always_inline)) inline void with_function(Opcode opcode, Use use,
-                                                         Otherwise otherwise) {
+KDX_INLINE inline void with_function(Opcode opcode, Use use, Otherwise otherwise) {
   using N = Number;
   switch (opcode) {
     case Opcode::kAdd:
@@ -101,6 +102,13 @@ __attribute__((always_inline)) inline void with_function(Opcode opcode, Use use,
 struct Lanes {
   static constexpr int kCount = 8, kPairs = kCount / 2;
   Pair pairs[kPairs];
+
+  template <class PairAt>
+  KDX_INLINE static Lanes of(PairAt pair_at) {
+    Lanes lanes;
+    for (int i = 0; i < kPairs; ++i) lanes.pairs[i] = pair_at(i);
+    return lanes;
+  }
 
   double operator[](int lane) const { return pairs[lane / 2][lane % 2]; }
   void fill(double value) {
@@ -158,30 +166,31 @@ struct Evaluator {
     result.outputs[kWorthwhile].fill(outputs[kWorthwhile]);
     const Step* step = steps + first;
     for (Lanes* own = chain; own < chain + length; ++own, step = steps + step->link.next) {
-      Lanes fixed[3];
-      const auto operand = [&](int which, int place) -> const Lanes& {
-        if (step->link.operands[which] != Link::kFixed) return chain[step->link.operands[which]];
-        fixed[which].fill(values[place]);
-        return fixed[which];
+      // Hands `use` a function that gives the operand's pairs. A fixed one stays in a register.
+      const auto with_operand = [&](int which, int place, auto use) KDX_INLINE {
+        const int link = step->link.operands[which];
+        if (link != Link::kFixed) return use([&](int i) { return chain[link].pairs[i]; });
+        use([value = values[place]](int) { return Pair{value, value}; });
       };
-      const Lanes& a = operand(0, step->a);
-      with_function<Pair>(
-          step->opcode,
-          [&](auto function) __attribute__((always_inline)) {
-            const Lanes &b = operand(1, step->b), &c = operand(2, step->c);
-            for (int i = 0; i < Lanes::kPairs; ++i)
-              own->pairs[i] = function(a.pairs[i], b.pairs[i], c.pairs[i]);
-          },
-          [&] {
-            if (step->opcode == Opcode::kInput) {
-              *own = first_input;
-            } else if (step->opcode == Opcode::kOutput) {
-              result.outputs[step->b] = a;
-            } else {
-              for (int i = 0; i < Lanes::kPairs; ++i)
-                result.accepted.pairs[i] = a.pairs[i] != 0 ? result.accepted.pairs[i] : Pair{};
-            }
+      with_operand(0, step->a, [&](auto a) KDX_INLINE {
+        const auto compute = [&](auto function) KDX_INLINE {
+          with_operand(1, step->b, [&](auto b) KDX_INLINE {
+            with_operand(2, step->c, [&](auto c) KDX_INLINE {
+              *own = Lanes::of([&](int i) { return function(a(i), b(i), c(i)); });
+            });
           });
+        };
+        with_function<Pair>(step->opcode, compute, [&] {
+          if (step->opcode == Opcode::kInput) {
+            *own = first_input;
+          } else if (step->opcode == Opcode::kOutput) {
+            result.outputs[step->b] = Lanes::of(a);
+          } else {
+            for (int i = 0; i < Lanes::kPairs; ++i)
+              result.accepted.pairs[i] = a(i) != 0 ? result.accepted.pairs[i] : Pair{};
+          }
+        });
+      });
     }
     return result;
   }

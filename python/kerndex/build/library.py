@@ -85,7 +85,7 @@ class LibraryBuild:
         target, plain = self.target, toolchain.host_recipe()
         recipes: dict[tuple[str, ...], toolchain.Recipe] = {
             # Branches follow a program's steps better than one indirect jump does.
-            ("registry.cc",): toolchain.host_recipe("-fno-jump-tables"),
+            ("registry.cc",): toolchain.host_recipe("-O3", "-fno-jump-tables"),
             ("call_memo.cc",): plain,
             ("c/interface.cc", "c/records.cc", "c/words.cc"): toolchain.host_recipe("-O1"),
         }
