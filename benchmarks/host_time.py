@@ -3,6 +3,7 @@
 import ctypes
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -14,6 +15,8 @@ from kerndex.build import toolchain
 from kerndex.resources import REGISTRY
 
 Call = Callable[[], torch.Tensor]
+# Makes CALLS calls.
+Loop = Callable[[], object]
 M, N, K, CALLS = 64, 64, 256, 200
 LOOPS = """
 #include <kerndex.h>
@@ -51,7 +54,7 @@ def compiled_loops() -> ctypes.CDLL:
         return ctypes.CDLL(str(library))
 
 
-def from_c(lib: kerndex.Library, *tensors: torch.Tensor) -> dict[str, float]:
+def from_c(lib: kerndex.Library, *tensors: torch.Tensor) -> dict[str, Loop]:
     loops, addresses = compiled_loops(), [ctypes.c_void_p(own.data_ptr()) for own in tensors]
     folder, problem = (
         lib.native("sm_90a").path.parent,
@@ -63,11 +66,15 @@ def from_c(lib: kerndex.Library, *tensors: torch.Tensor) -> dict[str, float]:
         or loops.launch_nothing(1)
     ):
         raise SystemExit("a launch from C failed")
-    contenders = {
+    return {
         "an empty kernel, from C": lambda: loops.launch_nothing(CALLS),
         "kdx_plan_launch, from C": lambda: loops.launch_plan(CALLS, *addresses),
     }
-    return {name: time / CALLS for name, time in host_microseconds(contenders, calls=1).items()}
+
+
+def repeat(call: Call) -> None:
+    for _ in range(CALLS):
+        call()
 
 
 def main(lib: kerndex.Library) -> None:
@@ -86,8 +93,10 @@ def main(lib: kerndex.Library) -> None:
     for call in [*calls.values()] * 2:
         out.zero_()
         check_rows(call(), a.float() @ b.float())
-    times = from_c(lib, a, b, out) if "sm_90a" in lib.runnable_targets() else {}
-    times |= host_microseconds(calls, calls=CALLS)
+    loops = from_c(lib, a, b, out) if "sm_90a" in lib.runnable_targets() else {}
+    loops |= {name: partial(repeat, call) for name, call in calls.items()}
+    # C and Python take turns, since the host's speed drifts.
+    times = {name: time / CALLS for name, time in host_microseconds(loops, calls=1).items()}
     first = next(iter(times))
     print(f"\n| Host time a call | µs | Of {first} | Of torch.mm(out=) |\n|---|---|---|---|")
     for name, time in times.items():
