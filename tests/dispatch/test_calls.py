@@ -174,7 +174,6 @@ def test_the_short_way_misses_no_difference_between_calls(machine):
         lib.gemm(a, [b], out=out)
 
 
-@pytest.mark.filterwarnings("ignore")
 def test_the_short_way_knows_which_tensors_are_given(machine):
     a, b, row = machine.integers(64, 64), machine.integers(64, 64), machine.integers(64, 64)[0]
     machine.lib.gemm(a, b, bias=row)
@@ -182,6 +181,7 @@ def test_the_short_way_knows_which_tensors_are_given(machine):
         machine.lib.gemm(a, b, a_scale=row)
 
 
+@pytest.mark.filterwarnings("ignore")
 def test_what_pytorch_hides_behind_a_tensor_is_refused_on_either_way(machine):
     lib, ones = machine.lib, machine.full((6, 6), 1, torch.float32)
     assert (lib.gemm((ones * 1j).imag, ones) == 6).all()
