@@ -15,7 +15,7 @@ from kerndex.build import toolchain
 from kerndex.resources import REGISTRY
 
 Call = Callable[[], torch.Tensor]
-# Makes CALLS calls.
+# Makes CALLS calls, which are too few to fill the launch queue.
 Loop = Callable[[], object]
 M, N, K, CALLS = 64, 64, 256, 200
 LOOPS = """
@@ -95,8 +95,7 @@ def main(lib: kerndex.Library) -> None:
         check_rows(call(), a.float() @ b.float())
     loops = from_c(lib, a, b, out) if "sm_90a" in lib.runnable_targets() else {}
     loops |= {name: partial(repeat, call) for name, call in calls.items()}
-    # C and Python take turns, since the host's speed drifts.
-    times = {name: time / CALLS for name, time in host_microseconds(loops, calls=1).items()}
+    times = {name: time / CALLS for name, time in host_microseconds(loops).items()}
     first = next(iter(times))
     print(f"\n| Host time a call | µs | Of {first} | Of torch.mm(out=) |\n|---|---|---|---|")
     for name, time in times.items():

@@ -90,15 +90,14 @@ def _milliseconds(graph: Any, replays: int) -> float:
 
 
 def host_microseconds(
-    contenders: Mapping[Key, Callable[[], object]], rounds: int = 41, calls: int = 200
+    contenders: Mapping[Key, Callable[[], object]], rounds: int = 41
 ) -> dict[Key, float]:
-    """Each contender's median time on the host. A round is too short to fill the launch queue."""
+    """Each contender's median time on the host. They take turns, since its speed drifts."""
     samples: dict[Key, list[float]] = {key: [] for key in contenders}
     for _ in range(rounds):
         for key, call in contenders.items():
             torch.cuda.synchronize()
             start = time.perf_counter()
-            for _ in range(calls):
-                call()
-            samples[key].append((time.perf_counter() - start) * 1e6 / calls)
+            call()
+            samples[key].append((time.perf_counter() - start) * 1e6)
     return {key: statistics.median(times) for key, times in samples.items()}
