@@ -140,8 +140,8 @@ class Op(ABC, Generic[ConfigT, ProblemT]):
     tensors: ClassVar[tuple[str, ...]]
     outputs: ClassVar[tuple[str, ...]]
     in_place: ClassVar[frozenset[tuple[str, str]]] = frozenset()
-    # Fields, other than strides, that vary with the first one, which is the size (such as M). A
-    # tuning record of another size may differ in them.
+    # Fields, other than strides, that vary with the `sizes`. A tuning record of another size may
+    # differ in them.
     follows_size: ClassVar[tuple[str, ...]] = ()
     # The most that an extent of the problem can be, where the op sets a limit of its own.
     largest: ClassVar[Mapping[str, int]] = {}
@@ -160,6 +160,14 @@ class Op(ABC, Generic[ConfigT, ProblemT]):
     def keys(self) -> dict[str, Key]:
         config: type = self.config
         return keys_of(config)
+
+    @property
+    def sizes(self) -> tuple[str, ...]:
+        """The `fields` that change from call to call, such as M; by default the first.
+
+        A tuning record also serves the problems that are near its own in each of these.
+        """
+        return tuple(self.fields._fields[:1])
 
     def configure(self, target: Target, params: Params) -> ConfigT:
         loaded = {name: key.kind.load(params[name]) for name, key in self.keys.items()}
