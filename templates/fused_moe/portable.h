@@ -4,8 +4,8 @@
 #include "fused_moe/line_loader.h"
 #include "fused_moe/quantize.h"
 #include "fused_moe/schedule.h"
-#include "gemm/portable_results.h"
-#include "gemm/schedule.h"
+#include "pipeline/portable_results.h"
+#include "pipeline/schedule.h"
 #include "tile/atomic.h"
 
 namespace kdx::moe {
@@ -19,9 +19,9 @@ template <class P, class LineA, class LineB, class ScaleA, class Visit>
 KDX_DEVICE void multiply_tile(const LineSource& a, const LineSource& b, LineA a_line, LineB b_line,
                               ScaleA a_scale, const Strided& b_scale, const Work& work,
                               char* shared, Visit visit) {
-  using Wave = gemm::WaveTile<P>;
-  using Stream = gemm::OperandStream<P, LineLoader<typename P::A, Wave::kThreads>,
-                                     LineLoader<typename P::B, Wave::kThreads>>;
+  using Wave = pipeline::WaveTile<P>;
+  using Stream = pipeline::OperandStream<P, LineLoader<typename P::A, Wave::kThreads>,
+                                         LineLoader<typename P::B, Wave::kThreads>>;
   static_assert(P::kStages * Stream::kStageBytes <= P::kSharedBytes);
   const u32 thread = opaque(thread_index()) % Wave::kThreads;
   const int k_tiles = ceil_div(b.end_k - b.first_k, P::A::kDepth);
@@ -41,8 +41,8 @@ KDX_DEVICE void multiply_tile(const LineSource& a, const LineSource& b, LineA a_
 
   if constexpr (P::kRowBlocks || P::kWeightBlocks) {
     static_assert(P::A::kDepth == kScaleBlock);
-    gemm::ScaledSums<P> scaled;
-    gemm::multiply_pipelined(
+    pipeline::ScaledSums<P> scaled;
+    pipeline::multiply_pipelined(
         wave, stream, shared, k_tiles, [&](int tile) __attribute__((always_inline)) {
           scaled.take(
               wave, [&](int row) { return P::kRowBlocks ? a_scale(a_line(row), tile) : 1.0f; },
@@ -53,10 +53,10 @@ KDX_DEVICE void multiply_tile(const LineSource& a, const LineSource& b, LineA a_
                                                b.first_k / kScaleBlock + tile);
               });
         });
-    gemm::each_run<P, kRun>(wave, scaled.sums, shared, 0, finish);
+    pipeline::each_run<P, kRun>(wave, scaled.sums, shared, 0, finish);
   } else {
-    gemm::multiply_pipelined(wave, stream, shared, k_tiles);
-    gemm::each_run<P, kRun>(wave, wave.sums, shared, 0, finish);
+    pipeline::multiply_pipelined(wave, stream, shared, k_tiles);
+    pipeline::each_run<P, kRun>(wave, wave.sums, shared, 0, finish);
   }
 }
 
@@ -149,7 +149,7 @@ KDX_DEVICE void each_item(const Routing& routing, const Product& product, Comput
   const u32 items = uniform(routing.totals->tiles) * product.column_tiles.value;
 #pragma unroll 1
   for (u32 turn = block_index(); turn < items; turn += product.blocks) {
-    const u32 item = gemm::item_of_block<I::kChiplets>(turn, items);
+    const u32 item = pipeline::item_of_block<I::kXcds>(turn, items);
     const Work work = work_at<I::Up::A::kLines>(routing.bands[product.column_tiles.quotient(item)],
                                                 item, product.column_tiles.value);
     compute(Work{uniform(work.expert), uniform(work.first_row), uniform(work.column_tile),

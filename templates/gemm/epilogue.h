@@ -2,8 +2,8 @@
 // both main loops and by the kernel that adds up K slices.
 #pragma once
 
-#include "gemm/functors.h"
-#include "gemm/schedule.h"
+#include "gemm/arguments.h"
+#include "pipeline/functors.h"
 
 namespace kdx::gemm {
 

@@ -1,7 +1,7 @@
 // Block scales for a warpgroup's sums, taken a piece at a time: one instruction over one slab.
 #pragma once
 
-#include "gemm/schedule.h"
+#include "gemm/arguments.h"
 
 namespace kdx::gemm {
 

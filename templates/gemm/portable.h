@@ -2,10 +2,10 @@
 #pragma once
 
 #include "gemm/epilogue.h"
-#include "gemm/portable_results.h"
+#include "pipeline/portable_results.h"
 
 #if KDX_CDNA >= 4
-#include "gemm/direct_loop.h"
+#include "pipeline/direct_loop.h"
 #endif
 
 namespace kdx::gemm {
@@ -72,7 +72,7 @@ KDX_DEVICE void compute_tile(const Arguments& args, u32 item, char* shared) {
       if constexpr (I::kWaveGroups == 1) {
         multiply_pipelined(wave, stream, shared, work.k_tiles, after_tile);
       } else {
-        multiply_alternating(wave, stream, shared, work.k_tiles, group, after_tile);
+        multiply_ping_pong(wave, stream, shared, work.k_tiles, group, after_tile);
       }
     }
   };
@@ -103,7 +103,7 @@ KDX_DEVICE void compute_tile(const Arguments& args, u32 item, char* shared) {
 
 template <class I>
 KDX_DEVICE void portable(const Arguments& args, char* shared) {
-  compute_tile<I>(args, item_of_block<I::kChiplets>(block_index(), args.schedule.items), shared);
+  compute_tile<I>(args, item_of_block<I::kXcds>(block_index(), args.schedule.items), shared);
 }
 
 }  // namespace kdx::gemm

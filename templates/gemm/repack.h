@@ -2,7 +2,7 @@
 #pragma once
 
 #include "gemm/arguments.h"
-#include "gemm/functors.h"
+#include "pipeline/functors.h"
 
 namespace kdx::gemm {
 

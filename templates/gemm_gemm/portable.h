@@ -2,14 +2,14 @@
 // makes a tile of S, which goes through shared memory to become the second product's A.
 #pragma once
 
-#include "gemm/portable_loop.h"
-#include "gemm/schedule.h"
 #include "gemm_gemm/arguments.h"
+#include "pipeline/portable_loop.h"
+#include "pipeline/schedule.h"
 #include "tile/numeric.h"
 
 namespace kdx::gemm_gemm {
 
-// One of the two products, in the terms of gemm::WaveTile.
+// One of the two products, in the terms of pipeline::WaveTile.
 template <class I, class Left, class Right>
 struct Product : I::Waves {
   using A = Left;
@@ -22,13 +22,13 @@ using Second = Product<I, typename I::S, typename I::B1>;
 
 // Adds the bias, activates, and leaves the tile of S that starts at column `first` in `shared`.
 template <class I>
-KDX_DEVICE void write_intermediate(const Arguments& args, const gemm::WaveTile<First<I>>& wave,
+KDX_DEVICE void write_intermediate(const Arguments& args, const pipeline::WaveTile<First<I>>& wave,
                                    int first, char* shared) {
   using Mma = typename I::Waves::Mma;
   using T = typename I::S::Type;
-  constexpr int kRepeatsM = gemm::WaveTile<First<I>>::kRepeatsM, kSums = Mma::kSums;
+  constexpr int kRepeatsM = pipeline::WaveTile<First<I>>::kRepeatsM, kSums = Mma::kSums;
 #pragma unroll
-  for (int j = 0; j < gemm::WaveTile<First<I>>::kRepeatsN; ++j) {
+  for (int j = 0; j < pipeline::WaveTile<First<I>>::kRepeatsN; ++j) {
     const auto column = [&](int e) { return wave.fragment_column(j) + Mma::column(wave.lane, e); };
     float values[kRepeatsM * kSums];
 #pragma unroll
@@ -56,7 +56,7 @@ KDX_DEVICE void write_intermediate(const Arguments& args, const gemm::WaveTile<F
 
 // A lane's sums lie down columns, but C wants rows, so they change hands in shared memory.
 template <class I>
-KDX_DEVICE void write_result(const Arguments& args, const gemm::WaveTile<Second<I>>& wave,
+KDX_DEVICE void write_result(const Arguments& args, const pipeline::WaveTile<Second<I>>& wave,
                              const Work& work, char* shared) {
   using Mma = typename I::Waves::Mma;
   using C = typename I::C;
@@ -65,9 +65,9 @@ KDX_DEVICE void write_result(const Arguments& args, const gemm::WaveTile<Second<
   static_assert(kRows * kPitch * sizeof(C) <= I::kSharedBytes);
   C* staging = reinterpret_cast<C*>(shared);
 #pragma unroll
-  for (int i = 0; i < gemm::WaveTile<Second<I>>::kRepeatsM; ++i) {
+  for (int i = 0; i < pipeline::WaveTile<Second<I>>::kRepeatsM; ++i) {
 #pragma unroll
-    for (int j = 0; j < gemm::WaveTile<Second<I>>::kRepeatsN; ++j) {
+    for (int j = 0; j < pipeline::WaveTile<Second<I>>::kRepeatsN; ++j) {
 #pragma unroll
       for (int e = 0; e < Mma::kSums; ++e) {
         staging[(wave.fragment_row(i) + Mma::row(wave.lane, e)) * kPitch + wave.fragment_column(j) +
@@ -97,23 +97,24 @@ KDX_DEVICE void portable(const Arguments& args, char* shared) {
   using T = typename I::A::Type;
   constexpr int kTileN = I::B0::kLines, kTileK = I::A::kDepth;
   constexpr int kIntermediateBytes = SharedTile<typename I::S>::kBytes;
-  static_assert(I::Waves::kStages * gemm::OperandStream<First<I>>::kStageBytes <= I::kSharedBytes);
+  static_assert(I::Waves::kStages * pipeline::OperandStream<First<I>>::kStageBytes <=
+                I::kSharedBytes);
   static_assert(kIntermediateBytes + SharedTile<typename I::B1>::kBytes <= I::kSharedBytes);
-  const Work work = args.work_at(gemm::item_of_block<I::kChiplets>(block_index(), args.items),
+  const Work work = args.work_at(pipeline::item_of_block<I::kXcds>(block_index(), args.items),
                                  I::A::kLines, I::B1::kLines);
   const TileSource a{args.a.at<T>(work.batch, work.row, 0), args.a.row_stride, args.a.column_stride,
                      args.m - work.row, args.k};
-  gemm::WaveTile<Second<I>> second(thread_index());
+  pipeline::WaveTile<Second<I>> second(thread_index());
 
   await_earlier_kernels();
 #pragma unroll 1
   for (int n = 0; n < args.n; n += kTileN) {
     const u32 thread = opaque(thread_index()) % I::kThreads;
-    gemm::OperandStream<First<I>> stream{
+    pipeline::OperandStream<First<I>> stream{
         {a, thread, kTileK},
         {right_operand<T>(args.b0, {work.batch, 0, n}, args.k, args.n), thread, kTileK}};
-    gemm::WaveTile<First<I>> first(thread);
-    gemm::multiply_pipelined(first, stream, shared, args.k_tiles);
+    pipeline::WaveTile<First<I>> first(thread);
+    pipeline::multiply_pipelined(first, stream, shared, args.k_tiles);
 
     // The second product's operands take the place of the first's. B1 arrives while S is written.
     TileLoader<typename I::B1, I::kThreads> b1(
@@ -124,7 +125,7 @@ KDX_DEVICE void portable(const Arguments& args, char* shared) {
     b1.stash(shared + kIntermediateBytes);
     block_barrier();
 #pragma unroll
-    for (int step = 0; step < gemm::WaveTile<Second<I>>::kSteps; ++step)
+    for (int step = 0; step < pipeline::WaveTile<Second<I>>::kSteps; ++step)
       second.multiply(second.read(shared, step));
     block_barrier();
   }

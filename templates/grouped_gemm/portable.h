@@ -24,7 +24,7 @@ KDX_DEVICE void grouped_portable(const GroupTable& table, char* shared) {
   await_earlier_kernels();
   const u32 items = uniform(table.first_items[table.groups]);
 #pragma unroll 1
-  for (u32 item = item_of_block<I::kChiplets>(block_index(), table.blocks); item < items;
+  for (u32 item = item_of_block<I::kXcds>(block_index(), table.blocks); item < items;
        item += table.blocks) {
     const u32 group = uniform(table.group_of(item));
     const u32 own_item = item - uniform(table.first_items[group]);

@@ -49,7 +49,7 @@ def test_the_swizzle_for_32_banks_conflicts_on_64(tmp_path):
 
 def test_a_direct_load_that_is_not_awaited_fails_verification(tmp_path):
     checkout = Checkout(tmp_path)
-    checkout.edit("templates/gemm/direct_loop.h", "    await_direct_loads();\n", "")
+    checkout.edit("templates/pipeline/direct_loop.h", "    await_direct_loads();\n", "")
     entry = SMALL | {"targets": "gfx950", "direct_loads": True}
     manifest = written(tmp_path / "m.yaml", manifest_text("gemm", [entry]))
     built = checkout.kerndex("build", manifest, "--target", "emu-gfx950", "--cache", CACHE)

@@ -15,7 +15,7 @@ instances: {targets: gfx942, tile: 64x64x32, waves: 2x2, wave_tile: 32x32x8}
 """
 FAULTS = {
     "a missing barrier": (
-        "gemm/portable_loop.h",
+        "pipeline/portable_loop.h",
         "next);\n      block_barrier();",
         "next);",
         "rows are wrong",
@@ -27,7 +27,7 @@ FAULTS = {
         "is nan",
     ),
     "a dropped K tail": (
-        "gemm/arguments.h",
+        "pipeline/schedule.h",
         "ceil_div(k, depth)",
         "k / depth",
         "rows are wrong",

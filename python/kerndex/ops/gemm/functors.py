@@ -1,4 +1,4 @@
-"""The named elementwise functors. templates/gemm/functors.h has the same for the device."""
+"""The named elementwise functors. templates/pipeline/functors.h has the same for the device."""
 
 import math
 import numbers

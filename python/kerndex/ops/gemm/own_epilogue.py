@@ -12,16 +12,16 @@ from kerndex.ops.gemm.config import DS, GemmConfig
 from kerndex.ops.gemm.functors import ALIASES, FUNCTORS, NAMES, WITHOUT_DS, names_of
 
 _DEFINITION = """\
-#include "gemm/functors.h"
+#include "pipeline/functors.h"
 static_assert({given} == {needed}, "the epilogue {name} takes {needed} Ds, not {given}");
-namespace kdx::gemm {{
+namespace kdx::pipeline {{
 struct {struct} {{
   static KDX_DEVICE float apply(float x, const float* ds, int, Scalars scalars) {{
     const float alpha = scalars.alpha, beta = scalars.beta;
     {device}
   }}
 }};
-}}  // namespace kdx::gemm
+}}  // namespace kdx::pipeline
 """
 
 

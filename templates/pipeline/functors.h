@@ -3,7 +3,7 @@
 
 #include "tile/numeric.h"
 
-namespace kdx::gemm {
+namespace kdx::pipeline {
 
 struct Scalars {
   float alpha, beta;
@@ -56,4 +56,4 @@ struct OperandOp {
   }
 };
 
-}  // namespace kdx::gemm
+}  // namespace kdx::pipeline

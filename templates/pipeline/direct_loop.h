@@ -1,9 +1,9 @@
 // gfx950's main loop, whose loads go straight into shared memory and take no registers.
 #pragma once
 
-#include "gemm/portable_loop.h"
+#include "pipeline/portable_loop.h"
 
-namespace kdx::gemm {
+namespace kdx::pipeline {
 
 template <class I>
 using DirectStream = OperandStream<I, TileLoader<typename I::A, WaveTile<I>::kThreads, true>,
@@ -63,4 +63,4 @@ KDX_DEVICE void multiply_directly(WaveTile<I>& wave, const TileSource& a, const 
   await_direct_loads();
 }
 
-}  // namespace kdx::gemm
+}  // namespace kdx::pipeline

@@ -4,7 +4,7 @@
 #include "tile/mma.h"
 #include "tile/operand_tile.h"
 
-namespace kdx::gemm {
+namespace kdx::pipeline {
 
 // A wave's share of the tile. Waves are interleaved: its fragment (i, j) is wave tile
 // (i * kWavesM + wave_m, j * kWavesN + wave_n) of the block.
@@ -203,8 +203,8 @@ KDX_DEVICE void multiply_pipelined(WaveTile<I>& wave, Stream& stream, char* shar
 // Two groups of waves take alternate tiles of K, each through a stage of its own. The second runs
 // one barrier behind the first, so that one group loads while the other multiplies.
 template <class I, class Stream, class AfterTile = Nothing>
-KDX_DEVICE void multiply_alternating(WaveTile<I>& wave, Stream& stream, char* shared, int k_tiles,
-                                     u32 group, AfterTile after_tile = {}) {
+KDX_DEVICE void multiply_ping_pong(WaveTile<I>& wave, Stream& stream, char* shared, int k_tiles,
+                                   u32 group, AfterTile after_tile = {}) {
   char* stage = shared + group * OperandStream<I>::kStageBytes;
   stream.fetch();
   if (group == 1) block_barrier();
@@ -227,4 +227,4 @@ KDX_DEVICE void multiply_alternating(WaveTile<I>& wave, Stream& stream, char* sh
   if (group == 0) block_barrier();
 }
 
-}  // namespace kdx::gemm
+}  // namespace kdx::pipeline

@@ -1,9 +1,9 @@
 // What becomes of a wave's sums: block scales inside the main loop, and the way out after it.
 #pragma once
 
-#include "gemm/portable_loop.h"
+#include "pipeline/portable_loop.h"
 
-namespace kdx::gemm {
+namespace kdx::pipeline {
 
 // A lane's sums lie down columns, but results want rows. They change hands through shared memory, a
 // piece of the tile at a time; two wave groups' sums are added on the way out. The loop stays
@@ -75,4 +75,4 @@ struct ScaledSums {
   }
 };
 
-}  // namespace kdx::gemm
+}  // namespace kdx::pipeline

@@ -1,0 +1,32 @@
+// What an epilogue is given besides the sums. Launchers fill these in on the host.
+#pragma once
+
+#include "tile/types.h"
+
+namespace kdx::pipeline {
+
+// A bias, a scale or a D tensor; null if the call has none. A stride of 0 broadcasts it.
+struct Side {
+  const void* data;
+  i64 batch_stride, row_stride, column_stride;
+
+  KDX_DEVICE i64 index(int batch, int row, int column) const {
+    return batch * batch_stride + row * row_stride + column * column_stride;
+  }
+  KDX_DEVICE float scale(int batch, int row, int column) const {
+    return data ? static_cast<const float*>(data)[index(batch, row, column)] : 1.0f;
+  }
+};
+
+constexpr int kMaxDs = 8;
+enum class Scales { kNone, kRowColumn, kBlock };
+
+struct Epilogue {
+  DataType bias_type;
+  Activation activation;
+  float alpha, beta;
+  Side bias, a_scale, b_scale;
+  Side ds[kMaxDs];
+};
+
+}  // namespace kdx::pipeline
