@@ -11,7 +11,7 @@ struct GatheredRing : gemm::Ring<P> {
   // Gathered rows did not come by TMA, so wgmma sees them only through a fence.
   KDX_DEVICE void await_stage() const {
     gemm::Ring<P>::await_stage();
-    if constexpr (P::kGathers) publish_to_async_units();
+    if constexpr (P::kGathers) fence_async_proxy();
   }
 };
 
@@ -90,14 +90,14 @@ KDX_DEVICE void hopper(const HopperArguments& launch, char* shared) {
   // racecheck wants each thread that reads a stage's scales to say so itself.
   constexpr u32 kReaders = StageScales<P>::kInUse * gemm::Ring<P>::kGroupWarps * 32;
   if (warp == 0) ring.initialize(thread_index(), Feeder<P>::kCopiers + 1, kReaders);
-  if (thread_index() == kConsumerWarps * 32) prefetch_map(launch.weights_map);
+  if (thread_index() == kConsumerWarps * 32) prefetch_tensor_map(launch.weights_map);
   block_barrier();
-  if constexpr (ring.kCluster > 1) cluster_rendezvous();
+  if constexpr (ring.kCluster > 1) cluster_barrier_relaxed();
   if (warp >= kConsumerWarps) {
-    if constexpr (kConsumerWarps > 4) release_registers<40>();
+    if constexpr (kConsumerWarps > 4) setmaxnreg_dec<40>();
     Feeder<P>(launch, product, thread_index() % kFeederThreads).run(ring);
   } else {
-    if constexpr (kConsumerWarps > 4) claim_registers<232>();
+    if constexpr (kConsumerWarps > 4) setmaxnreg_inc<232>();
     consume<I>(launch.moe, product, ring, shared, warp);
   }
 }

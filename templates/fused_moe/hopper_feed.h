@@ -89,7 +89,7 @@ class Feeder {
   KDX_DEVICE void run(Ring ring) const {
     if constexpr (kCopiers > 0) {
       feed(ring);
-      await_copies();
+      cp_async_wait_all();
     } else if (first_warp_) {
       if (elect_one()) feed(ring);
     }
@@ -123,7 +123,7 @@ class Feeder {
           });
           if constexpr (P::kGathers) rows.template load<decltype(mma)::kWidth>(ring, tile);
           if constexpr (StageScales<P>::kInUse) load_scales(ring, work, tile, scaled_row);
-          if constexpr (kCopiers > 0) ring.full(ring.stage).arrive_after_copies();
+          if constexpr (kCopiers > 0) ring.full(ring.stage).arrive_after_cp_async();
         }
       });
     }
@@ -141,14 +141,14 @@ class Feeder {
 
   KDX_DEVICE void load_weights(const Ring& ring, const Work& work, int tile) const {
     const Barrier full = ring.full(ring.stage);
-    full.expect(Ring::TileB::kBytes + Rows::bytes_by_tma(work));
+    full.arrive_expect_tx(Ring::TileB::kBytes + Rows::bytes_by_tma(work));
 #pragma unroll
     for (int first = 0; first < P::B::kLines; first += kPanelLines * kSharers) {
       const int line = first + block_index() % kSharers * kPanelLines;
       const int row = weight_row<P>(product_, line, column_of<P>(work, line));
 #pragma unroll
       for (int slab = 0; slab < kSlabs; ++slab) {
-        load_box<kSharers>(ring.tile_b() + slab * Ring::TileB::kSlabBytes + line * 128,
+        tma_load<kSharers>(ring.tile_b() + slab * Ring::TileB::kSlabBytes + line * 128,
                            launch_.weights_map,
                            {tile * P::A::kDepth + slab * kSlabK, row, int(work.expert)}, full);
       }
@@ -160,7 +160,7 @@ class Feeder {
     static_assert(P::A::kLines <= kFeederThreads && kSlabK == kScaleBlock);
     const auto copy = [](u32 destination, const Strided& from, i64 index) {
       const float* data = static_cast<const float*>(from.data);
-      copy_async<4>(destination, data ? data + index : &gemm::kUnitScale);
+      cp_async<4>(destination, data ? data + index : &gemm::kUnitScale);
     };
 #pragma unroll
     for (int slab = 0; slab < kSlabs; ++slab) {

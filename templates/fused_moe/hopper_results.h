@@ -142,8 +142,8 @@ class TileResults {
       // Transposed, and swapped between neighbours, a lane's values are four columns of one row.
 #pragma unroll
       for (int e = 0; e < kValues; e += 4) {
-        const u32 low = transpose_matrix(narrow_word(Result{}, values + e));
-        const u32 high = transpose_matrix(narrow_word(Result{}, values + e + 2));
+        const u32 low = movmatrix_transpose(narrow_word(Result{}, values + e));
+        const u32 high = movmatrix_transpose(narrow_word(Result{}, values + e + 2));
         const u32 other = __shfl_xor_sync(~0u, lane % 2 ? low : high, 1);
         const Pack<Result, 4> run{lane % 2 ? other : low, lane % 2 ? high : other};
         const int row = first_row + e * 2 + lane / 4;

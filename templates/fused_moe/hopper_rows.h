@@ -47,9 +47,9 @@ class GatheredRows {
         }
       };
       if (__builtin_expect(!P::A::kPadK || k < depth_, 1)) {
-        each_pass([&](u32 to, int pass) { copy_async<16>(to, rows_[pass] + u32(k * sizeof(T))); });
+        each_pass([&](u32 to, int pass) { cp_async<16>(to, rows_[pass] + u32(k * sizeof(T))); });
       } else {
-        each_pass([&](u32 to, int) { clear_async(to, rows_[0]); });
+        each_pass([&](u32 to, int) { cp_async_zeros(to, rows_[0]); });
       }
     }
   }
@@ -78,7 +78,7 @@ class BoxedRows {
     for (int row = 0; row < work_.rows; row += P::kBoxRows) {
 #pragma unroll
       for (int slab = 0; slab < Tile::kSlabs; ++slab) {
-        load_box<1>(ring.tile_a() + slab * Tile::kSlabBytes + row * 128, map_,
+        tma_load<1>(ring.tile_a() + slab * Tile::kSlabBytes + row * 128, map_,
                     {tile * P::A::kDepth + slab * Tile::kSlabK, int(work_.first_row) + row, 0},
                     ring.full(ring.stage));
       }

@@ -35,12 +35,14 @@ struct Itinerary : Walk<I> {
 
   static KDX_DEVICE void prefetch_maps(const Launch& launch, const Ring<I>& ring) {
     if (launch.gemm.k > 0) {
-      prefetch_map(launch.a_map);
-      prefetch_map(launch.b_map);
-      if (I::A::kAlongK && launch.gemm.m % ring.a.box_rows()) prefetch_map(launch.a_edge_map);
-      if (I::B::kAlongK && launch.gemm.n % ring.b.box_rows()) prefetch_map(launch.b_edge_map);
+      prefetch_tensor_map(launch.a_map);
+      prefetch_tensor_map(launch.b_map);
+      if (I::A::kAlongK && launch.gemm.m % ring.a.box_rows())
+        prefetch_tensor_map(launch.a_edge_map);
+      if (I::B::kAlongK && launch.gemm.n % ring.b.box_rows())
+        prefetch_tensor_map(launch.b_edge_map);
     }
-    if constexpr (I::kStoresByTma) prefetch_map(launch.c_map);
+    if constexpr (I::kStoresByTma) prefetch_tensor_map(launch.c_map);
   }
   static KDX_DEVICE bool sums_in_cluster(const Launch& launch) {
     return I::kClusterSlices > 1 && launch.gemm.schedule.slices.value > 1 && !launch.gemm.partials;
@@ -123,20 +125,20 @@ KDX_DEVICE void hopper(const typename Route::Launch& launch, char* shared) {
   if (warp == 0) ring.initialize(thread_index(), Feeder<I>::kWarps);
   if (thread_index() == kConsumerWarps * 32) Route::prefetch_maps(launch, ring);
   block_barrier();
-  if constexpr (Ring<I>::kCluster > 1) cluster_rendezvous();
+  if constexpr (Ring<I>::kCluster > 1) cluster_barrier_relaxed();
 
   // No block may leave while another can still read its shared memory.
   const auto leave = [&] {
-    if (Route::sums_in_cluster(launch)) cluster_rendezvous();
+    if (Route::sums_in_cluster(launch)) cluster_barrier_relaxed();
   };
   if (warp >= kConsumerWarps) {
-    if constexpr (kConsumerWarps > 4) release_registers<40>();
+    if constexpr (kConsumerWarps > 4) setmaxnreg_dec<40>();
     if (warp < kConsumerWarps + Feeder<I>::kWarps)
       produce(Route(launch), ring, warp > kConsumerWarps);
     if (Route::sums_in_cluster(launch)) cluster_barrier();
     leave();
   } else {
-    if constexpr (kConsumerWarps > 4) claim_registers<232>();
+    if constexpr (kConsumerWarps > 4) setmaxnreg_inc<232>();
     consume(Route(launch), ring, shared, warp);
     leave();
   }

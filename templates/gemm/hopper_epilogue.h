@@ -44,11 +44,11 @@ class StagedStore {
         const int row = work.row + top, column = work.column + left;
         if (kByTma && whole && c.takes(row + kBoxRows, args.m)) {
           if (tile.lane == 0)
-            store_box(*c.map, {column, c.first_row + row, work.batch}, shared_address(buffer));
+            tma_store(*c.map, {column, c.first_row + row, work.batch}, shared_address(buffer));
         } else {
           copy_out(buffer, args.c, work.batch, row, column, tile.rows(args, work) - top,
                    tile.columns(args, work) - left, tile.lane);
-          if constexpr (kByTma) skip_box();
+          if constexpr (kByTma) tma_store_commit();
         }
       };
 #pragma unroll
@@ -57,10 +57,10 @@ class StagedStore {
         buffer = buffers_ + next_ * kBoxBytes;
         next_ = next_ + 1 == kBuffers ? 0 : next_ + 1;
         const auto run = results.template run<kBoxLinesY / 2>(i, first / 2);
-        if constexpr (kByTma) await_stored_boxes<kBuffers - 1>();
+        if constexpr (kByTma) tma_store_wait<kBuffers - 1>();
         __syncwarp();
         fill(buffer, run, tile.lane);
-        if constexpr (kByTma) publish_to_async_units();
+        if constexpr (kByTma) fence_async_proxy();
         __syncwarp();
         if (first + kBoxLinesY <= tile.width) send(first, /*whole=*/true);
       }
@@ -71,7 +71,7 @@ class StagedStore {
 
   // Shared memory must outlive the copies that read it.
   KDX_DEVICE void drain() const {
-    if constexpr (kByTma) await_stored_boxes<0>();
+    if constexpr (kByTma) tma_store_wait<0>();
   }
 
  private:
@@ -80,15 +80,15 @@ class StagedStore {
 #pragma unroll
       for (int row = 0; row < kBoxRows; row += 16) {
         const u32 offset = (row + lane / 16 * 8 + lane % 8) * kRowBytes + lane / 8 % 2 * 16;
-        store_matrices</*kTransposed=*/true>(shared_address(buffer) + swizzled<kRowBytes>(offset),
-                                             run.template part<8>(row / 16).words);
+        stmatrix</*kTransposed=*/true>(shared_address(buffer) + swizzled<kRowBytes>(offset),
+                                       run.template part<8>(row / 16).words);
       }
     } else if constexpr (sizeof(C) == 2) {
 #pragma unroll
       for (int column = 0; column < kBoxColumns; column += 16) {
         const u32 offset = lane % 16 * kRowBytes + (column + lane / 16 * 8) * 2;
-        store_matrices(shared_address(buffer) + swizzled<kRowBytes>(offset),
-                       run.template part<8>(column / 16).words);
+        stmatrix(shared_address(buffer) + swizzled<kRowBytes>(offset),
+                 run.template part<8>(column / 16).words);
       }
     } else {
 #pragma unroll
@@ -188,7 +188,7 @@ KDX_DEVICE bool sum_across_cluster(const Arguments& args, const Work& work, Warp
   const auto in_tile = [&](int run) { return run * 4 % Tile::kSums * 2 < tile.width; };
 
   // The sums overwrite the stages, which another warp may still be reading.
-  partial_barrier<Ring<I>::kGroupWarps * 32>(1);
+  named_barrier<Ring<I>::kGroupWarps * 32>(1);
   if (has_rows && !finishes) {
 #pragma unroll
     for (int run = 0; run < kRuns; ++run) {
@@ -204,15 +204,15 @@ KDX_DEVICE bool sum_across_cluster(const Arguments& args, const Work& work, Warp
 
   // Loads from another block are slow to return, so a small tile asks for several slices at once.
   constexpr int kTogether = least(most(16 / kRuns, 1), I::kClusterSlices - 1);
-  const u32 local = in_block(shared_address(own), work.slice);
+  const u32 local = map_shared_rank(shared_address(own), work.slice);
 #pragma unroll 1
   for (u32 first = 1; first < slices; first += kTogether) {
 #pragma unroll
     for (u32 i = 0; i < kTogether; ++i) {
       const u32 rank = work.slice + first + i;
-      const u32 address = in_block(shared_address(own), first + i >= slices ? work.slice
-                                                        : rank < slices     ? rank
-                                                                            : rank - slices);
+      const u32 address = map_shared_rank(shared_address(own), first + i >= slices ? work.slice
+                                                               : rank < slices     ? rank
+                                                                                   : rank - slices);
 #pragma unroll
       for (int run = 0; run < kRuns; ++run) {
         // A branch holds up the next load. So there are few, and past the last slice, or past a

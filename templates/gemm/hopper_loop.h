@@ -35,8 +35,8 @@ struct StageTile {
 #pragma unroll
       for (int panel = 0; panel < kPanels; ++panel) {
         visit(slab * lines * 128 + panel * kPanelBytes + first_row * 128,
-              Operand::kAlongK ? Corner{k, line + first_row, batch}
-                               : Corner{line + panel * 64, k + first_row, batch});
+              Operand::kAlongK ? BoxOrigin{k, line + first_row, batch}
+                               : BoxOrigin{line + panel * 64, k + first_row, batch});
       }
     }
   }
@@ -99,7 +99,7 @@ struct Ring {
       empty(lane).initialize(kGroupWarps * kCluster / (kWide ? 4 : 1) + readers);
     }
     if (lane < 2) turn(lane).initialize(kGroupWarps);
-    Barrier::publish_initialization();
+    fence_barrier_init();
   }
   KDX_DEVICE void await_stage() const { full(stage).wait(lap); }
   KDX_DEVICE void advance() {
@@ -125,7 +125,7 @@ struct Ring {
       if (lane == 0) empty(which).arrive();
     } else {
       const u32 peer = kWide ? lane * 4 + thread_index() / 32 % 4 : lane;
-      if (peer < kCluster) empty(which).arrive_in(peer);
+      if (peer < kCluster) empty(which).arrive_remote(peer);
     }
   }
 };
@@ -163,9 +163,9 @@ class TileFeed {
   }
 
   KDX_DEVICE void load(u32 tile, int k_tile, Barrier full) const {
-    tile_.each_box(line_, k_tile, batch_, rank_, [&](u32 offset, Corner at) {
+    tile_.each_box(line_, k_tile, batch_, rank_, [&](u32 offset, BoxOrigin at) {
       if (int(Operand::kAlongK ? 0 : offset % Tile::kSlabBytes / Tile::kPanelBytes) < panels_)
-        load_box<Operand::kSharers>(tile + offset, *map_, at, full, ranks_);
+        tma_load<Operand::kSharers>(tile + offset, *map_, at, full, ranks_);
     });
   }
 
@@ -212,7 +212,7 @@ struct Feeder {
       const Barrier full = ring.full(ring.stage);
       ring.empty(ring.stage).wait(ring.lap ^ 1);
       if (elect_one()) {
-        full.expect(feed.bytes);
+        full.arrive_expect_tx(feed.bytes);
         feed.load(ring.tile_a() + offset, work.first_k_tile + i, full);
       }
     }
@@ -297,7 +297,7 @@ struct WarpgroupTile {
     for (int tile = 0; tile < k_tiles; ++tile, ring.advance()) {
       const u64 x = descriptor_x(ring), y = descriptor_y(ring);
       ring.await_stage();
-      wgmma_begin();
+      wgmma_fence();
 #pragma unroll
       for (int step = 0; step < TileX::kSlabs * 4; ++step) {
 #pragma unroll
@@ -332,7 +332,7 @@ struct WarpgroupTile {
       return descriptor_y(ring) + TileY{}.descriptor_step(line, slab * 4 + step);
     };
     pin_registers(partial);
-    wgmma_begin();
+    wgmma_fence();
     Mma::template multiply<0>(partial, x_at(0), y_at(0));
 #pragma unroll
     for (int step = 1; step < 4; ++step) Mma::multiply(partial, x_at(step), y_at(step));
@@ -356,7 +356,7 @@ struct WarpgroupTile {
     for (int tile = 0; tile < k_tiles; ++tile, ring.advance()) {
       ring.await_stage();
       // No warp may still be looking at a stage that another has released for it.
-      if constexpr (Ring<I>::kWide) partial_barrier<128>(2 + thread_index() / 128);
+      if constexpr (Ring<I>::kWide) named_barrier<128>(2 + thread_index() / 128);
       __syncwarp();
       ring.release(ring.stage, lane);
     }

@@ -21,16 +21,16 @@ class ResultStore {
     for (int box = 0; box < kBoxes; ++box) {
       const u32 buffer = buffers_ + next_ * kBoxBytes;
       next_ = next_ + 1 == kBuffers ? 0 : next_ + 1;
-      await_stored_boxes<kBuffers - 1>();
+      tma_store_wait<kBuffers - 1>();
       __syncwarp();
 #pragma unroll
       for (int x = 0; x < 64; x += 16) {
-        store_matrices(buffer + swizzled<128>(lane % 16 * 128 + (x + lane / 16 * 8) * 2),
-                       narrow_all<typename I::C, 8>(sums + (box * 64 + x) / 2).words);
+        stmatrix(buffer + swizzled<128>(lane % 16 * 128 + (x + lane / 16 * 8) * 2),
+                 narrow_all<typename I::C, 8>(sums + (box * 64 + x) / 2).words);
       }
-      publish_to_async_units();
+      fence_async_proxy();
       __syncwarp();
-      if (lane == 0) store_box(map, {column + box * 64, row, batch}, buffer);
+      if (lane == 0) tma_store(map, {column + box * 64, row, batch}, buffer);
     }
   }
 
@@ -55,7 +55,7 @@ KDX_DEVICE void consume(const HopperArguments& hopper, const Rings<I>& rings, u3
     output.store(hopper.c_map, chain.result, work.batch, work.row + warp * 16, work.column);
   }
   // Shared memory must outlive the copies that read it.
-  await_stored_boxes<0>();
+  tma_store_wait<0>();
 }
 
 template <class I>
@@ -66,21 +66,21 @@ KDX_DEVICE void hopper(const HopperArguments& hopper, char* shared) {
   const Rings<I> rings{uniform(shared_address(shared))};
   if (warp == 0) rings.initialize(thread_index());
   block_barrier();
-  if constexpr (kClustered) cluster_rendezvous();
+  if constexpr (kClustered) cluster_barrier_relaxed();
 
   // In a cluster, no block may leave while another can still signal it. The consumers' barrier
   // orders memory, so that it does not overtake their signals.
   if (warp >= kConsumerWarps) {
-    if constexpr (I::kWarpgroups == 2) release_registers<40>();
+    if constexpr (I::kWarpgroups == 2) setmaxnreg_dec<40>();
     if (warp == kConsumerWarps + 3) {
       if (hopper.plain.bias) produce_bias(hopper.plain, rings.bias);
     } else if (elect_one()) {
       produce_operand(hopper, rings, warp - kConsumerWarps);
     }
     __syncwarp();
-    if constexpr (kClustered) cluster_rendezvous();
+    if constexpr (kClustered) cluster_barrier_relaxed();
   } else {
-    if constexpr (I::kWarpgroups == 2) claim_registers<232>();
+    if constexpr (I::kWarpgroups == 2) setmaxnreg_inc<232>();
     consume(hopper, rings, warp);
     if constexpr (kClustered) cluster_barrier();
   }

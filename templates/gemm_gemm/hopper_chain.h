@@ -65,7 +65,7 @@ class Chain {
  private:
   KDX_DEVICE void queue_second(int n) {
     const u64 b1 = rings_.b1.take(0);
-    wgmma_begin();
+    wgmma_fence();
 #pragma unroll
     for (int step = 0; step < kTileN / 16; ++step) {
       I::SecondMma::multiply(result, intermediate_.words + step * 4,
@@ -76,7 +76,7 @@ class Chain {
 
   KDX_DEVICE void queue_first(bool accumulate) {
     const u64 a = rings_.a.take(warpgroup_ * 64), b0 = rings_.b0.take(0);
-    wgmma_begin();
+    wgmma_fence();
 #pragma unroll
     for (int step = 0; step < I::A::kDepth / 16; ++step) {
 #pragma unroll

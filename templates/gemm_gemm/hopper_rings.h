@@ -34,9 +34,9 @@ struct OperandRing {
 
   KDX_DEVICE void fill(const TensorMap& map, int line, int depth_tile, int batch, u32 rank) {
     empty(stage).wait(lap ^ 1);
-    full(stage).expect(Tile::kBytes);
-    Tile{}.each_box(line, depth_tile, batch, rank, [&](u32 offset, Corner at) {
-      load_box<kSharers>(tiles + stage * Tile::kBytes + offset, map, at, full(stage));
+    full(stage).arrive_expect_tx(Tile::kBytes);
+    Tile{}.each_box(line, depth_tile, batch, rank, [&](u32 offset, BoxOrigin at) {
+      tma_load<kSharers>(tiles + stage * Tile::kBytes + offset, map, at, full(stage));
     });
     advance();
   }
@@ -55,7 +55,7 @@ struct OperandRing {
     if constexpr (kSharers == 1) {
       if (lane == 0) barrier.arrive();
     } else {
-      if (lane < kSharers) barrier.arrive_in(lane);
+      if (lane < kSharers) barrier.arrive_remote(lane);
     }
   }
 };
@@ -87,7 +87,7 @@ struct Rings {
     b1.initialize(lane, I::kWarpgroups * 4);
     bias.initialize(lane);
     if (lane < 2) turn(lane).initialize(4);
-    Barrier::publish_initialization();
+    fence_barrier_init();
   }
 };
 
@@ -119,7 +119,7 @@ struct Itinerary {
 template <class I, class Load>
 KDX_DEVICE void feed(const Arguments& args, const Matrix& matrix, const TensorMap& map, int n_tiles,
                      int k_tiles, Load load) {
-  prefetch_map(map);
+  prefetch_tensor_map(map);
   await_earlier_kernels();
   for (Itinerary<I> itinerary{args}; itinerary.more(); itinerary.advance()) {
     const Work work = itinerary.work();

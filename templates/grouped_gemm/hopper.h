@@ -19,8 +19,8 @@ struct GroupItinerary : Walk<I> {
 
   static KDX_DEVICE void prefetch_maps(const Launch& launch, const Ring<I>&) {
     if (launch.table.maps) return;
-    prefetch_map(launch.a_map);
-    prefetch_map(launch.b_map);
+    prefetch_tensor_map(launch.a_map);
+    prefetch_tensor_map(launch.b_map);
   }
   static KDX_DEVICE bool sums_in_cluster(const Launch&) { return false; }
 
@@ -44,8 +44,8 @@ struct GroupItinerary : Walk<I> {
     const Group& record = launch.table.record(group);
     const TensorMap* maps = launch.table.maps ? launch.table.maps + 2 * group : &launch.a_map;
     if (launch.table.maps && work.k_tiles > 0) {
-      acquire_map(maps[0]);
-      acquire_map(maps[1]);
+      fence_tensor_map_acquire(maps[0]);
+      fence_tensor_map_acquire(maps[1]);
     }
     return {Source::whole_boxes(maps[0], record.first_row, 0),
             Source::whole_boxes(maps[1], 0, record.b_batch), this->rank};

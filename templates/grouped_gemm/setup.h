@@ -15,7 +15,7 @@ KDX_DEVICE void upload(const UploadArguments& args) {
   for (u32 i = thread_index(); i < args.count; i += kSetupThreads)
     args.destination[i] = args.words[i];
 #ifdef __CUDA_ARCH__
-  release_maps();
+  fence_tensor_map_release();
 #endif
 }
 

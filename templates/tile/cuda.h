@@ -55,8 +55,8 @@ KDX_DEVICE u32 pick_bytes(u32 low, u32 high) {
 
 KDX_DEVICE float shuffle_xor(float value, int mask) { return __shfl_xor_sync(~0u, value, mask); }
 
-// Kernels are launched so that they may start while the one before is still running. Each calls
-// this before it touches global memory, which also lets the one after it start in turn.
+// Programmatic dependent launch (PDL): a kernel may start while the one before it is still running.
+// Each calls this before it touches global memory. It also lets the next kernel start.
 KDX_DEVICE void await_earlier_kernels() {
   asm volatile("griddepcontrol.wait;\n griddepcontrol.launch_dependents;" ::: "memory");
 }

@@ -1,5 +1,6 @@
-// Hopper's asynchronous machinery: barriers in shared memory, TMA copies, clusters and wgmma.
+// Thin wrappers of Hopper's PTX: clusters, mbarriers, cp.async, TMA, stmatrix and wgmma's fences.
 // Shared memory is addressed by 32-bit offsets into its own address space.
+// pipeline/hopper/ builds main loops from these.
 #pragma once
 
 #include "tile/pack.h"
@@ -16,18 +17,19 @@ KDX_DEVICE bool elect_one() {
   return elected;
 }
 
+// Lowers or raises the registers a thread of this warpgroup may use.
 template <int kRegisters>
-KDX_DEVICE void release_registers() {
+KDX_DEVICE void setmaxnreg_dec() {
   asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
 }
 template <int kRegisters>
-KDX_DEVICE void claim_registers() {
+KDX_DEVICE void setmaxnreg_inc() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
 }
 
-// A barrier among kThreads threads only.
+// A barrier among kThreads threads only. Id 0 is block_barrier's.
 template <int kThreads>
-KDX_DEVICE void partial_barrier(u32 id) {
+KDX_DEVICE void named_barrier(u32 id) {
   asm volatile("bar.sync %0, %1;" ::"r"(id), "n"(kThreads) : "memory");
 }
 
@@ -41,11 +43,11 @@ KDX_DEVICE void cluster_barrier() {
   asm volatile("barrier.cluster.arrive.release;\n barrier.cluster.wait.acquire;" ::: "memory");
 }
 // Orders no memory, and so does not wait for stores in flight.
-KDX_DEVICE void cluster_rendezvous() {
+KDX_DEVICE void cluster_barrier_relaxed() {
   asm volatile("barrier.cluster.arrive.relaxed;\n barrier.cluster.wait;" ::: "memory");
 }
 // The same offset in the shared memory of another block of the cluster.
-KDX_DEVICE u32 in_block(u32 address, u32 rank) {
+KDX_DEVICE u32 map_shared_rank(u32 address, u32 rank) {
   asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
   return address;
 }
@@ -59,6 +61,7 @@ KDX_DEVICE Pack<T, 4> load_from_cluster(u32 address) {
   return v;
 }
 
+// An mbarrier. Its phase completes when all expected arrivals and bytes have come.
 struct Barrier {
   u32 address;
 
@@ -66,23 +69,22 @@ struct Barrier {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals)
                  : "memory");
   }
-  static KDX_DEVICE void publish_initialization() {
-    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
-  }
   KDX_DEVICE void arrive() const {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
   }
-  KDX_DEVICE void arrive_in(u32 rank) const {
-    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(address, rank))
-                 : "memory");
+  // Arrives on this barrier's counterpart in another block of the cluster.
+  KDX_DEVICE void arrive_remote(u32 rank) const {
+    asm volatile(
+        "mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(map_shared_rank(address, rank))
+        : "memory");
   }
   // Arrives, and holds the phase open until copies have delivered that many bytes.
-  KDX_DEVICE void expect(u32 bytes) const {
+  KDX_DEVICE void arrive_expect_tx(u32 bytes) const {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes)
                  : "memory");
   }
-  // Arrives once this thread's copy_async calls so far have landed.
-  KDX_DEVICE void arrive_after_copies() const {
+  // Arrives once this thread's cp_async calls so far have landed.
+  KDX_DEVICE void arrive_after_cp_async() const {
     asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address) : "memory");
   }
   // Returns once the phase of that parity is over. On a new barrier, parity 1 is over already.
@@ -95,10 +97,14 @@ struct Barrier {
         : "memory");
   }
 };
+// Follows the initialization of barriers that TMA or another block of the cluster will use.
+KDX_DEVICE void fence_barrier_init() {
+  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+}
 
-// From global to shared memory, past the registers.
+// Copies from global to shared memory asynchronously, without using registers.
 template <int kBytes>
-KDX_DEVICE void copy_async(u32 destination, const void* source) {
+KDX_DEVICE void cp_async(u32 destination, const void* source) {
   if constexpr (kBytes == 16) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(destination), "l"(source)
                  : "memory");
@@ -108,32 +114,34 @@ KDX_DEVICE void copy_async(u32 destination, const void* source) {
                  : "memory");
   }
 }
-// Writes 16 zeros as such a copy. It wants an address, but reads nothing there.
-KDX_DEVICE void clear_async(u32 destination, const void* unread) {
+// A cp.async that writes 16 zero bytes. It needs a source address, but reads nothing there.
+KDX_DEVICE void cp_async_zeros(u32 destination, const void* unread) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, 0;" ::"r"(destination), "l"(unread)
                : "memory");
 }
-KDX_DEVICE void await_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+KDX_DEVICE void cp_async_wait_all() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
-// The corner of a box in a tensor map, innermost coordinate first.
-struct Corner {
+// TMA copies a box: a tile whose size the tensor map fixes. These are the coordinates of its first
+// element, innermost first.
+struct BoxOrigin {
   int inner, outer, batch;
 };
 
-// A map in global memory is cached apart from other data. Its writer and its reader each fence.
-KDX_DEVICE void release_maps() {
+// A tensor map in global memory is read through a proxy of its own. The kernel that writes it
+// releases, and the one that uses it acquires.
+KDX_DEVICE void fence_tensor_map_release() {
   asm volatile("fence.proxy.tensormap::generic.release.gpu;" ::: "memory");
 }
-KDX_DEVICE void acquire_map(const TensorMap& map) {
+KDX_DEVICE void fence_tensor_map_acquire(const TensorMap& map) {
   asm volatile("fence.proxy.tensormap::generic.acquire.gpu [%0], 128;" ::"l"(&map) : "memory");
 }
-KDX_DEVICE void prefetch_map(const TensorMap& map) {
+KDX_DEVICE void prefetch_tensor_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
-// With kBlocks above 1, the box arrives at the same offset in that many blocks of the cluster,
-// which `ranks` has a bit for.
+// With kBlocks above 1 this is a multicast: the box arrives at the same offset, and counts on the
+// same barrier, in each block of the cluster that has a bit in `ranks`.
 template <int kBlocks>
-KDX_DEVICE void load_box(u32 destination, const TensorMap& map, Corner at, Barrier done,
+KDX_DEVICE void tma_load(u32 destination, const TensorMap& map, BoxOrigin at, Barrier done,
                          u16 ranks = (1 << kBlocks) - 1) {
   if constexpr (kBlocks == 1) {
     asm volatile(
@@ -149,29 +157,28 @@ KDX_DEVICE void load_box(u32 destination, const TensorMap& map, Corner at, Barri
         : "memory");
   }
 }
-KDX_DEVICE void store_box(const TensorMap& map, Corner at, u32 source) {
+// Each store is a commit group of its own.
+KDX_DEVICE void tma_store(const TensorMap& map, BoxOrigin at, u32 source) {
   asm volatile(
       "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1,%2,%3}], [%4];\n"
       "cp.async.bulk.commit_group;" ::"l"(&map),
       "r"(at.inner), "r"(at.outer), "r"(at.batch), "r"(source)
       : "memory");
 }
-// Counts as a box, for the wait below, and stores nothing.
-KDX_DEVICE void skip_box() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
-// Returns once all but this thread's last kPending boxes have been read out of shared memory.
+// An empty commit group, which keeps the count of tma_store_wait in step.
+KDX_DEVICE void tma_store_commit() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
+// Returns once all but this thread's last kPending groups have been read out of shared memory.
 template <int kPending>
-KDX_DEVICE void await_stored_boxes() {
+KDX_DEVICE void tma_store_wait() {
   asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(kPending) : "memory");
 }
-// Ordinary stores to shared memory reach TMA and wgmma only through this fence.
-KDX_DEVICE void publish_to_async_units() {
-  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-}
+// Ordinary stores and cp.async reach TMA and wgmma (the async proxy) only through this fence.
+KDX_DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 // Stores four 8 x 8 matrices of 16-bit elements. Lane 8j + r gives the address of row r of matrix
 // j, as it is once stored.
 template <bool kTransposed = false>
-KDX_DEVICE void store_matrices(u32 address, const u32 (&words)[4]) {
+KDX_DEVICE void stmatrix(u32 address, const u32 (&words)[4]) {
   if constexpr (kTransposed) {
     asm volatile(
         "stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(address),
@@ -185,7 +192,7 @@ KDX_DEVICE void store_matrices(u32 address, const u32 (&words)[4]) {
 }
 
 // Transposes an 8 x 8 matrix of 16-bit elements, of which lane 4r + c holds pair c of row r.
-KDX_DEVICE u32 transpose_matrix(u32 word) {
+KDX_DEVICE u32 movmatrix_transpose(u32 word) {
   asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(word));
   return word;
 }
@@ -196,27 +203,26 @@ KDX_DEVICE u32 swizzled(u32 offset) {
   return offset ^ (offset >> 3 & (kRowBytes - 16));
 }
 
-// Describes to wgmma an operand in the 128-byte swizzle. Groups of eight 128-byte rows are 1024
-// bytes apart; `panel_bytes` parts the 64-line panels of an operand that is not along K.
+// wgmma's descriptor of an operand in the 128-byte swizzle. Groups of eight 128-byte rows are 1024
+// bytes apart. `panel_bytes` is the stride between the 64-line panels of an MN-major operand.
 KDX_DEVICE u64 matrix_descriptor(u32 address, u32 panel_bytes) {
   constexpr u64 kSwizzle128 = u64(1) << 62, kGroupStride = u64(1024 >> 4) << 32;
   return kSwizzle128 | kGroupStride | (panel_bytes >> 4) << 16 | (address & 0x3ffff) >> 4;
 }
-KDX_DEVICE void wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+KDX_DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 KDX_DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 template <int kPending>
 KDX_DEVICE void wgmma_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
 }
-// Keeps the compiler from moving uses of an accumulator across the asynchronous calls above.
+// Keeps the compiler from moving uses of wgmma's registers across the asynchronous calls above.
 template <int N>
 KDX_DEVICE void pin_registers(float (&values)[N]) {
 #pragma unroll
   for (int i = 0; i < N; ++i) asm volatile("" : "+f"(values[i])::"memory");
 }
-
-template <int N>
-KDX_DEVICE void pin_registers(int32 (&values)[N]) {
+template <class Integer, int N>
+KDX_DEVICE void pin_registers(Integer (&values)[N]) {
 #pragma unroll
   for (int i = 0; i < N; ++i) asm volatile("" : "+r"(values[i])::"memory");
 }

@@ -92,8 +92,8 @@ class RowReduction {
       // racecheck sees a hazard without it.
       __syncwarp();
       if (thread_index() < kRounds) {
-        arrivals(thread_index()).expect(kRows * Shape::kWavesN * blocks * kSlotBytes);
-        Barrier::publish_initialization();
+        arrivals(thread_index()).arrive_expect_tx(kRows * Shape::kWavesN * blocks * kSlotBytes);
+        fence_barrier_init();
       }
       __syncwarp();
       asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
@@ -158,9 +158,9 @@ class RowReduction {
       for (u32 block = lane; block < blocks_; block += Shape::kLanesN) {
         asm volatile(
             "st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1,%2,%3,%4}, "
-            "[%5];" ::"r"(in_block(shared_address(slot), block)),
+            "[%5];" ::"r"(map_shared_rank(shared_address(slot), block)),
             "r"(bits.words[0]), "r"(bits.words[1]), "r"(bits.words[2]), "r"(bits.words[3]),
-            "r"(in_block(arrivals(kRound).address, block))
+            "r"(map_shared_rank(arrivals(kRound).address, block))
             : "memory");
       }
       arrivals(kRound).wait(0);
