@@ -1,11 +1,12 @@
 """Everything that kerndex raises."""
 
 from collections.abc import Iterable
-from difflib import get_close_matches
-from functools import lru_cache
 from typing import NamedTuple
 
+from kerndex.hints import likely_meant
+
 _MOST_ALIKE, _MOST_CAUSES = 10, 200
+_LONGEST_LISTING = 600
 
 
 class KerndexError(Exception):
@@ -13,6 +14,8 @@ class KerndexError(Exception):
 
 
 class Complaint(NamedTuple):
+    """What is wrong at one line of a file."""
+
     file: str
     line: int
     cause: str
@@ -22,7 +25,7 @@ class Complaint(NamedTuple):
 
 
 def abridged(complaints: Iterable[Complaint]) -> list[Complaint]:
-    """The first few lines of each of the first causes, and how many more there are."""
+    """A readable number of `complaints`: the first few of each cause, and a count of the rest."""
     by_cause: dict[str, list[Complaint]] = {}
     others = []
     for complaint in complaints:
@@ -61,7 +64,7 @@ class BuildError(KerndexError):
 
 
 class NoInstanceError(KerndexError):
-    """No instance accepts the problem. The message says why, and what to declare."""
+    """No instance accepts the problem. The message says what to declare, and then why."""
 
 
 class ArgumentError(KerndexError, ValueError):
@@ -77,20 +80,19 @@ class DeviceError(KerndexError):
 
 
 def counted(number: int, noun: str) -> str:
+    """The `number` with its `noun`: "1 line", "2 lines"."""
     return f"{number} {noun}{'s' * (number != 1)}"
 
 
-# A file may have one mistake on thousands of lines, and the search is slow.
-@lru_cache(64)
-def _closest(word: str, names: tuple[str, ...]) -> str | None:
-    by_spelling = {name.lower(): name for name in names}
-    return next((by_spelling[each] for each in get_close_matches(word, by_spelling, n=1)), None)
-
-
 def unknown(what: str, name: object, legal: Iterable[str]) -> str:
-    """The message for a name that is not among the legal ones."""
-    names = tuple(legal)
-    close = _closest(str(name)[:200].lower(), names)
-    hint = f" (did you mean {close}?)" if close else ""
-    listing = f"; use one of {', '.join(names)}" if len(names) <= 24 else ""
-    return f"unknown {what} {str(name)[:200]!r}{hint}{listing}"
+    """The message for a `name` that is not among the `legal` ones.
+
+    `what` says what kind of name it is, such as "activation".
+    """
+    names, typed = tuple(legal), str(name)[:200]
+    meant, listing = likely_meant(typed, names), ", ".join(names)
+    return (
+        f"unknown {what} {typed!r}"
+        + (f" (did you mean {meant}?)" if meant else "")
+        + (f"; use one of {listing}" if 0 < len(listing) <= _LONGEST_LISTING else "")
+    )

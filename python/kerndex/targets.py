@@ -103,12 +103,13 @@ TARGETS = {target.name: target for target in _REAL} | {
 
 
 def canonical_name(text: str) -> str:
-    """Drops what drivers add to a name, as in gfx942:sramecc+:xnack- or sm_90."""
+    """Kerndex's spelling of `text`, a driver's name such as gfx942:sramecc+:xnack- or sm_90."""
     name = text.strip().lower().partition(":")[0].removeprefix("amdgcn-amd-amdhsa--")
     return "sm_90a" if re.fullmatch(r"(sm_?)?9\.?0a?", name) else name
 
 
 def target_named(text: str) -> Target:
+    """The target that `text` names. Raises ArgumentError if there is none."""
     target = TARGETS.get(canonical_name(str(text)))
     if target is None:
         raise ArgumentError(unknown("target", text, TARGETS))
