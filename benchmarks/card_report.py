@@ -19,6 +19,7 @@ from pathlib import Path
 from kerndex import BuildError
 from kerndex.build import toolchain
 from kerndex.dispatch.devices import VENDORS, Gpu, found_gpus, survey
+from kerndex.outputs import Kind, check_output
 from kerndex.targets import TARGETS
 from report_text import PASSED, Report, section
 
@@ -104,6 +105,10 @@ def update(options: argparse.Namespace) -> bool:
     report = Report(f"{gpu.name} ({target})" if gpu else "", {})
     for earlier in [file] * (file.exists() or options.redraw) + options.merge:
         report.take(Report.read(earlier))
+    check_output(file, Kind.CARD_REPORT)
+    check_output(chart, Kind.CHART, options.merge)
+    if chart.resolve() == file.resolve():
+        raise ValueError(f"{file} cannot be both the report and the chart")
     # It is written after each step, in case the machine goes down.
     report.write(file, chart, STEPS)
     for step in steps:

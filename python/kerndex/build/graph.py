@@ -19,11 +19,12 @@ from filelock import FileLock, Timeout
 from SCons.Script import Action, DefaultEnvironment, SConsignFile
 from tqdm import tqdm
 
-from kerndex.build.library import LibraryBuild
+from kerndex.build.library import FOR_C, LibraryBuild
 from kerndex.build.objects import CachedObject, sweep
 from kerndex.build.request import Request
 from kerndex.errors import BuildError, KerndexError, counted
 from kerndex.instance import Instance
+from kerndex.outputs import Kind, check_output
 from kerndex.resources import PROJECTS
 
 _FAILED = 2
@@ -128,6 +129,9 @@ def _declare(environment: Any, request: Request, failures: _Failures) -> None:
         if not PROJECTS and library.is_current():
             tqdm.write(f"{heading}, up to date", sys.stderr)
             continue
+        check_output(library.path, Kind.LIBRARY)
+        for name in FOR_C:
+            check_output(request.out / name, Kind.SOURCE)
         wanted: list[tuple[Instance | None, CachedObject]] = [
             (None, compiled) for compiled in library.runtime
         ]

@@ -19,6 +19,7 @@ from kerndex.build.library import FOR_C
 from kerndex.catalog import read_catalog
 from kerndex.dispatch.loading import ENTRY_POINTS, by_target, library_files, package_name
 from kerndex.errors import ArgumentError
+from kerndex.outputs import Kind, check_output
 from kerndex.select.store import STORE_NAME, merge
 from kerndex.targets import target_named
 
@@ -54,6 +55,7 @@ def write_wheel(
 
     tag, about = f"py3-none-{_platform(list(files.values()))}", f"{package}-{release}.dist-info"
     wheel = out / f"{package}-{release}-{tag}.whl"
+    check_output(wheel, Kind.WHEEL)
     with tempfile.TemporaryDirectory() as scratch:
         if (home / STORE_NAME).exists():
             merge([home / STORE_NAME], Path(scratch, STORE_NAME), list(files))

@@ -5,12 +5,12 @@ import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, TypeAlias
 
 from kerndex.dispatch.loading import load
-from kerndex.errors import ArgumentError, LibraryError
+from kerndex.errors import LibraryError
 from kerndex.instance import Instance
+from kerndex.manifest.entries import manifest_files
 from kerndex.select import ManifestRegistry, Registry
 
 FINE, NO, BAD_INPUT = range(3)
@@ -101,21 +101,14 @@ def filtered(registry: Registry, options: Namespace, targets: list[str]) -> list
     return list(dict.fromkeys(found))
 
 
-def write_output(path: Path, text: str) -> None:
-    """A file is replaced only once the new one is whole."""
-    content = text.encode(errors="replace")
-    try:
-        if path.exists() and not path.is_file():
-            path.write_bytes(content)
-            return
-        file = path.resolve()
-        file.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=file.parent, prefix=".") as folder:
-            partial = Path(folder, file.name)
-            partial.write_bytes(content)
-            partial.replace(file)
-    except OSError as error:
-        raise ArgumentError(f"{path} cannot be written: {error.strerror}") from None
+def files_read(options: Namespace) -> list[Path]:
+    """The workload and the manifests that a command's `options` name, for `check_output`."""
+    files = []
+    if workload := vars(options).get("workload"):
+        files.append(Path("/dev/stdin" if workload == "-" else workload))
+    if (manifests := vars(options).get("manifests")) is not None:
+        files += manifest_files(manifests or None)
+    return files
 
 
 def print_json(value: Any) -> None:

@@ -4,9 +4,12 @@ import sys
 from argparse import ArgumentTypeError, Namespace
 from pathlib import Path
 
-from kerndex.cli.options import Commands, add_command, print_json, write_output
+from kerndex.cli.options import Commands, add_command, files_read, print_json
 from kerndex.cli.workloads import add_instances, add_workload, cards_from, status_of, workload_from
-from kerndex.errors import ArgumentError, NoInstanceError, counted
+from kerndex.errors import ArgumentError, ManifestError, NoInstanceError, counted
+from kerndex.manifest import read_manifests
+from kerndex.outputs import Kind, check_output, write_output
+from kerndex.select import Card
 from kerndex.tune.pruning import Pruned, manifest_of, prune
 
 _WITHIN, _WORST = 3.0, 10.0
@@ -51,11 +54,26 @@ def _summary(target: str, pruned: Pruned, problems: int) -> str:
     )
 
 
+def _refuse_the_source(out: Path, cards: list[Card], pruned: str) -> None:
+    """A library does not name the manifest that it was built from, but that declares all of it."""
+    if not out.is_file() or out.read_bytes() == pruned.encode():
+        return
+    try:
+        declared = {instance.id for instance in read_manifests(out)}
+    except ManifestError:
+        return
+    if all(own.id in declared for card in cards for own in card.selector.catalog.instances):
+        raise ArgumentError(
+            f"{out} is the manifest of the library that is being pruned; name another output"
+        )
+
+
 def run_prune(options: Namespace) -> int:
     """Write the smallest manifest that keeps a workload near its best time, fallbacks kept."""
-    if options.out and options.out.resolve() == Path(options.workload).resolve():
-        raise ArgumentError(f"{options.out} is the workload; give --out another file")
-    cards, workload = cards_from(options), workload_from(options)
+    cards = cards_from(options)
+    if options.out:
+        check_output(options.out, Kind.MANIFEST, files_read(options))
+    workload = workload_from(options)
     worst = max(_WORST, options.within) if options.worst is None else options.worst
     results = {
         card.selector.target.name: prune(card, workload.entries, options.within, worst)
@@ -78,7 +96,8 @@ def run_prune(options: Namespace) -> int:
     print(*summaries, sep="\n", file=sys.stderr)
     manifest = manifest_of(kept)
     if options.out:
-        write_output(options.out, manifest)
+        _refuse_the_source(options.out, cards, manifest)
+        write_output(options.out, Kind.MANIFEST, manifest)
     if options.json:
         targets = {
             target: pruned._asdict()

@@ -8,8 +8,9 @@ from typing import Any
 from kerndex.cli.options import FINE, Commands, add_command, add_filters, add_source, print_json
 from kerndex.dispatch.loading import library_path
 from kerndex.errors import ArgumentError, counted
+from kerndex.outputs import Kind, check_output
 from kerndex.problems import problem_to_json
-from kerndex.select.store import STORE_NAME, Timing, merge
+from kerndex.select.store import STORE_NAME, Timing, merge, store_at
 from kerndex.targets import target_named
 from kerndex.tune.timings import read_table
 
@@ -49,6 +50,8 @@ def run_records(options: Namespace) -> int:
         print(absence, file=sys.stderr)
     if options.export or options.merge:
         sources, destination = (options.merge, own) if options.merge else ([own], options.export)
+        if options.export:
+            check_output(store_at(destination), Kind.TUNING_FILE, [own])
         added = merge(sources, destination, targets)
         if options.json:
             print_json({"file": str(destination), "added": added})

@@ -3,8 +3,9 @@
 from argparse import Namespace
 from pathlib import Path
 
-from kerndex.cli.options import FINE, Commands, add_command, print_json, write_output
+from kerndex.cli.options import FINE, Commands, add_command, files_read, print_json
 from kerndex.cli.workloads import add_instances, cards_from
+from kerndex.outputs import Kind, check_output, write_output
 
 
 def add_commands(commands: Commands) -> None:
@@ -19,6 +20,9 @@ def run_report(options: Namespace) -> int:
     from kerndex.tune import read_timings
 
     cards = cards_from(options, every_target=True)
+    out = Path(options.out)
+    out = out / "report.html" if out.is_dir() else out
+    check_output(out, Kind.REPORT, files_read(options))
     store = cards[0].selector.records.path
     timings = read_timings(store) if store and store.exists() else []
     source = (
@@ -28,10 +32,7 @@ def run_report(options: Namespace) -> int:
         if options.manifests
         else "The shipped manifests"
     )
-    text = page(source, cards, timings)
-    out = Path(options.out)
-    out = out / "report.html" if out.is_dir() else out
-    write_output(out, text)
+    write_output(out, Kind.REPORT, page(source, cards, timings))
     if options.json:
         print_json({"report": str(out)})
     else:

@@ -59,9 +59,8 @@ def read_declarations(
     path: str | os.PathLike[str] | None,
 ) -> tuple[list[Instance], list[Duplicate]]:
     """The instances, and each further time that one of them is declared."""
-    root = Path(path) if path is not None else INSTANCES
     reader = _Reader()
-    for file in _files(root):
+    for file in manifest_files(path):
         try:
             with file.open("rb") as stream:
                 reader.read(str(file), stream.read(MAX_BYTES + 1))
@@ -76,7 +75,9 @@ def read_text(text: str, name: str = "<text>") -> list[Instance]:
     return reader.finish()
 
 
-def _files(root: Path) -> list[Path]:
+def manifest_files(path: str | os.PathLike[str] | None) -> list[Path]:
+    """The files that are read for `path`: a manifest, a folder, or None for the shipped ones."""
+    root = Path(path) if path is not None else INSTANCES
     if not root.is_dir():
         return [root]
     files = sorted(

@@ -16,6 +16,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from kerndex.errors import LibraryError
 from kerndex.ops import op_of
+from kerndex.outputs import Kind, check_output
 from kerndex.problems import fields_of, problem_to_json
 
 STORE_NAME = "tuning.sqlite"
@@ -121,6 +122,8 @@ class Store:
 
     def __init__(self, path: Path, writable: bool = False) -> None:
         self.path = path
+        if writable:
+            check_output(path, Kind.TUNING_FILE)
         with self._naming_the_file():
             if writable and not path.exists():
                 self._create()

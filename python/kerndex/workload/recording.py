@@ -13,9 +13,11 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from kerndex.errors import ArgumentError
+from kerndex.outputs import Kind, check_output
 from kerndex.problems import problem_from_json, problem_to_json, usable
 
 VARIABLE = "KERNDEX_RECORD"
@@ -125,7 +127,14 @@ class Recorder:
                 )
 
 
-_recorder_to = cache(Recorder)
+@cache
+def _recorder_to(path: str) -> Recorder | None:
+    try:
+        check_output(Path(path), Kind.WORKLOAD)
+    except ArgumentError as error:
+        warnings.warn(f"{VARIABLE}: nothing is recorded, as {error}", stacklevel=1)
+        return None
+    return Recorder(path)
 
 
 def active_recorder() -> Recorder | None:
