@@ -5,9 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from elftools.common.exceptions import ELFError
-from elftools.elf.elffile import ELFFile
-
+from kerndex.checksum import BLANK, checked_catalog
 from kerndex.errors import LibraryError
 from kerndex.formula import Program
 from kerndex.instance import Instance
@@ -16,7 +14,6 @@ from kerndex.targets import Target, target_named
 
 # Covers the catalog, the programs' steps and the C interface together.
 FORMAT = 1
-SECTION = ".kerndex"
 # The values of k_batch that selection tries.
 SPLITS = (1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 24, 32, 48, 64, 128)
 
@@ -45,21 +42,20 @@ def catalog_json(catalog: Catalog) -> str:
     }
     instances = [instance.to_json() | vars(instance.program) for instance in catalog.instances]
     whole = {"format": FORMAT, "target": catalog.target.name, "splits": catalog.splits, "ops": ops}
-    return json.dumps(whole | {"instances": instances}, separators=(",", ":"))
+    return json.dumps(BLANK | whole | {"instances": instances}, separators=(",", ":"))
 
 
 def read_catalog(file: Path, shown_as: Path | None = None) -> Catalog:
-    """Reads the file without loading it: the loader would crash on a truncated one."""
+    """Checks that the library `file` is whole, and reads its catalog without loading it.
+
+    Errors name `shown_as`, if that is given, in place of the file.
+    """
     library = shown_as or file
     try:
-        with file.open("rb") as stream:
-            section = ELFFile(stream).get_section_by_name(SECTION)
-            if section is None:
-                raise LibraryError(f"{library} is not a kerndex library: it has no catalog")
-            whole = json.loads(section.data().rstrip(b"\0"))
+        whole = json.loads(checked_catalog(file.read_bytes()))
     except OSError as error:
         raise LibraryError(f"{library} cannot be read: {error.strerror}") from None
-    except (ELFError, ValueError) as error:
+    except ValueError as error:
         raise LibraryError(f"{library} is damaged ({error}); build it again") from None
     try:
         if whole["format"] > FORMAT:

@@ -62,7 +62,8 @@ typedef struct kdx_library kdx_library;
 typedef struct kdx_plan kdx_plan;
 
 /* Opens that target's library in the folder, with the tuning records beside it, for that device.
- * With NULL as the target, it is the device's. A named target needs no GPU until a launch. */
+ * With NULL as the target, it is the device's. A named target needs no GPU until a launch.
+ * The whole file is checked against its checksum before it is loaded. */
 static inline kdx_status kdx_open(const char* folder, const char* target, int32_t device,
                                   kdx_library** library, kdx_error* error);
 /* Its plans, and the text that it has returned, stay valid; but for that of kdx_warning. */

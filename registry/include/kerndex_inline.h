@@ -37,14 +37,85 @@ static inline kdx_status kdx_inline_fail(kdx_error* error, const char* path, con
   return KDX_LIBRARY_ERROR;
 }
 
-/* The loader would crash on a file that is cut short. The section headers end a whole one. */
-static inline const char* kdx_inline_flaw(const char* path) {
+/* The CRC-32 of zlib, eight bytes at a step: table[n][b] is that of byte b and n zero bytes. */
+typedef struct kdx_inline_crc {
+  uint32_t value, table[8][256];
+} kdx_inline_crc;
+
+static inline void kdx_inline_crc_start(kdx_inline_crc* crc) {
+  uint32_t byte, value;
+  int bit;
+  crc->value = 0xffffffffu;
+  for (byte = 0; byte < 256; ++byte) {
+    for (value = byte, bit = 0; bit < 64; ++bit) {
+      value = (value >> 1) ^ (value & 1 ? 0xedb88320u : 0);
+      crc->table[bit / 8][byte] = value;
+    }
+  }
+}
+
+/* Adds the file's next `count` bytes, or all that are left. */
+static inline void kdx_inline_crc_add(kdx_inline_crc* crc, FILE* file, uint64_t count) {
+  unsigned char chunk[16384];
+  uint32_t (*table)[256] = crc->table, value = crc->value;
+  size_t size;
+  while ((size = fread(chunk, 1, count < sizeof chunk ? (size_t)count : sizeof chunk, file))) {
+    const unsigned char* at = chunk;
+    for (count -= size; size >= 8; size -= 8, at += 8) {
+      value = table[3][at[4]] ^ table[2][at[5]] ^ table[1][at[6]] ^ table[0][at[7]] ^
+              table[7][(value & 255) ^ at[0]] ^ table[6][((value >> 8) & 255) ^ at[1]] ^
+              table[5][((value >> 16) & 255) ^ at[2]] ^ table[4][(value >> 24) ^ at[3]];
+    }
+    for (; size; --size, ++at) value = (value >> 8) ^ table[0][(value & 255) ^ *at];
+  }
+  crc->value = value;
+}
+
+/* Whether the eight hex digits at `place` are the CRC-32 of every other byte of the file. */
+static inline int kdx_inline_checksum_matches(FILE* file, uint64_t place) {
+  kdx_inline_crc crc;
+  char stored[8], computed[9];
+  kdx_inline_crc_start(&crc);
+  rewind(file);
+  kdx_inline_crc_add(&crc, file, place);
+  if (fread(stored, sizeof stored, 1, file) != 1) return 0;
+  kdx_inline_crc_add(&crc, file, ~(uint64_t)0);
+  snprintf(computed, sizeof computed, "%08lx", (unsigned long)(crc.value ^ 0xffffffffu));
+  return memcmp(stored, computed, sizeof stored) == 0;
+}
+
+static inline int kdx_inline_read(FILE* file, uint64_t offset, void* to, size_t size) {
+  return fseek(file, (long)offset, SEEK_SET) == 0 && fread(to, size, 1, file) == 1;
+}
+
+/* The catalog is the section that begins with the checksum. The first libraries had none, and are
+ * known by how their catalog begins, so that no damage can make a newer one pass for one. */
+static inline int kdx_inline_is_whole(FILE* file) {
+  static const char with_checksum[] = "{\"checksum\":\"", without[] = "{\"format\":1,\"target\":\"";
   Elf64_Ehdr header;
+  Elf64_Shdr section;
+  char start[sizeof without - 1];
+  int index;
+  if (!kdx_inline_read(file, 0, &header, sizeof header)) return 0;
+  /* The last section header comes first, since it ends a file that was not cut short. */
+  for (index = header.e_shnum; index-- > 0;) {
+    if (!kdx_inline_read(file, header.e_shoff + sizeof section * (size_t)index, &section,
+                         sizeof section))
+      return 0;
+    if (!kdx_inline_read(file, section.sh_offset, start, sizeof start)) continue;
+    if (memcmp(start, with_checksum, sizeof with_checksum - 1) == 0)
+      return kdx_inline_checksum_matches(file, section.sh_offset + sizeof with_checksum - 1);
+    if (memcmp(start, without, sizeof start) == 0) return 1;
+  }
+  return 0;
+}
+
+/* Why the file must not be given to the loader, which would crash or run it; else NULL. */
+static inline const char* kdx_inline_flaw(const char* path) {
   int whole;
   FILE* file = fopen(path, "rb");
   if (!file) return "it is missing, or cannot be read";
-  whole = fread(&header, sizeof header, 1, file) == 1 && fseek(file, 0, SEEK_END) == 0 &&
-          header.e_shoff + (uint64_t)header.e_shnum * header.e_shentsize <= (uint64_t)ftell(file);
+  whole = kdx_inline_is_whole(file);
   fclose(file);
   return whole ? NULL : "it is damaged; build it again";
 }

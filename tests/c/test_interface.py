@@ -25,6 +25,10 @@ from support.tuning import OTHER_OPS, copied, made_up, record
 
 CARD, EMULATOR = "gfx942", "emu-gfx942"
 SMALL = "gemm m=4 n=64 k=256 dtype=f16"
+OLD_INTERFACE = r"""
+const int kdx_interface = 0;
+__attribute__((section(".kerndex"))) const char catalog[] = "{\"format\":1,\"target\":\"\"}";
+"""
 
 
 @pytest.fixture
@@ -166,7 +170,7 @@ def test_what_cannot_be_opened_is_named(folder):
 
 
 def test_a_library_older_than_the_header_is_refused_by_version(tmp_path):
-    source = written(tmp_path / "old.c", "const int kdx_interface = 0;")
+    source = written(tmp_path / "old.c", OLD_INTERFACE)
     library = tmp_path / f"libkerndex-{CARD}.so"
     toolchain.host_compiler().run("-x", "c", "-shared", "-fPIC", source, "-o", library)
     assert "it has interface 0, and this program needs 1" in refusal(

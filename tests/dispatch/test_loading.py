@@ -9,6 +9,7 @@ import pytest
 
 import kerndex
 from kerndex.build import build, toolchain
+from kerndex.checksum import write_checksum
 from support.building import CACHE, ROOT, folder_of, written
 from support.gemm_manifest import GEMM_MANIFEST
 
@@ -30,7 +31,8 @@ def test_a_truncated_library_is_named_as_damaged(copied, share):
 
 
 def test_a_newer_format_is_refused_by_name(copied):
-    copied.write_bytes(copied.read_bytes().replace(b'{"format":1,', b'{"format":7,'))
+    copied.write_bytes(re.sub(rb'(?<=",)"format":\d,', b'"format":7,', copied.read_bytes()))
+    write_checksum(copied)
     with pytest.raises(kerndex.LibraryError, match="has format 7"):
         kerndex.load(copied.parent)
 
@@ -40,6 +42,7 @@ def test_an_older_library_serves_all_that_it_has_fields_for(copied):
     content = copied.read_bytes()
     (later,) = re.findall(rb',"d0_type",[^]]*', content)
     copied.write_bytes(content.replace(later, b" " * len(later)))
+    write_checksum(copied)
     lib, ones = kerndex.load(copied), np.ones((9, 9), np.float16)
     assert (lib.gemm(ones, ones, bias=ones[0]) == 10).all()
     with pytest.raises(kerndex.LibraryError, match="is older than a feature of"):

@@ -15,6 +15,7 @@ from kerndex.build.resources import amd_usage, nvidia_usage
 from kerndex.build.sources import digest, kernel_source, render
 from kerndex.build.table import PATTERN_KERNEL, compile_table
 from kerndex.catalog import library_name
+from kerndex.checksum import write_checksum
 from kerndex.errors import BuildError
 from kerndex.instance import Instance
 from kerndex.ops import op_named
@@ -133,6 +134,7 @@ class LibraryBuild:
                 else self._host_objects
             )
             toolchain.link([table, *(compiled.path for compiled in objects)], linked)
+            write_checksum(linked)
             # The cache may be on another file system, where a move is a copy.
             arriving = self.path.with_name(f".{self.path.name}.partial")
             shutil.move(linked, arriving)
