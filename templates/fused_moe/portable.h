@@ -56,7 +56,7 @@ KDX_DEVICE void multiply_tile(const LineSource& a, const LineSource& b, LineA a_
     pipeline::each_run<P, kRun>(wave, scaled.sums, shared, 0, finish);
   } else {
     pipeline::multiply_pipelined(wave, stream, shared, k_tiles);
-    pipeline::each_run<P, kRun>(wave, wave.sums, shared, 0, finish);
+    pipeline::each_run<P, kRun>(wave, wave.sums.fragments, shared, 0, finish);
   }
 }
 

@@ -97,7 +97,7 @@ KDX_DEVICE void compute_tile(const Arguments& args, u32 item, char* shared) {
     write_tile(args, work, wave, scaled.sums, shared, group);
   } else {
     multiply(Nothing{});
-    write_tile(args, work, wave, wave.sums, shared, group);
+    write_tile(args, work, wave, wave.sums.fragments, shared, group);
   }
 }
 

@@ -33,7 +33,7 @@ KDX_DEVICE void write_intermediate(const Arguments& args, const pipeline::WaveTi
     float values[kRepeatsM * kSums];
 #pragma unroll
     for (int at = 0; at < kRepeatsM * kSums; ++at)
-      values[at] = wave.sums[at / kSums][j][at % kSums];
+      values[at] = wave.sums.fragments[at / kSums][j][at % kSums];
     if (args.bias) {
 #pragma unroll
       for (int at = 0; at < kRepeatsM * kSums; ++at) {
@@ -71,7 +71,7 @@ KDX_DEVICE void write_result(const Arguments& args, const pipeline::WaveTile<Sec
 #pragma unroll
       for (int e = 0; e < Mma::kSums; ++e) {
         staging[(wave.fragment_row(i) + Mma::row(wave.lane, e)) * kPitch + wave.fragment_column(j) +
-                Mma::column(wave.lane, e)] = narrow<C>(wave.sums[i][j][e]);
+                Mma::column(wave.lane, e)] = narrow<C>(wave.sums.fragments[i][j][e]);
       }
     }
   }

@@ -1,8 +1,8 @@
 // The portable main loop: one block multiplies one output tile on MFMA, WMMA, mma.sync or FMA.
 #pragma once
 
-#include "tile/mma.h"
 #include "tile/operand_tile.h"
+#include "tile/register_tile.h"
 
 namespace kdx::pipeline {
 
@@ -25,10 +25,11 @@ struct WaveTile {
   static constexpr int kThreads = I::kWavesM * I::kWavesN * kWaveSize;
 
   struct Fragments {
-    Pack<T, kLaneK> a[kRepeatsM][Mma::kLinesA], b[kRepeatsN];
+    TileA<T, kRepeatsM * Mma::kM, I::kWaveTileK, Mma> a;
+    TileB<T, I::kWaveTileK, kRepeatsN * Mma::kN, Mma> b;
   };
 
-  typename Mma::Sum sums[kRepeatsM][kRepeatsN] = {};
+  Accumulator<T, kRepeatsM * Mma::kM, kRepeatsN * Mma::kN, Mma> sums;
   int lane, first_row, first_column;
 
   KDX_DEVICE explicit WaveTile(u32 thread)
@@ -50,13 +51,13 @@ struct WaveTile {
 #pragma unroll
       for (int l = 0; l < Mma::kLinesA; ++l) {
         const int line = fragment_row(i) + Mma::line_a(lane, l);
-        fragments.a[i][l] = SharedA::template read<kLaneK>(stage, line, k);
+        fragments.a.runs[i * Mma::kLinesA + l] = SharedA::template read<kLaneK>(stage, line, k);
       }
     }
 #pragma unroll
     for (int j = 0; j < kRepeatsN; ++j) {
       const int line = fragment_column(j) + Mma::line_b(lane);
-      fragments.b[j] = SharedB::template read<kLaneK>(stage + SharedA::kBytes, line, k);
+      fragments.b.runs[j] = SharedB::template read<kLaneK>(stage + SharedA::kBytes, line, k);
     }
     return fragments;
   }
@@ -66,26 +67,11 @@ struct WaveTile {
     if constexpr (kRepeatsM * kRepeatsN * Mma::kSums > 128) {
 #pragma unroll
       for (int i = 0; i < kRepeatsM * kRepeatsN; ++i)
-        hold_in_accumulators(sums[i / kRepeatsN][i % kRepeatsN]);
+        hold_in_accumulators(sums.fragments[i / kRepeatsN][i % kRepeatsN]);
     }
   }
 
-  KDX_DEVICE void multiply(const Fragments& fragments) {
-#pragma unroll
-    for (int link = 0; link < kChained; ++link) {
-#pragma unroll
-      for (int i = 0; i < kRepeatsM; ++i) {
-        typename Mma::Operand a[Mma::kLinesA];
-#pragma unroll
-        for (int l = 0; l < Mma::kLinesA; ++l)
-          a[l] = fragments.a[i][l].template part<Mma::kLaneK>(link);
-#pragma unroll
-        for (int j = 0; j < kRepeatsN; ++j) {
-          Mma::multiply(a, fragments.b[j].template part<Mma::kLaneK>(link), sums[i][j]);
-        }
-      }
-    }
-  }
+  KDX_DEVICE void multiply(const Fragments& fragments) { mma(sums, fragments.a, fragments.b); }
 };
 
 // Other loaders mask K as they fetch.

@@ -67,9 +67,9 @@ struct ScaledSums {
         for (int e = 0; e < I::Mma::kSums; ++e) {
           const float scale = a_scale(wave.fragment_row(i) + I::Mma::row(wave.lane, e)) *
                               b_scale(wave.fragment_column(j), I::Mma::column(wave.lane, e));
-          sums[i][j][e] += float(wave.sums[i][j][e]) * scale;
+          sums[i][j][e] += float(wave.sums.fragments[i][j][e]) * scale;
         }
-        wave.sums[i][j] = {};
+        wave.sums.fragments[i][j] = {};
       }
     }
   }

@@ -3,6 +3,10 @@
 // A lane holds kLaneK consecutive K of one line of B, and of kLinesA lines of A, starting at
 // k_group(lane) * kLaneK. Where the hardware numbers those K differently it does so for A and B
 // alike, so the product is the same. Element i of a lane's Sum is C[row(lane, i), column(lane, i)].
+// Each kSumRun of those are neighbours in a row.
+//
+// Where a lane's sums lie in few rows, the instruction also says how many (kLaneRows), and which
+// bits of a lane's number vary among the lanes that share a row (kRowLaneBits).
 #pragma once
 
 #include "tile/pack.h"
@@ -15,6 +19,7 @@ using SumOf = Choose<kSame<T, int8>, int32, f32>;
 // f32 on targets with no exact matrix instruction: a lane for each element of a 4 x 8 tile.
 template <class T, int M, int N, int K>
 struct Fma {
+  static constexpr int kM = M, kN = N, kK = K, kSumRun = 1, kLaneRows = 1, kRowLaneBits = N - 1;
   static constexpr int kLaneK = 1, kLinesA = 1, kSums = 1;
   using Operand = Pack<f32, 1>;
   using Sum = Vector<f32, 1>;
@@ -27,6 +32,20 @@ struct Fma {
 
   static KDX_DEVICE void multiply(const Operand* a, Operand b, Sum& c) {
     c[0] = fused_multiply_add(a->get(0), b.get(0), c[0]);
+  }
+};
+
+// MFMA and WMMA give a lane part of one column, in runs of kColumnRun. With A and B swapped they
+// compute the transpose, so a lane has part of one row: one row scale, and vectors to store.
+template <class Mma>
+struct SwapAB : Mma {
+  static constexpr int kSumRun = Mma::kColumnRun, kLaneRows = 1, kRowLaneBits = kWaveSize - Mma::kM;
+
+  static KDX_DEVICE int row(int lane, int i) { return Mma::column(lane, i); }
+  static KDX_DEVICE int column(int lane, int i) { return Mma::row(lane, i); }
+  static KDX_DEVICE void multiply(const typename Mma::Operand* a, typename Mma::Operand b,
+                                  typename Mma::Sum& c) {
+    Mma::multiply(&b, *a, c);
   }
 };
 
@@ -45,6 +64,7 @@ struct Fma {
 
 template <class T, int M, int N, int K>
 struct Mfma {
+  static constexpr int kM = M, kN = N, kK = K, kSumRun = 1, kColumnRun = 4;
   static constexpr int kLaneK = K * M / 64, kLinesA = 1, kSums = M * N / 64;
   using Operand = Pack<T, kLaneK>;
   using Sum = Vector<SumOf<T>, kSums>;
@@ -90,12 +110,26 @@ struct Mfma {
   }
 };
 
+template <class T>
+constexpr bool kHasMma = kSame<T, f32> || kSame<T, f16> || kSame<T, bf16> || kSame<T, int8> ||
+                         (kSame<T, fp8_fnuz> && KDX_CDNA == 3) || (kSame<T, fp8> && KDX_CDNA >= 4);
+
+template <class T>
+KDX_DEVICE constexpr int mfma_depth(int k) {
+  const int usual = sizeof(T) == 4 ? 4 : sizeof(T) == 2 || KDX_CDNA < 3 ? 16 : 32;
+  const int deep = kSame<T, fp8> ? 128 : 2 * usual;
+  return KDX_CDNA >= 4 && sizeof(T) < 4 && k % deep == 0 ? deep : usual;
+}
+template <class T, int K>
+using DeepestMma = SwapAB<Mfma<T, 16, 16, mfma_depth<T>(K)>>;
+
 #elif defined(KDX_RDNA)
 
 // RDNA 3 wants both halves of a wave to hold all 16 of K; RDNA 4 gives each half 8.
 template <class T, int M, int N, int K>
 struct Wmma {
   static constexpr bool kHalves = KDX_RDNA >= 4;
+  static constexpr int kM = M, kN = N, kK = K, kSumRun = 1, kColumnRun = kHalves ? 8 : 1;
   static constexpr int kLaneK = kHalves ? 8 : 16, kLinesA = 1, kSums = 8;
   using Operand = Pack<T, kLaneK>;
   using Sum = Vector<SumOf<T>, kSums>;
@@ -130,6 +164,12 @@ struct Wmma {
   }
 };
 
+template <class T>
+constexpr bool kHasMma = kSame<T, f32> || kSame<T, f16> || kSame<T, bf16> || kSame<T, int8> ||
+                         (kSame<T, fp8> && KDX_RDNA >= 4);
+template <class T, int K>
+using DeepestMma = Choose<kSame<T, f32>, Fma<T, 4, 8, 1>, SwapAB<Wmma<T, 16, 16, 16>>>;
+
 #else
 
 #define KDX_MMA_SYNC(shape_and_types, constraint)                                                  \
@@ -140,6 +180,7 @@ struct Wmma {
 
 template <class T, int M, int N, int K>
 struct MmaSync {
+  static constexpr int kM = M, kN = N, kK = K, kSumRun = 2, kLaneRows = 2, kRowLaneBits = 3;
   static constexpr int kLaneK = K / 4, kLinesA = 2, kSums = 4;
   using Operand = Pack<T, kLaneK>;
   using Sum = Vector<SumOf<T>, kSums>;
@@ -167,6 +208,23 @@ struct MmaSync {
   }
 };
 
+template <class T>
+constexpr bool kHasMma =
+    kSame<T, f32> || kSame<T, f16> || kSame<T, bf16> || kSame<T, int8> || kSame<T, fp8>;
+template <class T, int K>
+using DeepestMma = Choose<kSame<T, f32>, Fma<T, 4, 8, 1>, MmaSync<T, 16, 8, 32 / sizeof(T)>>;
+
 #endif
+
+template <class T, int K>
+struct NativeMmaOf {
+  static_assert(kHasMma<T>, "this target has no matrix instruction for the tile's type");
+  using Type = DeepestMma<T, K>;
+};
+
+// The target's instruction for T whose sums lie along rows: the deepest that divides K. The depth
+// does not change the layout of the sums.
+template <class T, int K = 32>
+using NativeMma = typename NativeMmaOf<T, K>::Type;
 
 }  // namespace kdx
