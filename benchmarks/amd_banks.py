@@ -17,7 +17,7 @@ import numpy as np
 
 import kerndex
 from kerndex.build import build
-from kerndex.dtypes import DTYPES
+from kerndex.dtypes import DTYPES, bits_of
 from kerndex.manifest import manifest_text, read_manifests
 from kerndex.targets import EMULATED
 
@@ -39,7 +39,9 @@ def tuned_loops() -> list[kerndex.Instance]:
             c = instance.config
             if min(c.vector.a, c.vector.b) > 1:
                 shape = (getattr(c, name) for name in _LOOP_KEYS)
-                loops.setdefault((instance.target, c.input_bytes, c.layouts[:2], *shape), instance)
+                loops.setdefault(
+                    (instance.target, bits_of(c.dtypes.a), c.layouts[:2], *shape), instance
+                )
     return list(loops.values())
 
 

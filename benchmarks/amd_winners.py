@@ -4,7 +4,7 @@
 
 FOLDER holds tuning results of AITER (github.com/ROCm/aiter, aiter/configs); docs/amd.md names them.
 They time AMD's kernels, not ours, so each is modelled as the instance with its tile and threads.
---fit needs SciPy, and prints the PortableRates for kerndex/ops/gemm/cost.py.
+--fit needs SciPy, and prints the PortableRates for kerndex/pipeline/cost.py.
 """
 
 import argparse
@@ -20,12 +20,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import kerndex
+from kerndex.config import Run
 from kerndex.formula import Tracer
 from kerndex.manifest import read_manifests
 from kerndex.ops import op_named
-from kerndex.ops.base import Run
-from kerndex.ops.gemm.cost import PORTABLE, PortableRates, portable_microseconds
+from kerndex.ops.gemm.cost import portable_microseconds
 from kerndex.ops.gemm.tiling import Tiling
+from kerndex.pipeline.cost import PORTABLE, PortableRates
 from kerndex.select.bulk import run_on_arrays
 
 # Each file's kind of scales.

@@ -5,7 +5,7 @@
     python benchmarks/cost_model.py score       # on the GPU
 
 `measure` and `score` tune the library, so give them a copy of its folder. `fit` prints the Rates
-for kerndex/ops/gemm/wgmma_cost.py.
+for kerndex/pipeline/wgmma_cost.py.
 """
 
 import argparse
@@ -17,11 +17,13 @@ from typing import Any
 import numpy as np
 
 import kerndex
+from kerndex.config import Run
+from kerndex.dtypes import Array
 from kerndex.formula import Tracer
 from kerndex.ops import op_named
-from kerndex.ops.base import Array, Run
 from kerndex.ops.gemm.tiling import Tiling
-from kerndex.ops.gemm.wgmma_cost import Rates, wgmma_microseconds
+from kerndex.ops.gemm.wgmma_cost import wgmma_microseconds
+from kerndex.pipeline.wgmma_cost import Rates
 from kerndex.select import Registry
 from kerndex.select.bulk import run_on_arrays
 from kerndex.tune import Timing, read_timings, tune

@@ -24,9 +24,10 @@ import kerndex
 from kerndex.dispatch.arguments import nested
 from kerndex.dispatch.device_array import DeviceArray, to_device
 from kerndex.dispatch.devices import HOST, Place, driver_of
-from kerndex.dtypes import DTYPES
+from kerndex.dtypes import DTYPES, bits_of
+from kerndex.limits import VECTOR_BYTES
 from kerndex.ops import op_named
-from kerndex.ops.base import VECTOR_BYTES, Case, Layout
+from kerndex.ops.base import Case, Layout
 from kerndex.ops.gemm.checking import sized, spread
 
 TOOLS = ("memcheck", "racecheck")
@@ -34,7 +35,7 @@ PLANTED = "planted"
 # The keys and properties that select code. The others only set sizes.
 FEATURES = (
     *("wave_groups", "swapped", "repack", "scales", "promotes", "stores_by_tma", "cluster_slices"),
-    *("input_bytes", "output_bytes", "gate_only", "y_span", "shuffled", "atomic", "woven_terms"),
+    *("c_bytes", "gate_only", "y_span", "shuffled", "atomic", "woven_terms"),
     *("quantized", "narrows", "stages_results"),
 )
 # Those of verify's cases that are small and ragged. The count kernel needs "many experts".
@@ -60,6 +61,7 @@ def features(instance: kerndex.Instance) -> set[tuple[Any, ...]]:
         *((name, getattr(c, name, None)) for name in FEATURES),
         *(("layout", *letter) for letter in enumerate(getattr(c, "layouts", ""))),
         ("cluster", rows > 1, columns > 1, rows * columns > 2),
+        ("bits", bits_of(instance.dtype)),
         ("vectors", max(widths) > 1),
         ("ds", bool(getattr(c, "d_tensors", ()))),
         ("sweep", not pipeline and (c.two_pass, c.unaligned, columns > 1)),

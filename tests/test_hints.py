@@ -8,7 +8,7 @@ from kerndex.dtypes import DTYPES
 from kerndex.errors import unknown
 from kerndex.manifest import read_text
 from kerndex.ops import all_ops
-from kerndex.ops.activations import ACTIVATIONS
+from kerndex.pipeline.activations import ACTIVATIONS
 from kerndex.problems import parameters_of
 from kerndex.targets import TARGETS, target_named
 

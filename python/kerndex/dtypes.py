@@ -1,23 +1,33 @@
 """The data types, and the names that users and frameworks have for them."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kerndex.errors import ArgumentError, unknown
 
+Array: TypeAlias = NDArray[Any]
+CountT = TypeVar("CountT")
+
 
 class DType(NamedTuple):
+    """A data type. `qmax` is the largest value that quantising to it may give."""
+
     name: str
     numpy_name: str
-    size: int
+    bits: int
     dlpack_code: int
     aliases: tuple[str, ...] = ()
     qmax: int | None = None
 
     @property
+    def size(self) -> int:
+        return self.bits // 8
+
+    @property
     def numpy(self) -> np.dtype[Any]:
+        """The type as NumPy has it."""
         # It takes over a second to import, and building and selecting never need it.
         import ml_dtypes
 
@@ -28,15 +38,15 @@ class DType(NamedTuple):
 DTYPES = {
     dtype.name: dtype
     for dtype in (
-        DType("f32", "float32", 4, 2, ("fp32", "float")),
-        DType("f16", "float16", 2, 2, ("fp16", "half")),
-        DType("bf16", "bfloat16", 2, 4),
-        DType("fp8", "float8_e4m3fn", 1, 10, ("f8", "e4m3"), 448),
-        DType("fp8_fnuz", "float8_e4m3fnuz", 1, 11, ("f8_fnuz", "e4m3fnuz"), 240),
-        DType("int8", "int8", 1, 0, ("i8",), 127),
-        DType("int32", "int32", 4, 0, ("i32",)),
-        DType("int64", "int64", 8, 0, ("i64",)),
-        DType("bool", "bool", 1, 6),
+        DType("f32", "float32", 32, 2, ("fp32", "float")),
+        DType("f16", "float16", 16, 2, ("fp16", "half")),
+        DType("bf16", "bfloat16", 16, 4),
+        DType("fp8", "float8_e4m3fn", 8, 10, ("f8", "e4m3"), 448),
+        DType("fp8_fnuz", "float8_e4m3fnuz", 8, 11, ("f8_fnuz", "e4m3fnuz"), 240),
+        DType("int8", "int8", 8, 0, ("i8",), 127),
+        DType("int32", "int32", 32, 0, ("i32",)),
+        DType("int64", "int64", 64, 0, ("i64",)),
+        DType("bool", "bool", 8, 6),
     )
 }
 FLOATS = ("f32", "f16", "bf16")
@@ -65,7 +75,25 @@ def size_of(name: str) -> int:
     return DTYPES[name].size
 
 
-def rounded(values: NDArray[Any], dtype: str) -> NDArray[Any]:
+def bits_of(dtype: str) -> int:
+    """The width of one element of `dtype`."""
+    return DTYPES[dtype].bits
+
+
+def bytes_of(count: CountT, dtype: str) -> CountT:
+    """The bytes that `count` packed elements of `dtype` take, rounded up. It may be traced."""
+    bits = bits_of(dtype)
+    elements: Any = count
+    size: CountT = elements * (bits // 8) if bits % 8 == 0 else (elements * bits + 7) // 8
+    return size
+
+
+def elements_in(size: int, dtype: str) -> int:
+    """How many whole elements of `dtype` fit in `size` bytes."""
+    return size * 8 // bits_of(dtype)
+
+
+def rounded(values: Array, dtype: str) -> Array:
     """As ops must narrow: to nearest even, with integers and 8-bit floats saturating."""
     target = DTYPES[dtype]
     if target.numpy.kind == "i":

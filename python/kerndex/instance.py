@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from kerndex.config import Run
 from kerndex.formula import Program, Tracer
 from kerndex.keys import Params, Record
 from kerndex.ops import op_named
-from kerndex.ops.base import AnyOp, Run
+from kerndex.ops.base import AnyOp
 from kerndex.targets import TARGETS, Target
 
 # A program's outputs, as in registry/formula.h. The launcher's settings follow them.

@@ -42,20 +42,30 @@ def each_of(schema: Schema) -> Schema:
 
 
 class Choice(Kind):
+    """One of some `values`, in any case. `what` names it in errors; `aliases` map to values."""
+
     def __init__(self, what: str, values: Iterable[str], aliases: Mapping[str, str] = {}) -> None:
-        self.what, self.values = what, tuple(values)
-        self._spellings = {value.lower(): value for value in self.values} | {
-            alias: value for alias, value in aliases.items() if value in self.values
+        self.what, self._values, self._aliases = what, tuple(values), aliases
+        self._spellings_of = cache(self._spell)
+
+    @property
+    def values(self) -> tuple[str, ...]:
+        """The canonical spellings."""
+        return self._values
+
+    def _spell(self, values: tuple[str, ...]) -> dict[str, str]:
+        return {value.lower(): value for value in values} | {
+            alias: value for alias, value in self._aliases.items() if value in values
         }
 
     def parse(self, text: str) -> str:
-        value = self._spellings.get(text.strip().lower())
+        value = self._spellings_of(self.values).get(text.strip().lower())
         if value is None:
             raise ValueError(unknown(self.what, text, self.values))
         return value
 
     def schema(self) -> Schema:
-        return {"enum": list(dict.fromkeys([*self.values, *self._spellings]))}
+        return {"enum": list(dict.fromkeys([*self.values, *self._spellings_of(self.values)]))}
 
 
 def data_type(*names: str) -> Choice:

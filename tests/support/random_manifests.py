@@ -2,7 +2,7 @@
 
 from kerndex.errors import ManifestError
 from kerndex.manifest import manifest_text, read_text
-from kerndex.ops.gemm.specialization import GemmSpecialization
+from kerndex.pipeline.specialization import GemmSpecialization
 from kerndex.targets import TARGETS
 
 FLOATS = ("f32", "f16", "bf16")

@@ -9,7 +9,6 @@ import kerndex
 from kerndex.dtypes import size_of
 from kerndex.ops.base import Case
 from kerndex.ops.fused_moe import checking as moe_checking
-from kerndex.ops.gemm.functors import WITHOUT_SCALARS
 
 from .random_manifests import ACTIVATIONS, FLOATS
 
@@ -88,7 +87,7 @@ def _gemm_signature(draw, c):
         },
         "block": {"a_scale": "block", "b_scale": "block"},
     }
-    scalars = (-1.5,) if c.functor == "scale" else (0.5, -3.0) * (c.functor not in WITHOUT_SCALARS)
+    scalars = (-1.5,) if c.functor == "scale" else (0.5, -3.0) * bool(c.functor_kind.scalars)
     fused = draw.declared(c.epilogue != "none", True)
     return scaled[c.scales] | {
         "dtype": c.dtypes.a,

@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from kerndex.config import Run
 from kerndex.formula import ARITHMETIC, Number, Rule, Tracer, Value, root
-from kerndex.ops.base import AnyOp, Run
+from kerndex.ops.base import AnyOp
 
 _OPERATIONS: dict[str, Any] = ARITHMETIC | {
     "where": lambda condition, then, otherwise: then if condition else otherwise,

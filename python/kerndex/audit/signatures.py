@@ -9,10 +9,11 @@ from typing import Any, NamedTuple, TypeAlias
 from kerndex.audit.direct import Posed
 from kerndex.audit.intervals import holds
 from kerndex.audit.sharing import Shared, Subject
+from kerndex.config import Run
 from kerndex.errors import ArgumentError
 from kerndex.formula import Rule, Step, Tracer, round_up
 from kerndex.instance import Instance
-from kerndex.ops.base import SIGNATURE_RULES, AnyOp, Run
+from kerndex.ops.base import SIGNATURE_RULES, AnyOp
 from kerndex.problems import (
     Fields,
     fields_of,

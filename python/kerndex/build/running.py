@@ -15,7 +15,8 @@ from typing import TypeAlias
 from kerndex.build.request import Request, default_targets
 from kerndex.catalog import library_name
 from kerndex.errors import BuildError
-from kerndex.ops.access import MAX_EXTENT, whole
+from kerndex.limits import MAX_EXTENT
+from kerndex.ops.access import whole
 from kerndex.resources import SCONSTRUCT
 
 Folder: TypeAlias = str | os.PathLike[str]

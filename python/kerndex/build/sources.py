@@ -13,7 +13,6 @@ import jinja2
 from kerndex.errors import BuildError
 from kerndex.instance import Instance
 from kerndex.ops import op_named
-from kerndex.ops.base import DEFINITIONS
 from kerndex.resources import source_folders
 from kerndex.targets import Target
 
@@ -51,11 +50,7 @@ def kernel_source(instance: Instance, target: Target) -> str:
     """The same text for a target and for its emulator."""
     op, config = op_named(instance.op), instance.config
     values = {"op": op, "instance": instance, "c": config, "target": target.real}
-    source = render(op.template, **values, kernels=instance.kernels)
-    for (key, value), definition in DEFINITIONS.items():
-        if instance.params.get(key) == value:
-            source = render("tile/platform.j2", **values) + definition(config) + source
-    return source
+    return render(op.template, **values, kernels=instance.kernels)
 
 
 def digest(*parts: str | bytes) -> str:

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from kerndex.dispatch.devices import VENDORS, Place, driver_at, found_gpus, gpu_at, survey
-from kerndex.dtypes import DTYPES, dtype_name, size_of
+from kerndex.dtypes import DTYPES, Array, dtype_name, size_of
 from kerndex.errors import ArgumentError, DeviceError
-from kerndex.ops.access import MAX_EXTENT, whole
-from kerndex.ops.base import Array, dense_strides
+from kerndex.limits import MAX_EXTENT
+from kerndex.ops.access import whole
+from kerndex.ops.base import dense_strides
 
 
 class DeviceMemory:

@@ -11,8 +11,9 @@ from kerndex.dispatch.native import NativeLibrary, NativePlan
 from kerndex.dispatch.tracking import tracked
 from kerndex.errors import ArgumentError, unknown
 from kerndex.instance import Instance
+from kerndex.limits import MAX_EXTENT
 from kerndex.ops import op_of
-from kerndex.ops.access import MAX_EXTENT, whole
+from kerndex.ops.access import whole
 from kerndex.ops.base import AnyOp
 from kerndex.select import Choice, Query
 from kerndex.workload.recording import active_recorder

@@ -1,10 +1,11 @@
 """What a project's kernels.py builds its ops and epilogues from."""
 
+from kerndex.config import Config, Estimate, Fault, Run
+from kerndex.extend.epilogue import Epilogue
 from kerndex.extend.simple import SimpleConfig, SimpleOp
 from kerndex.formula import Rule, ceil_div, maximum, minimum, round_up, where
 from kerndex.keys import Choice, Flag, Integer, Shape, key
-from kerndex.ops.base import Blank, Case, Config, Estimate, Expected, Fault, Layout, Op, Run
-from kerndex.ops.gemm.own_epilogue import Epilogue
+from kerndex.ops.base import Blank, Case, Expected, Layout, Op
 
 __all__ = [
     "Blank",

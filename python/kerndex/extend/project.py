@@ -17,6 +17,7 @@ from kerndex.dispatch.loading import library_path
 from kerndex.errors import ArgumentError, KerndexError
 from kerndex.ops import known_ops
 from kerndex.ops.base import AnyOp, Op
+from kerndex.pipeline.functors import FUNCTORS
 from kerndex.resources import PROJECT_VARIABLE, PROJECTS
 
 CODE = "kernels.py"
@@ -44,7 +45,7 @@ def use_project(
     if os.pathsep in str(root):
         raise ProjectError(f"{root}: a project's path cannot have {os.pathsep!r} in it")
     PROJECTS.append(root)
-    earlier = set(known_ops())
+    earlier, earlier_functors = set(known_ops()), set(FUNCTORS)
     try:
         _run(file)
     except Exception as error:
@@ -52,6 +53,8 @@ def use_project(
         PROJECTS.remove(root)
         for name in known_ops().keys() - earlier:
             del known_ops()[name]
+        for name in FUNCTORS.keys() - earlier_functors:
+            FUNCTORS.remove(name)
         lines = [
             f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(file)
         ]
@@ -71,7 +74,7 @@ def _run(file: Path) -> None:
     for op in _listed(module, "OPS"):
         _add(op)
     for epilogue in _listed(module, "EPILOGUES"):
-        epilogue.install()
+        FUNCTORS.add(epilogue.kind)
 
 
 def _listed(module: ModuleType, name: str) -> Iterable[Any]:

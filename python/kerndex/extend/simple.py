@@ -10,32 +10,15 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, ClassVar, NamedTuple
 
+from kerndex.config import Config, Estimate, Fault, Run
 from kerndex.dtypes import FLOATS, dtype_code, dtype_name, size_of
 from kerndex.errors import ArgumentError, unknown
 from kerndex.formula import Number, Rule, ceil_div, maximum
 from kerndex.keys import Integer, Params, Record, data_type, key
-from kerndex.ops.access import (
-    MAX_EXTENT,
-    alignment,
-    dtype_rule,
-    expect_shape,
-    float_bits,
-    required,
-    whole,
-)
-from kerndex.ops.base import (
-    VECTOR_BYTES,
-    Blank,
-    Config,
-    Dispatch,
-    Estimate,
-    Fault,
-    Layout,
-    Op,
-    Run,
-    dense_strides,
-    named_numbers,
-)
+from kerndex.limits import MAX_EXTENT, VECTOR_BYTES
+from kerndex.ops.access import alignment, expect_shape, float_bits, required, whole
+from kerndex.ops.base import Blank, Dispatch, Layout, Op, dense_strides, named_numbers
+from kerndex.pipeline.access import dtype_rule
 from kerndex.targets import Target
 
 # As in templates/simple/launch.cc.

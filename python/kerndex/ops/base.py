@@ -7,34 +7,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
 
-from numpy.typing import NDArray
-
+from kerndex.config import Config, Estimate, Fault, Run
+from kerndex.dtypes import Array
 from kerndex.formula import Number, Rule
 from kerndex.keys import Key, Params, keys_of
+from kerndex.limits import VECTOR_BYTES
 from kerndex.targets import Target
-
-Array: TypeAlias = NDArray[Any]
-# The widest access, and so the most alignment that any instance asks for.
-VECTOR_BYTES = 16
-
-
-@dataclass(frozen=True)
-class Config:
-    """An instance's parameters. An op's subclass declares each manifest key with `key()`."""
-
-    target: Target
-
-    @property
-    def shared_bytes(self) -> int:
-        """The main kernel's shared memory."""
-        return 0
-
-
-class Fault(NamedTuple):
-    """Why an instance cannot exist, and the key whose line in the manifest is to blame."""
-
-    key: str
-    cause: str
 
 
 def named_numbers(name: str, fields: Iterable[str]) -> Any:
@@ -83,19 +61,6 @@ class Blank(NamedTuple):
 
     dtype: str
     shape: tuple[int, ...]
-
-
-class Run(NamedTuple):
-    """What is chosen at run time beside the instance."""
-
-    k_batch: Number
-    compute_units: Number
-
-
-class Estimate(NamedTuple):
-    microseconds: Number
-    # False once this k_batch, and so any larger one, is not worth trying.
-    worthwhile: Number = False
 
 
 class Expected(NamedTuple):
@@ -256,9 +221,6 @@ class Op(ABC, Generic[ConfigT, ProblemT]):
 
 
 AnyOp: TypeAlias = Op[Any, Any]
-
-# For a key and a value that a project added to it, the C++ that an instance then needs.
-DEFINITIONS: dict[tuple[str, str], Callable[[Any], str]] = {}
 
 # The names of the rules that say what is computed, as opposed to how.
 SIGNATURE_RULES = ("data type", "layout", "fusion")

@@ -6,8 +6,7 @@ from functools import cache
 from typing import Any
 
 from kerndex.dtypes import size_of
-from kerndex.formula import Number, Rule, maximum
-from kerndex.ops.access import TMA_STRIDE, WINDOW_BYTES, alignment, stride
+from kerndex.ops.access import alignment, stride
 from kerndex.ops.base import Layout
 
 
@@ -99,19 +98,3 @@ def widest_vector(tensor: Layout, letter: str) -> int:
     multiples = shape[2 if letter == "r" else 1] | leading | max(aligned // size_of(dtype), 1)
     multiples |= apart if shape[0] > 1 else 0
     return multiples & -multiples
-
-
-def tma_rule(name: str, *strides: Number) -> Rule:
-    within = maximum(*strides) < TMA_STRIDE
-    return Rule("limit", within, f"a stride of {name} is past what TMA takes, 2^38")
-
-
-def window_rule(name: str, dtype: str, leading: Number, rows: int) -> Rule:
-    """A tile of so many rows is loaded at 32-bit offsets from its first element."""
-    most = WINDOW_BYTES // (rows * size_of(dtype))
-    return Rule(
-        "limit",
-        leading <= most,
-        f"the leading stride of {name}, {leading}, is past {most}, where a tile spans more than "
-        "32-bit offsets reach",
-    )

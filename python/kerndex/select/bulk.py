@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kerndex.dtypes import Array
 from kerndex.formula import CONSTANT, INPUT, OPCODES, OUTPUT, REQUIRE, Program, Step
 from kerndex.instance import MICROSECONDS, WORTHWHILE, Instance
-from kerndex.ops.base import SIGNATURE_RULES, Array
+from kerndex.ops.base import SIGNATURE_RULES
 from kerndex.problems import Fields
 
 _CHUNK = 1024

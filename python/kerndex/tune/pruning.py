@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kerndex.dtypes import Array
 from kerndex.instance import Instance, complete
 from kerndex.keys import Params
 from kerndex.manifest import manifest_text
 from kerndex.ops import op_named, op_of
-from kerndex.ops.base import Array
 from kerndex.select import Card
 from kerndex.select.bulk import OTHER_SIGNATURE, Batch
 from kerndex.select.fallbacks import is_fallback

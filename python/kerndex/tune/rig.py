@@ -12,8 +12,9 @@ from kerndex.dispatch.library import Library
 from kerndex.dispatch.native import NativeLibrary
 from kerndex.dtypes import size_of
 from kerndex.formula import ceil_div, round_up
+from kerndex.limits import VECTOR_BYTES
 from kerndex.ops import op_of
-from kerndex.ops.base import VECTOR_BYTES, Layout
+from kerndex.ops.base import Layout
 from kerndex.select import Query
 from kerndex.verify.patterns import Memory, Pattern, sample_of
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kerndex.ops.base import Array
+from kerndex.dtypes import Array
 
 # The search gives up on a proof after looking at this many times. A step costs at least the second.
 _EFFORT, _LEAST_A_STEP = 2 * 10**8, 5000

@@ -13,7 +13,8 @@ from kerndex.dispatch.library import Library
 from kerndex.dispatch.loading import load
 from kerndex.dispatch.native import NativeLibrary
 from kerndex.errors import ArgumentError, KerndexError, counted
-from kerndex.ops.access import MAX_EXTENT, whole
+from kerndex.limits import MAX_EXTENT
+from kerndex.ops.access import whole
 from kerndex.select import Query, card_of
 from kerndex.select.store import STORE_NAME, Store, Timing, stored
 from kerndex.tune.contest import Contest, Result, hold

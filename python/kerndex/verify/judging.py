@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from kerndex.dtypes import rounded
-from kerndex.ops.base import Array, Expected
+from kerndex.dtypes import Array, rounded
+from kerndex.ops.base import Expected
 
 
 def bounds(expected: Expected, dtype: str) -> tuple[Array, Array]:

@@ -15,10 +15,10 @@ from kerndex.dispatch.arguments import base_name
 from kerndex.dispatch.device_array import DeviceArray, to_device
 from kerndex.dispatch.devices import HOST, Place
 from kerndex.dispatch.native import NativeLibrary
-from kerndex.dtypes import DTYPES, size_of
+from kerndex.dtypes import DTYPES, Array, size_of
 from kerndex.errors import ArgumentError
 from kerndex.ops import op_of
-from kerndex.ops.base import AnyOp, Array, Expected, Layout
+from kerndex.ops.base import AnyOp, Expected, Layout
 from kerndex.verify.buffers import random_values
 from kerndex.verify.judging import bounds
 

@@ -9,8 +9,8 @@ from functools import lru_cache
 from typing import Any
 
 from kerndex.errors import ArgumentError
-from kerndex.ops.gemm.functors import Functor
 from kerndex.ops.gemm.problem import Gemm
+from kerndex.pipeline.functors import Functor
 from kerndex.workload.values import Assumed, CannotExpress, data_type, real_number, whole_number
 
 # A flag, and its value unless another flag follows.

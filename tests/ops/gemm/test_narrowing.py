@@ -3,8 +3,8 @@
 import pytest
 
 import kerndex
+from kerndex.config import Run
 from kerndex.ops import op_named
-from kerndex.ops.base import Run
 from kerndex.ops.gemm.tiling import Tiling
 
 GEMM = op_named("gemm")

@@ -3,15 +3,16 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+from kerndex.config import Run
 from kerndex.formula import Number
-from kerndex.ops.base import Blank, Dispatch, Layout, Op, Run
+from kerndex.ops.base import Blank, Dispatch, Layout, Op
 from kerndex.ops.fused_moe import checking, cost, faults, rules
 from kerndex.ops.fused_moe.config import FusedMoeConfig
 from kerndex.ops.fused_moe.describing import describe
 from kerndex.ops.fused_moe.miniature import miniature, reference, structure
 from kerndex.ops.fused_moe.problem import TENSORS, Fields, FusedMoe, encode
 from kerndex.ops.fused_moe.shuffling import GROUP_ROWS, shuffle_weights
-from kerndex.ops.fused_moe.suggesting import suggest
+from kerndex.ops.fused_moe.suggestion import suggest
 from kerndex.ops.fused_moe.tiling import MAX_EXPERTS, Settings, Tiling
 
 

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from kerndex.dtypes import DTYPES, rounded
-from kerndex.ops.activations import ACTIVATIONS
-from kerndex.ops.base import Array, Expected
+from kerndex.dtypes import DTYPES, Array, rounded
+from kerndex.ops.base import Expected
 from kerndex.ops.fused_moe.problem import FusedMoe
 from kerndex.ops.fused_moe.shuffling import unshuffled
-from kerndex.ops.gemm.checking import SUM_ERROR, spread_out, sum_error
-from kerndex.ops.gemm.config import SCALE_BLOCK
+from kerndex.pipeline.accuracy import SUM_ERROR, sum_error
+from kerndex.pipeline.activations import ACTIVATIONS
+from kerndex.scales import A_BLOCK_SCALES, B_BLOCK_SCALES, expand_scales
 
 # No activation is steeper than this.
 _STEEPEST = 1.2
@@ -22,7 +22,8 @@ def scaled(problem: FusedMoe, values: Array, scale: Array | None, by_row: bool =
     if scale is None:
         return values
     if problem.block_scales:
-        return values * spread_out(scale, values.shape, (not by_row, True))
+        _, lines, depth = A_BLOCK_SCALES if by_row else B_BLOCK_SCALES
+        return values * expand_scales(scale, values.shape, (lines, depth))
     return values * scale[:, None]
 
 
@@ -41,7 +42,7 @@ def gated(problem: FusedMoe, h: Array, error: Array) -> tuple[Array, Array]:
 
 
 def _span_maxima(problem: FusedMoe, values: Array) -> Array:
-    span = SCALE_BLOCK if problem.y_span == "block" else problem.intermediate
+    span = A_BLOCK_SCALES.depth if problem.y_span == "block" else problem.intermediate
     maxima = np.maximum.reduceat(values, np.arange(0, problem.intermediate, span), axis=1)
     return maxima.take(np.arange(problem.intermediate) // span, axis=1)
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from kerndex.dtypes import size_of
-from kerndex.ops.base import Array, Case
+from kerndex.dtypes import Array, size_of
+from kerndex.ops.base import Case
 from kerndex.ops.fused_moe.config import ANY, FusedMoeConfig
 from kerndex.ops.fused_moe.problem import MATRICES, SCALES, FusedMoe
 from kerndex.ops.fused_moe.shuffling import GROUP_ROWS
-from kerndex.ops.gemm.config import WGMMA_LINES
+from kerndex.pipeline.instruction import WGMMA_LINES
 
 
 def structure(problem: FusedMoe) -> dict[str, Array]:

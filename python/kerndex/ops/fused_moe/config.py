@@ -5,14 +5,18 @@ from functools import cached_property
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from kerndex.dtypes import DTYPES, FLOATS, SPELLINGS, size_of
+from kerndex.config import Config
+from kerndex.dtypes import DTYPES, FLOATS, SPELLINGS, bytes_of
 from kerndex.keys import Choice, Extents, Flag, Integer, Params, Record, Shape, data_type, key
-from kerndex.ops.activations import ACTIVATIONS
-from kerndex.ops.base import VECTOR_BYTES, Config
-from kerndex.ops.block import block_size_key
+from kerndex.limits import VECTOR_BYTES
 from kerndex.ops.fused_moe.problem import EIGHT_BIT, INDICES, SCALES, SPANS, default_output
-from kerndex.ops.gemm.config import MAX_STAGES, SCALE_BLOCK, WGMMA_LINES, GemmConfig
-from kerndex.ops.gemm.functors import PASS_THROUGH
+from kerndex.pipeline.access import full_vector
+from kerndex.pipeline.activations import ACTIVATIONS
+from kerndex.pipeline.block_gemm import MAX_STAGES, BlockGemm, tile_bytes
+from kerndex.pipeline.functors import PASS_THROUGH
+from kerndex.pipeline.instruction import WGMMA_LINES, accumulator_type
+from kerndex.pipeline.launch import block_size_key
+from kerndex.scales import A_BLOCK_SCALES
 from kerndex.targets import Target
 
 # For the small tensors: whichever type the call has.
@@ -44,7 +48,7 @@ def _default_dtypes(target: Target, params: Params) -> Params:
     given = params.get("dtypes", {})
     a = given.get("a", "bf16")
     g = given.get("g", a)
-    acc = "int32" if a == "int8" else "f32"
+    acc = accumulator_type(a)
     return dict.fromkeys(_TYPES, ANY) | {"a": a, "g": g, "d": g, "acc": acc, "o": default_output(a)}
 
 
@@ -53,13 +57,14 @@ def _is_wgmma(target: Target, wave_tile: str) -> bool:
 
 
 def _scale_bytes(tile: Extents) -> int:
-    return tile.k // SCALE_BLOCK * (tile.m + MAX_PANELS) * 4
+    return bytes_of(tile.k // A_BLOCK_SCALES.depth * (tile.m + MAX_PANELS), A_BLOCK_SCALES.dtype)
 
 
 def _stages_for(prefix: str) -> Any:
     def default(target: Target, params: Params) -> int:
         tile = _SHAPE3.load(params[f"{prefix}tile"])
-        stage_bytes = (tile.m + tile.n) * tile.k * size_of(params["dtypes"]["a"])
+        # Narrower weights are widened to the type of a on their way to shared memory.
+        stage_bytes = tile_bytes(tile, params["dtypes"]["a"], params["dtypes"]["a"])
         if params["pipeline"] == "wgmma":
             stage_bytes += _scale_bytes(tile) * (params["y_span"] == "block")
             return max(2, min((target.shared_bytes - 512) // stage_bytes, 12))
@@ -70,7 +75,7 @@ def _stages_for(prefix: str) -> Any:
 
 
 def _default_vector(target: Target, params: Params) -> Params:
-    inputs, output = (VECTOR_BYTES // size_of(params["dtypes"][name]) for name in "ao")
+    inputs, output = (full_vector(params["dtypes"][name]) for name in "ao")
     return dict.fromkeys("agd", inputs) | {"o": output}
 
 
@@ -88,14 +93,14 @@ class Product:
     name: str
     # What its manifest keys start with.
     prefix: str
-    gemm: GemmConfig
+    gemm: BlockGemm
     operands: tuple[Operand, Operand]
     # How many lines of the weights make a column of its results.
     parts: int
     pads_k: bool
     row_scale: str
     weight_scale: str
-    # Whether the rows, or either operand, have a scale for each 128 of K.
+    # Whether the rows, or either operand, have block scales.
     row_blocks: bool
     by_block: bool
 
@@ -234,10 +239,6 @@ class FusedMoeConfig(Config):
         return DTYPES[self.dtypes.a].qmax or 0
 
     @property
-    def input_bytes(self) -> int:
-        return size_of(self.dtypes.a)
-
-    @property
     def combine_width(self) -> int:
         return max(int(self.vector.o), 4)
 
@@ -262,10 +263,10 @@ class FusedMoeConfig(Config):
         steps = {self.wave_tile.m, self.down_wave_tile.m}
         return sorted({width for step in steps for width in range(step, self.tile.m + 1, step)})
 
-    def _gemm(self, prefix: str, row_vector: int, weight_vector: int) -> GemmConfig:
+    def _gemm(self, prefix: str, row_vector: int, weight_vector: int) -> BlockGemm:
         shape = ("tile", "waves", "wave_tile", "wave_groups", "stages")
         a = self.dtypes.a
-        return GemmConfig(
+        return BlockGemm(
             self.target,
             dtypes=SimpleNamespace(a=a, b=a, acc=self.dtypes.acc, c="f32"),
             layouts="rcr",
@@ -279,9 +280,6 @@ class FusedMoeConfig(Config):
             scales="none",
             a_op=PASS_THROUGH,
             b_op=PASS_THROUGH,
-            ds=SimpleNamespace(),
-            epilogue="none",
-            block_size=0 if prefix else self.block_size,
             **{name: getattr(self, prefix + name) for name in shape},
         )
 
@@ -326,9 +324,9 @@ class FusedMoeConfig(Config):
     def held_bytes(self) -> int:
         """What the on-chip pipeline keeps beside its stages, as Held in portable.h."""
         rows, columns = self.tile.m, self.up.columns
-        scales = rows * (1 + -(-columns // SCALE_BLOCK)) * 4
+        scales = rows * (1 + -(-columns // A_BLOCK_SCALES.depth)) * 4
         unrounded = rows * columns * 4 if self.qmax else VECTOR_BYTES
-        return (rows * columns * self.input_bytes + scales + unrounded) * self.on_chip
+        return (bytes_of(rows * columns, self.dtypes.a) + scales + unrounded) * self.on_chip
 
     @property
     def shared_bytes(self) -> int:

@@ -2,16 +2,20 @@
 
 from typing import Any, NamedTuple
 
-from kerndex.dtypes import size_of
+from kerndex.config import Estimate, Run
+from kerndex.dtypes import bytes_of
 from kerndex.formula import Number, ceil_div, maximum, minimum, root
-from kerndex.ops.base import Estimate, Run
 from kerndex.ops.fused_moe.config import FusedMoeConfig, Product
 from kerndex.ops.fused_moe.tiling import Tiling
-from kerndex.ops.gemm.cost import LAUNCH_MICROSECONDS, bytes_a_microsecond, portable_busy
-from kerndex.ops.gemm.wgmma_cost import FITTED, slowest, step_microseconds
+from kerndex.pipeline.cost import (
+    LAUNCH_MICROSECONDS,
+    MASK_SHARE,
+    bytes_a_microsecond,
+    portable_busy,
+    slowest,
+)
+from kerndex.pipeline.wgmma_cost import FITTED, step_microseconds
 
-# What a mask or a choice at run time costs, so that an instance without one wins a tie.
-_GENERALITY_SHARE = 0.004
 # An atomic addition moves its bytes both ways, one element at a time.
 _ATOMIC_WEIGHT = 3
 # What one compute unit of an H100 can draw from memory.
@@ -47,11 +51,9 @@ def _wgmma_busy(product: Product, load: _Load, items: Number, k_tiles: Number, r
     step = step_microseconds(gemm, width * gemm.tile.n, width, width + gemm.tile.n)
     storing = _TILE_MICROSECONDS + width * product.columns * 4 * FITTED.store / 1e6
     tile = maximum(k_tiles * step, storing) if gemm.wave_groups == 2 else k_tiles * step + storing
-    streaming = k_tiles * gemm.tile.n * gemm.tile.k * gemm.input_bytes / _BYTES_A_MICROSECOND_A_UNIT
+    streaming = k_tiles * gemm.tile.n * gemm.tile.k * gemm.a_bytes / _BYTES_A_MICROSECOND_A_UNIT
     first_reads = load.busy_experts * gemm.cluster.m / load.row_tiles
-    loaded = (
-        items * k_tiles * (width + gemm.tile.n / gemm.cluster.m) * gemm.tile.k * gemm.input_bytes
-    )
+    loaded = items * k_tiles * (width + gemm.tile.n / gemm.cluster.m) * gemm.tile.k * gemm.a_bytes
     busiest = ceil_div(items, run.compute_units) * maximum(tile, streaming * first_reads)
     return maximum(busiest, loaded / 1e6 * _CACHE_MICROSECONDS)
 
@@ -66,7 +68,7 @@ def estimate(c: FusedMoeConfig, p: Any, run: Run) -> Estimate:
     tiling, load, rate = Tiling(c, p, run), _load(c, p), bytes_a_microsecond(c.target)
     slices = tiling.column_tiles(c.up) if c.on_chip else 1
     terms_bytes = load.rows * slices * p.hidden * 4 * (_ATOMIC_WEIGHT if c.atomic else 1)
-    y_bytes = 0 if c.on_chip else load.rows * p.intermediate * (5 if c.qmax else c.input_bytes)
+    y_bytes = 0 if c.on_chip else load.rows * p.intermediate * (5 if c.qmax else c.up.gemm.a_bytes)
     combining = (p.tokens * p.hidden * 8 if c.atomic else terms_bytes) / rate
     launches = 3 + c.atomic + (0 if c.on_chip else 1 + bool(c.qmax))
     total = launches * LAUNCH_MICROSECONDS + combining + y_bytes / rate
@@ -84,8 +86,8 @@ def estimate(c: FusedMoeConfig, p: Any, run: Run) -> Estimate:
         else:
             busy = portable_busy(gemm, items, k_tiles, run.compute_units)
         weights = load.busy_experts * columns * product.parts * depth
-        total += slowest(busy, (weights * size_of(product.operands[1].dtype) + written) / rate)
+        total += slowest(busy, (bytes_of(weights, product.operands[1].dtype) + written) / rate)
         if c.is_wgmma:
             total += _ring_delay(product, items, k_tiles, run)
     general = c.pad_h + c.pad_i + (c.activation == "any")
-    return Estimate(total * (1 + _GENERALITY_SHARE * general))
+    return Estimate(total * (1 + MASK_SHARE * general))

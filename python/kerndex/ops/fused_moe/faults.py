@@ -2,32 +2,31 @@
 
 from collections.abc import Iterator
 
-from kerndex.dtypes import size_of
+from kerndex.config import Fault
+from kerndex.dtypes import bits_of
 from kerndex.formula import round_up
-from kerndex.ops.access import legal_vectors
-from kerndex.ops.base import Fault
 from kerndex.ops.fused_moe.config import ANY, MAX_PANELS, FusedMoeConfig, Product
 from kerndex.ops.fused_moe.problem import EIGHT_BIT
 from kerndex.ops.fused_moe.shuffling import GROUP_ROWS
-from kerndex.ops.gemm.config import SCALE_BLOCK, WARPGROUP_THREADS, WGMMA_LINES
-from kerndex.ops.gemm.faults import faults as gemm_faults
+from kerndex.pipeline.access import legal_vectors
+from kerndex.pipeline.block_gemm_faults import block_gemm_faults
+from kerndex.pipeline.faults import first_faults, no_wgmma
+from kerndex.pipeline.instruction import WARPGROUP_THREADS, WGMMA_LINES, wgmma_depth
+from kerndex.scales import B_BLOCK_SCALES
 
 _SHAPE_KEYS = ("tile", "waves", "wave_tile", "wave_groups", "stages")
 
 
 def faults(c: FusedMoeConfig) -> Iterator[Fault]:
-    # Each round rests on those before it having found nothing.
-    for check in (_signature, _pipeline, _products, _together):
-        if found := list(check(c)):
-            yield from found
-            return
+    """Everything about the config `c` that can be known to be wrong before compiling."""
+    return first_faults(_signature(c), _pipeline(c), _products(c), _together(c))
 
 
 def _signature(c: FusedMoeConfig) -> Iterator[Fault]:
     a = c.dtypes.a
     for name in "gd":
         weights = getattr(c.dtypes, name)
-        if weights != a and not (size_of(a) == 2 and weights in EIGHT_BIT):
+        if weights != a and not (bits_of(a) == 16 and weights in EIGHT_BIT):
             yield Fault(
                 "dtypes",
                 f"a is {a} but {name} is {weights}; use {name}: {a}, or 8-bit weights with a "
@@ -53,10 +52,10 @@ def _pipeline(c: FusedMoeConfig) -> Iterator[Fault]:
         return
     other = "use pipeline: two_stage, with a wave_tile such as 16x8x32"
     if c.target.family != "hopper":
-        yield Fault("pipeline", f"{c.target.name} has no wgmma; use pipeline: two_stage")
+        yield no_wgmma(c.target, "two_stage")
     elif c.shuffled:
         yield Fault("shuffled", f"wgmma takes its weights by TMA, unshuffled; {other}")
-    elif {c.dtypes.g, c.dtypes.d} != {c.dtypes.a} or c.input_bytes == 4:
+    elif {c.dtypes.g, c.dtypes.d} != {c.dtypes.a} or bits_of(c.dtypes.a) == 32:
         yield Fault("dtypes", f"wgmma needs one 8- or 16-bit type for a, g and d; {other}")
     elif c.scales == "block":
         types = {getattr(c.dtypes, f"{name}_scale") for name in "agd"}
@@ -64,13 +63,16 @@ def _pipeline(c: FusedMoeConfig) -> Iterator[Fault]:
             yield Fault("scales", f"wgmma takes block scales in f32, for 8-bit inputs; {other}")
     for product in c.products:
         if product.gemm.wave_tile.n != WGMMA_LINES:
-            key, depth = f"{product.prefix}wave_tile", 32 // c.input_bytes
+            key, depth = f"{product.prefix}wave_tile", wgmma_depth(c.dtypes.a)
             yield Fault(key, f"the weights are wgmma's 64-line operand; use {key}: 16x64x{depth}")
 
 
 def _products(c: FusedMoeConfig) -> Iterator[Fault]:
     for product in c.products:
-        found = list(gemm_faults(product.gemm)) or list(_product(c, product))
+        block_size = c.block_size if product is c.up else 0
+        found = list(
+            first_faults(block_gemm_faults(product.gemm, block_size), _product(c, product))
+        )
         for key, cause in found:
             own_key = product.prefix + key if key in _SHAPE_KEYS else key
             yield Fault(own_key, f"in the {product.name} projection, {cause}")
@@ -84,8 +86,8 @@ def _product(c: FusedMoeConfig, product: Product) -> Iterator[Fault]:
         legal = gemm.tile._replace(n=round_up(n, GROUP_ROWS), k=round_up(k, GROUP_ROWS))
         yield Fault("tile", f"shuffled weights come 16 by 16; use a tile such as {legal}")
     if not c.is_wgmma:
-        if product.by_block and k != SCALE_BLOCK:
-            legal = gemm.tile._replace(k=SCALE_BLOCK)
+        if product.by_block and k != B_BLOCK_SCALES.depth:
+            legal = gemm.tile._replace(k=B_BLOCK_SCALES.depth)
             yield Fault("tile", f"a tile of K is one block of scales; use the tile {legal}")
         return
     if c.cluster.n != 1 or c.cluster.m > 2:

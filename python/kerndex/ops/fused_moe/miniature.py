@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from kerndex.dtypes import DTYPES
-from kerndex.ops.base import Array, Expected, Layout
+from kerndex.dtypes import DTYPES, Array
+from kerndex.ops.base import Expected, Layout
 from kerndex.ops.fused_moe import arithmetic, checking
 from kerndex.ops.fused_moe.problem import FusedMoe, blocks
 from kerndex.ops.fused_moe.shuffling import GROUP_ROWS
-from kerndex.ops.gemm.checking import SUM_ERROR
-from kerndex.ops.gemm.config import SCALE_BLOCK
+from kerndex.pipeline.accuracy import SUM_ERROR
+from kerndex.scales import B_BLOCK_SCALES
 
 # Enough tokens are kept for each expert to get about this many, so that the load stays even.
 _PICKS_AN_EXPERT = 16
@@ -27,7 +27,7 @@ class Miniature(FusedMoe):
     """Has the large problem's extents, but for its tokens."""
 
     def _row_period(self) -> int:
-        unit = SCALE_BLOCK if self.block_scales else GROUP_ROWS if self.shuffled else 1
+        unit = B_BLOCK_SCALES.lines if self.block_scales else GROUP_ROWS if self.shuffled else 1
         # A period that divided I would make the gate and the up projection alike.
         periods = [unit * prime for prime in ((37, 41, 43) if unit == 1 else (3, 5, 7))]
         return next((period for period in periods if self.intermediate % period), periods[0])

@@ -5,11 +5,12 @@ from typing import Any
 
 from kerndex.dtypes import FLOATS, dtype_code, dtype_name, size_of
 from kerndex.errors import ArgumentError, unknown
+from kerndex.limits import VECTOR_BYTES
 from kerndex.ops.access import alignment, stride, whole
-from kerndex.ops.activations import activation_code, activation_name
-from kerndex.ops.base import VECTOR_BYTES, Layout, brief_repr, dense_strides, named_numbers
+from kerndex.ops.base import Layout, brief_repr, dense_strides, named_numbers
 from kerndex.ops.fused_moe.shuffling import check_shuffled
-from kerndex.ops.gemm.config import SCALE_BLOCK
+from kerndex.pipeline.activations import activation_code, activation_name
+from kerndex.scales import B_BLOCK_SCALES
 
 SCALES = ("a_scale", "g_scale", "d_scale", "y_smooth_scale")
 TENSORS = ("x", "g", "d", "topk_ids", "topk_weights", *SCALES, "expert_mask", "out")
@@ -43,7 +44,7 @@ Fields = named_numbers(
 
 
 def blocks(extent: int) -> int:
-    return -(-extent // SCALE_BLOCK)
+    return -(-extent // B_BLOCK_SCALES.depth)
 
 
 def _one_of(name: str, value: Any, legal: tuple[str, ...]) -> str:

@@ -3,17 +3,17 @@
 from collections.abc import Iterator
 from typing import Any
 
-from kerndex.dtypes import dtype_code, size_of
+from kerndex.config import Run
+from kerndex.dtypes import bytes_of, dtype_code, elements_in
 from kerndex.formula import Rule, maximum
-from kerndex.ops.access import MAX_EXTENT, WINDOW_BYTES, dtype_rule, vector_rules
-from kerndex.ops.activations import ACTIVATIONS, activation_code
-from kerndex.ops.base import Run
-from kerndex.ops.block import grid_rule
+from kerndex.limits import MAX_EXTENT, WINDOW_BYTES
 from kerndex.ops.fused_moe.config import ANY, HELPER_THREADS, FusedMoeConfig
 from kerndex.ops.fused_moe.problem import AXES, MATRICES, SCALES, SPANS
 from kerndex.ops.fused_moe.tiling import MAX_EXPERTS, Tiling
-from kerndex.ops.gemm.config import WGMMA_LINES
-from kerndex.ops.matrices import tma_rule
+from kerndex.pipeline.access import dtype_rule, tma_rule, vector_rules
+from kerndex.pipeline.activations import ACTIVATIONS, activation_code
+from kerndex.pipeline.instruction import WGMMA_LINES
+from kerndex.pipeline.launch import extent_rule, grid_rule, no_split_k_rule
 
 _SMALL = {name: name for name in SCALES} | {"topk_weights": "topk_weight", "topk_ids": "index"}
 
@@ -100,7 +100,7 @@ def _access(c: FusedMoeConfig, p: Any, name: str) -> Iterator[Rule]:
         yield tma_rule(name, 0, *outer)
         return
     rows = {"x": p.tokens, "g": p.intermediate * c.projections, "d": p.hidden}[name]
-    reach = rows * strides["leading"] * size_of(dtype)
+    reach = bytes_of(rows * strides["leading"], dtype)
     yield Rule(
         "limit",
         reach <= WINDOW_BYTES,
@@ -110,12 +110,9 @@ def _access(c: FusedMoeConfig, p: Any, name: str) -> Iterator[Rule]:
 
 def _limits(c: FusedMoeConfig, p: Any, run: Run) -> Iterator[Rule]:
     tiling = Tiling(c, p, run)
-    longest = maximum(p.tokens, tiling.pairs, p.hidden, 2 * p.intermediate)
-    yield Rule("limit", longest <= MAX_EXTENT, f"an extent of {longest} is past {MAX_EXTENT}")
+    yield extent_rule(p.tokens, tiling.pairs, p.hidden, 2 * p.intermediate)
     yield Rule("limit", p.experts <= MAX_EXPERTS, f"{p.experts} experts are past {MAX_EXPERTS}")
-    yield Rule(
-        "limit", run.k_batch == 1, f"k_batch is {run.k_batch}, but the activation needs all of K"
-    )
+    yield no_split_k_rule(run)
     if c.on_chip and c.qmax and c.y_span == "row":
         yield Rule(
             "limit",
@@ -123,7 +120,7 @@ def _limits(c: FusedMoeConfig, p: Any, run: Run) -> Iterator[Rule]:
             f"a row's scale needs all of I = {p.intermediate} on chip, which holds {c.up.columns}",
         )
     if not c.is_wgmma and not c.on_chip and c.vector.d > 1:
-        most = WINDOW_BYTES // (2 * c.tile.m * c.input_bytes)
+        most = elements_in(WINDOW_BYTES // (2 * c.tile.m), c.dtypes.a)
         yield Rule("limit", p.intermediate <= most, f"I = {p.intermediate} is past {most}")
     if c.is_wgmma and c.scales == "block" and not c.gate_only:
         yield Rule(

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from kerndex.dtypes import size_of
+from kerndex.dtypes import Array, size_of
 from kerndex.errors import ArgumentError
-from kerndex.ops.base import VECTOR_BYTES, Array, Layout
+from kerndex.limits import VECTOR_BYTES
+from kerndex.ops.base import Layout
 
 GROUP_ROWS = 16
 

@@ -2,10 +2,11 @@
 
 from typing import Any, NamedTuple
 
+from kerndex.config import Run
+from kerndex.dtypes import bytes_of, elements_in
 from kerndex.formula import Number, ceil_div, maximum, minimum, round_up, where
-from kerndex.ops.base import Run
 from kerndex.ops.fused_moe.config import HELPER_THREADS, FusedMoeConfig, Product
-from kerndex.ops.gemm.config import SCALE_BLOCK
+from kerndex.scales import A_BLOCK_SCALES
 
 # As in fused_moe/arguments.h.
 MAX_EXPERTS = 1024
@@ -82,8 +83,8 @@ class Tiling:
     def arrange(self) -> tuple[Number, Settings]:
         c, p, pairs = self.c, self.p, self.pairs
         sort_blocks = minimum(ceil_div(pairs, _PAIRS_A_SORT_BLOCK), _MOST_SORT_BLOCKS)
-        y_pitch = round_up(p.intermediate, _PITCH_BYTES // c.input_bytes)
-        y_scales_pitch = ceil_div(p.intermediate, SCALE_BLOCK) if c.down.row_blocks else 0
+        y_pitch = round_up(p.intermediate, elements_in(_PITCH_BYTES, c.dtypes.a))
+        y_scales_pitch = ceil_div(p.intermediate, A_BLOCK_SCALES.depth) if c.down.row_blocks else 0
         terms_pitch = round_up(p.hidden, 128 if c.woven_terms else _PITCH_BYTES // 4)
         stored_rows = 0 if c.on_chip else pairs
         sizes = {
@@ -91,8 +92,8 @@ class Tiling:
             "rows": pairs * _WORDS_A_PAIR * 4,
             "counts": sort_blocks * p.experts * 4,
             "u": stored_rows * y_pitch * 4 if c.qmax else 0,
-            "y": stored_rows * y_pitch * c.input_bytes,
-            "y_scales": stored_rows * y_scales_pitch * 4,
+            "y": bytes_of(stored_rows * y_pitch, c.dtypes.a),
+            "y_scales": bytes_of(stored_rows * y_scales_pitch, A_BLOCK_SCALES.dtype),
             "terms": (p.tokens if c.atomic else pairs * self.slices) * terms_pitch * 4,
         }
         offsets: dict[str, Number] = {}
@@ -116,7 +117,7 @@ class Tiling:
             down_shared_bytes=c.down.shared_bytes,
             down_column_tiles=self.column_tiles(c.down),
             combine_blocks_a_token=self.combine_blocks_a_token,
-            tma_element_bytes=c.input_bytes * c.is_wgmma,
+            tma_element_bytes=bytes_of(1, c.dtypes.a) * c.is_wgmma,
             y_box_rows=c.y_box_rows,
             helper_shared_bytes=c.helper_shared_bytes,
             cluster=c.cluster.m,

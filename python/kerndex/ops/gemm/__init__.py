@@ -3,18 +3,19 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from kerndex.config import Run
 from kerndex.errors import ArgumentError
 from kerndex.formula import Number
-from kerndex.ops.base import Blank, Dispatch, Layout, Op, Run
+from kerndex.ops.base import Blank, Dispatch, Layout, Op
 from kerndex.ops.gemm import checking, cost, faults, rules
 from kerndex.ops.gemm.config import DS, GemmConfig
 from kerndex.ops.gemm.describing import describe
-from kerndex.ops.gemm.functors import Functor
 from kerndex.ops.gemm.miniature import miniature
 from kerndex.ops.gemm.problem import SIDES, Fields, Gemm, encode, layouts
-from kerndex.ops.gemm.specialization import GemmSpecialization
-from kerndex.ops.gemm.suggesting import suggest
+from kerndex.ops.gemm.suggestion import suggest
 from kerndex.ops.gemm.tiling import Settings, Tiling
+from kerndex.pipeline.functors import Functor
+from kerndex.pipeline.specialization import GemmSpecialization
 
 _NO_DS = (None,) * len(DS)
 

@@ -6,26 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from kerndex.dtypes import rounded
-from kerndex.ops.activations import ACTIVATIONS
-from kerndex.ops.base import Array, Case, Expected
-from kerndex.ops.gemm.config import DS, MAX_CLUSTER_SLICES, SCALE_BLOCK, GemmConfig
-from kerndex.ops.gemm.functors import PASS_THROUGH, WITHOUT_SCALARS, Functor
+from kerndex.dtypes import Array, rounded
+from kerndex.ops.base import Case, Expected
+from kerndex.ops.gemm.config import DS, GemmConfig
 from kerndex.ops.gemm.problem import DIMENSIONS, Gemm
-from kerndex.ops.gemm.tiling import clusters_at_once
 from kerndex.ops.matrices import spread_arguments
-
-# Of the sum of the products' magnitudes. Tensor cores truncate as they add, so this is some f32
-# roundings; it is still thousands of times less than one dropped product.
-SUM_ERROR = 2.0**-20
-
-
-# Hopper's tensor cores keep about 14 bits of a sum of fp8 products.
-_FP8_SUM_ERROR = 2.0**-12
-
-
-def sum_error(dtype: str) -> float:
-    return _FP8_SUM_ERROR if dtype == "fp8" else SUM_ERROR
+from kerndex.pipeline.accuracy import SUM_ERROR, sum_error
+from kerndex.pipeline.activations import ACTIVATIONS
+from kerndex.pipeline.block_gemm import MAX_CLUSTER_SLICES
+from kerndex.pipeline.functors import PASS_THROUGH, Functor
+from kerndex.pipeline.launch import clusters_at_once
+from kerndex.scales import A_BLOCK_SCALES, B_BLOCK_SCALES, expand_scales
 
 
 def _operand(values: Array, op: Functor, dtype: str) -> tuple[Array, Array | float]:
@@ -37,22 +28,14 @@ def _operand(values: Array, op: Functor, dtype: str) -> tuple[Array, Array | flo
     return rounded(exact, dtype), rounded(exact + slack, dtype) - rounded(exact - slack, dtype)
 
 
-def spread_out(scale: Array, shape: tuple[int, ...], by_block: tuple[bool, bool]) -> Array:
-    for axis, blocked in zip((-2, -1), by_block, strict=True):
-        if blocked:
-            scale = scale.take(np.arange(shape[axis]) // SCALE_BLOCK, axis)
-    return scale
-
-
 def reference(problem: Gemm, inputs: Mapping[str, Array]) -> dict[str, Expected]:
     a, a_slack = _operand(inputs["a"], problem.a_op, problem.dtype)
     b, b_slack = _operand(inputs["b"], problem.b_op, problem.dtype)
-    a_scale = spread_out(
-        inputs.get("a_scale", np.ones(1)), a.shape, (False, problem.a_scale == "block")
-    )
-    b_scale = spread_out(
-        inputs.get("b_scale", np.ones(1)), b.shape, (problem.b_scale == "block",) * 2
-    )
+    a_scale, b_scale = (inputs.get(name, np.ones(1)) for name in ("a_scale", "b_scale"))
+    if problem.a_scale == "block":
+        a_scale = expand_scales(a_scale, a.shape, (A_BLOCK_SCALES.lines, A_BLOCK_SCALES.depth))
+    if problem.b_scale == "block":
+        b_scale = expand_scales(b_scale, b.shape, (B_BLOCK_SCALES.depth, B_BLOCK_SCALES.lines))
     a, b = a * a_scale, b * b_scale
     error = sum_error(problem.dtype) * (np.abs(a) @ np.abs(b))
     if np.any(a_slack) or np.any(b_slack):
@@ -107,7 +90,7 @@ def sized(
         fusions[name] = Functor(
             getattr(c, name), alpha if getattr(c, name).startswith("scale") else 1
         )
-    scalars = (-1.5,) if c.functor == "scale" else (0.5, -3.0) * (c.functor not in WITHOUT_SCALARS)
+    scalars = (-1.5,) if c.functor == "scale" else (0.5, -3.0) * bool(c.functor_kind.scalars)
     fusions |= {
         "ds": [(d.dtype, d.layout) for d in c.d_tensors],
         "epilogue": Functor(c.functor, *scalars),

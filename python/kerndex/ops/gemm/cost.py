@@ -1,41 +1,22 @@
-"""How long a gemm instance should take: tile waste, wave fill, memory traffic and split K."""
+"""How long a gemm instance should take: tile waste, wave fill, memory traffic and split-K."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
-from kerndex.formula import Number, ceil_div, maximum, minimum, where
-from kerndex.ops.base import VECTOR_BYTES, Estimate, Run
-from kerndex.ops.gemm.config import SCALE_BLOCK, GemmConfig
+from kerndex.config import Estimate, Run
+from kerndex.formula import Number, ceil_div, where
+from kerndex.ops.gemm.config import GemmConfig
 from kerndex.ops.gemm.tiling import Tiling
-from kerndex.ops.gemm.wgmma_cost import FITTED, Rates, slowest, wgmma_microseconds
-from kerndex.targets import Target
-
-# Round figures for hardware that nothing here has timed.
-LAUNCH_MICROSECONDS = 3.0
-_SUSTAINED_BANDWIDTH = 0.8
-# A mask costs a little, so an instance without one wins a tie.
-_MASK_SHARE = 0.004
-
-
-class PortableRates(NamedTuple):
-    """Fitted to AMD's timings of its own kernels by benchmarks/amd_winners.py. In cycles."""
-
-    # One block's step through a K tile. For a cycle of the matrix cores at their peak, for a row of
-    # banks of shared memory, and for a kilobyte loaded; for a load's round trip; for its barriers;
-    # and for block scales on a thousand sums.
-    multiply: float = 1.86
-    shared: float = 2.14
-    load: float = 31.4
-    latency: float = 185.0
-    step: float = 559.0
-    scaling: float = 4.9
-    # A block's start, and a kilobyte of its stores.
-    start: float = 1810.0
-    store: float = 274.0
-    # With fewer blocks left than compute units, the last go faster: the odds that they do not.
-    last_round: float = 2.47
-
-
-PORTABLE = PortableRates()
+from kerndex.ops.gemm.wgmma_cost import wgmma_microseconds
+from kerndex.pipeline.cost import (
+    LAUNCH_MICROSECONDS,
+    MASK_SHARE,
+    PORTABLE,
+    PortableRates,
+    bytes_a_microsecond,
+    overlapped,
+    portable_busy,
+)
+from kerndex.pipeline.wgmma_cost import FITTED, Rates
 
 
 def estimate(c: GemmConfig, p: Any, run: Run, rates: Rates = FITTED) -> Estimate:
@@ -46,74 +27,18 @@ def estimate(c: GemmConfig, p: Any, run: Run, rates: Rates = FITTED) -> Estimate
     masks = sum(c.pads(dimension) for dimension in "mnk") + 10 * (c.scales == "block")
     idle_units = tiling.items * tiling.cluster <= 3 * run.compute_units
     return Estimate(
-        microseconds * (1 + _MASK_SHARE * masks), idle_units & (run.k_batch <= tiling.k_tiles)
+        microseconds * (1 + MASK_SHARE * masks), idle_units & (run.k_batch <= tiling.k_tiles)
     )
-
-
-def resident_blocks(c: GemmConfig) -> int:
-    """Blocks on one compute unit, as far as shared memory and a guess at registers allow."""
-    registers = c.sums_a_lane + c.stage_bytes // (4 * c.threads) + 64
-    register_file = 65536 if c.target.family == "hopper" else 131072
-    by_registers = register_file // (registers * c.threads)
-    # An RDNA workgroup processor has twice the LDS that one block may take.
-    pool = c.target.shared_bytes * (2 if c.target.family == "rdna" else 1)
-    return max(min(pool // c.shared_bytes, by_registers, 4), 1)
-
-
-def _peak_rate(c: GemmConfig) -> float:
-    """Operations a cycle for a compute unit. An instruction of an older design gets half."""
-    target, used = c.target, c.instruction
-    rate = target.f32_rate if c.input_bytes == 4 else target.f16_rate * 2 / c.input_bytes
-    own = target.instructions[c.dtypes.a]
-    outdone = used is not None and any(other.m == used.m and other.k > used.k for other in own)
-    return rate / 2 if outdone or target.family == "hopper" else rate
-
-
-def _step_cycles(c: GemmConfig, together: Number, rates: PortableRates) -> Number:
-    """What one K tile takes of a compute unit that holds so many blocks together."""
-    m, n, k = c.tile
-    # A compute unit has four matrix pipes, and a wave uses one.
-    pipes = minimum(together * (c.multiplying_waves / 4), 1)
-    fragments = (m * c.waves.n + n * c.waves.m) * k * c.input_bytes
-    # A narrow access costs as much to issue as a wide one.
-    moved = sum(operand.lines * k * VECTOR_BYTES / operand.vector for operand in c.operands)
-    row_of_banks = 256 if c.target.family == "cdna" and c.target.generation >= 4 else 128
-    scaling = m * n * k / SCALE_BLOCK / 1e3 * rates.scaling if c.scales == "block" else 0
-    # One tile is in flight for each wave group of each block.
-    return rates.step / together + slowest(
-        (2 * m * n * k / _peak_rate(c) * rates.multiply + scaling) / pipes,
-        (fragments + moved) / row_of_banks * rates.shared,
-        moved / 1e3 * rates.load,
-        rates.latency / c.wave_groups / together,
-    )
-
-
-def bytes_a_microsecond(target: Target) -> float:
-    return target.terabytes_a_second * 1e6 * _SUSTAINED_BANDWIDTH
-
-
-def portable_busy(
-    c: GemmConfig,
-    items: Number,
-    k_tiles: Number,
-    compute_units: Number,
-    rates: PortableRates = PORTABLE,
-) -> Number:
-    """The microseconds that the busiest compute unit works on its share of the tiles."""
-    most = ceil_div(items, compute_units)
-    together = maximum(minimum(most, resident_blocks(c)), 1)
-    mean = maximum(items / compute_units, minimum(most, 1))
-    blocks = (most * rates.last_round + mean) / (rates.last_round + 1)
-    store = c.tile.m * c.tile.n * VECTOR_BYTES / c.vector.c / 1e3 * rates.store
-    block = k_tiles * _step_cycles(c, together, rates) + store + rates.start / together
-    return blocks * block / (c.target.gigahertz * 1e3)
 
 
 def portable_microseconds(tiling: Tiling, rates: PortableRates = PORTABLE) -> Number:
     c, p, run, rate = tiling.c, tiling.p, tiling.run, bytes_a_microsecond(tiling.c.target)
     k_tiles = ceil_div(tiling.k_tiles, run.k_batch)
     busy = portable_busy(c, tiling.items, k_tiles, run.compute_units, rates)
-    memory = ((p.m + p.n) * p.k * c.input_bytes + p.m * p.n * c.output_bytes) * p.batch / rate
+    memory = (c.as_a_lines(p.m, p.n) * p.k * c.a_bytes + p.m * p.n * c.c_bytes) * p.batch / rate
     reduction = LAUNCH_MICROSECONDS + 2 * tiling.partials_bytes / rate
-    overlapped = maximum(busy, memory) + 0.1 * minimum(busy, memory)
-    return LAUNCH_MICROSECONDS + overlapped + where(tiling.through_workspace, reduction, 0)
+    return (
+        LAUNCH_MICROSECONDS
+        + overlapped(busy, memory)
+        + where(tiling.through_workspace, reduction, 0)
+    )

@@ -2,15 +2,13 @@
 
 from dataclasses import replace
 
-from kerndex.ops.gemm.config import SCALE_BLOCK
 from kerndex.ops.gemm.problem import Gemm
-
-# Primes, so that an index that is off by some tiles, waves or lanes meets other values.
-ROWS, COLUMNS, MATRICES = 31, 37, 3
+from kerndex.pipeline.accuracy import COLUMNS, MATRICES, ROWS
+from kerndex.scales import B_BLOCK_SCALES
 
 
 def fewer_columns(problem: Gemm) -> Gemm:
-    period = 3 * SCALE_BLOCK if problem.b_scale == "block" else COLUMNS
+    period = 3 * B_BLOCK_SCALES.lines if problem.b_scale == "block" else COLUMNS
     return replace(problem, n=min(problem.n, period))
 
 

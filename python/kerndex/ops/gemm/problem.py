@@ -6,13 +6,15 @@ from typing import Any
 
 from kerndex.dtypes import FLOATS, dtype_code, dtype_name
 from kerndex.errors import ArgumentError, unknown
-from kerndex.formula import ceil_div
+from kerndex.limits import VECTOR_BYTES
 from kerndex.ops.access import float_bits, stride, whole
-from kerndex.ops.activations import activation_code, activation_name
-from kerndex.ops.base import VECTOR_BYTES, Layout, brief_repr, named_numbers
-from kerndex.ops.gemm.config import DS, LAYOUTS, SCALE_BLOCK, SCALES, default_output
-from kerndex.ops.gemm.functors import OPERAND_OPS, WITHOUT_DS, Functor, functor_code
+from kerndex.ops.base import Layout, brief_repr, named_numbers
+from kerndex.ops.gemm.config import DS
 from kerndex.ops.matrices import checked_storage, matrix_layout
+from kerndex.pipeline.activations import activation_code, activation_name
+from kerndex.pipeline.block_gemm import LAYOUTS, default_output
+from kerndex.pipeline.functors import FUNCTORS, OPERAND_OPS, Functor
+from kerndex.scales import A_BLOCK_SCALES, B_BLOCK_SCALES, SCALE_KINDS
 
 # The tensors beside A, B and C.
 SIDES = ("bias", "a_scale", "b_scale", *DS)
@@ -32,7 +34,7 @@ Fields = named_numbers("Fields", FIELD_NAMES)
 DIMENSIONS = {"a": ("m", "k"), "b": ("k", "n"), "c": ("m", "n")}
 # A matrix that is one row or one column has both layouts. It is then said to have nn.Linear's.
 USUAL_LAYOUT = dict(zip("abc", "rcr", strict=True))
-_SCALE_KINDS = {"a_scale": ("tensor", "row", "block"), "b_scale": ("tensor", "column", "block")}
+_KINDS = {"a_scale": ("tensor", "row", "block"), "b_scale": ("tensor", "column", "block")}
 
 
 def _clean_ds(given: Any) -> tuple[tuple[str, str], ...]:
@@ -121,13 +123,14 @@ class Gemm:
             raise ArgumentError(f"bias must be one of {', '.join(FLOATS)}, not {self.bias}")
 
     def _clean_scales(self) -> None:
-        for name, kinds in _SCALE_KINDS.items():
+        for name, kinds in _KINDS.items():
             if getattr(self, name) not in (None, *kinds):
                 raise ArgumentError(unknown(name, getattr(self, name), kinds))
         # One block is no different from none.
-        if 0 < self.k <= SCALE_BLOCK and self.a_scale == "block":
+        if 0 < self.k <= A_BLOCK_SCALES.depth and self.a_scale == "block":
             vars(self)["a_scale"] = "row"
-        if 0 < self.k <= SCALE_BLOCK and self.n <= SCALE_BLOCK and self.b_scale == "block":
+        one_block = 0 < self.k <= B_BLOCK_SCALES.depth and self.n <= B_BLOCK_SCALES.lines
+        if one_block and self.b_scale == "block":
             vars(self)["b_scale"] = "tensor"
         if (self.a_scale, self.b_scale) == ("block", "column"):
             raise ArgumentError("with a_scale by block, b_scale must be by block or one value")
@@ -139,7 +142,7 @@ class Gemm:
             if clean[name].name not in OPERAND_OPS:
                 raise ArgumentError(unknown(name, clean[name].name, OPERAND_OPS))
         epilogue = Functor.of("add" if self.ds and self.epilogue is None else self.epilogue)
-        if bool(self.ds) == (epilogue.kind in WITHOUT_DS):
+        if bool(self.ds) != FUNCTORS[epilogue.kind].takes_ds:
             raise ArgumentError(
                 f"the epilogue {epilogue.name} {'takes no' if self.ds else 'needs'} ds"
             )
@@ -176,12 +179,12 @@ class Gemm:
         """The bias, scales and Ds that it has, each as [batch, rows, columns]."""
         if not (self.bias or self.a_scale or self.b_scale or self.ds):
             return {}
-        m, n, k_blocks = self.m, self.n, ceil_div(self.k, SCALE_BLOCK)
-        a_shapes = {"tensor": (1, 1), "row": (m, 1), "block": (m, k_blocks)}
+        m, n = self.m, self.n
+        a_shapes = {"tensor": (1, 1), "row": (m, 1), "block": A_BLOCK_SCALES.shape(m, self.k)}
         b_shapes = {
             "tensor": (1, 1),
             "column": (1, n),
-            "block": (k_blocks, ceil_div(n, SCALE_BLOCK)),
+            "block": B_BLOCK_SCALES.shape(n, self.k)[::-1],
         }
         found = {
             name: (dtype, layout, (m, n))
@@ -220,9 +223,9 @@ def encode(problem: Gemm) -> Any:
         layout = "rc".index(USUAL_LAYOUT[name] if min(matrix.shape[1:]) <= 1 else letter)
         aligned = VECTOR_BYTES if 0 in matrix.shape else matrix.alignment
         values += [dtype_code(matrix.dtype), layout, *steps_of(matrix), aligned]
-    values += [activation_code(problem.activation), SCALES.index(problem.scales)]
+    values += [activation_code(problem.activation), SCALE_KINDS.index(problem.scales)]
     values += [OPERAND_OPS.index(op.name) for op in (problem.a_op, problem.b_op)]
-    values.append(functor_code(problem.epilogue.name))
+    values.append(FUNCTORS.code(problem.epilogue.name))
     scalars = (
         problem.a_op.alpha,
         problem.b_op.alpha,

@@ -3,14 +3,15 @@
 from collections.abc import Iterator
 from typing import Any
 
+from kerndex.config import Run
 from kerndex.formula import Rule, ceil_div, maximum, minimum
-from kerndex.ops.access import MAX_EXTENT, dtype_rule, vector_rules
-from kerndex.ops.base import Run
-from kerndex.ops.block import grid_rule
-from kerndex.ops.gemm.config import DS, REDUCE_THREADS, SCALE_BLOCK, SCALES, GemmConfig
-from kerndex.ops.gemm.functors import OPERAND_OPS, SHIPPED, functor_code
+from kerndex.limits import MAX_EXTENT
+from kerndex.ops.gemm.config import DS, REDUCE_THREADS, GemmConfig
 from kerndex.ops.gemm.tiling import Tiling, matrix
-from kerndex.ops.matrices import tma_rule, window_rule
+from kerndex.pipeline.access import dtype_rule, matrix_rules, tma_rule, window_rule
+from kerndex.pipeline.functors import FUNCTORS, OPERAND_OPS
+from kerndex.pipeline.launch import extent_rule, grid_rule
+from kerndex.scales import A_BLOCK_SCALES, SCALE_KINDS
 
 MAX_K_BATCH = 1024
 
@@ -38,23 +39,29 @@ def _signature(c: GemmConfig, p: Any) -> Iterator[Rule]:
 def _fusions(c: GemmConfig, p: Any) -> Iterator[Rule]:
     # Scales that fit in one block are block scales too.
     one_block = (
-        (p.scales == 1) & (p.k <= SCALE_BLOCK) & (p.b_scale_column_stride == 0)
+        (p.scales == 1) & (p.k <= A_BLOCK_SCALES.depth) & (p.b_scale_column_stride == 0)
         if c.scales == "block"
         else False
     )
     takes = (
-        (p.scales == 2) | one_block if c.scales == "block" else p.scales <= SCALES.index(c.scales)
+        (p.scales == 2) | one_block
+        if c.scales == "block"
+        else p.scales <= SCALE_KINDS.index(c.scales)
     )
-    yield Rule("fusion", takes, f"the scales are {p.scales:{'|'.join(SCALES)}}, not {c.scales}")
+    yield Rule(
+        "fusion", takes, f"the scales are {p.scales:{'|'.join(SCALE_KINDS)}}, not {c.scales}"
+    )
     for name, code, declared in (("a_op", p.a_op, c.a_op), ("b_op", p.b_op, c.b_op)):
         yield Rule(
             "fusion",
             code == OPERAND_OPS.index(declared),
             f"{name} is {code:{'|'.join(OPERAND_OPS)}}, not {declared}",
         )
-    asked = f"{minimum(p.functor, len(SHIPPED)):{'|'.join((*SHIPPED, 'another'))}}"
+    asked = (
+        f"{minimum(p.functor, len(FUNCTORS.shipped)):{'|'.join((*FUNCTORS.shipped, 'another'))}}"
+    )
     yield Rule(
-        "fusion", p.functor == functor_code(c.functor), f"the epilogue is {asked}, not {c.functor}"
+        "fusion", p.functor == FUNCTORS.code(c.functor), f"the epilogue is {asked}, not {c.functor}"
     )
     for name, d in zip(DS, [*c.d_tensors, None], strict=False):
         yield dtype_rule(name, getattr(p, f"{name}_type"), d.dtype if d else "none")
@@ -74,31 +81,20 @@ def _fusions(c: GemmConfig, p: Any) -> Iterator[Rule]:
 
 
 def _padding(c: GemmConfig, p: Any, run: Run) -> Iterator[Rule]:
-    for name, extent, tile in (("M", p.m, c.tile.m), ("N", p.n, c.tile.n), ("K", p.k, c.tile.k)):
-        if not c.pads(name):
-            step, of = (
-                (tile * run.k_batch, f"k_batch {run.k_batch} times ") if name == "K" else (tile, "")
-            )
-            yield Rule(
-                "padding",
-                extent % step == 0,
-                f"{name} = {extent} is not a multiple of {of}the tile's {tile}, and "
-                f"{c.specialization} does not pad {name}",
-            )
+    for dimension, tile in c.tile._asdict().items():
+        if not c.pads(dimension):
+            slices = run.k_batch if dimension == "k" else None
+            yield c.padding_rule(dimension, getattr(p, dimension), tile, slices)
 
 
 def _access(c: GemmConfig, p: Any) -> Iterator[Rule]:
     for name in "c" if c.repack else "abc":
         view, dtype, width = matrix(c, p, name), getattr(c.dtypes, name), getattr(c.vector, name)
-        strides = {"leading": view.leading, "batch": view.batch_stride}
-        extent = (view.inner_name, view.inner)
-        empty = view.inner * view.outer * p.batch == 0
-        for rule in vector_rules(name, dtype, width, extent, view.step, strides, view.alignment):
-            yield rule._replace(holds=rule.holds | empty) if rule.name == "stride" else rule
+        yield from matrix_rules(name, dtype, width, view, p.batch)
         if width == 1:
             continue
         if c.is_wgmma:
-            yield tma_rule(name, *strides.values())
+            yield tma_rule(name, view.leading, view.batch_stride)
         elif name != "c":
             operand = c.operands["ab".index(name)]
             rows = operand.lines if operand.along_k else c.tile.k
@@ -106,8 +102,7 @@ def _access(c: GemmConfig, p: Any) -> Iterator[Rule]:
 
 
 def _limits(c: GemmConfig, p: Any, run: Run) -> Iterator[Rule]:
-    longest = maximum(p.m, p.n, p.k, p.batch)
-    yield Rule("limit", longest <= MAX_EXTENT, f"an extent of {longest} is past {MAX_EXTENT}")
+    yield extent_rule(p.m, p.n, p.k, p.batch)
     yield Rule("limit", run.k_batch <= MAX_K_BATCH, f"k_batch {run.k_batch} is past {MAX_K_BATCH}")
     tiling = Tiling(c, p, run)
     reducers = tiling.through_workspace * p.m * p.batch * ceil_div(p.n, tiling.reduce_columns)

@@ -3,22 +3,20 @@
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from kerndex.config import Run
+from kerndex.dtypes import bytes_of, elements_in
 from kerndex.formula import Number, ceil_div, maximum, minimum, root, round_up, where
-from kerndex.ops.base import VECTOR_BYTES, Run
-from kerndex.ops.gemm.config import (
-    MAX_STAGES,
-    REDUCE_THREADS,
-    SLAB_BYTES,
-    WIDTH_STEP,
-    GemmConfig,
-    Operand,
-)
-from kerndex.ops.gemm.functors import PASS_THROUGH
+from kerndex.limits import TMA_STRIDE, VECTOR_BYTES
+from kerndex.ops.gemm.config import REDUCE_THREADS, GemmConfig
 from kerndex.ops.gemm.problem import DIMENSIONS
+from kerndex.pipeline.access import MatrixView, matrix_view
+from kerndex.pipeline.block_gemm import MAX_STAGES, Operand
+from kerndex.pipeline.functors import PASS_THROUGH
+from kerndex.pipeline.instruction import WIDTH_STEP
+from kerndex.pipeline.launch import clusters_at_once
 
 # Workspace rows start on a cache line, and hold the widest vector that reaches their end.
 _PITCH_BYTES = 128
-_UNITS_A_GROUP = 16
 
 
 def partials_pitch(n: Number) -> Number:
@@ -57,30 +55,9 @@ class Settings(NamedTuple):
     b_repack_offset: Number
 
 
-class Matrix(NamedTuple):
-    """A, B or C, seen in the layout that the instance declares for it."""
-
-    inner_name: str
-    inner: Number
-    outer: Number
-    step: Number
-    leading: Number
-    batch_stride: Number
-    alignment: Number
-
-
-def matrix(c: GemmConfig, p: Any, name: str) -> Matrix:
-    axes = list(zip(DIMENSIONS[name], ("row_stride", "column_stride"), strict=True))
-    (outer, leading), (inner, step) = axes if c.layouts["abc".index(name)] == "r" else axes[::-1]
-    own = (getattr(p, f"{name}_{field}") for field in (step, leading, "batch_stride", "alignment"))
-    return Matrix(inner.upper(), getattr(p, inner), getattr(p, outer), *own)
-
-
-def clusters_at_once(compute_units: Number, blocks: Number) -> Number:
-    """A cluster lies in one group of compute units. An H100's have 16 or 18, but one may have 8."""
-    full_groups = compute_units // _UNITS_A_GROUP - 1
-    in_groups = full_groups * (_UNITS_A_GROUP // blocks) + _UNITS_A_GROUP // 2 // blocks
-    return maximum(where(blocks > 2, in_groups, compute_units // blocks), 1)
+def matrix(c: GemmConfig, p: Any, name: str) -> MatrixView:
+    """The matrix `name` (a, b or c) of the problem `p`, in the layout that `c` declares."""
+    return matrix_view(p, name, DIMENSIONS[name], c.layouts["abc".index(name)] == "r")
 
 
 class Tiling:
@@ -121,7 +98,8 @@ class Tiling:
         c = self.c
         if not c.narrows:
             return c.stages
-        return minimum(c.stages * (c.tile.m + c.tile.n) // (self.rows + self.columns), MAX_STAGES)
+        room = c.stages * c.as_a_lines(c.tile.m, c.tile.n)
+        return minimum(room // c.as_a_lines(self.rows, self.columns), MAX_STAGES)
 
     @cached_property
     def clusters_at_once(self) -> Number:
@@ -169,14 +147,14 @@ class Tiling:
         readable = (view.step == 1) & (view.alignment >= VECTOR_BYTES) & tma_strides(view)
         readable &= (view.leading % operand.vector == 0) & (view.batch_stride % operand.vector == 0)
         readable &= operand.op == PASS_THROUGH
-        return where(readable, 0, round_up(view.inner, _PITCH_BYTES // self.c.input_bytes))
+        return where(readable, 0, round_up(view.inner, elements_in(_PITCH_BYTES, operand.dtype)))
 
     def repack_bytes(self, operand: Operand) -> Number:
         if not self.c.repack:
             return 0
         view = matrix(self.c, self.p, operand.name)
         copies = where(view.batch_stride == 0, 1, self.p.batch)
-        return self.repack_pitch(operand) * view.outer * copies * self.c.input_bytes
+        return bytes_of(self.repack_pitch(operand) * view.outer * copies, operand.dtype)
 
     @cached_property
     def partials_pitch(self) -> Number:
@@ -196,9 +174,8 @@ class Tiling:
         if c.is_wgmma:
             persistent = round_up(self.busy_clusters * self.cluster, 1 + self.paired)
             blocks = where(self.in_cluster, self.items, persistent)
-        slab_k = SLAB_BYTES // c.input_bytes
         a_box, b_box = (
-            (lines if o.along_k else slab_k) // o.sharers * c.is_wgmma
+            (lines if o.along_k else o.slab_depth) // o.sharers * c.is_wgmma
             for o, lines in ((a, self.rows), (b, self.columns))
         )
         repacked_bytes = self.repack_bytes(a) + self.repack_bytes(b)
@@ -218,14 +195,14 @@ class Tiling:
             partials_pitch=self.partials_pitch,
             reduce_columns=self.reduce_columns,
             reduce_shared_bytes=REDUCE_THREADS * c.reduce_width * 4,
-            input_bytes=c.input_bytes,
-            output_bytes=c.output_bytes,
+            input_bytes=bytes_of(1, a.dtype),
+            output_bytes=bytes_of(1, c.dtypes.c),
             a_along_k=a.along_k,
             b_along_k=b.along_k,
             a_box_rows=a_box,
             b_box_rows=b_box,
             c_box_rows=c.store_rows,
-            c_box_columns=c.store_row_bytes // c.output_bytes if c.stores_by_tma else 0,
+            c_box_columns=elements_in(c.store_row_bytes, c.dtypes.c) if c.stores_by_tma else 0,
             a_repack_pitch=self.repack_pitch(a),
             b_repack_pitch=self.repack_pitch(b),
             b_repack_offset=self.repack_bytes(a),
@@ -233,8 +210,8 @@ class Tiling:
         return where(self.tiles == 0, 0, repacked_bytes + self.partials_bytes), settings
 
 
-def tma_strides(view: Matrix) -> Number:
+def tma_strides(view: MatrixView) -> Number:
     """Whether a tensor map can hold the strides: they are unsigned, and 40 bits of bytes."""
     return (minimum(view.leading, view.batch_stride) >= 0) & (
-        maximum(view.leading, view.batch_stride) < 2**38
+        maximum(view.leading, view.batch_stride) < TMA_STRIDE
     )

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+from kerndex.config import Run
 from kerndex.formula import Number
 from kerndex.keys import Params
-from kerndex.ops.base import Blank, Dispatch, Layout, Op, Run
+from kerndex.ops.base import Blank, Dispatch, Layout, Op
 from kerndex.ops.gemm_gemm import checking, cost, faults, rules, tiling
 from kerndex.ops.gemm_gemm.config import DIMENSIONS, GemmGemmConfig
 from kerndex.ops.gemm_gemm.miniature import miniature

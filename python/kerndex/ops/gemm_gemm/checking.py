@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from kerndex.dtypes import DTYPES
-from kerndex.ops.activations import ACTIVATIONS
-from kerndex.ops.base import Array, Case, Expected
-from kerndex.ops.gemm.checking import SUM_ERROR
+from kerndex.dtypes import DTYPES, Array
+from kerndex.ops.base import Case, Expected
 from kerndex.ops.gemm_gemm.config import DIMENSIONS, GemmGemmConfig
 from kerndex.ops.gemm_gemm.problem import GemmGemm
 from kerndex.ops.matrices import spread_arguments
+from kerndex.pipeline.accuracy import SUM_ERROR
+from kerndex.pipeline.activations import ACTIVATIONS
 
 
 def reference(problem: GemmGemm, inputs: Mapping[str, Array]) -> dict[str, Expected]:

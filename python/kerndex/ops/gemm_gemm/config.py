@@ -5,13 +5,22 @@ from functools import cached_property
 from types import SimpleNamespace
 from typing import NamedTuple
 
-from kerndex.dtypes import FLOATS, size_of
-from kerndex.keys import Choice, Extents, Integer, Params, Record, Shape, data_type, key
-from kerndex.ops.base import VECTOR_BYTES, Config
-from kerndex.ops.block import block_size_key
-from kerndex.ops.gemm.config import WARPGROUP_THREADS, WGMMA_LINES, deepest_instruction
-from kerndex.ops.gemm.specialization import GemmSpecialization
-from kerndex.targets import Instruction, Target
+from kerndex.dtypes import FLOATS, bytes_of
+from kerndex.keys import Choice, Extents, Integer, Params, Record, data_type, key
+from kerndex.limits import VECTOR_BYTES
+from kerndex.pipeline.access import full_vector
+from kerndex.pipeline.block_gemm import tile_bytes
+from kerndex.pipeline.instruction import WARPGROUP_THREADS, WGMMA_LINES
+from kerndex.pipeline.launch import block_size_key
+from kerndex.pipeline.tiled import (
+    GRID,
+    TILE,
+    TiledConfig,
+    pipeline_key,
+    specialization_key,
+    vector_key,
+)
+from kerndex.targets import Target
 
 # The dimensions of each matrix's rows and columns, in the order of a layout's letters.
 DIMENSIONS = {"a": "mk", "b0": "kn", "b1": "no", "c": "mo"}
@@ -20,7 +29,6 @@ LAYOUTS = ("rcrr", "rccr", "rrrr", "rrcr")
 _MAX_STAGES = 8
 # Room for the barriers, and for two stages of the widest bias.
 _BOOKKEEPING_BYTES = 2048
-_SHAPE3, _SHAPE2 = Shape("128x128x32"), Shape("2x2")
 
 
 def _default_dtypes(target: Target, params: Params) -> Params:
@@ -28,29 +36,25 @@ def _default_dtypes(target: Target, params: Params) -> Params:
     return {"a": a, "b0": a, "b1": a, "acc": "f32", "c": a}
 
 
-def _default_pipeline(target: Target, params: Params) -> str:
-    warpgroup_wide = _SHAPE3.load(params["wave_tile"]).m == WGMMA_LINES
-    return "wgmma" if target.family == "hopper" and warpgroup_wide else "portable"
-
-
 def _default_stages(target: Target, params: Params) -> int:
-    m, n, k = _SHAPE3.load(params["tile"])
-    size = size_of(params["dtypes"]["a"])
+    tile, dtypes = TILE.load(params["tile"]), params["dtypes"]
+    first = tile_bytes(tile, dtypes["a"], dtypes["b0"])
     if params["pipeline"] != "wgmma":
-        return 2 if 2 * (m + n) * k * size <= target.shared_bytes else 1
-    room = target.shared_bytes - m * WGMMA_LINES * size - _BOOKKEEPING_BYTES
-    stage_bytes: int = ((m + n) * k + n * params["tile_o"]) * size
-    return max(2, min(int(room // stage_bytes), 4))
+        return 2 if 2 * first <= target.shared_bytes else 1
+    room = target.shared_bytes - bytes_of(tile.m * WGMMA_LINES, dtypes["a"]) - _BOOKKEEPING_BYTES
+    stage_bytes: int = first + bytes_of(tile.n * params["tile_o"], dtypes["b1"])
+    return max(2, min(room // stage_bytes, 4))
 
 
 def _default_vector(target: Target, params: Params) -> Params:
-    return {name: VECTOR_BYTES // size_of(params["dtypes"][name]) for name in DIMENSIONS}
+    return {name: full_vector(params["dtypes"][name]) for name in DIMENSIONS}
 
 
 class Operand(NamedTuple):
     """A, B0 or B1. Its product sums over the dimension `depth`; `lines` is its other one."""
 
     name: str
+    dtype: str
     lines: str
     depth: str
     along_k: bool
@@ -60,7 +64,7 @@ class Operand(NamedTuple):
 
 
 @dataclass(frozen=True)
-class GemmGemmConfig(Config):
+class GemmGemmConfig(TiledConfig):
     dtypes: SimpleNamespace = key(
         Record(dict.fromkeys(("a", "b0", "b1", "acc", "c"), data_type(*FLOATS)), spread=("a",)),
         "The types of A, B0, B1, the sums and C. One type stands for a; the others follow from it.",
@@ -73,23 +77,14 @@ class GemmGemmConfig(Config):
         LAYOUTS[0],
         always=True,
     )
-    specialization: str = key(
-        Choice("specialization", GemmSpecialization.__members__),
-        "The dimensions that need not be multiples of the tile.",
-        "MNKOPadding",
-        always=True,
-    )
-    tile: Extents = key(_SHAPE3, "The block tile of the first product, MxNxK.", tag="t")
+    specialization: str = specialization_key("MNKOPadding")
+    tile: Extents = key(TILE, "The block tile of the first product, MxNxK.", tag="t")
     tile_o: int = key(
         Integer(1, 1024), "The columns of C that a block holds.", 64, tag="o", always=True
     )
-    waves: Extents = key(_SHAPE2, "The waves of a block, MxN. With wgmma, warpgroups.", tag="w")
-    wave_tile: Extents = key(_SHAPE3, "A matrix instruction, or a multiple of it in K.", tag="i")
-    pipeline: str = key(
-        Choice("pipeline", ("portable", "wgmma")),
-        "The main loop. By default wgmma where wave_tile is one of its instructions.",
-        _default_pipeline,
-    )
+    waves: Extents = key(GRID, "The waves of a block, MxN. With wgmma, warpgroups.", tag="w")
+    wave_tile: Extents = key(TILE, "A matrix instruction, or a multiple of it in K.", tag="i")
+    pipeline: str = pipeline_key("m")
     stages: int = key(
         Integer(1, _MAX_STAGES),
         "Operand tiles held in shared memory. By default as many as fit, up to 2 (wgmma: 4).",
@@ -97,21 +92,9 @@ class GemmGemmConfig(Config):
         tag="s",
         always=True,
     )
-    cluster: Extents = key(_SHAPE2, "wgmma: 2x1 shares the loads of B0 and B1.", "1x1", tag="c")
-    vector: SimpleNamespace = key(
-        Record(dict.fromkeys(DIMENSIONS, Integer(1, 16)), spread=tuple(DIMENSIONS), separator="x"),
-        "Elements a global access. By default 16 bytes' worth; 1 takes any address and stride.",
-        _default_vector,
-        tag="v",
-    )
+    cluster: Extents = key(GRID, "wgmma: 2x1 shares the loads of B0 and B1.", "1x1", tag="c")
+    vector: SimpleNamespace = vector_key(DIMENSIONS, _default_vector)
     block_size: int = block_size_key()
-
-    def pads(self, dimension: str) -> bool:
-        return GemmSpecialization[self.specialization].pads(dimension)
-
-    @property
-    def is_wgmma(self) -> bool:
-        return self.pipeline == "wgmma"
 
     @cached_property
     def tiles(self) -> dict[str, int]:
@@ -126,23 +109,24 @@ class GemmGemmConfig(Config):
 
     @cached_property
     def operands(self) -> tuple[Operand, Operand, Operand]:
+        types, vector, sharers = self.dtypes, self.vector, self.cluster.m
         return (
-            Operand("a", "m", "k", True, self.vector.a, 1),
-            Operand("b0", "n", "k", not self.row_major("b0"), self.vector.b0, self.cluster.m),
-            Operand("b1", "o", "n", not self.row_major("b1"), self.vector.b1, self.cluster.m),
+            Operand("a", types.a, "m", "k", True, vector.a, 1),
+            Operand("b0", types.b0, "n", "k", not self.row_major("b0"), vector.b0, sharers),
+            Operand("b1", types.b1, "o", "n", not self.row_major("b1"), vector.b1, sharers),
         )
 
-    @property
-    def input_bytes(self) -> int:
-        return size_of(self.dtypes.a)
+    def tile_elements(self, operand: Operand) -> int:
+        """The elements in a tile of that `operand`."""
+        return self.tiles[operand.lines] * self.tiles[operand.depth]
 
     def tile_bytes(self, operand: Operand) -> int:
-        return self.tiles[operand.lines] * self.tiles[operand.depth] * self.input_bytes
+        """The shared memory for a tile of that `operand`."""
+        return bytes_of(self.tile_elements(operand), operand.dtype)
 
     @property
     def multiplying_threads(self) -> int:
-        lanes = WARPGROUP_THREADS if self.is_wgmma else self.target.wave_size
-        return self.waves.m * self.waves.n * lanes
+        return self.waves.m * self.waves.n * self.wave_threads
 
     @property
     def threads(self) -> int:
@@ -161,7 +145,7 @@ class GemmGemmConfig(Config):
     @property
     def staging_bytes(self) -> int:
         """wgmma: 64 columns of C's tile, and as many more as fit."""
-        one = self.tile.m * WGMMA_LINES * size_of(self.dtypes.c)
+        one = bytes_of(self.tile.m * WGMMA_LINES, self.dtypes.c)
         spare = self.target.shared_bytes - self.ring_bytes - _BOOKKEEPING_BYTES
         return max(min(self.tile_o // WGMMA_LINES, spare // one), 1) * one
 
@@ -170,14 +154,9 @@ class GemmGemmConfig(Config):
         if self.is_wgmma:
             return self.ring_bytes + self.staging_bytes + _BOOKKEEPING_BYTES
         # The first product, the second and the result each have all of it in turn.
-        (m, n, k), o = self.tile, self.tile_o
+        (m, n, _), (a, b0, b1) = self.tile, self.operands
         return max(
-            self.stages * (m + n) * k * self.input_bytes,
-            (m + o) * n * self.input_bytes,
-            m * (o * size_of(self.dtypes.c) + VECTOR_BYTES),
+            self.stages * (self.tile_bytes(a) + self.tile_bytes(b0)),
+            bytes_of(m * n, a.dtype) + self.tile_bytes(b1),
+            m * (bytes_of(self.tile_o, self.dtypes.c) + VECTOR_BYTES),
         )
-
-    @property
-    def instruction(self) -> Instruction | None:
-        """The portable pipeline's."""
-        return deepest_instruction(self.target, self.dtypes.a, self.wave_tile)

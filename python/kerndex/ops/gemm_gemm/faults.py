@@ -3,49 +3,43 @@
 import math
 from collections.abc import Iterator
 
-from kerndex.dtypes import size_of
+from kerndex.config import Fault
+from kerndex.dtypes import bits_of
 from kerndex.formula import round_up
 from kerndex.keys import Extents
-from kerndex.ops.base import VECTOR_BYTES, Fault
-from kerndex.ops.block import block_faults
-from kerndex.ops.gemm.config import WGMMA_LINES
-from kerndex.ops.gemm.product_faults import (
+from kerndex.ops.gemm_gemm.config import GemmGemmConfig
+from kerndex.pipeline.access import full_vector
+from kerndex.pipeline.faults import (
     MAX_SUMS_A_LANE,
     ONE_WGMMA_STAGE,
     PORTABLE_CLUSTER,
     division_faults,
-    no_instruction,
+    first_faults,
+    no_wgmma,
     vector_faults,
 )
-from kerndex.ops.gemm_gemm.config import GemmGemmConfig
+from kerndex.pipeline.instruction import WGMMA_LINES, operand_type_faults, wave_tile_faults
+from kerndex.pipeline.launch import block_faults
 
 # A warpgroup that shares its block with a producer has 232 registers in all.
 _MAX_WGMMA_SUMS_A_LANE = 192
 
 
 def faults(c: GemmGemmConfig) -> Iterator[Fault]:
-    # Each check rests on those before it having found nothing.
+    """Everything about the config `c` that can be known to be wrong before compiling."""
     choices = _wgmma_choices if c.is_wgmma else _portable_choices
-    for check in (_types, choices, _division, _capacity):
-        if found := list(check(c)):
-            yield from found
-            return
+    return first_faults(_types(c), choices(c), _division(c), _capacity(c))
 
 
 def _types(c: GemmGemmConfig) -> Iterator[Fault]:
-    for name in ("b0", "b1"):
-        if (dtype := getattr(c.dtypes, name)) != c.dtypes.a:
-            yield Fault(
-                "dtypes", f"a is {c.dtypes.a} but {name} is {dtype}; use {name}: {c.dtypes.a}"
-            )
+    yield from operand_type_faults(c.target, {o.name: o.dtype for o in c.operands})
     if c.dtypes.acc != "f32":
         yield Fault("dtypes", f"nothing is summed in {c.dtypes.acc}; use acc: f32")
     yield from vector_faults(c)
 
 
 def _portable_choices(c: GemmGemmConfig) -> Iterator[Fault]:
-    if c.instruction is None:
-        yield no_instruction(c)
+    yield from wave_tile_faults(c.target, c.dtypes.a, c.wave_tile)
     if c.stages > 2:
         yield Fault("stages", f"the portable pipeline cannot have {c.stages} stages; use stages: 2")
     if c.cluster != Extents(1, 1):
@@ -54,15 +48,15 @@ def _portable_choices(c: GemmGemmConfig) -> Iterator[Fault]:
 
 def _wgmma_choices(c: GemmGemmConfig) -> Iterator[Fault]:
     if c.target.family != "hopper":
-        yield Fault("pipeline", f"{c.target.name} has no wgmma; use pipeline: portable")
+        yield no_wgmma(c.target, "portable")
         return
-    if c.input_bytes != 2 or size_of(c.dtypes.c) != 2:
+    if bits_of(c.dtypes.a) != 16 or bits_of(c.dtypes.c) != 16:
         yield Fault(
             "dtypes",
             f"the wgmma pipeline reads and writes f16 or bf16; for {c.dtypes.a} to {c.dtypes.c} "
             "use pipeline: portable",
         )
-    elif set(vars(c.vector).values()) != {VECTOR_BYTES // 2}:
+    elif set(vars(c.vector).values()) != {full_vector(c.dtypes.a)}:
         yield Fault("vector", "TMA moves 16 bytes at a time; use vector: 8, or pipeline: portable")
     m, n, k = c.wave_tile
     if (m, k) != (WGMMA_LINES, 16) or n not in (64, 128, 192):
@@ -89,7 +83,8 @@ def _wgmma_choices(c: GemmGemmConfig) -> Iterator[Fault]:
 
 def _division(c: GemmGemmConfig) -> Iterator[Fault]:
     columns = c.waves.n * c.wave_tile.n
-    depth = WGMMA_LINES if c.is_wgmma else max(c.wave_tile.k, VECTOR_BYTES // c.input_bytes)
+    vectors = (full_vector(operand.dtype) for operand in c.operands)
+    depth = WGMMA_LINES if c.is_wgmma else max(c.wave_tile.k, *vectors)
     # N is the first product's width and the second's depth.
     unit = Extents(c.waves.m * c.wave_tile.m, math.lcm(columns, depth), depth)
     yield from division_faults(c, unit)

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from kerndex.ops.gemm.miniature import COLUMNS, MATRICES, ROWS
 from kerndex.ops.gemm_gemm.problem import GemmGemm
+from kerndex.pipeline.accuracy import COLUMNS, MATRICES, ROWS
 
 
 def miniature(problem: GemmGemm) -> GemmGemm:

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 from kerndex.dtypes import FLOATS, dtype_code, dtype_name
 from kerndex.errors import ArgumentError, unknown
 from kerndex.formula import Number
+from kerndex.limits import VECTOR_BYTES
 from kerndex.ops.access import expect_shape, output_dtype, required, whole
-from kerndex.ops.activations import activation_code, activation_name
-from kerndex.ops.base import VECTOR_BYTES, Blank, Layout, brief_repr
+from kerndex.ops.base import Blank, Layout, brief_repr
 from kerndex.ops.gemm_gemm.config import DIMENSIONS, LAYOUTS
 from kerndex.ops.matrices import checked_storage, letter_of, matrix_layout, storage_arguments
+from kerndex.pipeline.activations import activation_code, activation_name
 
 
 class Fields(NamedTuple):

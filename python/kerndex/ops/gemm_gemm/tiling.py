@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
+from kerndex.config import Run
 from kerndex.formula import Number, ceil_div, maximum, minimum
-from kerndex.ops.base import Run
-from kerndex.ops.gemm.config import WGMMA_LINES
 from kerndex.ops.gemm_gemm.config import GemmGemmConfig
 from kerndex.ops.gemm_gemm.problem import Fields
+from kerndex.pipeline.instruction import WGMMA_LINES
 
 
 class Settings(NamedTuple):

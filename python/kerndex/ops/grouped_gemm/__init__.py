@@ -9,13 +9,13 @@ from kerndex.errors import ArgumentError
 from kerndex.keys import Params
 from kerndex.ops.base import Blank, Dispatch, Layout, Op
 from kerndex.ops.gemm import GemmOp, padded, with_ds_by_name
-from kerndex.ops.gemm.functors import Functor
 from kerndex.ops.gemm.problem import SIDES
-from kerndex.ops.gemm.suggesting import suggest
+from kerndex.ops.gemm.suggestion import suggest
 from kerndex.ops.grouped_gemm import checking, planning
 from kerndex.ops.grouped_gemm.config import GroupedGemmConfig, faults
 from kerndex.ops.grouped_gemm.miniature import miniature
 from kerndex.ops.grouped_gemm.problem import Fields, GroupedGemm, describe, encode, layouts, parts
+from kerndex.pipeline.functors import Functor
 from kerndex.targets import Target
 
 _GEMM = GemmOp()

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from kerndex.ops.base import Array, Case, Expected
+from kerndex.dtypes import Array
+from kerndex.ops.base import Case, Expected
 from kerndex.ops.gemm import checking as gemm
 from kerndex.ops.gemm.config import DS
 from kerndex.ops.grouped_gemm.config import GroupedGemmConfig

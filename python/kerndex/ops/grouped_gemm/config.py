@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from kerndex.ops.base import Fault
+from kerndex.config import Fault
 from kerndex.ops.gemm.config import GemmConfig
 from kerndex.ops.gemm.faults import faults as gemm_faults
 

@@ -3,13 +3,15 @@
 from collections.abc import Iterator
 from typing import Any
 
+from kerndex.config import Estimate, Run
 from kerndex.formula import Number, Rule, minimum, root, round_up, where
-from kerndex.ops.access import MAX_EXTENT
-from kerndex.ops.base import Estimate, Run, named_numbers
+from kerndex.limits import MAX_EXTENT
+from kerndex.ops.base import named_numbers
 from kerndex.ops.gemm import cost, tiling
 from kerndex.ops.gemm.rules import rules as gemm_rules
-from kerndex.ops.gemm.wgmma_cost import FITTED
 from kerndex.ops.grouped_gemm.config import GroupedGemmConfig
+from kerndex.pipeline.cost import resident_blocks
+from kerndex.pipeline.wgmma_cost import FITTED
 
 Settings = named_numbers("Settings", (*tiling.Settings._fields, "ds", "reduce_blocks"))
 
@@ -66,7 +68,7 @@ def arrange(c: GroupedGemmConfig, p: Any, run: Run) -> tuple[Number, Any]:
     typical = tiling.Tiling(c, _typical(p), run)
     table_bytes = round_up(p.groups * _TABLE_BYTES_A_GROUP + 2 * _ALIGNMENT, _ALIGNMENT)
     # Any number of persistent blocks is right. Twice the typical work is plenty for a small one.
-    resident = 1 if c.is_wgmma else cost.resident_blocks(c)
+    resident = 1 if c.is_wgmma else resident_blocks(c)
     clusters = minimum(typical.clusters_at_once * resident, 2 * typical.items)
     settings = typical.arrange()[1]._replace(
         blocks=clusters * typical.cluster, cluster=typical.cluster, partials_offset=table_bytes

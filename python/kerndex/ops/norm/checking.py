@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from kerndex.dtypes import DTYPES, size_of
-from kerndex.ops.base import VECTOR_BYTES, Array, Case, Expected
+from kerndex.dtypes import DTYPES, Array, size_of
+from kerndex.limits import VECTOR_BYTES
+from kerndex.ops.base import Case, Expected
 from kerndex.ops.norm.config import ALWAYS, NEVER, RmsNormConfig
 from kerndex.ops.norm.problem import MATRICES, WEIGHTS, LayerNorm2d, RmsNorm2d, Storage
 

@@ -5,6 +5,7 @@ from functools import cached_property
 from types import SimpleNamespace
 from typing import Any, ClassVar
 
+from kerndex.config import Config
 from kerndex.dtypes import FLOATS, size_of
 from kerndex.keys import (
     Choice,
@@ -18,8 +19,8 @@ from kerndex.keys import (
     data_type,
     key,
 )
-from kerndex.ops.base import VECTOR_BYTES, Config
-from kerndex.ops.block import block_size_key
+from kerndex.limits import VECTOR_BYTES
+from kerndex.pipeline.launch import block_size_key
 from kerndex.targets import Target
 
 QUANTIZED = ("int8", "fp8", "fp8_fnuz")

@@ -2,9 +2,10 @@
 
 from typing import Any, NamedTuple
 
+from kerndex.config import Estimate, Run
 from kerndex.dtypes import DTYPES, size_of
 from kerndex.formula import Number, ceil_div, maximum, minimum, root
-from kerndex.ops.base import VECTOR_BYTES, Estimate, Run
+from kerndex.limits import VECTOR_BYTES
 from kerndex.ops.norm.config import OPTIONAL, RmsNormConfig
 
 # In microseconds, from an H100. They serve the other targets too, for want of better.

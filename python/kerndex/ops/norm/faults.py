@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
+from kerndex.config import Fault
 from kerndex.formula import round_up
 from kerndex.keys import Extents
-from kerndex.ops.access import legal_vectors
-from kerndex.ops.base import Fault
-from kerndex.ops.block import block_faults
 from kerndex.ops.norm.config import QUANTIZED, RmsNormConfig
+from kerndex.pipeline.access import legal_vectors
+from kerndex.pipeline.launch import block_faults
 
 _MAX_CLUSTER = 8
 _MAX_VALUES_A_THREAD = 128

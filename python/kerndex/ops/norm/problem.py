@@ -9,8 +9,9 @@ import numpy as np
 
 from kerndex.dtypes import FLOATS, dtype_code, dtype_name
 from kerndex.errors import ArgumentError, unknown
+from kerndex.limits import VECTOR_BYTES
 from kerndex.ops.access import alignment, float_bits, stride, whole
-from kerndex.ops.base import VECTOR_BYTES, Layout, brief_repr, named_numbers
+from kerndex.ops.base import Layout, brief_repr, named_numbers
 from kerndex.ops.norm.config import QUANTIZED
 
 # The tensors, by what they have: an element for each of x's, for each column, or for each row.

@@ -3,14 +3,15 @@
 from collections.abc import Iterator
 from typing import Any
 
+from kerndex.config import Run
 from kerndex.dtypes import dtype_code
 from kerndex.formula import Rule, maximum
-from kerndex.ops.access import MAX_EXTENT, dtype_rule, vector_rules
-from kerndex.ops.base import Run
-from kerndex.ops.block import grid_rule
+from kerndex.limits import MAX_EXTENT
 from kerndex.ops.norm.config import ALWAYS, NEVER, OPTIONAL, RmsNormConfig
 from kerndex.ops.norm.cost import blocks
 from kerndex.ops.norm.problem import MATRICES, WEIGHTS
+from kerndex.pipeline.access import dtype_rule, vector_rules
+from kerndex.pipeline.launch import grid_rule
 
 
 def rules(c: RmsNormConfig, p: Any, run: Run) -> Iterator[Rule]:

@@ -1,26 +1,29 @@
 """A manifest entry for a fused_moe that no instance takes."""
 
-from kerndex.dtypes import size_of
+from kerndex.dtypes import bits_of, bytes_of, elements_in
 from kerndex.keys import Params
-from kerndex.ops.base import VECTOR_BYTES, Layout
+from kerndex.ops.base import Layout
 from kerndex.ops.fused_moe.problem import MATRICES, SCALES, FusedMoe
-from kerndex.ops.gemm.config import SCALE_BLOCK, WGMMA_LINES
+from kerndex.pipeline.access import full_vector
+from kerndex.pipeline.block_gemm import SLAB_BYTES
+from kerndex.pipeline.instruction import WGMMA_LINES, wgmma_depth
+from kerndex.scales import B_BLOCK_SCALES
 from kerndex.targets import Target
 
 
 def _widest_vector(tensor: Layout, most: int) -> int:
     *outer, step = tensor.strides
-    reach = tensor.shape[-2] * outer[-1] * size_of(tensor.dtype)
+    reach = bytes_of(tensor.shape[-2] * outer[-1], tensor.dtype)
     if step != 1 or min(outer) < 0 or reach >= 2**30:
         return 1
-    multiples = tensor.shape[-1] | most | max(tensor.alignment // size_of(tensor.dtype), 1)
+    multiples = tensor.shape[-1] | most | max(elements_in(tensor.alignment, tensor.dtype), 1)
     for distance in outer:
         multiples |= distance
     return multiples & -multiples
 
 
 def suggest(problem: FusedMoe, target: Target) -> Params:
-    tensors, size = problem.layouts(), size_of(problem.dtype)
+    tensors, dtype = problem.layouts(), problem.dtype
     entry: Params = {"dtypes": {key: tensors[name].dtype for name, key in MATRICES.items()}}
     entry |= {name: True for name in ("gate_only", "shuffled") if getattr(problem, name)}
     if problem.block_scales:
@@ -30,30 +33,31 @@ def suggest(problem: FusedMoe, target: Target) -> Params:
     widths = {
         key: _widest_vector(
             tensors[name],
-            VECTOR_BYTES // size_of(str(problem.out_dtype) if key == "o" else problem.dtype),
+            full_vector(str(problem.out_dtype) if key == "o" else problem.dtype),
         )
         for name, key in MATRICES.items()
     }
     plain_scales = not problem.block_scales or (
-        size == 1
+        bits_of(dtype) == 8
         and problem.intermediate % WGMMA_LINES == 0
         and all(getattr(problem, name) in (None, "f32") for name in SCALES)
     )
     if (
         target.family == "hopper"
         and problem.dtype == problem.g_dtype == problem.d_dtype != "f32"
-        and min(widths[key] for key in "agd") * size == VECTOR_BYTES
+        and min(widths[key] for key in "agd") == full_vector(dtype)
         and plain_scales
         and not problem.shuffled
     ):
         block = {
-            "tile": f"64x256x{128 // size}",
+            "tile": f"64x256x{elements_in(SLAB_BYTES, dtype)}",
             "waves": "1x2",
-            "wave_tile": f"16x64x{32 // size}",
+            "wave_tile": f"16x64x{wgmma_depth(dtype)}",
         }
         return entry | {"vector": widths, "block": block}
     # A type that the target lacks gets any shape: the manifest's own checks then say so.
     _, m, n, k = target.instructions.get(problem.dtype, target.instructions["f16"])[-1]
-    depth = SCALE_BLOCK if problem.block_scales or problem.y_span == "block" else 64 // size
+    by_block = problem.block_scales or problem.y_span == "block"
+    depth = B_BLOCK_SCALES.depth if by_block else elements_in(64, dtype)
     block = {"tile": f"32x32x{depth}", "waves": "2x2", "wave_tile": f"{m}x{n}x{k}"}
     return entry | {"vector": widths, "block": block}

@@ -1,11 +1,15 @@
 """A manifest entry for a GEMM that no instance takes."""
 
-from kerndex.dtypes import size_of
+from kerndex.dtypes import bits_of, elements_in
 from kerndex.keys import Params
-from kerndex.ops.gemm.config import DS, SCALE_BLOCK
-from kerndex.ops.gemm.functors import PASS_THROUGH
+from kerndex.ops.gemm.config import DS
 from kerndex.ops.gemm.problem import Gemm
 from kerndex.ops.matrices import widest_vector
+from kerndex.pipeline.access import full_vector
+from kerndex.pipeline.block_gemm import SLAB_BYTES
+from kerndex.pipeline.functors import PASS_THROUGH
+from kerndex.pipeline.instruction import wgmma_depth
+from kerndex.scales import A_BLOCK_SCALES
 from kerndex.targets import Target
 
 
@@ -31,19 +35,21 @@ def suggest(problem: Gemm, target: Target, may_repack: bool = True) -> Params:
     widths = {name: widest_vector(problem.matrix(name), letter) for name, letter in letters}
     if problem.strides or problem.layout[2] == "c":
         widths["c"] = 1
-    size = size_of(problem.dtype)
-    repack = min(widths["a"], widths["b"]) * size < 16 or {"a_op", "b_op"} & entry.keys()
-    operands_fit = size == 2 or (problem.dtype in ("fp8", "int8") and problem.layout[:2] == "rc")
+    dtype = problem.dtype
+    repack = min(widths["a"], widths["b"]) < full_vector(dtype) or {"a_op", "b_op"} & entry.keys()
+    operands_fit = bits_of(dtype) == 16 or (
+        problem.dtype in ("fp8", "int8") and problem.layout[:2] == "rc"
+    )
     if (
         target.family == "hopper"
         and operands_fit
-        and size_of(str(problem.out_dtype)) > 1
+        and bits_of(str(problem.out_dtype)) > 8
         and (may_repack or not repack)
     ):
         block = {
-            "tile": f"128x128x{128 // size}",
+            "tile": f"128x128x{elements_in(SLAB_BYTES, dtype)}",
             "waves": "2x1",
-            "wave_tile": f"64x128x{32 // size}",
+            "wave_tile": f"64x128x{wgmma_depth(dtype)}",
         }
         return (
             entry
@@ -52,8 +58,8 @@ def suggest(problem: Gemm, target: Target, may_repack: bool = True) -> Params:
         )
     # A type that the target lacks gets any shape: the manifest's own checks then say so.
     _, m, n, k = target.instructions.get(problem.dtype, target.instructions["f16"])[0]
-    tile = f"64x64x{SCALE_BLOCK if problem.scales == 'block' else 64 // size}"
+    depth = A_BLOCK_SCALES.depth if problem.scales == "block" else elements_in(64, dtype)
     return entry | {
         "vector": widths,
-        "block": {"tile": tile, "waves": "2x2", "wave_tile": f"{m}x{n}x{k}"},
+        "block": {"tile": f"64x64x{depth}", "waves": "2x2", "wave_tile": f"{m}x{n}x{k}"},
     }

@@ -5,12 +5,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from kerndex.dtypes import Array
 from kerndex.errors import ArgumentError, unknown
-from kerndex.ops.base import Array
 
 _erf = np.vectorize(math.erf, otypes=[np.float64])
 
-# The order gives each its number in problems, as in tile/types.h.
+# An activation's index is its code in problems, so new ones go last.
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "none": lambda x: x,
     "relu": lambda x: np.maximum(x, 0),
@@ -21,6 +21,7 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 
 
 def activation_name(value: object) -> str | None:
+    """The activation that a user's `value` names, or None for none."""
     name = str(value).strip().lower()
     if name not in ACTIVATIONS:
         raise ArgumentError(unknown("activation", value, ACTIVATIONS))
@@ -28,4 +29,5 @@ def activation_name(value: object) -> str | None:
 
 
 def activation_code(name: str | None) -> int:
+    """The code in problems of the activation of that `name`."""
     return list(ACTIVATIONS).index(name or "none")

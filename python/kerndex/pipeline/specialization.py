@@ -24,4 +24,5 @@ class GemmSpecialization(IntEnum):
     MNKOPadding = 15
 
     def pads(self, dimension: str) -> bool:
+        """Whether it pads the `dimension`: m, n, k or o."""
         return dimension.upper() in self._name_.removesuffix("Padding")

@@ -1,0 +1,35 @@
+"""An epilogue functor that a project adds to gemm and grouped_gemm."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from kerndex.dtypes import Array
+from kerndex.errors import ArgumentError
+from kerndex.ops.gemm.config import DS
+from kerndex.pipeline.functors import FunctorKind
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    """One function, twice: `device` is its body in C++, and `reference` is it in NumPy.
+
+    Both see x, the scaled sum; ds, that element of each of the `ds` D tensors; alpha and beta.
+    """
+
+    name: str
+    device: str
+    reference: Callable[[Array, Sequence[Array], float, float], Any]
+    ds: int = 0
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[a-z][a-z0-9]*(_[a-z0-9]+)*", self.name):
+            raise ArgumentError(f"an epilogue's name is like gated_sum, not {self.name!r}")
+        if not 0 <= self.ds <= len(DS):
+            raise ArgumentError(f"an epilogue takes 0 to {len(DS)} Ds, not {self.ds}")
+
+    @property
+    def kind(self) -> FunctorKind:
+        """Its entry in the registry of functors."""
+        return FunctorKind(self.name, self.reference, self.ds, ("alpha", "beta"), self.device)

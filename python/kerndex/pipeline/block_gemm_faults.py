@@ -1,0 +1,298 @@
+"""What makes a block's GEMM impossible, each with a value that would be legal."""
+
+from collections.abc import Iterable, Iterator
+
+from kerndex.config import Fault
+from kerndex.dtypes import bits_of
+from kerndex.formula import round_up
+from kerndex.keys import Extents
+from kerndex.pipeline.access import full_vector, legal_vectors
+from kerndex.pipeline.block_gemm import BlockGemm, transposable
+from kerndex.pipeline.faults import (
+    MAX_SUMS_A_LANE,
+    ONE_WGMMA_STAGE,
+    PORTABLE_CLUSTER,
+    division_faults,
+    no_wgmma,
+    vector_faults,
+)
+from kerndex.pipeline.functors import PASS_THROUGH
+from kerndex.pipeline.instruction import (
+    MAX_WGMMA_WIDTH,
+    WGMMA_LINES,
+    WIDTH_STEP,
+    accumulator_type,
+    operand_type_faults,
+    wave_tile_faults,
+    wgmma_depth,
+)
+from kerndex.pipeline.launch import block_faults
+
+_MAX_BOX_ROWS = 256
+
+
+def block_gemm_faults(
+    c: BlockGemm, block_size: int = 0, fusions: Iterable[Fault] = ()
+) -> Iterator[Fault]:
+    """The faults of the config `c`, whose threads must be `block_size` unless that is 0.
+
+    `fusions` are the op's own faults, which are reported with those of the types.
+    """
+    wgmma = c.is_wgmma
+    # Each round assumes that those before it found nothing, or only a bad vector width.
+    rounds = (
+        (_types(c), _vectors(c), fusions, _block_scales(c)),
+        (_wgmma_choices(c) if wgmma else _portable_choices(c),),
+        (_division(c),),
+        (
+            _wgmma_shape(c) if wgmma else _portable_shape(c),
+            _narrowing(c),
+            _direct_loads(c),
+            _capacity(c, block_size),
+        ),
+    )
+    for checks in rounds:
+        found = [fault for check in checks for fault in check]
+        yield from found
+        if any(fault.key != "vector" for fault in found):
+            return
+
+
+def _types(c: BlockGemm) -> Iterator[Fault]:
+    a, b, acc, out = c.dtypes.a, c.dtypes.b, c.dtypes.acc, c.dtypes.c
+    yield from operand_type_faults(c.target, {"a": a, "b": b})
+    if acc != (needed := accumulator_type(a)):
+        yield Fault("dtypes", f"{a} is not summed in {acc}; use acc: {needed}")
+    if out == "int32" and a != "int8":
+        yield Fault("dtypes", f"only int8 inputs give an int32 result; use c: f32 for {a}")
+
+
+def _vectors(c: BlockGemm) -> Iterator[Fault]:
+    yield from vector_faults(c)
+    if c.layouts[2] == "c" and c.vector.c != 1:
+        yield Fault("vector", "a column-major C is written by element; use vector: {c: 1}")
+
+
+def _block_scales(c: BlockGemm) -> Iterator[Fault]:
+    a_scale, b_scale = (operand.scale for operand in c.operands)
+    if not (a_scale and b_scale):
+        return
+    if bits_of(c.dtypes.a) != 8:
+        yield Fault(
+            "scales", f"block scales are for 8-bit inputs, not {c.dtypes.a}; use scales: row_column"
+        )
+    if not c.is_wgmma and c.tile.k != a_scale.depth:
+        yield Fault(
+            "tile",
+            "with block scales a tile of K is one block; use tile: "
+            f"{c.tile._replace(k=a_scale.depth)}",
+        )
+    if b_scale.lines % c.wave_tile.n:
+        yield Fault(
+            "wave_tile",
+            f"with block scales a wave tile's N must divide {b_scale.lines}; use 16, 32, 64 or 128",
+        )
+
+
+def _portable_choices(c: BlockGemm) -> Iterator[Fault]:
+    has_wgmma = c.target.family == "hopper" and bits_of(c.dtypes.a) < 32
+    advice = f", or 64xNx{wgmma_depth(c.dtypes.a)} for wgmma" if has_wgmma else ""
+    yield from wave_tile_faults(c.target, c.dtypes.a, c.wave_tile, advice)
+    if c.stages * c.wave_groups > 2:
+        most = 2 // c.wave_groups
+        yield Fault(
+            "stages",
+            f"with wave_groups: {c.wave_groups} the portable pipeline cannot have {c.stages} "
+            f"stages; use stages: {most}",
+        )
+    if c.cluster != Extents(1, 1):
+        yield PORTABLE_CLUSTER
+    if c.repack:
+        yield Fault("repack", "only the wgmma pipeline repacks; use vector: 1 to take any tensor")
+
+
+def _wgmma_choices(c: BlockGemm) -> Iterator[Fault]:
+    if c.target.family != "hopper":
+        yield no_wgmma(c.target, "portable")
+        return
+    if bits_of(c.dtypes.a) == 32 or bits_of(c.dtypes.c) == 8:
+        yield Fault(
+            "dtypes",
+            f"wgmma takes no f32 and writes no 8-bit type; for {c.dtypes.a} to {c.dtypes.c} use "
+            "pipeline: portable",
+        )
+        return
+    if any(bits_of(operand.dtype) < 16 and not operand.along_k for operand in c.operands):
+        yield Fault(
+            "layouts",
+            f"wgmma needs 8-bit operands along K; use layouts: rc{c.layouts[2]}, or pipeline: "
+            "portable",
+        )
+    if (c.a_op, c.b_op) != (PASS_THROUGH, PASS_THROUGH) and not c.repack:
+        yield Fault(
+            "repack",
+            "wgmma applies a_op and b_op as it repacks; use repack: true, or pipeline: portable",
+        )
+    width, depth = c.wgmma_width, wgmma_depth(c.dtypes.a)
+    step = 16 if c.dtypes.a == "int8" and width > 32 else 8
+    if (
+        WGMMA_LINES not in c.wave_tile[:2]
+        or c.wave_tile.k != depth
+        or width % step
+        or width > MAX_WGMMA_WIDTH
+    ):
+        yield Fault(
+            "wave_tile",
+            f"wgmma has no {c.wave_tile} instruction for {c.dtypes.a}; use 64xNx{depth}, or "
+            f"Mx64x{depth} to "
+            f"swap the operands, with M or N a multiple of {step} up to 256",
+        )
+    if c.multiplying_waves > 2:
+        yield Fault(
+            "waves",
+            f"waves {c.waves} in {c.wave_groups} group(s) make {c.multiplying_waves} warpgroups, "
+            "and 2 is the most; use waves: 2x1, or 1x1 with wave_groups: 2",
+        )
+    if c.cluster.m * c.cluster.n not in (1, 2, 4, 8):
+        yield Fault(
+            "cluster", f"a cluster has 1, 2, 4 or 8 blocks, not {c.cluster}; use 2x1, 1x4 or 4x2"
+        )
+    if c.stages < 2:
+        yield ONE_WGMMA_STAGE
+
+
+def _division(c: BlockGemm) -> Iterator[Fault]:
+    least_k = max(o.slab_depth if c.is_wgmma else full_vector(o.dtype) for o in c.operands)
+    unit = Extents(
+        c.waves.m * c.wave_tile.m, c.waves.n * c.wave_tile.n, max(c.wave_tile.k, least_k)
+    )
+    yield from division_faults(c, unit)
+
+
+def _portable_shape(c: BlockGemm) -> Iterator[Fault]:
+    spans = {operand.name: c.tile.k if operand.along_k else operand.lines for operand in c.operands}
+    for name, span in (spans | {"c": c.waves.n * c.wave_tile.n}).items():
+        width = getattr(c.vector, name)
+        if span % width and width in legal_vectors(getattr(c.dtypes, name)):
+            yield Fault(
+                "vector",
+                f"a block moves {span} contiguous elements of {name} at a time, which vectors of "
+                f"{width} do not divide; use vector: {{{name}: {span & -span}}}",
+            )
+
+
+def _direct_loads(c: BlockGemm) -> Iterator[Fault]:
+    if not c.direct_loads:
+        return
+    if c.target.family != "cdna" or c.target.generation < 4:
+        yield Fault(
+            "direct_loads",
+            f"{c.target.name} has no 16-byte loads into shared memory; use direct_loads: false",
+        )
+        return
+    a, b = (full_vector(operand.dtype) for operand in c.operands)
+    needs = {
+        f"layouts: rc{c.layouts[2]}": c.layouts[:2] == "rc",
+        f"vector: {{a: {a}, b: {b}}}": (c.vector.a, c.vector.b) == (a, b),
+        f"a_op and b_op: {PASS_THROUGH}": c.a_op == c.b_op == PASS_THROUGH,
+        "stages: 2 with wave_groups: 1": c.stages == 2,
+        "scales: row_column": c.scales != "block",
+        f"a tile whose M x K and N x K are multiples of {c.threads * max(a, b)}": not any(
+            operand.lines * c.tile.k % (c.threads * max(a, b)) for operand in c.operands
+        ),
+    }
+    if unmet := [need for need, met in needs.items() if not met]:
+        yield Fault(
+            "direct_loads",
+            "direct loads copy 16 bytes a thread, unchanged, while the other stage is multiplied; "
+            f"use {', and '.join(unmet)}, or direct_loads: false",
+        )
+
+
+def _wgmma_shape(c: BlockGemm) -> Iterator[Fault]:
+    for operand, lines in zip(c.operands, c.wave_tile[:2], strict=True):
+        name, dimension = operand.name, operand.dimension.upper()
+        if operand.vector != (full := full_vector(operand.dtype)):
+            yield Fault(
+                "vector",
+                f"TMA reads {name} 16 bytes at a time; use vector: {{{name}: {full}}}, with "
+                "repack: true to take any address and stride",
+            )
+        if not operand.along_k and lines % WGMMA_LINES:
+            yield Fault(
+                "wave_tile",
+                f"in layout {c.layouts}, {name} is loaded in panels of 64 along {dimension}; give "
+                f"wave_tile a multiple of 64 there, such as {round_up(lines, WGMMA_LINES)}",
+            )
+        if operand.along_k and (
+            operand.lines % (8 * operand.sharers) or operand.lines > _MAX_BOX_ROWS * operand.sharers
+        ):
+            yield Fault(
+                "tile",
+                f"with cluster {c.cluster}, the tile's {dimension} must be a multiple of "
+                f"{8 * operand.sharers} up to {_MAX_BOX_ROWS * operand.sharers}, not "
+                f"{operand.lines}",
+            )
+    if c.swapped and c.vector.c != 1 and not transposable(c.wave_tile.m, c.dtypes.c):
+        yield Fault(
+            "vector",
+            "with swapped operands, C is written by element unless it is 16-bit and the wave "
+            "tile's M is a multiple of 16; use vector: {c: 1}",
+        )
+    if not c.swapped and c.store_row_bytes < 32:
+        columns = c.tile.n // c.waves.n
+        yield Fault(
+            "tile",
+            f"a warpgroup stores rows of 32 bytes or more, which its {columns} columns do not "
+            f"divide into; give it {round_up(columns, 16)}",
+        )
+
+
+def _narrowing(c: BlockGemm) -> Iterator[Fault]:
+    if not c.min_width:
+        return
+    if not c.is_wgmma or bits_of(c.dtypes.a) != 16:
+        yield Fault("min_width", "only wgmma tiles of f16 or bf16 narrow; use min_width: 0")
+        return
+    operand = c.operands[not c.swapped]
+    side = operand.dimension.upper()
+    needs = {
+        f"a multiple of {WIDTH_STEP} under {c.wgmma_width}": c.min_width % WIDTH_STEP == 0
+        and c.min_width < c.wgmma_width,
+        f"a wave_tile as wide in {side} as the tile": operand.lines == c.wgmma_width,
+        f"layouts in which {operand.name} runs along K": operand.along_k,
+        f"a specialization that pads {side}": c.pads(operand.dimension),
+    }
+    if unmet := [need for need, met in needs.items() if not met]:
+        yield Fault(
+            "min_width",
+            f"this tile would narrow along {side}; use {', and '.join(unmet)}, or min_width: 0",
+        )
+
+
+def _capacity(c: BlockGemm, block_size: int) -> Iterator[Fault]:
+    yield from block_faults(c.target, c.threads, block_size)
+    if c.shared_bytes > c.target.shared_bytes:
+        yield Fault(
+            "tile",
+            f"tile {c.tile} with stages: {c.stages} needs {c.shared_bytes} bytes of shared "
+            "memory, and "
+            f"{c.target.name} has {c.target.shared_bytes}; use {_smaller_footprint(c)}",
+        )
+    if c.sums_a_lane > MAX_SUMS_A_LANE:
+        yield Fault(
+            "tile",
+            f"tile {c.tile} gives each lane {c.sums_a_lane} sums, and registers hold "
+            f"{MAX_SUMS_A_LANE}; use more waves, or a tile whose M times N is at most "
+            f"{c.tile.m * c.tile.n * MAX_SUMS_A_LANE // c.sums_a_lane}",
+        )
+
+
+def _smaller_footprint(c: BlockGemm) -> str:
+    room = c.target.shared_bytes - (c.shared_bytes - c.operand_bytes if c.is_wgmma else 0)
+    stages = room * c.stages // c.operand_bytes
+    if (2 if c.is_wgmma else 1) <= stages < c.stages:
+        return f"stages: {stages}"
+    unit = max(o.slab_depth for o in c.operands) if c.is_wgmma else c.wave_tile.k
+    k = room * c.tile.k // c.operand_bytes // unit * unit
+    return f"tile: {c.tile._replace(k=k)}" if 0 < k < c.tile.k else "a tile smaller in M or N"

@@ -1,0 +1,108 @@
+"""The cost of the portable mainloop, and the parts that every op's cost model has."""
+
+from typing import NamedTuple
+
+from kerndex.formula import Number, ceil_div, maximum, minimum, root
+from kerndex.limits import VECTOR_BYTES
+from kerndex.pipeline.block_gemm import BlockGemm
+from kerndex.targets import Target
+
+# Round figures for hardware that nothing here has timed.
+LAUNCH_MICROSECONDS = 3.0
+_SUSTAINED_BANDWIDTH = 0.8
+# A bounds check or a run-time choice costs a little, so an instance without one wins a tie.
+MASK_SHARE = 0.004
+
+
+class PortableRates(NamedTuple):
+    """Fitted to AMD's timings of its own kernels by benchmarks/amd_winners.py. In cycles."""
+
+    # One block's step through a K tile. For a cycle of the matrix cores at their peak, for a row of
+    # banks of shared memory, and for a kilobyte loaded; for a load's round trip; for its barriers;
+    # and for block scales on a thousand sums.
+    multiply: float = 1.86
+    shared: float = 2.14
+    load: float = 31.4
+    latency: float = 185.0
+    step: float = 559.0
+    scaling: float = 4.9
+    # A block's start, and a kilobyte of its stores.
+    start: float = 1810.0
+    store: float = 274.0
+    # With fewer blocks left than compute units, the last go faster: the odds that they do not.
+    last_round: float = 2.47
+
+
+PORTABLE = PortableRates()
+
+
+def slowest(*times: Number) -> Number:
+    """Near the largest, but more when others come close: limits never overlap perfectly."""
+    squares = [time * time for time in times]
+    return (maximum(*times) + root(root(sum(square * square for square in squares)))) / 2
+
+
+def overlapped(compute: Number, memory: Number, start: Number = None) -> Number:
+    """The time for `compute` and `memory` to run together, after `start`: most of one is hidden."""
+    longer = maximum(compute, memory)
+    return (longer if start is None else start + longer) + 0.1 * minimum(compute, memory)
+
+
+def resident_blocks(c: BlockGemm) -> int:
+    """Blocks on one compute unit, as far as shared memory and a guess at registers allow."""
+    registers = c.sums_a_lane + c.stage_bytes // (4 * c.threads) + 64
+    register_file = 65536 if c.target.family == "hopper" else 131072
+    by_registers = register_file // (registers * c.threads)
+    # An RDNA workgroup processor has twice the LDS that one block may take.
+    pool = c.target.shared_bytes * (2 if c.target.family == "rdna" else 1)
+    return max(min(pool // c.shared_bytes, by_registers, 4), 1)
+
+
+def _peak_rate(c: BlockGemm) -> float:
+    """Operations a cycle for a compute unit. An instruction of an older design gets half."""
+    target, used = c.target, c.instruction
+    rate = target.f32_rate if c.a_bytes == 4 else target.f16_rate * 2 / c.a_bytes
+    own = target.instructions[c.dtypes.a]
+    outdone = used is not None and any(other.m == used.m and other.k > used.k for other in own)
+    return rate / 2 if outdone or target.family == "hopper" else rate
+
+
+def _step_cycles(c: BlockGemm, together: Number, rates: PortableRates) -> Number:
+    """What one K tile takes of a compute unit that holds so many blocks together."""
+    m, n, k = c.tile
+    # A compute unit has four matrix pipes, and a wave uses one.
+    pipes = minimum(together * (c.multiplying_waves / 4), 1)
+    fragments = c.as_a_lines(m * c.waves.n, n * c.waves.m) * k * c.a_bytes
+    # A narrow access costs as much to issue as a wide one.
+    moved = sum(operand.lines * k * VECTOR_BYTES / operand.vector for operand in c.operands)
+    row_of_banks = 256 if c.target.family == "cdna" and c.target.generation >= 4 else 128
+    scale = c.operands[0].scale
+    scaling = m * n * k / scale.depth / 1e3 * rates.scaling if scale else 0
+    # One tile is in flight for each wave group of each block.
+    return rates.step / together + slowest(
+        (2 * m * n * k / _peak_rate(c) * rates.multiply + scaling) / pipes,
+        (fragments + moved) / row_of_banks * rates.shared,
+        moved / 1e3 * rates.load,
+        rates.latency / c.wave_groups / together,
+    )
+
+
+def bytes_a_microsecond(target: Target) -> float:
+    return target.terabytes_a_second * 1e6 * _SUSTAINED_BANDWIDTH
+
+
+def portable_busy(
+    c: BlockGemm,
+    items: Number,
+    k_tiles: Number,
+    compute_units: Number,
+    rates: PortableRates = PORTABLE,
+) -> Number:
+    """The microseconds that the busiest compute unit works on its share of the tiles."""
+    most = ceil_div(items, compute_units)
+    together = maximum(minimum(most, resident_blocks(c)), 1)
+    mean = maximum(items / compute_units, minimum(most, 1))
+    blocks = (most * rates.last_round + mean) / (rates.last_round + 1)
+    store = c.tile.m * c.tile.n * VECTOR_BYTES / c.vector.c / 1e3 * rates.store
+    block = k_tiles * _step_cycles(c, together, rates) + store + rates.start / together
+    return blocks * block / (c.target.gigahertz * 1e3)
