@@ -1,6 +1,7 @@
 // Conversions and activations. Every narrowing rounds to nearest even; 8-bit results saturate.
 #pragma once
 
+#include "tile/math.h"
 #include "tile/minifloat.h"
 #include "tile/pack.h"
 
