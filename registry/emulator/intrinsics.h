@@ -43,6 +43,29 @@ inline unsigned emulated_perm(unsigned long high, unsigned low, unsigned selecto
 }
 #define __builtin_amdgcn_perm emulated_perm
 
+// DPP with every row and bank enabled, and bound_ctrl set: a lane with no source reads 0.
+inline int emulated_dpp(int, int value, unsigned control, int, int, bool) {
+  const int lane = kdx_lane_thread() % 64, row = lane / 16;
+  int source = 0;
+  if (control <= 0xff) {
+    source = lane / 4 * 4 + (control >> lane % 4 * 2 & 3);  // quad_perm
+  } else if (control == 0x140) {
+    source = row * 16 + 15 - lane % 16;  // row_mirror
+  } else if (control == 0x141) {
+    source = lane / 8 * 8 + 7 - lane % 8;  // row_half_mirror
+  } else if (control == 0x142) {
+    source = row * 16 - 1;  // row_bcast:15
+  } else if (control == 0x143) {
+    source = row >= 2 ? 31 : -1;  // row_bcast:31
+  } else {
+    __builtin_trap();
+  }
+  const int found = kdx_lane_permute(source, value);
+  return source < 0 ? 0 : found;
+}
+#define __builtin_amdgcn_update_dpp emulated_dpp
+#define __builtin_amdgcn_readlane(value, lane) kdx_lane_permute(lane, value)
+
 #define __builtin_amdgcn_workitem_id_x() kdx_lane_thread()
 #define __builtin_amdgcn_workgroup_id_x() kdx_lane_block()
 #define __builtin_amdgcn_s_barrier() kdx_lane_barrier()

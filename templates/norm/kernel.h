@@ -79,8 +79,15 @@ KDX_DEVICE float divide(float value, float by) {
   return I::kFastDivision ? value * fast_reciprocal(by) : value / by;
 }
 
+// A quick division, corrected once so that it is exact where the quotient is a float.
+KDX_DEVICE float refined_quotient(float value, float by) {
+  const float reciprocal = fast_reciprocal(by), guess = value * reciprocal;
+  return fused_multiply_add(fused_multiply_add(-guess, by, value), reciprocal, guess);
+}
+
 struct Statistics {
-  float mean, inv_std;
+  Mean mean;
+  float inv_std;
 };
 
 template <class I>
@@ -90,7 +97,8 @@ template <class I>
 KDX_DEVICE Statistics statistics(const Arguments& args, Sweeper<I>& sweeper,
                                  const RowReduction<I>& reduction) {
   const float n = most(args.n, 1);
-  float mean = 0, squares;
+  Mean mean{};
+  float squares;
   if constexpr (I::kWelford) {
     const Moments moments = reduction.template reduce<0>(
         sweeper.template gather<Moments>([](auto& runs) { return runs.moments(); }));
@@ -98,12 +106,13 @@ KDX_DEVICE Statistics statistics(const Arguments& args, Sweeper<I>& sweeper,
     squares = moments.squares;
   } else {
     if constexpr (I::kCentered) {
-      const Total mine = sweeper.template gather<Total>([](auto& runs) { return runs.total(); });
-      mean = average(reduction.template reduce<0>(mine).value, n);
+      mean = reduction.template reduce<0>(
+          sweeper.template gather<Mean>([](auto& runs) { return runs.moments().mean; }));
     }
-    const Total mine =
-        sweeper.template gather<Total>([&](auto& runs) { return runs.squares_about(mean); });
+    const Total mine = sweeper.template gather<Total>(
+        [&](auto& runs) { return runs.squares_about(mean.rounded()); });
     squares = reduction.template reduce<kStatisticsRounds<I> - 1>(mine).value;
+    if constexpr (I::kCentered) squares = mean.recenter(squares, mean.rounded());
   }
   const float spread = divide<I>(squares, n) + args.eps;
   return {mean, I::kFastDivision ? fast_rsqrt(spread) : 1.0f / square_root(spread)};
@@ -132,37 +141,46 @@ KDX_DEVICE void normalize_row(const Arguments& args, int index, u32 rank,
   Sweeper<I> sweeper(args, row, reduction.along, rank);
   if constexpr (!I::kTwoPass) sweeper.sweep([&](auto& runs) { runs.store_sum(args, row); });
   const Statistics found = statistics(args, sweeper, reduction);
+  const bool leads = row.exists && rank == 0 && reduction.along == 0;
+  if (leads && in_use<I::kStatistics>(args.inv_std)) {
+    static_cast<typename I::InvStd*>(args.inv_std)[index] =
+        narrow<typename I::InvStd>(found.inv_std);
+    if constexpr (I::kCentered)
+      static_cast<typename I::Mean*>(args.mean)[index] =
+          narrow<typename I::Mean>(found.mean.rounded());
+  }
+  // Values that stay in registers are standardized at once, which frees the statistics' registers.
+  if constexpr (!I::kTwoPass)
+    sweeper.sweep([&](auto& runs) { runs.standardize(found.mean, found.inv_std); });
+  const auto normalize = [&](auto& runs) {
+    if constexpr (I::kTwoPass) runs.standardize(found.mean, found.inv_std);
+    runs.apply_weights(args);
+  };
 
   float scale = 1;
   if constexpr (I::kQuantized) {
     const Largest mine = sweeper.template gather<Largest>([&](auto& runs) {
-      runs.normalize(args, found.mean, found.inv_std);
+      normalize(runs);
       return runs.largest();
     });
     const u32 largest = reduction.template reduce<kStatisticsRounds<I>>(mine).bits;
     // No less than the smallest normal number, whose reciprocal is finite.
-    if (largest) scale = most(average(bit_cast<float>(largest), args.largest_quantum), 0x1p-126f);
+    if (largest)
+      scale = most(refined_quotient(bit_cast<float>(largest), args.largest_quantum), 0x1p-126f);
   }
 
   const float reciprocal = fast_reciprocal(scale);
   sweeper.sweep([&](auto& runs) {
     // The sum may replace the residual, so with two passes it is stored in the last.
     if constexpr (I::kTwoPass) runs.store_sum(args, row);
-    if constexpr (I::kTwoPass || !I::kQuantized) runs.normalize(args, found.mean, found.inv_std);
+    if constexpr (I::kTwoPass || !I::kQuantized) normalize(runs);
     runs.store(args, row, [&](float u) {
       return !I::kQuantized ? u : I::kFastDivision ? u * reciprocal : u / scale;
     });
   });
 
-  if (!row.exists || rank > 0 || reduction.along > 0) return;
-  if constexpr (I::kQuantized)
+  if (I::kQuantized && leads)
     static_cast<typename I::YScale*>(args.y_scale)[index] = narrow<typename I::YScale>(scale);
-  if (in_use<I::kStatistics>(args.inv_std)) {
-    static_cast<typename I::InvStd*>(args.inv_std)[index] =
-        narrow<typename I::InvStd>(found.inv_std);
-    if constexpr (I::kCentered)
-      static_cast<typename I::Mean*>(args.mean)[index] = narrow<typename I::Mean>(found.mean);
-  }
 }
 
 template <class I>

@@ -13,6 +13,17 @@ KDX_DEVICE bool in_use(const void* tensor) {
   return kUse == Use::kAlways || (kUse == Use::kOptional && tensor);
 }
 
+// Exact for equal values of any size. kCount is a power of two.
+template <int kCount>
+KDX_DEVICE float mean_of(const float* values) {
+  if constexpr (kCount == 1) {
+    return values[0];
+  } else {
+    const float left = mean_of<kCount / 2>(values);
+    return fused_multiply_add(mean_of<kCount / 2>(values + kCount / 2) - left, 0.5f, left);
+  }
+}
+
 // Where one row of each matrix starts. A row past the last is read as the last, and not written.
 template <class I>
 struct Row {
@@ -59,7 +70,7 @@ class Runs {
       if (in_use<I::kXBias>(args.x_bias.data) && has(i)) {
         add(i, read(static_cast<const typename I::XBias*>(args.x_bias.data), i, args.x_bias.step));
       }
-      if constexpr (I::kResidual != Use::kNever) add(i, residual_[i]);
+      if (in_use<I::kResidual>(args.residual.data)) add(i, residual_[i]);
     }
   }
 
@@ -76,29 +87,35 @@ class Runs {
     });
   }
 
-  // Runs that are left out hold zeros.
-  KDX_DEVICE Total total() {
-    float sums[kCount] = {}, sum = 0;
-    each_value([&](int i, int, float s) { sums[i] += s; });
+  // One sweep, about the mean of the first few values. That pivot is near enough to the thread's
+  // own mean that little cancels.
+  KDX_DEVICE Moments moments() const {
+    const float pivot = mean_of<least(kWidth, 4)>(values_[0]);
+    float count = 0, differences = 0, squares = 0;
+    each_run([&](int i) {
+      // -0 + x is x, so the first additions cost nothing.
+      float run_differences = -0.0f, run_squares = -0.0f;
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) sum += sums[i];
-    return {sum};
+      for (int e = 0; e < kWidth; ++e) {
+        const float difference = values_[i][e] - pivot;
+        run_differences += difference;
+        run_squares += difference * difference;
+      }
+      count += kWidth, differences += run_differences, squares += run_squares;
+    });
+    const Mean mean = Mean::of(count, pivot, differences);
+    return {mean, squares - differences * mean.offset};
   }
-  KDX_DEVICE Total squares_about(float mean) const {
+  KDX_DEVICE Total squares_about(float center) const {
     float sum = 0;
     each_run([&](int i) {
       float squares = 0;
 #pragma unroll
-      for (int e = 0; e < kWidth; ++e) squares += (values_[i][e] - mean) * (values_[i][e] - mean);
+      for (int e = 0; e < kWidth; ++e)
+        squares += (values_[i][e] - center) * (values_[i][e] - center);
       sum += squares;
     });
     return {sum};
-  }
-  KDX_DEVICE Moments moments() {
-    float count = 0;
-    each_run([&](int) { count += kWidth; });
-    const float mean = average(total().value, count);
-    return {count, mean, squares_about(mean).value};
   }
   KDX_DEVICE Largest largest() const {
     Largest found{};
@@ -109,8 +126,14 @@ class Runs {
     return found;
   }
 
-  KDX_DEVICE void normalize(const Arguments& args, float mean, float inv_std) {
-    each_value([&](int, int, float& s) { s = (s - mean) * inv_std; });
+  KDX_DEVICE void standardize(Mean mean, float inv_std) {
+    const float center = mean.rounded(), correction = -mean.minus(center) * inv_std;
+    each_value([&](int, int, float& s) {
+      s = I::kCentered ? fused_multiply_add(s - center, inv_std, correction) : s * inv_std;
+    });
+  }
+
+  KDX_DEVICE void apply_weights(const Arguments& args) {
     const auto multiply = [](float z, float weight) { return z * weight; };
     if (args.gamma.data) combine<typename I::Gamma>(args.gamma, multiply);
     if constexpr (I::kCentered) {

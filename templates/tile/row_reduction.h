@@ -2,6 +2,7 @@
 // A step is compiled in only where the block's shape has more than one of its kind along the row.
 #pragma once
 
+#include "tile/lanes.h"
 #include "tile/pack.h"
 #ifdef __CUDA_ARCH__
 #include "tile/hopper.h"
@@ -9,61 +10,77 @@
 
 namespace kdx {
 
-// What can be reduced has a zero as its identity, `merge`, and `across<kLanes>`, which leaves the
-// same bits in each of kLanes neighbouring lanes.
+// Each type below can be reduced. All zeros is its empty value, and `combine<kLanes>(parts...)`
+// combines one or more parts from each of kLanes neighbouring lanes, giving each the same bits.
+
 struct Total {
   float value;
 
-  KDX_DEVICE void merge(Total other) { value += other.value; }
-  template <int kLanes>
-  KDX_DEVICE Total across() const {
-    float sum = value;
-#pragma unroll
-    for (int mask = kLanes / 2; mask > 0; mask /= 2) sum += shuffle_xor(sum, mask);
-    return {sum};
+  template <int kLanes, class... Parts>
+  static KDX_DEVICE Total combine(Parts... parts) {
+    return {sum_lanes<kLanes>((... + parts.value))};
   }
+  KDX_DEVICE void merge(Total other) { value += other.value; }
 };
 
 // The largest magnitude. Compared as integers, a NaN is larger than any number and is not lost.
 struct Largest {
   u32 bits;
 
-  KDX_DEVICE void merge(Largest other) { bits = most(bits, other.bits); }
-  template <int kLanes>
-  KDX_DEVICE Largest across() const {
-    Largest largest = *this;
-#pragma unroll
-    for (int mask = kLanes / 2; mask > 0; mask /= 2) {
-      largest.merge({bit_cast<u32>(shuffle_xor(bit_cast<float>(largest.bits), mask))});
-    }
-    return largest;
+  template <int kLanes, class... Parts>
+  static KDX_DEVICE Largest combine(Largest first, Parts... rest) {
+    (first.merge(rest), ...);
+    return {reduce_lanes<kLanes>(first.bits, [](u32 a, u32 b) { return most(a, b); })};
   }
+  KDX_DEVICE void merge(Largest other) { bits = most(bits, other.bits); }
 };
 
-// A quick division, corrected once so that the mean of equal values is exactly that value.
-KDX_DEVICE float average(float total, float count) {
-  const float reciprocal = fast_reciprocal(most(count, 1.0f)), guess = total * reciprocal;
-  return fused_multiply_add(fused_multiply_add(-guess, count, total), reciprocal, guess);
-}
+// The mean of `count` values, as pivot + offset. Only differences from the pivot, which lies among
+// the values, are ever summed. So the rounding error scales with the values' spread and not with
+// their size, and the mean of equal values is exact.
+struct Mean {
+  float count, pivot, offset;
 
-// Welford's state, merged as Chan, Golub and LeVeque do: the mean and the squared deviations from
-// it come out of one reduction, without the cancellation of E[x^2] - E[x]^2.
+  // From the sum of the values' differences from `pivot`.
+  static KDX_DEVICE Mean of(float count, float pivot, float differences) {
+    return {count, pivot, differences * fast_reciprocal(most(count, 1.0f))};
+  }
+  KDX_DEVICE float rounded() const { return pivot + offset; }
+  KDX_DEVICE float minus(float value) const { return (pivot - value) + offset; }
+  // Turns the values' squared deviations from `center` into those from their mean.
+  KDX_DEVICE float recenter(float squares, float center) const {
+    return squares - count * minus(center) * minus(center);
+  }
+
+  // The first lane's first part gives the pivot, so it must have values if any part has.
+  template <int kLanes, class... Parts>
+  static KDX_DEVICE Mean combine(Mean first, Parts... rest) {
+    if constexpr (kLanes == 1 && sizeof...(Parts) == 0) return first;
+    const float pivot = first_lane<kLanes>(first.rounded());
+    const auto differences = [&](Mean part) { return part.count * part.minus(pivot); };
+    return of(sum_lanes<kLanes>((first.count + ... + rest.count)), pivot,
+              sum_lanes<kLanes>((differences(first) + ... + differences(rest))));
+  }
+  KDX_DEVICE void merge(Mean other) { *this = count ? combine<1>(*this, other) : other; }
+};
+
+// Welford's state, combined as Chan, Golub and LeVeque do: the mean and the squared deviations
+// from it come out of one reduction, without the cancellation of E[x^2] - E[x]^2.
 struct Moments {
-  float count, mean, squares;
+  Mean mean;
+  float squares;
 
-  KDX_DEVICE void merge(Moments other) {
-    const float total = count + other.count, gap = other.mean - mean;
-    const float share = count ? other.count * fast_reciprocal(total) : 1.0f;
-    *this = {total, mean + gap * share, squares + other.squares + gap * (gap * (count * share))};
+  template <int kLanes, class... Parts>
+  static KDX_DEVICE Moments combine(Parts... parts) {
+    if constexpr (kLanes == 1 && sizeof...(Parts) == 1) return (parts, ...);
+    const Mean whole = Mean::combine<kLanes>(parts.mean...);
+    const auto about_whole = [&](Moments part) {
+      const float gap = part.mean.minus(whole.pivot) - whole.offset;
+      return part.squares + part.mean.count * gap * gap;
+    };
+    return {whole, sum_lanes<kLanes>((... + about_whole(parts)))};
   }
-  template <int kLanes>
-  KDX_DEVICE Moments across() const {
-    if constexpr (kLanes == 1) return *this;
-    const float total = Total{count}.across<kLanes>().value;
-    const float whole_mean = average(Total{count * mean}.across<kLanes>().value, total);
-    const float gap = mean - whole_mean;
-    return {total, whole_mean, Total{squares + count * gap * gap}.across<kLanes>().value};
-  }
+  KDX_DEVICE void merge(Moments other) { *this = mean.count ? combine<1>(*this, other) : other; }
 };
 
 // `Shape` gives kLanesM, kLanesN, kWavesM, kWavesN and kCluster, the most blocks that share a row.
@@ -103,7 +120,7 @@ class RowReduction {
 
   template <int kRound, class Value>
   KDX_DEVICE Value reduce(Value value) const {
-    value = value.template across<Shape::kLanesN>();
+    value = Value::template combine<Shape::kLanesN>(value);
     if constexpr (kSlots == 1) {
       return value;
     } else {
@@ -112,15 +129,7 @@ class RowReduction {
       Slot<Value> mine{value};
       publish<kRound>(slots + (rank_ * Shape::kWavesN + along / Shape::kLanesN) * kSlotBytes, mine,
                       lane);
-
-      Value whole{};
-#pragma unroll
-      for (int first = 0; first < kSlots; first += kGatherers) {
-        const u32 slot = first + lane % kGatherers;
-        if (slot < Shape::kWavesN * blocks_)
-          whole.merge(reinterpret_cast<Slot<Value>*>(slots)[slot].value);
-      }
-      return whole.template across<kGatherers>();
+      return gather(reinterpret_cast<const Slot<Value>*>(slots), lane % kGatherers);
     }
   }
 
@@ -141,6 +150,20 @@ class RowReduction {
   struct alignas(kSlotBytes) Slot {
     Value value;
   };
+
+  // Reads this lane's slots, one in every kGatherers from `first`, and combines all lanes'.
+  template <class Value, class... Parts>
+  KDX_DEVICE Value gather(const Slot<Value>* slots, u32 first, Parts... parts) const {
+    constexpr int kRead = sizeof...(Parts) * kGatherers;
+    if constexpr (kRead >= kSlots) {
+      return Value::template combine<kGatherers>(parts...);
+    } else {
+      const u32 slot = first + kRead;
+      Value part{};
+      if (slot < Shape::kWavesN * blocks_) part = slots[slot].value;
+      return gather(slots, first, parts..., part);
+    }
+  }
 
   template <int kRound, class Value>
   KDX_DEVICE void publish(char* slot, const Slot<Value>& mine, u32 lane) const {

@@ -25,8 +25,11 @@ def reference(problem: RmsNorm2d, inputs: Mapping[str, Array]) -> dict[str, Expe
     for name in ("x_bias", "residual"):
         s = s + inputs[name].astype(np.float32) if name in inputs else s
     s = s.astype(np.float64)
-    mean, mean_error = (average(values) * problem.centered for values in (s, _ERROR * np.abs(s)))
-    inv_std = 1 / np.sqrt(average((s - mean) ** 2) + float(np.float32(problem.eps)))
+    mean = average(s) * problem.centered
+    variance = average((s - mean) ** 2)
+    # Of the spread, not of the values' size: a constant row is allowed no error at all.
+    mean_error = _ERROR * np.sqrt(variance) * problem.centered
+    inv_std = 1 / np.sqrt(variance + float(np.float32(problem.eps)))
     relative = _ERROR + mean_error * inv_std
     gamma, beta, smooth = (
         inputs.get("gamma", 1),
@@ -102,6 +105,16 @@ def _awkward_rows(name: str, tensor: Array) -> None:
         tensor[:, 1] = tensor[:, 1].astype(np.float32) + 200
 
 
+def _level_rows(name: str, tensor: Array) -> None:
+    """Constant rows, and last a row that varies by a few ulps of f32. No sum of them is exact."""
+    if name == "x_bias":
+        tensor[...] = 0.0123
+    elif name in ("x", "residual"):
+        levels = np.array([[10.1], [-777.7], [33.3]]) * (1 if name == "x" else 1e-4)
+        spreads = np.array([[0], [0], [1e-5]])
+        tensor[...] = levels + spreads * tensor.astype(np.float32)
+
+
 def cases(c: RmsNormConfig) -> Iterator[Case[RmsNorm2d]]:
     granule = c.tile.n if not c.pad_n else 1 if c.unaligned else c.vector
     held = c.tile.n * c.cluster.n
@@ -117,6 +130,8 @@ def cases(c: RmsNormConfig) -> Iterator[Case[RmsNorm2d]]:
     yield Case("strides and groups", _spread(c, _problem(c, c.tile.m // 2 + 2, ragged, True)))
     bare = {"gamma": False, "beta": False}
     yield Case("awkward rows", _problem(c, 3, ragged, False, **bare), adjust=_awkward_rows)
+    if c.centered:
+        yield Case("constant rows", _problem(c, 3, ragged, True, eps=1e-12), adjust=_level_rows)
     if c.unaligned:
         yield Case("rows within one vector", _problem(c, 2 * c.vector, c.vector - 1, True))
     if c.pad_n:
