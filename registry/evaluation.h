@@ -6,9 +6,6 @@
 
 namespace kdx {
 
-// A program's inputs: these two, then the problem's fields.
-enum Input { kKBatch, kComputeUnits, kFirstField };
-
 struct Evaluation : Evaluator<kFirstField + kMaxFields, kFirstSetting + kMaxSettings> {
   explicit Evaluation(const kdx_raw_problem& problem) {
     inputs[kComputeUnits] = problem.compute_units;

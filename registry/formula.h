@@ -4,29 +4,11 @@
 
 #include <stdint.h>
 
+#include "generated/program.h"
+
 #define KDX_INLINE __attribute__((always_inline))
 
 namespace kdx {
-
-// In the order of OPCODES in kerndex/formula.py.
-enum class Opcode : uint16_t {
-  kInput,
-  kConstant,
-  kRequire,
-  kOutput,
-  kAdd,
-  kSubtract,
-  kMultiply,
-  kDivide,
-  kFloorDivide,
-  kModulo,
-  kMinimum,
-  kMaximum,
-  kEqual,
-  kAtMost,
-  kWhere,
-  kRoot
-};
 
 // The steps that vary with the first input, k_batch, are chained, as far as the cost.
 struct Link {
@@ -45,11 +27,6 @@ struct Step {
     Link link;
   };
 };
-
-constexpr int kMaxSteps = 2048;
-
-// A program's outputs, in the order it gives them. The op's launch settings follow.
-enum Output { kWorthwhile, kMicroseconds, kWorkspaceBytes, kFirstSetting };
 
 using Pair = double __attribute__((vector_size(16)));
 

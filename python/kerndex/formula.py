@@ -26,12 +26,15 @@ ARITHMETIC: dict[str, Callable[[float, float], float]] = {
     "equal": lambda a, b: float(a == b),
     "at_most": lambda a, b: float(a <= b),
 }
+# Libraries hold an opcode as its index here, so new ones go last.
 OPCODES = ("input", "constant", "require", "output", *ARITHMETIC, "where", "root")
 INPUT, CONSTANT, REQUIRE, OUTPUT = range(4)
 WHERE, ROOT = OPCODES.index("where"), OPCODES.index("root")
 _BY_OPCODE = {OPCODES.index(name): function for name, function in ARITHMETIC.items()}
 _OPERANDS = {INPUT: 0, CONSTANT: 0, REQUIRE: 1, OUTPUT: 1, ROOT: 1, WHERE: 3}
 MAX_STEPS = 2048
+# A program's outputs, in order. The launcher's settings follow them.
+OUTPUTS = ("worthwhile", "microseconds", "workspace_bytes")
 
 # opcode, the places of up to three earlier steps, and a constant
 Step: TypeAlias = tuple[int, int, int, int, float]

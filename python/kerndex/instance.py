@@ -6,14 +6,13 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from kerndex.config import Run
-from kerndex.formula import Program, Tracer
+from kerndex.formula import OUTPUTS, Program, Tracer
 from kerndex.keys import Params, Record
 from kerndex.ops import op_named
 from kerndex.ops.base import AnyOp
 from kerndex.targets import TARGETS, Target
 
-# A program's outputs, as in registry/formula.h. The launcher's settings follow them.
-WORTHWHILE, MICROSECONDS, WORKSPACE_BYTES = range(3)
+WORTHWHILE, MICROSECONDS, WORKSPACE_BYTES = range(len(OUTPUTS))
 
 
 class Origin(NamedTuple):

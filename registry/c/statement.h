@@ -11,7 +11,7 @@
 
 namespace kdx {
 
-constexpr int kMaxTensors = 32, kVectorBytes = 16;
+constexpr int kMaxTensors = 32;
 
 // What a launch must be given for one of the op's tensors.
 struct Need {
@@ -68,7 +68,5 @@ struct Placement {
     return field;
   }
 };
-
-constexpr const char* kActivationNames = "none|relu|silu|gelu|gelu_tanh";
 
 }  // namespace kdx

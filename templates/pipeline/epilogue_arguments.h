@@ -18,9 +18,6 @@ struct Side {
   }
 };
 
-constexpr int kMaxDs = 8;
-enum class Scales { kNone, kRowColumn, kBlock };
-
 struct Epilogue {
   DataType bias_type;
   Activation activation;

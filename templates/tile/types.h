@@ -1,6 +1,8 @@
 // Scalar types and integer helpers, shared by kernels and their host-side launchers.
 #pragma once
 
+#include "generated/codes.h"
+
 #ifndef KDX_DEVICE
 #define KDX_DEVICE inline
 #endif
@@ -30,23 +32,6 @@ struct fp8 {
 struct fp8_fnuz {
   u8 bits;
 };
-
-// For types that are known only at run time. In the order of DTYPES in kerndex/dtypes.py.
-enum class DataType : int {
-  kNone,
-  kF32,
-  kF16,
-  kBf16,
-  kFp8,
-  kFp8Fnuz,
-  kInt8,
-  kInt32,
-  kInt64,
-  kBool
-};
-
-// In the order of ACTIVATIONS in kerndex/ops/activations.py.
-enum class Activation : int { kNone, kRelu, kSilu, kGelu, kGeluTanh };
 
 // Block scales have a value for each 1 x 128 of activations, and for each 128 x 128 of weights.
 constexpr int kScaleBlock = 128;

@@ -3,6 +3,7 @@
 import hashlib
 import posixpath
 import re
+import tempfile
 import traceback
 from functools import cache
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 
 import jinja2
 
+from kerndex.build.headers import header_values
 from kerndex.errors import BuildError
 from kerndex.instance import Instance
 from kerndex.ops import op_named
@@ -62,6 +64,30 @@ def digest(*parts: str | bytes) -> str:
     return hashed.hexdigest()[:32]
 
 
+@cache
+def generated_headers() -> dict[str, str]:
+    """The text of each header under generated/."""
+    return {name: render(f"{name}.j2", **values) for name, values in header_values().items()}
+
+
+def write_generated_headers(beside: Path) -> str:
+    """Writes them to a folder in the folder `beside`, and returns its name, for the include path.
+
+    The name is a digest of the text, so that different versions of kerndex can share a cache.
+    """
+    folder = f"include-{digest(*generated_headers().values())}"
+    for name, text in generated_headers().items():
+        file = beside / folder / name
+        if not file.is_file() or file.read_bytes() != text.encode():
+            file.parent.mkdir(parents=True, exist_ok=True)
+            # By a rename, since another build may be reading it.
+            with tempfile.TemporaryDirectory(dir=beside, prefix="partial-") as scratch:
+                written = Path(scratch, file.name)
+                written.write_bytes(text.encode())
+                written.replace(file)
+    return folder
+
+
 def includes(source: str) -> tuple[str, ...]:
     return tuple(_INCLUDE.findall(source))
 
@@ -76,7 +102,9 @@ def headers_digest(names: tuple[str, ...]) -> str:
         if name in seen:
             continue
         seen.add(name)
-        if files := [file for folder in source_folders() if (file := folder / name).is_file()]:
+        if name in generated_headers():
+            texts[name] = generated_headers()[name]
+        elif files := [file for folder in source_folders() if (file := folder / name).is_file()]:
             texts[name] = "".join(file.read_text("utf-8", "replace") for file in files)
             for other in includes(texts[name]):
                 beside = posixpath.join(posixpath.dirname(name), other)

@@ -15,6 +15,7 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from kerndex.build.resources import nvidia_usage
+from kerndex.build.sources import write_generated_headers
 from kerndex.errors import BuildError
 from kerndex.resources import source_folders
 from kerndex.targets import Target
@@ -176,7 +177,8 @@ class Recipe:
 
     def compile(self, source: Path, output: Path) -> str:
         """Returns the compiler's log. It runs beside the source, so that no path is recorded."""
-        includes = (f"-I{folder}" for folder in source_folders())
+        folders = (write_generated_headers(source.parent), *source_folders())
+        includes = (f"-I{folder}" for folder in folders)
         arguments = (*self.flags, *includes, source.name, "-o", str(output))
         log = self.tool.run(*arguments, folder=source.parent)
         if any(usage["spill_bytes"] for usage in nvidia_usage(log).values()):

@@ -7,8 +7,7 @@ from typing import Any
 
 from kerndex.dtypes import Array
 from kerndex.errors import ArgumentError
-from kerndex.ops.gemm.config import DS
-from kerndex.pipeline.functors import FunctorKind
+from kerndex.pipeline.functors import MAX_DS, FunctorKind
 
 
 @dataclass(frozen=True)
@@ -26,8 +25,8 @@ class Epilogue:
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[a-z][a-z0-9]*(_[a-z0-9]+)*", self.name):
             raise ArgumentError(f"an epilogue's name is like gated_sum, not {self.name!r}")
-        if not 0 <= self.ds <= len(DS):
-            raise ArgumentError(f"an epilogue takes 0 to {len(DS)} Ds, not {self.ds}")
+        if not 0 <= self.ds <= MAX_DS:
+            raise ArgumentError(f"an epilogue takes 0 to {MAX_DS} Ds, not {self.ds}")
 
     @property
     def kind(self) -> FunctorKind:

@@ -15,6 +15,8 @@ from kerndex.errors import ArgumentError, unknown
 from kerndex.pipeline.activations import ACTIVATIONS, activation_name
 
 PASS_THROUGH = "pass_through"
+# The most D tensors that an epilogue takes.
+MAX_DS = 8
 ALIASES = {"bias": "add", "passthrough": PASS_THROUGH}
 
 _NUMBER = r"\s*([-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]+)?)\s*"

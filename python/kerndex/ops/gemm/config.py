@@ -5,10 +5,10 @@ from types import SimpleNamespace
 
 from kerndex.keys import Choice, Record, key
 from kerndex.pipeline.block_gemm import MATRIX_TYPE, BlockGemm
-from kerndex.pipeline.functors import FUNCTORS, PASS_THROUGH, FunctorKind
+from kerndex.pipeline.functors import FUNCTORS, MAX_DS, PASS_THROUGH, FunctorKind
 from kerndex.pipeline.launch import block_size_key
 
-DS = tuple(f"d{index}" for index in range(8))
+DS = tuple(f"d{index}" for index in range(MAX_DS))
 REDUCE_THREADS = 256
 _D = Record(
     {"dtype": MATRIX_TYPE, "layout": Choice("layout", "rc")},
