@@ -110,14 +110,17 @@ def test_what_depends_on_a_header_a_flag_or_the_compiler_is_rebuilt(tmp_path, ru
     assert (tmp_path / LIBRARY).read_bytes() != before
 
 
-def test_rocms_clang_comes_before_the_one_from_pip(tmp_path):
+def test_rocms_clang_is_used_only_when_it_is_named(tmp_path):
     clang = tmp_path / "llvm/bin/clang"
     clang.parent.mkdir(parents=True)
     written(clang, "#!/bin/sh\necho AMD clang version 19\n").chmod(0o755)
-    assert (
-        f"{clang}: AMD clang"
-        in run_kerndex("doctor", environment={"ROCM_PATH": str(tmp_path)}).stdout
-    )
+
+    def found(named):
+        variables = {"ROCM_PATH": str(tmp_path), "KERNDEX_CLANG": named}
+        return re.search("AMD and emu-.*", run_kerndex("doctor", environment=variables).stdout)[0]
+
+    assert "zig clang: clang version" in found("")
+    assert f"{clang}: AMD clang" in found(str(clang))
 
 
 def test_python_alone_is_enough_to_build_and_run(tmp_path):

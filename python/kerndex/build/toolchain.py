@@ -128,8 +128,11 @@ def _in_rocm(program: str) -> Tool | None:
 
 @cache
 def clang() -> Tool:
-    tool = _named("KERNDEX_CLANG") or _in_rocm("clang") or _zig("clang")
-    return _or_fail(tool, "AMD kernels need a clang: install ROCm, or run pip install ziglang")
+    """The compiler of AMD kernels and their emulation."""
+    # ziglang's is the one that the shipped instances are tested with. ROCm 6's lacks gfx950, and
+    # allocates registers otherwise, so that instances spill.
+    tool = _named("KERNDEX_CLANG") or _zig("clang") or _in_rocm("clang")
+    return _or_fail(tool, "AMD kernels need a clang: run pip install ziglang")
 
 
 @cache
