@@ -1,4 +1,6 @@
 // AMD devices, through HIP's module API.
+#include <elf.h>
+
 #include "drivers/hip_runtime.h"
 
 namespace kdx::driver {
@@ -25,6 +27,18 @@ bool succeeded(int error, const char* call) {
   // HIP keeps a failure until it is asked for, and PyTorch would take it for its next launch's.
   hipGetLastError();
   return fail("%s failed: %s", call, hipGetErrorString(error));
+}
+
+// ROCm 6 looks an image's address up in /proc/self/maps, and fails unless it can open the file that
+// is mapped there: not if its path has a space, or it was deleted. The heap belongs to no file.
+void* copy_to_heap(const char* code_object) {
+  Elf64_Ehdr header;
+  memcpy(&header, code_object, sizeof header);
+  // The linker puts the section table last.
+  const size_t size = header.e_shoff + size_t(header.e_shnum) * header.e_shentsize;
+  void* copy = malloc(size);
+  if (!copy) fail("out of host memory");
+  return copy ? memcpy(copy, code_object, size) : nullptr;
 }
 
 }  // namespace
@@ -55,13 +69,16 @@ bool load(const Instance& instance, void** kernels) {
   int mode = kCaptureModeRelaxed;
   if (!KDX_CALL(hipThreadExchangeStreamCaptureMode, &mode)) return false;
   void* module;
-  const bool has_module = KDX_CALL(hipModuleLoadData, &module, instance.code);
+  // HIP goes on using the image, so it lasts as long as the module.
+  void* image = copy_to_heap(instance.code);
+  const bool has_module = image && KDX_CALL(hipModuleLoadData, &module, image);
   bool loaded = has_module;
   for (int i = 0; loaded && i < kMaxKernels; ++i) {
     const char* name = instance.kernels[i].name;
     loaded = !name || KDX_CALL(hipModuleGetFunction, &kernels[i], module, name);
   }
   if (has_module && !loaded) hipModuleUnload(module);
+  if (!loaded) free(image);
   hipThreadExchangeStreamCaptureMode(&mode);
   return loaded;
 }

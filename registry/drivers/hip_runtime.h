@@ -1,4 +1,5 @@
-// Finds HIP's runtime, for the driver and for the probe.
+// Finds HIP's runtime, for the driver and for the probe. Python loads one before these run
+// (kerndex/dispatch/hip_runtime.py), and relies on their taking it.
 #pragma once
 
 #include <stdlib.h>

@@ -3,6 +3,7 @@
 
 #include <dlfcn.h>
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "queue.h"
@@ -16,17 +17,28 @@ void* open_shared_object(const char* const (&names)[N], const char* root = nullp
   for (const char* name : names) {
     if (void* handle = dlopen(name, RTLD_NOW | RTLD_NOLOAD)) return handle;
   }
+  // That of the first file that exists and does not load, which says more than "not found".
+  char cause[512] = "";
   for (const char* name : names) {
     if (void* handle = dlopen(name, RTLD_NOW)) return handle;
+    const char* message = dlerror();
+    // The message begins with the bare name only if no such file was found.
+    const size_t length = strlen(name);
+    const bool is_absent = strncmp(message, name, length) == 0 && message[length] == ':';
+    if (!*cause && !is_absent) snprintf(cause, sizeof cause, "%s", message);
   }
   for (int i = 0; root && i < N; ++i) {
     char path[4200];
     snprintf(path, sizeof path, "%s/lib/%s", root, names[i]);
-    // The cause that is reported is the last, which is best that of a file that exists.
     if (access(path, F_OK) != 0) continue;
     if (void* handle = dlopen(path, RTLD_NOW)) return handle;
+    if (!*cause) snprintf(cause, sizeof cause, "%s", dlerror());
   }
-  fail("the GPU driver is not installed, or does not load: %s", dlerror());
+  if (*cause)
+    fail("the GPU driver does not load: %s", cause);
+  else
+    fail("the GPU driver is not installed: there is no %s on the loader's path%s%s", names[0],
+         root ? " or under " : "", root ? root : "");
   return nullptr;
 }
 

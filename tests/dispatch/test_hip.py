@@ -1,6 +1,7 @@
 """The AMD path, through hip-python and the HIP module API, against a stand-in for the driver."""
 
 import multiprocessing
+import shutil
 from types import MethodType
 
 import numpy as np
@@ -60,6 +61,19 @@ def test_a_gemm_runs_through_the_module_api(on_cards):
         assert [launch.kernel for launch in driver.launches] == [chosen.id] * 3
         assert len(driver.modules) == 1
         assert len(driver.memory) == 2, "results are freed"
+
+    on_cards(check, MI300X)
+
+
+@pytest.mark.parametrize(("name", "removed"), [("my build", False), ("build", True)])
+def test_kernels_load_whatever_became_of_the_librarys_path(on_cards, tmp_path, name, removed):
+    folder = shutil.copytree(on_cards.folder, tmp_path / name)
+
+    def check(_, driver):
+        lib, (a, b, expected) = kerndex.load(folder), operands()
+        if removed:
+            shutil.rmtree(folder)
+        assert np.array_equal(lib.gemm(a, b).to_host(), expected)
 
     on_cards(check, MI300X)
 

@@ -3,6 +3,7 @@
 #include <stdint.h>
 
 typedef uintptr_t word;
+enum { kNoDevice = 100 };
 
 word (*stand_in_handler)(const char* name, const word* arguments);
 
@@ -10,7 +11,7 @@ word (*stand_in_handler)(const char* name, const word* arguments);
   word name(word a, word b, word c, word d, word e, word f, word g, word h, word i, word j, \
             word k) {                                                                       \
     const word arguments[] = {a, b, c, d, e, f, g, h, i, j, k};                             \
-    return stand_in_handler(#name, arguments);                                              \
+    return stand_in_handler ? stand_in_handler(#name, arguments) : kNoDevice;               \
   }
 
 FORWARD(hipGetErrorString)

@@ -6,8 +6,10 @@ emulator. Create it before anything touches HIP, so in a process of its own.
 
 import ctypes
 import io
+import os
 import struct
 import traceback
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +22,8 @@ from kerndex.targets import target_named
 
 from .building import ROOT
 
-SUCCESS, INVALID_VALUE, NO_DEVICE, NO_BINARY_FOR_GPU, NOT_FOUND = 0, 1, 100, 209, 500
+SUCCESS, INVALID_VALUE, NO_DEVICE, NO_BINARY_FOR_GPU = 0, 1, 100, 209
+FILE_NOT_FOUND, NOT_FOUND = 301, 500
 # EF_AMDGPU_MACH, from LLVM's AMDGPU usage guide.
 MACHINES = {"gfx90a": 0x3F, "gfx942": 0x4C, "gfx950": 0x4F, "gfx1100": 0x41, "gfx1201": 0x4E}
 HANDLER = ctypes.CFUNCTYPE(ctypes.c_size_t, ctypes.c_char_p, ctypes.POINTER(ctypes.c_size_t))
@@ -50,13 +53,29 @@ def property_offsets():
     return units, int(hip.hipDeviceProp_t.fromObj(labelled.ctypes.data).gcnArchName) * 4
 
 
+def file_mapped_at(address):
+    """As ROCm 6 finds it, which takes the path to end at its first space."""
+    for line in Path("/proc/self/maps").read_bytes().splitlines():
+        span, _, _, _, inode, *path = line.split()
+        low, high = (int(bound, 16) for bound in span.split(b"-"))
+        if low <= address < high and int(inode):
+            return path[0]
+    return None
+
+
+def compile_runtime(library, soname="libamdhip64.so", *flags):
+    library.parent.mkdir(parents=True, exist_ok=True)
+    source = ROOT / "tests/support/hip_stand_in.c"
+    toolchain.host_compiler().run(
+        "-x", "c", "-shared", "-fPIC", f"-Wl,-soname,{soname}", source, "-o", library, *flags
+    )
+    return library
+
+
 class StandIn:
-    def __init__(self, folder, emulator, architectures, compute_units=304):
-        library = folder / "libamdhip64.so"
-        source = ROOT / "tests/support/hip_stand_in.c"
-        toolchain.host_compiler().run(
-            "-x", "c", "-shared", "-fPIC", "-Wl,-soname,libamdhip64.so", source, "-o", library
-        )
+    def __init__(self, folder, emulator, architectures, compute_units=304, runtime=None):
+        """Answers the calls of `runtime`, or of one that it compiles into the folder."""
+        library = runtime or compile_runtime(folder / "libamdhip64.so")
         self._handler = HANDLER(self._handle)
         slot = ctypes.c_void_p.in_dll(ctypes.CDLL(str(library)), "stand_in_handler")
         slot.value = ctypes.cast(self._handler, ctypes.c_void_p).value
@@ -67,6 +86,7 @@ class StandIn:
         self.device, self.fail_launches = 0, False
         self.memory, self.modules, self.functions, self.launches = {}, [], [], []
         self.last_error, self.waits, self.capturing = SUCCESS, 0, set()
+        self._images = {}
 
     def _handle(self, name, arguments):
         method = getattr(self, name.decode())
@@ -133,6 +153,8 @@ class StandIn:
         ctypes.memmove(host, device, size)
 
     def hipModuleLoadData(self, module, image):
+        if (file := file_mapped_at(image)) and not os.path.exists(file):
+            return FILE_NOT_FOUND
         # Like HIP, it is told no size: the section headers end the file.
         table, entry_size, entries = struct.unpack("<40xQ10xHH", ctypes.string_at(image, 62))
         code = io.BytesIO(ctypes.string_at(image, table + entry_size * entries))
@@ -141,10 +163,12 @@ class StandIn:
         if elf["e_flags"] & 0xFF != MACHINES[target_named(self.architectures[self.device]).name]:
             return NO_BINARY_FOR_GPU
         self.modules.append((self.device, amd_metadata(code)))
+        self._images[len(self.modules)] = image, code.getvalue()
         return store(ctypes.c_size_t, module, len(self.modules))
 
     def hipModuleUnload(self, module):
         self.modules[module - 1] = None
+        del self._images[module]
 
     def hipModuleGetFunction(self, function, module, name):
         device, kernels = self.modules[module - 1]
@@ -158,6 +182,8 @@ class StandIn:
     ):
         if self.fail_launches:
             return INVALID_VALUE
+        for image, content in self._images.values():
+            assert ctypes.string_at(image, len(content)) == content, "HIP keeps no copy of it"
         device, kernel = self.functions[function - 1]
         target = target_named(self.architectures[device])
         blocks, threads = low(x), low(width)

@@ -1,11 +1,13 @@
 """Finding GPUs and their memory, through hip-python and cuda-bindings."""
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from typing import Any, NamedTuple
 
+from kerndex.dispatch.hip_runtime import bound_hip
 from kerndex.errors import DeviceError
 from kerndex.targets import canonical_name
 
@@ -39,12 +41,16 @@ class Driver(ABC):
     def call(self, name: str, *arguments: Any) -> Any:
         try:
             status, *results = getattr(self._api, name)(*arguments)
-        except (RuntimeError, OSError):
-            raise DeviceError(f"no {self.vendor.upper()} driver is installed") from None
+        except (RuntimeError, OSError) as error:
+            raise DeviceError(self._absence(error)) from None
         if int(status) != 0:
             self._forget_failure()
             raise DeviceError(f"the {self.vendor.upper()} driver answers {name} with {status.name}")
         return results[0] if results else None
+
+    def _absence(self, error: Exception) -> str:
+        cause = str(error).strip().partition("\n")[0]
+        return f"no {self.vendor.upper()} driver is installed, or it does not load: {cause}"
 
     def _forget_failure(self) -> None:
         return
@@ -79,9 +85,7 @@ class _Hip(Driver):
     vendor = "amd"
 
     def __init__(self) -> None:
-        from hip import hip
-
-        self._api = hip
+        self._api = bound_hip()
 
     def _forget_failure(self) -> None:
         # HIP keeps it until it is asked for, and PyTorch would take it for its next launch's.
@@ -197,15 +201,22 @@ _DRIVERS = {"amd": (_Hip, "hip-python"), "nvidia": (_Cuda, "cuda-bindings")}
 VENDORS = tuple(_DRIVERS)
 
 
-@cache
+_drivers: dict[str, Driver] = {}
+_opening = threading.Lock()
+
+
 def driver_of(vendor: str) -> Driver:
-    kind, package = _DRIVERS[vendor]
-    try:
-        return kind()
-    except ImportError:
-        raise DeviceError(
-            f"{vendor.upper()} GPUs are reached through {package}: pip install it"
-        ) from None
+    """The one driver of `vendor`, amd or nvidia. Raises DeviceError if it cannot be loaded."""
+    if vendor not in _drivers:
+        kind, package = _DRIVERS[vendor]
+        try:
+            with _opening:
+                _drivers[vendor] = _drivers.get(vendor) or kind()
+        except ImportError:
+            raise DeviceError(
+                f"{vendor.upper()} GPUs are reached through {package}: pip install it"
+            ) from None
+    return _drivers[vendor]
 
 
 @cache
