@@ -1,11 +1,13 @@
 """Matrix instructions: MFMA, WMMA, mma.sync and wgmma, and which of them a wave tile is."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from functools import cache
 
-from kerndex.config import Fault
+from kerndex.config import Config, Fault
 from kerndex.dtypes import elements_in
-from kerndex.keys import Extents
+from kerndex.errors import BuildError
+from kerndex.keys import Extents, Params, Shape, key
 from kerndex.targets import Instruction, Target
 
 # One of wgmma's operands has 64 lines (its M), and a line of either holds 32 bytes of K.
@@ -69,3 +71,46 @@ def wave_tile_faults(
             f"{target.name} has no {wave_tile} instruction for {dtype}; use "
             f"{' or '.join(shapes)} (K may be 2, 4 or 8 times that){more_advice}",
         )
+
+
+def _default_wave_tile(target: Target, params: Params) -> str:
+    dtype = next(iter(params["dtypes"].values()))
+    # A type that the target lacks gets any shape: `instruction_faults` then says what is wrong.
+    known = target.instructions.get(dtype, target.instructions["f16"])
+    _, *shape = min(known, key=lambda found: (found.m * found.n, -found.k))
+    return str(Extents(*shape))
+
+
+@dataclass(frozen=True)
+class MatrixInstruction(Config):
+    """Gives a config the key `wave_tile`, which names a matrix instruction for its first dtype.
+
+    List it before the config that declares `dtypes`: `class Mine(MatrixInstruction, SimpleConfig)`.
+    """
+
+    wave_tile: Extents = key(
+        Shape("16x16x16"),
+        "A matrix instruction, or a multiple of it in K. By default the smallest in M and N.",
+        _default_wave_tile,
+        tag="i",
+        always=True,
+    )
+
+    @property
+    def _operand_type(self) -> str:
+        return str(next(iter(vars(vars(self)["dtypes"]).values())))
+
+    def instruction_faults(self) -> Iterator[Fault]:
+        """Whether the target has that instruction. The op's `faults` should yield these."""
+        dtype = self._operand_type
+        found = list(operand_type_faults(self.target, {"a": dtype}))
+        yield from found or wave_tile_faults(self.target, dtype, self.wave_tile)
+
+    @property
+    def mma(self) -> str:
+        """The instruction's C++ type, from tile/mma.h, which register tiles take last."""
+        dtype = self._operand_type
+        found = deepest_instruction(self.target, dtype, self.wave_tile)
+        if found is None:
+            raise BuildError(next(self.instruction_faults()).cause)
+        return f"{found.unit}<{dtype}, {found.m}, {found.n}, {found.k}>"
