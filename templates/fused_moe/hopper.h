@@ -1,105 +1,88 @@
-// Either product on Hopper. The weights are wgmma's 64-line operand and the rows its other, whose
-// width is chosen for each tile. So an expert pays for the rows that it has, not for whole tiles.
+// Either product of the fused MoE on Hopper: a persistent, warp-specialised kernel on
+// pipeline/hopper/warp_specialized.h. P is Instance::Up (the gate and up projections, for which
+// P::kGathers holds) or Instance::Down. A work item is some of one expert's rows, as the sort
+// ordered them, by one tile of that expert's weights (hopper_tiles.h).
+//
+//   load     Weights come by TMA, and by multicast in a cluster. The first product gathers its rows
+//            from x by cp.async; the second reads y in order by TMA (hopper_load.h). Block scales
+//            travel with the stage (hopper_scales.h).
+//   compute  The operands are swapped: the weights are wgmma's 64-line operand, and the rows are
+//   its
+//            N, which is chosen for each tile. So an expert pays for the rows it has, and not for
+//            whole tiles. With wave_groups: 2, two warpgroups take alternate tiles (ping-pong).
+//   finish   Scales, then the gated activation (first product) or the routing weight (second). The
+//            results are stored straight from registers (hopper_epilogue.h).
 #pragma once
 
-#include "fused_moe/hopper_results.h"
+#include "fused_moe/hopper_epilogue.h"
+#include "fused_moe/hopper_load.h"
 
 namespace kdx::moe {
 
-template <class P>
-struct GatheredRing : gemm::Ring<P> {
-  // Gathered rows did not come by TMA, so wgmma sees them only through a fence.
-  KDX_DEVICE void await_stage() const {
-    gemm::Ring<P>::await_stage();
-    if constexpr (P::kGathers) fence_async_proxy();
-  }
-};
-
-// As WarpgroupTile's loop of that name, but for a narrower tile whose scales come with the stage.
-template <class P, class Mma>
-KDX_DEVICE void multiply_promoting(gemm::WarpgroupTile<P>& tile, GatheredRing<P>& ring, int k_tiles,
-                                   const char* shared) {
-  using Tile = gemm::WarpgroupTile<P>;
-  constexpr int kSums = Mma::kWidth / 2, kPieces = Tile::TileX::kSlabs * Tile::kRepeatsX;
-  typename Mma::Sum partial[kSums] = {};
-#pragma unroll 1
-  for (int k_tile = 0; k_tile < k_tiles; ++k_tile, ring.advance()) {
-    ring.await_stage();
-#pragma unroll
-    for (int piece = 0; piece < kPieces; ++piece) {
-      const int slab = piece / Tile::kRepeatsX, panel = piece % Tile::kRepeatsX;
-      tile.template start_slab<Mma>(partial, ring, slab, panel, 0);
-      wgmma_wait<0>();
-      pin_registers(partial);
-      const auto* scales =
-          reinterpret_cast<const float*>(shared + StageScales<P>::offset(ring.stage, slab));
-      const float panel_scale =
-          P::kWeightBlocks ? scales[P::A::kLines + tile.first_x / kPanelLines + panel] : 1.0f;
-#pragma unroll
-      for (int e = 0; e < kSums; ++e) {
-        const float row_scale = P::kRowBlocks ? scales[tile.line_y(e)] : 1.0f;
-        tile.sums[panel][e] += float(partial[e]) * (row_scale * panel_scale);
-      }
-    }
-    if constexpr (StageScales<P>::kInUse) ring.empty(ring.stage).arrive();
-    __syncwarp();
-    ring.release(ring.stage, tile.lane);
-  }
-}
-
-// With two wave groups, each takes every other item, and stores one while the other multiplies.
 template <class I, class P>
-KDX_DEVICE void consume(const Arguments& args, const Product& product, GatheredRing<P> ring,
-                        const char* shared, u32 warp) {
-  const u32 group = warp / ring.kGroupWarps;
-  const int k_tiles = ceil_div(product.k, P::A::kDepth);
-  gemm::WarpgroupTile<P> tile(warp % ring.kGroupWarps);
-  await_earlier_kernels();
-  Route<P> route(args.routing, product);
-  for (u32 count = 0; route.more(); ++count) {
-    const Work work = route.take();
-    if (P::kWaveGroups == 2 && count % 2 != group) {
-      ring.skip(k_tiles);
-      continue;
+class HopperKernel {
+  using Tile = pipeline::WarpgroupTile<P>;
+  static constexpr int kGroupWarps = Stages<P>::kGroupWarps;
+
+ public:
+  static constexpr int kConsumerWarps = kGroupWarps * P::kWaveGroups;
+  static constexpr int kCluster = Stages<P>::kCluster;
+
+  KDX_DEVICE HopperKernel(const HopperArguments& launch, char* shared)
+      : launch_(launch),
+        product_(P::kGathers ? launch.moe.up : launch.moe.down),
+        shared_(shared),
+        ring_(uniform(shared_address(shared))) {}
+  KDX_DEVICE void initialize(u32 lane) const {
+    ring_.initialize(lane, Producer<P>::kArrivals,
+                     /*consumer_threads=*/StageScales<P>::kInStage * kGroupWarps * 32);
+  }
+  KDX_DEVICE void prefetch() const { prefetch_tensor_map(launch_.weights_map); }
+
+  KDX_DEVICE void produce(u32) const {
+    Producer<P>(launch_, product_, thread_index() % pipeline::kProducerThreads).run(ring_);
+  }
+
+  KDX_DEVICE void consume(u32 warp) {
+    const u32 group = warp / kGroupWarps;
+    const int k_tiles = ceil_div(product_.k, P::A::kDepth);
+    Tile tile(warp % kGroupWarps);
+    await_earlier_kernels();
+
+    ExpertTiles<P> tiles(launch_.moe.routing, product_);
+    for (u32 count = 0; tiles.more(); ++count) {
+      const Work work = tiles.take();
+      if (P::kWaveGroups == 2 && count % 2 != group) {
+        ring_.skip(k_tiles);
+        continue;
+      }
+      const TileEpilogue<I, P> epilogue(launch_.moe, product_, work, tile);
+      ring_.ping_pong().wait_turn(group, count / 2);
+      compute(tile, work.rows, k_tiles, [&] { ring_.ping_pong().pass_turn(group, tile.lane); });
+      epilogue.finish();
     }
-    const TileResults<I, P> results(args, product, work, tile);
-    const auto hand_over = [&] {
-      if (P::kWaveGroups == 2 && tile.lane == 0) ring.turn(group ^ 1).arrive();
-    };
-    if constexpr (P::kWaveGroups == 2) ring.turn(group).wait((count / 2 + group + 1) % 2);
+  }
+
+ private:
+  template <class Queued>
+  KDX_DEVICE void compute(Tile& tile, int rows, int k_tiles, Queued queued) {
     tile.clear();
-    gemm::with_instruction<P>(uniform(work.rows), [&](auto mma) {
+    pipeline::with_instruction<P>(uniform(rows), [&](auto mma) {
       using Mma = decltype(mma);
       if constexpr (P::kPromotes) {
-        multiply_promoting<P, Mma>(tile, ring, k_tiles, shared);
-        hand_over();
+        tile.template multiply_promoting<Mma, Mma::kWidth>(ring_, k_tiles,
+                                                           StageScales<P>{shared_, tile});
+        queued();
       } else {
-        tile.template multiply_in_place<Mma, Mma::kWidth>(ring, k_tiles, hand_over);
+        tile.template multiply<Mma, Mma::kWidth>(ring_, k_tiles, queued);
       }
     });
-    results.store();
   }
-}
 
-template <class I, class P>
-KDX_DEVICE void hopper(const HopperArguments& launch, char* shared) {
-  constexpr u32 kConsumerWarps = gemm::Ring<P>::kGroupWarps * P::kWaveGroups;
-  const Product& product = P::kGathers ? launch.moe.up : launch.moe.down;
-  const u32 warp = uniform(thread_index() / 32);
-  const GatheredRing<P> ring{{uniform(shared_address(shared))}};
-  // racecheck wants each thread that reads a stage's scales to say so itself.
-  constexpr u32 kReaders = StageScales<P>::kInUse * gemm::Ring<P>::kGroupWarps * 32;
-  if (warp == 0) ring.initialize(thread_index(), Feeder<P>::kCopiers + 1, kReaders);
-  if (thread_index() == kConsumerWarps * 32) prefetch_tensor_map(launch.weights_map);
-  block_barrier();
-  if constexpr (ring.kCluster > 1) cluster_barrier_relaxed();
-  if (warp >= kConsumerWarps) {
-    if constexpr (kConsumerWarps > 4) setmaxnreg_dec<40>();
-    Feeder<P>(launch, product, thread_index() % kFeederThreads).run(ring);
-  } else {
-    if constexpr (kConsumerWarps > 4) setmaxnreg_inc<232>();
-    consume<I>(launch.moe, product, ring, shared, warp);
-  }
-}
+  const HopperArguments& launch_;
+  const Product& product_;
+  const char* shared_;
+  Stages<P> ring_;
+};
 
 }  // namespace kdx::moe

@@ -1,39 +1,40 @@
-// The Hopper GEMM kernel: persistent blocks, whose last warpgroup produces while the rest consume.
+// GEMM on Hopper: a persistent, warp-specialised kernel on pipeline/hopper/warp_specialized.h.
+// A work item is one tile of C for each block of the cluster, over one split-K slice.
+//
+//   load     Two producer warps, one for A and one for B, fill a ring of stages by TMA. In a
+//            cluster, blocks that need the same tile each load a part and multicast it.
+//   compute  One or two consumer warpgroups multiply by wgmma. They divide the tile between them
+//            or, with wave_groups: 2, take alternate tiles (ping-pong). fp8 and block scales use
+//            the promoting loop (hopper_scales.h).
+//   finish   The epilogue runs in registers (hopper_epilogue.h), and C leaves by TMA where it can
+//            (hopper_store.h). With split-K, the slices are first added across the cluster, or else
+//            go to the workspace for the kernel of reduce.h (hopper_split_k.h).
+//
+// An instance with min_width narrows its tile at launch, so that the tiles fill whole waves.
+// Grouped GEMM is this kernel, with a table of groups in place of OneProblem.
 #pragma once
 
-#include "gemm/hopper_epilogue.h"
+#include "gemm/hopper_scales.h"
+#include "gemm/hopper_split_k.h"
+#include "gemm/hopper_store.h"
+#include "pipeline/hopper/loaders.h"
+#include "pipeline/hopper/tile_scheduler.h"
 
 namespace kdx::gemm {
 
-// A block's place in its cluster, and the work items that the cluster takes: every so-manyth.
-template <class I>
-struct Walk {
-  static constexpr int kCluster = Ring<I>::kCluster;
-  u32 item = block_index() / kCluster;
-  u32 rank = kCluster > 1 ? cluster_rank() : 0;
-  int rows = I::A::kLines, columns = I::B::kLines;
-
-  KDX_DEVICE void advance() { item += gridDim.x / kCluster; }
-  KDX_DEVICE Work work_of(const Schedule& schedule, u32 own_item) const {
-    // Blocks that share a tile of B lie along M, and the other way round.
-    Work work = work_at(schedule, own_item, rows * I::B::kSharers, columns * I::A::kSharers);
-    if constexpr (I::B::kSharers > 1) work.row += rank % I::B::kSharers * rows;
-    if constexpr (I::A::kSharers > 1) work.column += rank / I::B::kSharers * columns;
-    return work;
-  }
+struct Sources {
+  TmaSource a, b;
 };
 
-// The work of one GEMM. grouped_gemm has a class of the same shape, over its table of groups.
+// Tells the kernel which GEMM a work item belongs to, and where that GEMM's matrices are.
 template <class I>
-struct Itinerary : Walk<I> {
+struct OneProblem {
   using Launch = HopperArguments;
   const Launch& launch;
 
-  KDX_DEVICE explicit Itinerary(const Launch& launch) : launch(launch) {
-    if constexpr (I::kNarrows) (I::kSwapped ? this->rows : this->columns) = launch.width;
-  }
+  KDX_DEVICE explicit OneProblem(const Launch& launch) : launch(launch) {}
 
-  static KDX_DEVICE void prefetch_maps(const Launch& launch, const Ring<I>& ring) {
+  static KDX_DEVICE void prefetch(const Launch& launch, const ProductStages<I>& ring) {
     if (launch.gemm.k > 0) {
       prefetch_tensor_map(launch.a_map);
       prefetch_tensor_map(launch.b_map);
@@ -44,104 +45,164 @@ struct Itinerary : Walk<I> {
     }
     if constexpr (I::kStoresByTma) prefetch_tensor_map(launch.c_map);
   }
-  static KDX_DEVICE bool sums_in_cluster(const Launch& launch) {
+  // Whether the launch has a cluster for each tile, with a block for each split-K slice.
+  static KDX_DEVICE bool splits_k_in_cluster(const Launch& launch) {
     return I::kClusterSlices > 1 && launch.gemm.schedule.slices.value > 1 && !launch.gemm.partials;
   }
 
-  KDX_DEVICE bool more() const { return this->item < args().schedule.items; }
+  KDX_DEVICE u32 items() const { return launch.gemm.schedule.items; }
+  // Moves to the item's GEMM, which the members below describe. Returns its number within that.
+  KDX_DEVICE u32 seek(u32 item) { return item; }
   KDX_DEVICE const Arguments& args() const { return launch.gemm; }
-  KDX_DEVICE Work work() const { return this->work_of(args().schedule, this->item); }
   KDX_DEVICE OutputMap c_map() const { return {&launch.c_map, 0, false}; }
-  KDX_DEVICE Feeder<I> feeder(const Work& work) const {
+  KDX_DEVICE Sources sources(const Work& work) const {
     // An operand shared by the whole batch has a map of one matrix.
     return {
         {&launch.a_map, &launch.a_edge_map, 0, args().a.batch_stride ? work.batch : 0, args().m},
-        {&launch.b_map, &launch.b_edge_map, 0, args().b.batch_stride ? work.batch : 0, args().n},
-        this->rank};
+        {&launch.b_map, &launch.b_edge_map, 0, args().b.batch_stride ? work.batch : 0, args().n}};
   }
 };
 
-template <class I, class Route>
-KDX_DEVICE void produce(Route route, Ring<I> ring, bool feeds_b) {
-  while (route.more()) {
-    const Work work = route.work();
+template <class I, class Problems = OneProblem<I>>
+class HopperKernel {
+  using Launch = typename Problems::Launch;
+  using Stages = ProductStages<I>;
+  using Tile = WarpgroupTile<I>;
+  using Store = Choose<I::kStagingBytes == 0, DirectStore<I>, StagedStore<I>>;
+  // Issuing a load takes about as long as a small tile's wgmmas, so A and B have a warp each.
+  static constexpr u32 kLoadingWarps = 2;
+
+ public:
+  static constexpr int kConsumerWarps = Stages::kGroupWarps * I::kWaveGroups;
+  static constexpr int kCluster = Stages::kCluster;
+
+  KDX_DEVICE HopperKernel(const Launch& launch, char* shared)
+      : launch_(launch), shared_(shared), ring_(uniform(shared_address(shared))) {
+    if constexpr (I::kNarrows) {
+      (I::kSwapped ? ring_.a.lines : ring_.b.lines) = launch.width;
+      ring_.stages = launch.stages;
+    }
+  }
+  KDX_DEVICE void initialize(u32 lane) const { ring_.initialize(lane, kLoadingWarps); }
+  KDX_DEVICE void prefetch() const { Problems::prefetch(launch_, ring_); }
+
+  KDX_DEVICE void produce(u32 warp) {
+    if (warp < kLoadingWarps) {
+      Problems problems(launch_);
+      for (TileScheduler<kCluster> tiles(problems.items()); tiles.more(); tiles.advance()) {
+        const Work work = locate(problems, tiles);
+        await_earlier_kernels();
+        load(problems.sources(work), work, tiles.rank(), /*is_b=*/warp > 0);
+      }
+      ring_.producer_tail();
+    }
+    // Every thread of the cluster takes part in the barrier of sum_across_cluster.
+    if (Problems::splits_k_in_cluster(launch_)) cluster_barrier();
+    leave();
+  }
+
+  KDX_DEVICE void consume(u32 warp) {
+    Problems problems(launch_);
+    TileScheduler<kCluster> tiles(problems.items());
+    const u32 group = warp / Stages::kGroupWarps;
+    Tile tile(warp % Stages::kGroupWarps);
+    if constexpr (I::kNarrows) tile.width = launch_.width;
+    Store store(shared_ + Stages::kStaging, warp);
     await_earlier_kernels();
-    route.feeder(work).feed(ring, work, feeds_b);
-    route.advance();
-  }
-  ring.await_releases();
-}
 
-// With two wave groups, each takes every other work item, and writes one out while the other
-// group multiplies the next.
-template <class I, class Route>
-KDX_DEVICE void consume(Route route, Ring<I> ring, char* shared, u32 warp) {
-  const u32 group = warp / Ring<I>::kGroupWarps;
-  WarpgroupTile<I> tile(warp % Ring<I>::kGroupWarps);
-  if constexpr (I::kNarrows) tile.width = route.launch.width;
-  Choose<I::kStagingBytes == 0, DirectStore<I>, StagedStore<I>> output(shared + Ring<I>::kStaging,
-                                                                       warp);
-  await_earlier_kernels();
-
-  for (u32 count = 0; route.more(); route.advance(), ++count) {
-    const Arguments& args = route.args();
-    const Work work = route.work();
-    if (I::kWaveGroups == 2 && count % 2 != group) {
-      ring.skip(work.k_tiles);
-      continue;
-    }
-    const TileResults<I> results(args, work, tile);
-    if constexpr (I::kWaveGroups == 2) ring.turn(group).wait((count / 2 + group + 1) % 2);
-    tile.multiply(ring, args, work, [&] {
-      if (I::kWaveGroups == 2 && tile.lane == 0) ring.turn(group ^ 1).arrive();
-    });
-
-    // A cluster at the edge can hold a block with no tile, which only helps to load.
-    if (work.row >= args.m || work.column >= args.n) continue;
-    if (args.partials) {
-      store_sums(tile, partial_at<I>(args, work.slice, work.batch, work.row, work.column),
-                 args.partials_pitch, tile.rows(args, work), tile.columns(args, work));
-      continue;
-    }
-    if constexpr (I::kClusterSlices > 1) {
-      if (Route::sums_in_cluster(route.launch) &&
-          !sum_across_cluster(args, work, tile, warp, shared))
+    for (u32 count = 0; tiles.more(); tiles.advance(), ++count) {
+      const Work work = locate(problems, tiles);
+      const Arguments& args = problems.args();
+      if (I::kWaveGroups == 2 && count % 2 != group) {
+        ring_.skip(work.k_tiles);
         continue;
+      }
+      const TileEpilogue<I> epilogue(args, work, tile);
+      ring_.ping_pong().wait_turn(group, count / 2);
+      compute(tile, args, work, [&] { ring_.ping_pong().pass_turn(group, tile.lane); });
+      finish(tile, args, work, warp,
+             [&] { store.store(args, problems.c_map(), work, tile, epilogue); });
     }
-    output.store(args, route.c_map(), work, tile, results);
-  }
-  output.drain();
-}
-
-template <class I, class Route = Itinerary<I>>
-KDX_DEVICE void hopper(const typename Route::Launch& launch, char* shared) {
-  constexpr u32 kConsumerWarps = Ring<I>::kGroupWarps * I::kWaveGroups;
-  const u32 warp = uniform(thread_index() / 32);
-  Ring<I> ring{uniform(shared_address(shared))};
-  if constexpr (I::kNarrows) {
-    (I::kSwapped ? ring.a.lines : ring.b.lines) = launch.width;
-    ring.stages = launch.stages;
-  }
-  if (warp == 0) ring.initialize(thread_index(), Feeder<I>::kWarps);
-  if (thread_index() == kConsumerWarps * 32) Route::prefetch_maps(launch, ring);
-  block_barrier();
-  if constexpr (Ring<I>::kCluster > 1) cluster_barrier_relaxed();
-
-  // No block may leave while another can still read its shared memory.
-  const auto leave = [&] {
-    if (Route::sums_in_cluster(launch)) cluster_barrier_relaxed();
-  };
-  if (warp >= kConsumerWarps) {
-    if constexpr (kConsumerWarps > 4) setmaxnreg_dec<40>();
-    if (warp < kConsumerWarps + Feeder<I>::kWarps)
-      produce(Route(launch), ring, warp > kConsumerWarps);
-    if (Route::sums_in_cluster(launch)) cluster_barrier();
-    leave();
-  } else {
-    if constexpr (kConsumerWarps > 4) setmaxnreg_inc<232>();
-    consume(Route(launch), ring, shared, warp);
+    store.drain();
     leave();
   }
-}
+
+ private:
+  // This block's tile of the current item. Ranks go down the cluster's columns: blocks that share a
+  // tile of B lie along M, and those that share a tile of A along N.
+  KDX_DEVICE Work locate(Problems& problems, const TileScheduler<kCluster>& tiles) const {
+    const int rows = ring_.a.lines, columns = ring_.b.lines;
+    const u32 item = problems.seek(tiles.item());
+    Work work =
+        work_at(problems.args().schedule, item, rows * I::B::kSharers, columns * I::A::kSharers);
+    if constexpr (I::B::kSharers > 1) work.row += tiles.rank() % I::B::kSharers * rows;
+    if constexpr (I::A::kSharers > 1) work.column += tiles.rank() / I::B::kSharers * columns;
+    return work;
+  }
+
+  KDX_DEVICE void load(const Sources& sources, const Work& work, u32 rank, bool is_b) {
+    // The whole warp runs the loop, which lets its values stay in the uniform registers that TMA
+    // reads.
+    const auto fill = [&](const auto& loader, u32 offset) {
+      fill_stages(ring_, work.k_tiles, [&](int i) {
+        if (elect_one()) loader.load(ring_.tile_a() + offset, work.first_k_tile + i, ring_.full());
+      });
+    };
+    // Multicast masks of the cluster's first column and first row.
+    constexpr u32 kDown = I::B::kSharers, kColumn = (1 << kDown) - 1;
+    constexpr u32 kRow = ((1 << kCluster) - 1) / kColumn;
+    const u32 row = rank % kDown, column = rank / kDown;
+    if (is_b) {
+      fill(TmaLoader(ring_.b, sources.b, work.column, row, kColumn << column * kDown),
+           ring_.a.bytes());
+    } else {
+      fill(TmaLoader(ring_.a, sources.a, work.row, column, kRow << row), 0);
+    }
+  }
+
+  template <class Queued>
+  KDX_DEVICE void compute(Tile& tile, const Arguments& args, const Work& work, Queued queued) {
+    tile.clear();
+    if (work.row + tile.first_row() >= args.m) {
+      // All this warpgroup's rows lie past M, so it leaves the tensor cores to the other.
+      tile.discard(ring_, work.k_tiles);
+      queued();
+    } else if constexpr (I::kPromotes) {
+      if (work.k_tiles > 0)
+        tile.multiply_promoting(ring_, work.k_tiles, block_scales(args, work, tile));
+      queued();
+    } else if constexpr (I::kNarrows) {
+      with_instruction<I, /*kBisect=*/true>(tile.width, [&](auto mma) {
+        tile.template multiply<decltype(mma), mma.kWidth>(ring_, work.k_tiles, queued);
+      });
+    } else {
+      tile.multiply(ring_, work.k_tiles, queued);
+    }
+  }
+
+  // Calls `store` if this warp holds whole sums, or once it has added the other slices to its own.
+  template <class StoreTile>
+  KDX_DEVICE void finish(Tile& tile, const Arguments& args, const Work& work, u32 warp,
+                         StoreTile store) const {
+    // A cluster at the edge of C can hold a block with no tile, which only helps to load.
+    if (work.row >= args.m || work.column >= args.n) return;
+    if (args.partials) return store_partial_sums(args, work, tile);
+    if constexpr (I::kClusterSlices > 1) {
+      if (Problems::splits_k_in_cluster(launch_) &&
+          !sum_across_cluster(args, work, tile, warp, shared_))
+        return;
+    }
+    store();
+  }
+
+  // No block may exit while another can still read its shared memory.
+  KDX_DEVICE void leave() const {
+    if (Problems::splits_k_in_cluster(launch_)) cluster_barrier_relaxed();
+  }
+
+  const Launch& launch_;
+  char* shared_;
+  Stages ring_;
+};
 
 }  // namespace kdx::gemm

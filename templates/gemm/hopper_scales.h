@@ -1,29 +1,32 @@
-// Block scales for a warpgroup's sums, taken a piece at a time: one instruction over one slab.
+// GEMM's block scales, for the promoting loop. Each thread loads its own from global memory, one
+// tile of K ahead.
 #pragma once
 
 #include "gemm/arguments.h"
+#include "pipeline/hopper/main_loop.h"
 
 namespace kdx::gemm {
 
-// What an absent scale points to.
-__device__ const float kUnitScale = 1.0f;
-
-// Where a thread's scales are. `Tile` has kPieces pieces a slab, each of kPiece sums whose columns
-// all lie in one block.
-template <class I, class Tile>
+// NoScales says what the members are for. A "piece" is a thread's sums of one instruction, whose
+// columns all lie in one block of B's scales.
+template <class I>
 class BlockScales {
-  static constexpr bool kInUse = I::kScales == Scales::kBlock;
-  static constexpr int kSlabs = Tile::TileX::kSlabs, kPieces = Tile::kPieces, kPiece = Tile::kPiece;
+  using Tile = WarpgroupTile<I>;
+  static constexpr int kSlabs = Tile::TileX::kSlabs, kPiece = I::Mma::kWidth / 2;
+  static constexpr int kPieces = Tile::kRepeatsX * Tile::kSums / kPiece;
 
-  // The first of a piece's sums that shares this one's row. Only those have a scale loaded.
-  static KDX_DEVICE constexpr int leader(int e) { return I::kSwapped ? e & ~2 : e & 2; }
+  // The first of a piece's sums in the same row as sum `e`. Only those have a scale loaded.
+  static KDX_DEVICE constexpr int first_in_row(int e) { return I::kSwapped ? e & ~2 : e & 2; }
 
  public:
-  struct OfTile {
+  static constexpr bool kInStage = false;
+
+  struct Values {
     float a[kSlabs][kPieces][kPiece], b[kSlabs][kPieces];
 
-    KDX_DEVICE float at(int slab, int piece, int e) const {
-      return kInUse ? a[slab][piece][leader(e)] * b[slab][piece] : 1.0f;
+    KDX_DEVICE float at(int slab, int i, int e) const {
+      const int piece = (i * Tile::kSums + e) / kPiece;
+      return a[slab][piece][first_in_row(e % kPiece)] * b[slab][piece];
     }
   };
 
@@ -36,7 +39,7 @@ class BlockScales {
       const float* data = static_cast<const float*>(side.data);
       const float* found = data ? data + side.index(work.batch, row, column) : &kUnitScale;
       // Opaque, or the compiler would work it out again for each load.
-      if constexpr (kInUse) asm("" : "+l"(found));
+      asm("" : "+l"(found));
       return found;
     };
 #pragma unroll
@@ -46,29 +49,30 @@ class BlockScales {
                           least(work.column + tile.column(i, first), args.n - 1) / kScaleBlock);
 #pragma unroll
       for (int e = 0; e < kPiece; ++e) {
-        if (leader(e) == e)
+        if (first_in_row(e) == e)
           a_[piece][e] = address(args.epilogue.a_scale,
                                  least(work.row + tile.row(i, first + e), args.m - 1), 0);
       }
     }
   }
 
-  // Past the last tile of K it gives that one's again.
-  KDX_DEVICE OfTile load(int k_tile) const {
-    OfTile scales;
+  KDX_DEVICE Values of_stage(u32) const { return next_; }
+
+  // Past the end of K it loads the last block's again.
+  KDX_DEVICE void prefetch(int k_tile) {
 #pragma unroll
-    for (int slab = 0; slab < kSlabs * kInUse; ++slab) {
+    for (int slab = 0; slab < kSlabs; ++slab) {
       const int block = least(first_block_ + k_tile * kSlabs + slab, last_block_);
 #pragma unroll
       for (int piece = 0; piece < kPieces; ++piece) {
-        scales.b[slab][piece] = __ldca(b_[piece] + block * b_step_);
+        next_.b[slab][piece] = __ldca(b_[piece] + block * b_step_);
 #pragma unroll
         for (int e = 0; e < kPiece; ++e) {
-          if (leader(e) == e) scales.a[slab][piece][e] = __ldca(a_[piece][e] + block * a_step_);
+          if (first_in_row(e) == e)
+            next_.a[slab][piece][e] = __ldca(a_[piece][e] + block * a_step_);
         }
       }
     }
-    return scales;
   }
 
  private:
@@ -76,6 +80,17 @@ class BlockScales {
   // An absent scale's strides are 0.
   i64 a_step_, b_step_;
   int first_block_, last_block_;
+  Values next_;
 };
+
+template <class I>
+KDX_DEVICE auto block_scales(const Arguments& args, const Work& work,
+                             const WarpgroupTile<I>& tile) {
+  if constexpr (I::kScales == Scales::kBlock) {
+    return BlockScales<I>(args, work, tile);
+  } else {
+    return NoScales{};
+  }
+}
 
 }  // namespace kdx::gemm

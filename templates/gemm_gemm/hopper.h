@@ -1,89 +1,133 @@
-// The Hopper gemm_gemm kernel: persistent blocks, whose last warpgroup produces while the rest
-// consume.
+// C = activation(A B0 + bias) B1 on Hopper: a persistent, warp-specialised kernel on
+// pipeline/hopper/warp_specialized.h. A work item is one tile of C. As in flash attention, the
+// intermediate S = A B0 is made one tile of N at a time, and never leaves registers.
+//
+//   load     Each of the four producer warps fills one ring: A, B0 and B1 by TMA (hopper_rings.h),
+//            and the bias (hopper_bias.h). The blocks of a cluster lie along M, and multicast B0
+//            and B1.
+//   compute  Each consumer warpgroup has 64 rows. For each tile of N it makes S by wgmma, activates
+//            and narrows it, and adds S B1 to its tile of C, with S as wgmma's register operand.
+//            Two warpgroups ping-pong, so one activates while the other multiplies
+//            (hopper_chain.h).
+//   finish   Each warp narrows its 16 rows of C, and stores them by TMA.
 #pragma once
 
 #include "gemm_gemm/hopper_chain.h"
+#include "pipeline/hopper/loaders.h"
+#include "pipeline/hopper/store_buffers.h"
+#include "pipeline/hopper/tile_scheduler.h"
 
 namespace kdx::gemm_gemm {
 
-// Each warp sends its 16 rows of C out by TMA, 64 columns at a time, through buffers of its own.
 template <class I>
-class ResultStore {
-  static constexpr int kBoxBytes = 16 * 128, kBoxes = I::B1::kLines / 64;
-  static constexpr int kBuffers = I::kStagingBytes / (I::kWarpgroups * 4 * kBoxBytes);
-
+class HopperKernel {
  public:
-  KDX_DEVICE ResultStore(u32 staging, u32 warp) : buffers_(staging + warp * kBuffers * kBoxBytes) {}
+  static constexpr int kConsumerWarps = I::kWarpgroups * 4, kCluster = I::B0::kSharers;
 
-  KDX_DEVICE void store(const TensorMap& map, const float* sums, int batch, int row, int column) {
-    const u32 lane = thread_index() % 32;
-#pragma unroll
-    for (int box = 0; box < kBoxes; ++box) {
-      const u32 buffer = buffers_ + next_ * kBoxBytes;
-      next_ = next_ + 1 == kBuffers ? 0 : next_ + 1;
-      tma_store_wait<kBuffers - 1>();
-      __syncwarp();
-#pragma unroll
-      for (int x = 0; x < 64; x += 16) {
-        stmatrix(buffer + swizzled<128>(lane % 16 * 128 + (x + lane / 16 * 8) * 2),
-                 narrow_all<typename I::C, 8>(sums + (box * 64 + x) / 2).words);
+  KDX_DEVICE HopperKernel(const HopperArguments& launch, char* shared)
+      : launch_(launch),
+        args_(launch.plain),
+        shared_(shared),
+        rings_{uniform(shared_address(shared))} {}
+  KDX_DEVICE void initialize(u32 lane) const { rings_.initialize(lane); }
+  // Each producer prefetches its own map instead.
+  KDX_DEVICE void prefetch() const {}
+
+  KDX_DEVICE void produce(u32 warp) {
+    if (warp == 3) {
+      if (args_.bias) load_bias();
+    } else if (elect_one()) {
+      if (warp == 0) {
+        load(rings_.a, args_.a, launch_.a_map, a_stays<I>(args_) ? 1 : args_.n_tiles, args_.k_tiles,
+             [](const Work& work, int, int k) { return TilePlace{work.row, k}; });
+      } else if (warp == 1) {
+        load(rings_.b0, args_.b0, launch_.b0_map, args_.n_tiles, args_.k_tiles,
+             [](const Work&, int n, int k) { return TilePlace{n * I::B0::kLines, k}; });
+      } else {
+        load(rings_.b1, args_.b1, launch_.b1_map, args_.n_tiles, 1,
+             [](const Work& work, int n, int) { return TilePlace{work.column, n}; });
       }
-      fence_async_proxy();
-      __syncwarp();
-      if (lane == 0) tma_store(map, {column + box * 64, row, batch}, buffer);
     }
+  }
+
+  KDX_DEVICE void consume(u32 warp) {
+    Chain<I> chain(args_, rings_, warp / 4);
+    Buffers buffers(shared_ + Rings<I>::kStaging, warp);
+    await_earlier_kernels();
+
+    chain.start();
+    for (Scheduler tiles(args_.items); tiles.more(); tiles.advance()) {
+#pragma unroll 1
+      for (int n = 0; n < args_.n_tiles; ++n)
+        chain.step(n, /*followed=*/n + 1 < args_.n_tiles || !tiles.is_last());
+      finish(chain.result, locate(tiles), warp, buffers);
+    }
+    buffers.drain();
   }
 
  private:
-  u32 buffers_, next_ = 0;
-};
+  using Scheduler = pipeline::TileScheduler<kCluster>;
+  // A box is a warp's 16 rows by 64 columns.
+  using Buffers = pipeline::StoreBuffers<typename I::C, 16, 128, kConsumerWarps, I::kStagingBytes>;
 
-template <class I>
-KDX_DEVICE void consume(const HopperArguments& hopper, const Rings<I>& rings, u32 warp) {
-  const Arguments& args = hopper.plain;
-  Chain<I> chain(args, rings, warp / 4);
-  ResultStore<I> output(rings.base + Rings<I>::kStaging, warp);
-  await_earlier_kernels();
+  // An operand's tile: its first line, and its number along the dimension that is summed over.
+  struct TilePlace {
+    int line, depth_tile;
+  };
 
-  chain.start();
-  for (Itinerary<I> itinerary{args}; itinerary.more(); itinerary.advance()) {
+  KDX_DEVICE Work locate(const Scheduler& tiles) const {
+    Work work = args_.work_at(tiles.item(), I::A::kLines * kCluster, I::B1::kLines);
+    work.row += tiles.rank() * I::A::kLines;
+    return work;
+  }
+
+  // One thread loads all of an operand: for each work item, the tiles place_of(work, n, k).
+  template <class Operand, class PlaceOf>
+  KDX_DEVICE void load(OperandStages<Operand> ring, const Matrix& matrix, const TensorMap& map,
+                       int n_tiles, int k_tiles, PlaceOf place_of) const {
+    prefetch_tensor_map(map);
+    await_earlier_kernels();
+    for (Scheduler tiles(args_.items); tiles.more(); tiles.advance()) {
+      const Work work = locate(tiles);
+      // An operand shared by the whole batch has a map of one matrix.
+      const int batch = matrix.batch_stride ? work.batch : 0;
 #pragma unroll 1
-    for (int n = 0; n < args.n_tiles; ++n)
-      chain.step(n, n + 1 < args.n_tiles || !itinerary.is_last());
-    // TMA clips what lies past M or O.
-    const Work work = itinerary.work();
-    output.store(hopper.c_map, chain.result, work.batch, work.row + warp * 16, work.column);
-  }
-  // Shared memory must outlive the copies that read it.
-  tma_store_wait<0>();
-}
-
-template <class I>
-KDX_DEVICE void hopper(const HopperArguments& hopper, char* shared) {
-  constexpr u32 kConsumerWarps = I::kWarpgroups * 4;
-  constexpr bool kClustered = Itinerary<I>::kCluster > 1;
-  const u32 warp = uniform(thread_index() / 32);
-  const Rings<I> rings{uniform(shared_address(shared))};
-  if (warp == 0) rings.initialize(thread_index());
-  block_barrier();
-  if constexpr (kClustered) cluster_barrier_relaxed();
-
-  // In a cluster, no block may leave while another can still signal it. The consumers' barrier
-  // orders memory, so that it does not overtake their signals.
-  if (warp >= kConsumerWarps) {
-    if constexpr (I::kWarpgroups == 2) setmaxnreg_dec<40>();
-    if (warp == kConsumerWarps + 3) {
-      if (hopper.plain.bias) produce_bias(hopper.plain, rings.bias);
-    } else if (elect_one()) {
-      produce_operand(hopper, rings, warp - kConsumerWarps);
+      for (int n = 0; n < n_tiles; ++n) {
+        pipeline::fill_stages(ring, k_tiles, [&](int k) {
+          const TilePlace at = place_of(work, n, k);
+          pipeline::tma_load_tile<Operand>(ring.tile(), map, at.line, at.depth_tile, batch,
+                                           tiles.rank(), ring.full());
+        });
+      }
     }
-    __syncwarp();
-    if constexpr (kClustered) cluster_barrier_relaxed();
-  } else {
-    if constexpr (I::kWarpgroups == 2) setmaxnreg_inc<232>();
-    consume(hopper, rings, warp);
-    if constexpr (kClustered) cluster_barrier();
+    ring.producer_tail();
   }
-}
+
+  KDX_DEVICE void load_bias() {
+    await_earlier_kernels();
+    for (Scheduler tiles(args_.items); tiles.more(); tiles.advance()) {
+#pragma unroll 1
+      for (int n = 0; n < args_.n_tiles; ++n) rings_.bias.load(args_, n, thread_index() % 32);
+    }
+  }
+
+  // TMA clips what lies past M or O.
+  KDX_DEVICE void finish(const float* sums, const Work& work, u32 warp, Buffers& buffers) const {
+    const u32 lane = thread_index() % 32;
+#pragma unroll
+    for (int column = 0; column < I::B1::kLines; column += 64) {
+      buffers.put(narrow_all<typename I::C, 32>(sums + column / 2), lane);
+      if (lane == 0) {
+        tma_store(launch_.c_map, {work.column + column, int(work.row + warp * 16), work.batch},
+                  shared_address(buffers.last()));
+      }
+    }
+  }
+
+  const HopperArguments& launch_;
+  const Arguments& args_;
+  char* shared_;
+  Rings<I> rings_;
+};
 
 }  // namespace kdx::gemm_gemm

@@ -3,32 +3,29 @@
 #pragma once
 
 #include "gemm_gemm/arguments.h"
-#include "tile/hopper.h"
+#include "pipeline/hopper/barrier_ring.h"
 #include "tile/numeric.h"
 
 namespace kdx::gemm_gemm {
 
 // Two stages of f32. Within each 16 columns, the four that one lane holds lie together.
 template <class I>
-struct BiasRing {
-  static constexpr int kColumns = I::B0::kLines, kStageBytes = kColumns * 4;
-  static constexpr int kBytes = 2 * kStageBytes + 4 * 8;
+class BiasStages {
+  using Ring = pipeline::BarrierRing<>;
+  static constexpr int kColumns = I::B0::kLines, kStages = 2, kStageBytes = kColumns * 4;
 
-  u32 base;
-  u32 count = 0;
+ public:
+  static constexpr int kBytes = kStages * (kStageBytes + Ring::kBytesAStage);
 
-  KDX_DEVICE u32 tile() const { return base + count % 2 * kStageBytes; }
-  KDX_DEVICE Barrier full(u32 stage) const { return {base + 2 * kStageBytes + stage * 8}; }
-  KDX_DEVICE Barrier empty(u32 stage) const { return full(2 + stage); }
-  // Every lane arrives, since racecheck does not let one speak for its warp.
+  KDX_DEVICE explicit BiasStages(u32 base)
+      : base_(base), ring_{base + kStages * kStageBytes, kStages} {}
+
+  // These are ordinary stores and loads, so every thread arrives for itself.
   KDX_DEVICE void initialize(u32 lane) const {
-    if (lane < 2) {
-      full(lane).initialize(32);
-      empty(lane).initialize(I::kWarpgroups * 128);
-    }
+    ring_.initialize(lane, /*producer_arrivals=*/32, /*consumer_warps=*/0, I::kWarpgroups * 128);
   }
 
-  KDX_DEVICE void fill(const Arguments& args, int n_tile, u32 lane) {
+  KDX_DEVICE void load(const Arguments& args, int n_tile, u32 lane) {
     u32 bits[kColumns / 32];
 #pragma unroll
     for (int i = 0; i < kColumns / 32; ++i) {
@@ -36,7 +33,7 @@ struct BiasRing {
       const i64 index = (I::kPadN ? least(column, args.n - 1) : column) * args.bias_stride;
       bits[i] = load_bits(args.bias, index, args.bias_type);
     }
-    empty(count % 2).wait(count / 2 % 2 ^ 1);
+    ring_.wait_empty();
     const u32 place = lane / 16 * 16 + lane % 8 / 2 * 4 + lane / 8 % 2 * 2 + lane % 2;
 #pragma unroll
     for (int i = 0; i < kColumns / 32; ++i) {
@@ -44,12 +41,12 @@ struct BiasRing {
                    "f"(widen_bits(bits[i], args.bias_type))
                    : "memory");
     }
-    full(count % 2).arrive();
-    ++count;
+    ring_.full().arrive();
+    ring_.advance();
   }
 
   KDX_DEVICE void add_to(float (&sums)[kColumns / 2], u32 lane) {
-    full(count % 2).wait(count / 2 % 2);
+    ring_.wait_full();
 #pragma unroll
     for (int group = 0; group < kColumns / 16; ++group) {
       float bias[4];
@@ -60,9 +57,15 @@ struct BiasRing {
 #pragma unroll
       for (int e = 0; e < 8; ++e) sums[group * 8 + e] += bias[e / 4 * 2 + e % 2];
     }
-    empty(count % 2).arrive();
-    ++count;
+    ring_.release_by_thread();
+    ring_.advance();
   }
+
+ private:
+  KDX_DEVICE u32 tile() const { return base_ + ring_.stage * kStageBytes; }
+
+  u32 base_;
+  Ring ring_;
 };
 
 }  // namespace kdx::gemm_gemm

@@ -1,5 +1,5 @@
-// A warpgroup's 64 rows of both products. wgmma leaves its sums in the very arrangement in which it
-// takes an A from registers, so S is only narrowed, and never moves between lanes.
+// A warpgroup's 64 rows of both products. wgmma's accumulator layout is also the layout of its
+// register operand, so S is only narrowed, and never moves between lanes.
 #pragma once
 
 #include "gemm_gemm/hopper_rings.h"
@@ -7,7 +7,7 @@
 
 namespace kdx::gemm_gemm {
 
-// The conversion does ReLU for nothing, and keeps a NaN.
+// The conversion does ReLU at no cost, and keeps a NaN.
 KDX_DEVICE u32 narrow_relu(f16, const float* x) {
   u32 word;
   asm("cvt.rn.relu.f16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(x[0]), "f"(x[1]));
@@ -40,26 +40,26 @@ class Chain {
   }
 
   // Adds tile `n` of S times B1 to the result. Right behind that it queues the next tile of S, if
-  // there is one. Two warpgroups take turns at this, so one activates while the other multiplies.
+  // this step is `followed` by another. That is one turn of the ping-pong.
   KDX_DEVICE void step(int n, bool followed) {
     const int next = n + 1 < args_.n_tiles ? n + 1 : 0;
     narrow_intermediate(n);
-    if constexpr (I::kWarpgroups == 2) rings_.turn(warpgroup_).wait(parity_ ^ warpgroup_);
-    parity_ ^= 1;
-    const auto pass_turn = [&] {
-      if (I::kWarpgroups == 2 && lane_ == 0) rings_.turn(warpgroup_ ^ 1).arrive();
-    };
+    rings_.ping_pong.wait_turn(warpgroup_, turns_++);
+    const auto pass_turn = [&] { rings_.ping_pong.pass_turn(warpgroup_, lane_); };
 
     if (followed) {
       queue_second(n);
-      multiply_first(next, pass_turn, [&] { rings_.b1.template release<1>(lane_); });
+      multiply_first(next, pass_turn, [&] { rings_.b1.release_taken(1, lane_); });
     } else {
       queue_second(n);
       pass_turn();
       wgmma_wait<0>();
+      // Only the producer's tail, in a cluster, waits for this last stage.
+      if constexpr (I::B1::kSharers > 1) rings_.b1.release_taken(1, lane_);
     }
     pin_registers(result);
-    pin_intermediate();
+    // wgmma read these until now, which the compiler cannot see.
+    pin_registers(intermediate_.words);
   }
 
  private:
@@ -103,16 +103,16 @@ class Chain {
     for (int k = 1; k < args_.k_tiles; ++k) {
       queue_first(true);
       wgmma_wait<1>();
-      rings_.b0.template release<2>(lane_);
-      if (!keeps_a) rings_.a.template release<2>(lane_);
+      rings_.b0.release_taken(2, lane_);
+      if (!keeps_a) rings_.a.release_taken(2, lane_);
     }
     wgmma_wait<0>();
     pin_registers(sums_);
-    rings_.b0.template release<1>(lane_);
+    rings_.b0.release_taken(1, lane_);
     if (keeps_a) {
       rings_.a = a_start;
     } else {
-      rings_.a.template release<1>(lane_);
+      rings_.a.release_taken(1, lane_);
     }
   }
 
@@ -135,18 +135,12 @@ class Chain {
     } else {
       intermediate_ = narrow_all<T, kTileN / 2>(sums_);
     }
-    pin_intermediate();
-  }
-
-  // wgmma reads these registers until it has finished, which the compiler cannot see.
-  KDX_DEVICE void pin_intermediate() {
-#pragma unroll
-    for (u32& word : intermediate_.words) asm volatile("" : "+r"(word)::"memory");
+    pin_registers(intermediate_.words);
   }
 
   const Arguments& args_;
   Rings<I> rings_;
-  u32 warpgroup_, lane_, parity_ = 1;
+  u32 warpgroup_, lane_, turns_ = 0;
   float sums_[kTileN / 2];
   Pack<T, kTileN / 2> intermediate_;
 };

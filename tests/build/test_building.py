@@ -92,7 +92,7 @@ def test_what_depends_on_a_header_a_flag_or_the_compiler_is_rebuilt(tmp_path, ru
         )
 
     assert rebuild() == 1
-    checkout.edit("templates/gemm/hopper_loop.h", "#pragma once", "#pragma once\n")
+    checkout.edit("templates/pipeline/hopper/main_loop.h", "#pragma once", "#pragma once\n")
     assert rebuild() == 0
     checkout.edit("templates/tile/pack.h", "#pragma once", "#pragma once\n")
     assert rebuild() == 1

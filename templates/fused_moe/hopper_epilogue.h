@@ -1,26 +1,28 @@
-// Finishes a warpgroup's sums in its registers, and stores them. A thread holds two lines of each
-// panel of weights, for two of every eight rows.
+// The epilogue of the Hopper kernels: finishes a warpgroup's sums in its registers, and stores
+// them. A thread holds two lines of each panel of weights, for two of every eight rows.
 #pragma once
 
-#include "fused_moe/hopper_feed.h"
+#include "fused_moe/hopper_tiles.h"
+#include "fused_moe/tensors.h"
+#include "pipeline/hopper/main_loop.h"
 #include "tile/atomic.h"
 #include "tile/global_access.h"
 
 namespace kdx::moe {
 
 template <class I, class P>
-class TileResults {
-  using Tile = gemm::WarpgroupTile<P>;
+class TileEpilogue {
+  using Tile = pipeline::WarpgroupTile<P>;
   using Result = Choose<P::kGathers, typename I::U, f32>;
   static constexpr int kRows = P::A::kLines, kPanels = Tile::kRepeatsX, kParts = P::kParts;
-  // So many rows are finished at once.
+  // The rows that are finished at once.
   static constexpr int kChunk = least(power_of_two_in(kRows), 32), kValues = kChunk / 2;
   static constexpr bool kAtomic = I::kAtomic && !P::kGathers;
 
  public:
-  // Loads what the rows and lines are multiplied by. The main loop hides the wait.
-  KDX_DEVICE TileResults(const Arguments& args, const Product& product, const Work& work,
-                         const Tile& tile)
+  // Loads what the rows and lines are multiplied by. The main loop hides the latency.
+  KDX_DEVICE TileEpilogue(const Arguments& args, const Product& product, const Work& work,
+                          const Tile& tile)
       : args_(args), product_(product), work_(work), tile_(tile) {
     const float* factors = P::kGathers ? args.routing.x_factors : args.routing.y_factors;
 #pragma unroll
@@ -38,7 +40,7 @@ class TileResults {
     }
   }
 
-  KDX_DEVICE void store() const {
+  KDX_DEVICE void finish() const {
     float line_scales[kPanels * 2], smooth_scales[kPanels * 2];
 #pragma unroll
     for (int i = 0; i < kPanels * 2; ++i) {
@@ -90,7 +92,7 @@ class TileResults {
  private:
   using LineScale = Factor<P::kWeightScale>;
 
-  // 16-bit calls seldom have scales, so that code is laid out of their way.
+  // 16-bit calls seldom have scales, so that code is marked unlikely for them.
   static KDX_DEVICE bool expect_if_quantized(bool has_scale, bool or_always = false) {
     return I::kQmax || or_always ? has_scale : __builtin_expect(has_scale, 0);
   }
@@ -113,7 +115,7 @@ class TileResults {
   KDX_DEVICE int first_column(int panel) const {
     return column_of<P>(work_, tile_.first_x + panel * kPanelLines);
   }
-  // The pitch holds a whole run of columns if it holds the first.
+  // Rows of results are padded, so a run of columns fits if its first does.
   KDX_DEVICE bool has_column(int column) const {
     return !(P::kGathers ? I::kPadI : I::kPadH) || column < product_.n;
   }
@@ -121,6 +123,7 @@ class TileResults {
     return static_cast<Result*>(product_.results) + u64(row) * u32(product_.pitch) + column;
   }
 
+  // Stores two panels in the order of wgmma's registers, 16 bytes a lane. combine.h undoes that.
   KDX_DEVICE void write_woven(const float (&left)[kValues], const float (&right)[kValues],
                               int first_row, int panel) const {
     if (!has_column(first_column(panel))) return;
@@ -169,7 +172,7 @@ class TileResults {
   const Product& product_;
   const Work& work_;
   const Tile& tile_;
-  // Each lane keeps every 32nd row's, and hands it round.
+  // Each lane keeps every 32nd row's, and shuffles share them.
   float row_factors_[ceil_div(kRows, 32)];
   LineScale line_scales_[kPanels * 2];
   Factor<I::kSmoothScale> smooth_scales_[kPanels * 2];

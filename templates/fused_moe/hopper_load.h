@@ -1,0 +1,131 @@
+// The producer of the Hopper kernels: fills each stage with rows, weights and any block scales.
+#pragma once
+
+#include "fused_moe/hopper_scales.h"
+
+namespace kdx::moe {
+
+// One thread, the leader, issues all the TMA loads. The other threads run only if there is
+// something to copy by cp.async: gathered rows, or block scales.
+template <class P>
+class Producer {
+  using TileA = typename Stages<P>::TileA;
+  using TileB = typename Stages<P>::TileB;
+  static constexpr int kSharers = P::B::kSharers;
+  static constexpr bool kCopies = P::kGathers || StageScales<P>::kInStage;
+
+ public:
+  // On a stage's full barrier.
+  static constexpr int kArrivals = 1 + kCopies * pipeline::kProducerThreads;
+
+  KDX_DEVICE Producer(const HopperArguments& launch, const Product& product, u32 thread)
+      : launch_(launch), product_(product), thread_(thread), first_warp_(uniform(thread) == 0) {}
+
+  KDX_DEVICE void run(Stages<P> ring) const {
+    if constexpr (kCopies) {
+      load_items(ring);
+      cp_async_wait_all();
+    } else if (first_warp_) {
+      if (elect_one()) load_items(ring);
+    }
+  }
+
+ private:
+  KDX_DEVICE void load_items(Stages<P> ring) const {
+    const int k_tiles = ceil_div(product_.k, P::A::kDepth);
+    // The second product starts only after the first has waited for the sort. So its routing and
+    // its weights are ready, and only its rows wait for the first product: the first item's
+    // weights are loaded `early`, into all the stages.
+    if constexpr (P::kGathers) await_earlier_kernels();
+    ExpertTiles<P> tiles(launch_.moe.routing, product_);
+    for (int early = least(k_tiles, P::kStages); tiles.more(); early = 0) {
+      const Work work = tiles.take();
+      as_leader([&] {
+        Stages<P> ahead = ring;
+#pragma unroll 1
+        for (int tile = 0; tile < early; ++tile, ahead.advance()) load_weights(ahead, work, tile);
+      });
+      if (early > 0 && !P::kGathers) await_earlier_kernels();
+
+      const auto gather = gather_of(work);
+      const u32 sorted = work.nearest(thread_);
+      const u32 scaled_row =
+          P::kGathers && P::kRowBlocks ? launch_.moe.routing.tokens[sorted] : sorted;
+      // A gather's loop is compiled for each width.
+      pipeline::with_instruction<P>(P::kGathers ? uniform(work.rows) : 0, [&](auto mma) {
+        pipeline::fill_stages(ring, k_tiles, [&](int tile) {
+          as_leader([&] {
+            if (tile >= early) load_weights(ring, work, tile);
+            if constexpr (!P::kGathers) load_sorted_rows(ring, work, tile);
+          });
+          if constexpr (P::kGathers)
+            gather.template load<decltype(mma)::kWidth>(ring.tile_a(), tile);
+          if constexpr (StageScales<P>::kInStage)
+            StageScales<P>::load(ring, product_, work, tile, thread_, scaled_row);
+          if constexpr (kCopies) ring.full().arrive_after_cp_async();
+        });
+      });
+    }
+    ring.producer_tail();
+  }
+
+  template <class Task>
+  KDX_DEVICE void as_leader(Task task) const {
+    if constexpr (!kCopies) {
+      task();
+    } else if (first_warp_) {
+      if (elect_one()) task();
+    }
+  }
+
+  // The first product's rows are the tokens of x. Lines past the tile's last row repeat that row.
+  KDX_DEVICE auto gather_of(const Work& work) const {
+    if constexpr (P::kGathers) {
+      const Strided& x = product_.rows;
+      return pipeline::GatherLoader<typename P::A>(product_.k, thread_, [&](int line) {
+        const u32 token = launch_.moe.routing.tokens[work.nearest(line)];
+        return static_cast<const typename P::A::Type*>(x.data) + x.index(token);
+      });
+    } else {
+      return nullptr;
+    }
+  }
+
+  // The second product's rows lie in order, and come by TMA. A box may reach into the next expert's
+  // rows, whose sums are never looked at.
+  KDX_DEVICE void load_sorted_rows(const Stages<P>& ring, const Work& work, int tile) const {
+#pragma unroll 1
+    for (int row = 0; row < work.rows; row += P::kBoxRows) {
+#pragma unroll
+      for (int slab = 0; slab < TileA::kSlabs; ++slab) {
+        tma_load<1>(ring.tile_a() + slab * TileA::kSlabBytes + row * 128, launch_.rows_map,
+                    {tile * P::A::kDepth + slab * TileA::kSlabK, int(work.first_row) + row, 0},
+                    ring.full());
+      }
+    }
+  }
+
+  // Also makes the leader's arrival, which expects the bytes of load_sorted_rows too.
+  KDX_DEVICE void load_weights(const Stages<P>& ring, const Work& work, int tile) const {
+    const u32 sorted_rows = P::kGathers ? 0 : ceil_div(work.rows, P::kBoxRows) * P::kBoxRows;
+    ring.full().arrive_expect_tx(TileB::kBytes + sorted_rows * 128 * TileA::kSlabs);
+#pragma unroll
+    for (int first = 0; first < P::B::kLines; first += kPanelLines * kSharers) {
+      const int line = first + block_index() % kSharers * kPanelLines;
+      const int row = weight_row<P>(product_, line, column_of<P>(work, line));
+#pragma unroll
+      for (int slab = 0; slab < TileB::kSlabs; ++slab) {
+        tma_load<kSharers>(
+            ring.tile_b() + slab * TileB::kSlabBytes + line * 128, launch_.weights_map,
+            {tile * P::A::kDepth + slab * TileB::kSlabK, row, int(work.expert)}, ring.full());
+      }
+    }
+  }
+
+  const HopperArguments& launch_;
+  const Product& product_;
+  u32 thread_;
+  bool first_warp_;
+};
+
+}  // namespace kdx::moe

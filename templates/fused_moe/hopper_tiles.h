@@ -1,0 +1,61 @@
+// Which tiles a block of the Hopper kernels takes, and how a tile's lines map to the weights.
+#pragma once
+
+#include "fused_moe/schedule.h"
+#include "pipeline/hopper/tile_scheduler.h"
+
+namespace kdx::moe {
+
+// wgmma takes this many lines of weights at once. In the first product, panels of the gate
+// alternate with panels of the up projection, so that one thread holds both halves of a column.
+constexpr int kPanelLines = 64;
+
+// The tile scheduler, over the table of bands that the sort left.
+template <class P>
+class ExpertTiles {
+  static constexpr u32 kCluster = P::B::kSharers;
+
+ public:
+  // These read through L2, because the second product does so before it waits for the first.
+  KDX_DEVICE ExpertTiles(const Routing& routing, const Product& product)
+      : bands_(routing.bands),
+        columns_(product.column_tiles),
+        // The grid is no larger than the most items there can be, so the table reaches this far.
+        band_(band_of(block_index() / kCluster)),
+        tiles_(__ldcg(&routing.totals->tiles) * columns_.value) {
+    tiles_.balance_waves();
+  }
+
+  KDX_DEVICE bool more() const { return tiles_.more(); }
+  // Also starts to load the next item's band.
+  KDX_DEVICE Work take() {
+    const Work work = work_at<P::A::kLines, P::kWidthStep, kCluster>(band_, tiles_.item(),
+                                                                     columns_.value, tiles_.rank());
+    tiles_.advance();
+    if (more()) band_ = band_of(tiles_.item());
+    return work;
+  }
+
+ private:
+  KDX_DEVICE Band band_of(u32 item) const {
+    return bit_cast<Band>(__ldcg(reinterpret_cast<const uint4*>(bands_ + columns_.quotient(item))));
+  }
+
+  const Band* bands_;
+  const Divisor& columns_;
+  Band band_;
+  pipeline::TileScheduler<kCluster> tiles_;
+};
+
+// A line of the tile as a column of the results, and as a row of the expert's weights.
+template <class P>
+KDX_DEVICE int column_of(const Work& work, int line) {
+  return work.column_tile * (P::B::kLines / P::kParts) +
+         line / (kPanelLines * P::kParts) * kPanelLines + line % kPanelLines;
+}
+template <class P>
+KDX_DEVICE int weight_row(const Product& product, int line, int column) {
+  return line / kPanelLines % P::kParts * product.n + column;
+}
+
+}  // namespace kdx::moe

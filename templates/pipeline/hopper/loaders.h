@@ -1,0 +1,142 @@
+// The producer's side: the loop that fills a ring, and the loaders that an op plugs into it.
+#pragma once
+
+#include "pipeline/hopper/stages.h"
+#include "pipeline/hopper/warp_specialized.h"
+
+namespace kdx::pipeline {
+
+// Fills the ring's next `count` stages. As each becomes empty, load(i) is called, with i from 0.
+// That is the loader hook. It may bring the data by any means, provided that:
+//
+//   - it leaves each tile in StageTile's layout;
+//   - it arrives on ring.full() as often as the ring was initialized for: by arrive_expect_tx
+//     for TMA, arrive_after_cp_async for cp.async, or arrive after ordinary stores;
+//   - the ring has kProxyFence, unless only TMA writes what wgmma reads.
+template <class Ring, class Load>
+KDX_DEVICE void fill_stages(Ring& ring, int count, Load load) {
+#pragma unroll 1
+  for (int i = 0; i < count; ++i, ring.advance()) {
+    ring.wait_empty();
+    load(i);
+  }
+}
+
+// Loads a whole tile by TMA, with zeros past the tensor's edges, and arrives once. Called by one
+// thread. `rank` is this block's among the tile's sharers, which are the whole cluster.
+template <class Operand>
+KDX_DEVICE void tma_load_tile(u32 tile, const TensorMap& map, int line, int k_tile, int batch,
+                              u32 rank, Barrier full) {
+  full.arrive_expect_tx(StageTile<Operand>::kBytes);
+  StageTile<Operand>{}.each_box(line, k_tile, batch, rank, [&](u32 offset, BoxOrigin at) {
+    tma_load<Operand::kSharers>(tile + offset, map, at, full);
+  });
+}
+
+// A matrix as a TmaLoader sees it: `lines` lines of one batch of a map, from `first_line` on.
+// `edge_map` is the same tensor with a shorter box, as tall as the lines of the last, partial box.
+struct TmaSource {
+  const TensorMap *map, *edge_map;
+  int first_line, batch, lines;
+
+  static KDX_DEVICE TmaSource without_edge(const TensorMap& map, int first_line, int batch) {
+    return {&map, &map, first_line, batch, 0x7fffffff};
+  }
+};
+
+// Loads the tiles of one operand along K by TMA, but not their lines past the matrix's edge: TMA is
+// slow to fill those with zeros, and they reach no result.
+template <class Operand>
+class TmaLoader {
+  using Tile = StageTile<Operand>;
+
+ public:
+  // The tile starts at `line`. The blocks in the mask `ranks` share it; this is number `rank`.
+  KDX_DEVICE TmaLoader(StageTile<Operand> tile, const TmaSource& source, int line, u32 rank,
+                       u16 ranks)
+      : tile_(tile),
+        line_(source.first_line + line),
+        batch_(source.batch),
+        rank_(rank),
+        ranks_(ranks) {
+    const int left = most(least(source.lines - line, tile.lines), 0);
+    const int own = left - (Operand::kSharers > 1 ? rank * tile.box_rows() : 0);
+    map_ = Operand::kAlongK && own < tile.box_rows() ? source.edge_map : source.map;
+    panels_ = Operand::kAlongK ? own > 0 : ceil_div(left, 64);
+    bytes_ = (Operand::kAlongK ? left * 128 : panels_ * Tile::kPanelBytes) * Tile::kSlabs;
+  }
+
+  // Called by one thread. Arrives once.
+  KDX_DEVICE void load(u32 tile, int k_tile, Barrier full) const {
+    full.arrive_expect_tx(bytes_);
+    tile_.each_box(line_, k_tile, batch_, rank_, [&](u32 offset, BoxOrigin at) {
+      if (int(Operand::kAlongK ? 0 : offset % Tile::kSlabBytes / Tile::kPanelBytes) < panels_)
+        tma_load<Operand::kSharers>(tile + offset, *map_, at, full, ranks_);
+    });
+  }
+
+ private:
+  // What a stage receives, from all the blocks that share the tile.
+  u32 bytes_;
+  Tile tile_;
+  const TensorMap* map_;
+  int line_, batch_, panels_;
+  u32 rank_;
+  u16 ranks_;
+};
+
+// Gathers a K-major tile whose lines lie anywhere, which TMA cannot do. All the producer's threads
+// copy, 16 bytes each by cp.async. With Operand::kPadK, what lies past `k` becomes zeros.
+template <class Operand>
+class GatherLoader {
+  using T = typename Operand::Type;
+  using Tile = StageTile<Operand>;
+  // Eight threads copy the 128 bytes that a line has in a slab.
+  static constexpr int kPassLines = kProducerThreads / 8;
+  static constexpr int kPasses = ceil_div(Operand::kLines, kPassLines);
+
+ public:
+  // address_of(line) gives a 16-byte aligned line of the tile. It is asked for every line, rounded
+  // up to 16, and all must be readable.
+  template <class AddressOf>
+  KDX_DEVICE GatherLoader(int k, u32 thread, AddressOf address_of)
+      : depth_(k - thread % 8 * (16 / sizeof(T))), thread_(thread) {
+#pragma unroll
+    for (int pass = 0; pass < kPasses; ++pass) {
+      const T* line = address_of(pass * kPassLines + thread / 8);
+      lines_[pass] = reinterpret_cast<const char*>(line) + thread % 8 * 16;
+      // Opaque, or the compiler would work it out again for each copy.
+      asm("" : "+l"(lines_[pass]));
+    }
+  }
+
+  // Copies the first kLines lines. That is a constant because these threads issue slowly while
+  // wgmma runs, so the loop must do little but copy. Each thread then calls arrive_after_cp_async.
+  template <int kLines>
+  KDX_DEVICE void load(u32 tile, int k_tile) const {
+    const u32 destination = tile + swizzled<128>(thread_ * 16);
+#pragma unroll
+    for (int slab = 0; slab < Tile::kSlabs; ++slab) {
+      const int k = k_tile * Operand::kDepth + slab * Tile::kSlabK;
+      const auto each_pass = [&](auto visit) {
+#pragma unroll
+        for (int pass = 0; pass * kPassLines < kLines; ++pass) {
+          if ((pass + 1) * kPassLines <= kLines || thread_ / 8 < kLines % kPassLines)
+            visit(destination + slab * Tile::kSlabBytes + pass * kPassLines * 128, pass);
+        }
+      };
+      if (__builtin_expect(!Operand::kPadK || k < depth_, 1)) {
+        each_pass([&](u32 to, int pass) { cp_async<16>(to, lines_[pass] + u32(k * sizeof(T))); });
+      } else {
+        each_pass([&](u32 to, int) { cp_async_zeros(to, lines_[0]); });
+      }
+    }
+  }
+
+ private:
+  const char* lines_[kPasses];
+  int depth_;
+  u32 thread_;
+};
+
+}  // namespace kdx::pipeline
