@@ -20,6 +20,17 @@ namespace {
 
 enum class Family { kMfma, kWmma11, kWmma12 };
 
+#if KDX_CDNA == 2
+constexpr bool kIsCdna2 = true;
+#else
+constexpr bool kIsCdna2 = false;
+#endif
+
+template <class T>
+constexpr float kLeastNormal = 0x1p-126f;
+template <>
+constexpr float kLeastNormal<f16> = 0x1p-14f;
+
 float number(f32 x) { return x; }
 int32 number(int8 x) { return x; }
 template <class T>
@@ -33,6 +44,16 @@ struct Instruction {
   static constexpr int kLanes = kFamily == Family::kMfma ? 64 : 32;
   static constexpr int kInputs = kFamily == Family::kWmma11 ? K : M * K / kLanes;
   static constexpr int kSums = M * M / kLanes;
+  // MIOpen's "MI200 MFMA behavior specifics": these flush subnormal inputs and outputs to zero.
+  static constexpr bool kFlushes = kIsCdna2 && sizeof(T) == 2;
+
+  static Sum operand(const void* elements, int i) {
+    return flushed(number(static_cast<const T*>(elements)[i]), kLeastNormal<T>);
+  }
+  static Sum flushed(Sum x, float least_normal = kLeastNormal<f32>) {
+    if constexpr (kFlushes) return __builtin_fabsf(x) < least_normal ? x * 0 : x;
+    return x;
+  }
 
   // Element i of a lane's A is A[lane % M, k_of(lane, i)], and likewise for B transposed.
   static int k_of(int lane, int i) {
@@ -56,11 +77,11 @@ struct Instruction {
         return "the two halves of a wave gave WMMA different operands";
       }
       for (int i = 0; i < kInputs; ++i) {
-        a[lane % M][k_of(lane, i)] = number(static_cast<const T*>(mine.a)[i]);
-        b[k_of(lane, i)][lane % M] = number(static_cast<const T*>(mine.b)[i]);
+        a[lane % M][k_of(lane, i)] = operand(mine.a, i);
+        b[k_of(lane, i)][lane % M] = operand(mine.b, i);
       }
       for (int i = 0; i < kSums; ++i)
-        d[row_of(lane, i)][lane % M] = static_cast<const Sum*>(mine.result)[i];
+        d[row_of(lane, i)][lane % M] = flushed(static_cast<const Sum*>(mine.result)[i]);
     }
     for (int row = 0; row < M; ++row) {
       for (int k = 0; k < K; ++k) {
@@ -69,7 +90,7 @@ struct Instruction {
     }
     for (int lane = 0; lane < kLanes; ++lane) {
       for (int i = 0; i < kSums; ++i)
-        static_cast<Sum*>(lanes[lane].result)[i] = d[row_of(lane, i)][lane % M];
+        static_cast<Sum*>(lanes[lane].result)[i] = flushed(d[row_of(lane, i)][lane % M]);
     }
     return nullptr;
   }

@@ -13,6 +13,7 @@ from kerndex.bench.stopwatch import GpuStopwatch
 from kerndex.cli import main
 from kerndex.dispatch.devices import Place, survey
 from kerndex.ops import op_of
+from kerndex.targets import TARGETS
 from kerndex.tune import read_timings, tune
 from kerndex.tune.rig import Rig
 from kerndex.verify.patterns import sample_of
@@ -102,7 +103,7 @@ def test_shuffled_weights_with_block_scales_are_tuned(tmp_path):
     ids=repr,
 )
 def test_zeros_are_wrong_in_every_row_of_a_large_problem(problem):
-    low, high = (own.astype(float) for own in sample_of(problem).outputs["out"])
+    low, high = (own.astype(float) for own in sample_of(problem, TARGETS[EMULATOR]).outputs["out"])
     assert ((low > 0) | (high < 0)).any(axis=-1).all()
 
 

@@ -65,7 +65,7 @@ class Rig:
         self._checked = sets[0]
         self._arguments = [[*map(nested(own).get, op.tensors), self._workspace] for own in sets]
 
-        sample = sample_of(problem)
+        sample = sample_of(problem, library.target)
         self._inputs = [
             Pattern(library, place, layouts[name], values) for name, values in sample.inputs.items()
         ]

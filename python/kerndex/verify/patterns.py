@@ -19,6 +19,8 @@ from kerndex.dtypes import DTYPES, Array, size_of
 from kerndex.errors import ArgumentError
 from kerndex.ops import op_of
 from kerndex.ops.base import AnyOp, Expected, Layout
+from kerndex.pipeline.subnormals import checking_for, flush_subnormals
+from kerndex.targets import Target
 from kerndex.verify.buffers import random_values
 from kerndex.verify.judging import bounds
 
@@ -69,7 +71,8 @@ class Sample(NamedTuple):
     outputs: dict[str, tuple[Array, Array]]
 
 
-def sample_of(problem: Any) -> Sample:
+def sample_of(problem: Any, target: Target) -> Sample:
+    """The small inputs that stand for those of `problem`, and what is right on `target`."""
     op = op_of(problem)
     layouts = op.layouts(problem)
     shared = frozenset(
@@ -78,12 +81,12 @@ def sample_of(problem: Any) -> Sample:
         for axis, stride in enumerate(layout.strides)
         if stride == 0
     )
-    return _sample(op, op.miniature(problem), shared)
+    return _sample(op, op.miniature(problem), shared, target)
 
 
 # A workload's neighbouring problems often differ only in M, and so have one miniature.
 @lru_cache(2)
-def _sample(op: AnyOp, small: Any, shared: frozenset[tuple[str, int]]) -> Sample:
+def _sample(op: AnyOp, small: Any, shared: frozenset[tuple[str, int]], target: Target) -> Sample:
     layouts, structure = op.layouts(small), op.structure(small)
     random = np.random.default_rng(zlib.crc32(repr(small).encode()))
     inputs = {}
@@ -91,12 +94,15 @@ def _sample(op: AnyOp, small: Any, shared: frozenset[tuple[str, int]]) -> Sample
         if base_name(name) not in op.outputs:
             values = structure[name] if name in structure else random_values(layout, random)
             own = tuple(slice(1 if (name, axis) in shared else None) for axis in range(values.ndim))
-            inputs[name] = np.broadcast_to(
-                values[own].astype(DTYPES[layout.dtype].numpy), layout.shape
-            )
+            stored = values[own].astype(DTYPES[layout.dtype].numpy)
+            with checking_for(target):
+                flush_subnormals(stored, layout.dtype)
+            inputs[name] = np.broadcast_to(stored, layout.shape)
     exact = {name: values.astype(np.float64) for name, values in inputs.items()}
+    with checking_for(target):
+        reference = op.reference(small, exact)
     outputs = {}
-    for name, expected in op.reference(small, exact).items():
+    for name, expected in reference.items():
         dtype, shape, *_ = layouts[name]
         low, high = (np.broadcast_to(bound, shape) for bound in bounds(_widened(expected), dtype))
         outputs[name] = (_as_bound(low, dtype, -1), _as_bound(high, dtype, 1))

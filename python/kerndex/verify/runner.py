@@ -14,6 +14,7 @@ from kerndex.errors import ArgumentError, DeviceError, NoInstanceError
 from kerndex.instance import Instance
 from kerndex.ops import op_named
 from kerndex.ops.base import Case, Layout
+from kerndex.pipeline.subnormals import checking_for, flush_subnormals
 from kerndex.targets import TARGETS
 from kerndex.verify.buffers import Buffer
 from kerndex.verify.judging import first_wrong_row
@@ -63,6 +64,7 @@ def check_case(
 ) -> list[str]:
     """What the instance gets wrong in that case."""
     op, place = op_named(instance.op), library.place_for(instance.target)
+    target = TARGETS[instance.target]
     plan = library.plan(
         case.problem,
         instance.target,
@@ -79,6 +81,8 @@ def check_case(
             buffers[name].tensor[...] = structure[name]
         if case.adjust:
             case.adjust(name, buffers[name].tensor)
+        with checking_for(target):
+            flush_subnormals(buffers[name].tensor, buffers[name].layout.dtype)
         inputs[name] = buffers[name].tensor.astype(np.float64)
     # As floats, so that the workspace starts as NaN.
     buffers["workspace"] = Buffer(Layout("f32", (-(-plan.workspace_bytes // 4),), (1,)))
@@ -95,7 +99,9 @@ def check_case(
                 f"{strays} elements {'in or ' if name in inputs else ''}beside {name} were "
                 "overwritten"
             )
-    for name, expected in op.reference(case.problem, inputs).items():
+    with checking_for(target):
+        outputs = op.reference(case.problem, inputs)
+    for name, expected in outputs.items():
         if wrong := first_wrong_row(buffers[name].tensor, expected, buffers[name].layout.dtype):
             faults.append(f"{name}: {wrong}")
     return faults

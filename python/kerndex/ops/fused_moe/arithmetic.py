@@ -11,6 +11,7 @@ from kerndex.ops.fused_moe.problem import FusedMoe
 from kerndex.ops.fused_moe.shuffling import unshuffled
 from kerndex.pipeline.accuracy import SUM_ERROR, sum_error
 from kerndex.pipeline.activations import ACTIVATIONS
+from kerndex.pipeline.subnormals import slack_with_flushing
 from kerndex.scales import A_BLOCK_SCALES, B_BLOCK_SCALES, expand_scales
 
 # No activation is steeper than this.
@@ -61,7 +62,8 @@ def narrowed(problem: FusedMoe, u: Array, error: Array) -> tuple[Array, Array]:
     codes = [rounded((u + sign * error) / p, problem.dtype) for p in scales for sign in (-1, 1)]
     values = np.array([code * p for code in codes for p in scales])
     low, high = values.min(axis=0), values.max(axis=0)
-    return (low + high) / 2, (high - low) / 2
+    y = (low + high) / 2
+    return y, slack_with_flushing(y, high - y, problem.dtype)
 
 
 def weights_of(problem: FusedMoe, inputs: Mapping[str, Array], place: int) -> Iterator[Array]:

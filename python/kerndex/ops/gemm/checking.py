@@ -16,6 +16,7 @@ from kerndex.pipeline.activations import ACTIVATIONS
 from kerndex.pipeline.block_gemm import MAX_CLUSTER_SLICES
 from kerndex.pipeline.functors import PASS_THROUGH, Functor
 from kerndex.pipeline.launch import clusters_at_once
+from kerndex.pipeline.subnormals import slack_with_flushing
 from kerndex.scales import A_BLOCK_SCALES, B_BLOCK_SCALES, expand_scales
 
 
@@ -24,8 +25,9 @@ def _operand(values: Array, op: Functor, dtype: str) -> tuple[Array, Array | flo
     if op.name == PASS_THROUGH:
         return values, 0.0
     exact = ACTIVATIONS[op.activation or "none"](op.combine(values))
-    slack = SUM_ERROR * np.abs(op.combine(values))
-    return rounded(exact, dtype), rounded(exact + slack, dtype) - rounded(exact - slack, dtype)
+    error = SUM_ERROR * np.abs(op.combine(values))
+    operand, low, high = (rounded(own, dtype) for own in (exact, exact - error, exact + error))
+    return operand, slack_with_flushing(operand, high - low, dtype)
 
 
 def reference(problem: Gemm, inputs: Mapping[str, Array]) -> dict[str, Expected]:

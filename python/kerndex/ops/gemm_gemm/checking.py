@@ -13,6 +13,7 @@ from kerndex.ops.gemm_gemm.problem import GemmGemm
 from kerndex.ops.matrices import spread_arguments
 from kerndex.pipeline.accuracy import SUM_ERROR
 from kerndex.pipeline.activations import ACTIVATIONS
+from kerndex.pipeline.subnormals import slack_with_flushing
 
 
 def reference(problem: GemmGemm, inputs: Mapping[str, Array]) -> dict[str, Expected]:
@@ -26,7 +27,8 @@ def reference(problem: GemmGemm, inputs: Mapping[str, Array]) -> dict[str, Expec
         for sign in (-1, 1)
     )
     s = (low + high) / 2
-    return {"out": Expected(s @ b1, (high - s + SUM_ERROR * np.abs(s)) @ np.abs(b1))}
+    slack = slack_with_flushing(s, high - s, problem.dtype)
+    return {"out": Expected(s @ b1, (slack + SUM_ERROR * np.abs(s)) @ np.abs(b1))}
 
 
 def _problem(c: GemmGemmConfig, tiles: tuple[int, ...], tail: int, **more: Any) -> GemmGemm:

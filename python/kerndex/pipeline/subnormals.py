@@ -1,0 +1,50 @@
+"""What checking needs to know of matrix instructions that flush subnormal numbers to zero.
+
+gfx90a's f16 and bf16 MFMA do; no other target's instructions do. So on gfx90a a check gives kernels
+no subnormal input, and a reference allows for the operands that a kernel computes itself.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+import ml_dtypes
+import numpy as np
+
+from kerndex.dtypes import DTYPES, Array
+from kerndex.targets import Target
+
+_FLUSHED = {"gfx90a": ("f16", "bf16")}
+# It is not an argument of `Op.reference`, since most references have no use for it.
+_flushed_types: ContextVar[tuple[str, ...]] = ContextVar("flushed_types", default=())
+
+
+@contextmanager
+def checking_for(target: Target) -> Iterator[None]:
+    """Within it, the functions below follow the matrix instructions of `target`."""
+    token = _flushed_types.set(_FLUSHED.get(target.real.name, ()))
+    try:
+        yield
+    finally:
+        _flushed_types.reset(token)
+
+
+def flush_subnormals(values: Array, dtype: str) -> None:
+    """Zeroes those of the `values`, of type `dtype`, that the target would flush."""
+    if dtype in _flushed_types.get():
+        values[np.abs(values.astype(np.float32)) < _least_normal(dtype)] = 0
+
+
+def slack_with_flushing(values: Array, slack: Array, dtype: str) -> Array:
+    """How far from `values` an operand of type `dtype` may be when it is multiplied.
+
+    That is `slack`, widened to reach zero wherever the operand may be flushed.
+    """
+    if dtype not in _flushed_types.get():
+        return slack
+    size = np.abs(values)
+    return np.where(size - slack < _least_normal(dtype), np.maximum(slack, size), slack)
+
+
+def _least_normal(dtype: str) -> float:
+    return float(ml_dtypes.finfo(DTYPES[dtype].numpy).smallest_normal)
