@@ -59,7 +59,10 @@ SPELLINGS = {
 
 
 def dtype_name(value: Any, what: str = "data type") -> str:
-    """The kerndex name of a type given as text, or as a NumPy or PyTorch dtype."""
+    """The kerndex name of a `value` that is text or a NumPy or PyTorch dtype.
+
+    An error calls it `what`.
+    """
     text = value.__name__ if isinstance(value, type) else str(value)
     name = SPELLINGS.get(text.strip().lower().removeprefix("torch."))
     if name is None:
@@ -68,6 +71,7 @@ def dtype_name(value: Any, what: str = "data type") -> str:
 
 
 def dtype_code(name: str | None) -> int:
+    """The code in problems of the type of that `name`; 0 for None."""
     return NUMBERED.index(name or "none")
 
 
@@ -94,7 +98,10 @@ def elements_in(size: int, dtype: str) -> int:
 
 
 def rounded(values: Array, dtype: str) -> Array:
-    """As ops must narrow: to nearest even, with integers and 8-bit floats saturating."""
+    """`values` as ops must narrow them to `dtype`.
+
+    That is to nearest even, and integers and 8-bit floats saturate.
+    """
     target = DTYPES[dtype]
     if target.numpy.kind == "i":
         limits = np.iinfo(target.numpy)

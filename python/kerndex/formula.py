@@ -41,6 +41,7 @@ Step: TypeAlias = tuple[int, int, int, int, float]
 
 
 def operands_of(step: Step) -> tuple[int, ...]:
+    """The places of the earlier steps that a `step` reads."""
     return step[1:4][: _OPERANDS.get(step[0], 2)]
 
 
@@ -54,6 +55,7 @@ class Value:
 
     @property
     def place(self) -> int:
+        """The index of the step that computes it."""
         return self._place
 
     def __add__(self, other: "Number") -> "Value":
@@ -140,28 +142,34 @@ def _fold(name: str, a: Number, b: Number) -> Number:
 
 
 def minimum(*values: Number) -> Number:
+    """The least of the `values`, which may be traced."""
     return reduce(lambda a, b: _fold("minimum", a, b), values)
 
 
 def maximum(*values: Number) -> Number:
+    """The greatest of the `values`, which may be traced."""
     return reduce(lambda a, b: _fold("maximum", a, b), values)
 
 
 def where(condition: Number, then: Number, otherwise: Number) -> Number:
+    """`then` if the `condition` holds, else `otherwise`. Use it for `if` on a traced value."""
     if isinstance(condition, Value):
         return condition.tracer.apply("where", condition, then, otherwise)
     return then if condition else otherwise
 
 
 def root(value: Number) -> Number:
+    """The square root of a `value`, which may be traced."""
     return value.tracer.apply("root", value) if isinstance(value, Value) else math.sqrt(value)
 
 
 def ceil_div(a: Number, b: Number) -> Number:
+    """`a` / `b`, rounded up."""
     return (a + (b - 1)) // b
 
 
 def round_up(a: Number, step: Number) -> Number:
+    """The least multiple of `step` that is at least `a`."""
     return ceil_div(a, step) * step
 
 
@@ -175,12 +183,14 @@ class Rule(NamedTuple):
 
 @dataclass(frozen=True)
 class Program:
+    """An instance's rules, cost and launch settings, as a list of steps."""
+
     steps: Sequence[Step]
     # The name and the refusal of each rule, in the order of the `require` steps.
     rules: Sequence[tuple[str, str]]
 
     def varying(self, last_output: int) -> list[int]:
-        """The steps to run again when the first input changes, ending with that output's."""
+        """The steps to run again when k_batch changes, up to the output numbered `last_output`."""
         places: dict[int, None] = {}
         for place, step in enumerate(self.steps):
             opcode, b = step[0], step[2]
@@ -193,6 +203,8 @@ class Program:
 
 @dataclass
 class Tracer:
+    """Records a Program from the arithmetic that is done on its Values."""
+
     steps: list[Step] = field(default_factory=list)
     rules: list[tuple[str, str]] = field(default_factory=list)
     _places: dict[Step, int] = field(default_factory=dict)
@@ -204,27 +216,33 @@ class Tracer:
         return self.record((CONSTANT, 0, 0, 0, float(value)))
 
     def record(self, step: Step) -> int:
+        """The place of that `step`, which is added unless an equal one is there."""
         place = self._places.setdefault(step, len(self.steps))
         if place == len(self.steps):
             self.steps.append(step)
         return place
 
     def input(self, index: int) -> Value:
+        """The program's input of that `index`."""
         return _Input(self, index)
 
     def apply(self, name: str, *operands: Number) -> Value:
+        """The result of the opcode of that `name` on the `operands`."""
         a, b, c = (*map(self._place_of, operands), 0, 0)[:3]
         return Value(self, self.record((OPCODES.index(name), a, b, c, 0.0)))
 
     def require(self, rule: Rule) -> None:
+        """Adds a `rule` that a problem must meet."""
         self.steps.append((REQUIRE, self._place_of(rule.holds), 0, 0, 0.0))
         self.rules.append((rule.name, rule.refusal))
 
     def output(self, value: Number) -> None:
+        """Makes the `value` the program's next output."""
         self.steps.append((OUTPUT, self._place_of(value), self._outputs, 0, 0.0))
         self._outputs += 1
 
     def finish(self) -> Program:
+        """The program. Raises OverflowError if it is too long for the native runtime."""
         if len(self.steps) > MAX_STEPS:
             raise OverflowError(f"formulas take {len(self.steps)} steps; the limit is {MAX_STEPS}")
         return Program(self.steps, self.rules)
@@ -263,6 +281,7 @@ class Evaluation:
 
     @property
     def accepted(self) -> bool:
+        """Whether every rule held."""
         return all(self._verdicts)
 
     def refusals(self) -> list[tuple[str, str]]:

@@ -20,6 +20,8 @@ Schema: TypeAlias = dict[str, Any]
 
 # Not an ABC, whose isinstance is slow enough to show in reading a large manifest.
 class Kind:
+    """How a key's value is parsed, loaded, described in JSON Schema and shown in an id."""
+
     @abstractmethod
     def parse(self, text: str) -> Any:
         """The value in its one canonical spelling. A ValueError says what would be legal."""
@@ -38,6 +40,7 @@ class Kind:
 
 
 def each_of(schema: Schema) -> Schema:
+    """The `schema` of one value, widened to take a list of them too."""
     return {"anyOf": [schema, {"type": "array", "items": schema, "minItems": 1}]}
 
 
@@ -69,12 +72,15 @@ class Choice(Kind):
 
 
 def data_type(*names: str) -> Choice:
+    """One of the data types of these `names`, or of all if none is given."""
     # Only masks are bool, and no manifest declares their type.
     return Choice("data type", (name for name in names or DTYPES if name != "bool"), SPELLINGS)
 
 
 @dataclass(frozen=True, eq=False)
 class Integer(Kind):
+    """A whole number from `least` to `most`."""
+
     least: int
     most: int
 
@@ -93,6 +99,8 @@ class Integer(Kind):
 
 
 class Flag(Kind):
+    """true or false."""
+
     def parse(self, text: str) -> bool:
         word = text.strip().lower()
         if word not in ("true", "yes", "on", "false", "no", "off"):
@@ -107,6 +115,8 @@ class Flag(Kind):
 
 
 class Extents(NamedTuple):
+    """A shape, MxN or MxNxK."""
+
     m: int
     n: int
     k: int = 0
@@ -117,6 +127,8 @@ class Extents(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Shape(Kind):
+    """Extents with x between them, as many as `example` has: 2x2, or 128x128x32."""
+
     example: str
 
     def parse(self, text: str) -> str:
@@ -198,6 +210,8 @@ REQUIRED: Any = object()
 
 
 class Key(NamedTuple):
+    """A declared manifest key. `key` describes the members."""
+
     kind: Kind
     doc: str
     default: Any
@@ -215,9 +229,11 @@ def key(
 ) -> Any:
     """Declares a field of an op's Config as a manifest key.
 
-    A default may be a function of the target and the keys declared before. The id shows the value
-    behind `tag`, unless that is None. It leaves out a default unless `always` is set, so a key that
-    is added later, without `always`, changes no id.
+    `kind` is what values it takes, and `doc` is its help. The `default` may be a function of the
+    target and of the keys declared before; without one the key is required.
+
+    An instance's id shows the value after `tag`, unless that is None. It leaves out a default value
+    unless `always` is set, so a key that is added later, without `always`, changes no id.
     """
     declared = Key(kind, doc, default, tag, always or default is REQUIRED)
     return dataclasses.field(metadata={"key": declared})
@@ -225,5 +241,6 @@ def key(
 
 @cache
 def keys_of(config: type) -> dict[str, Key]:
+    """The keys that the `config` class declares, in order."""
     fields = dataclasses.fields(config)
     return {field.name: field.metadata["key"] for field in fields if "key" in field.metadata}

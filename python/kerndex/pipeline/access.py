@@ -71,7 +71,10 @@ def tma_rule(name: str, *strides: Number) -> Rule:
 
 
 def window_rule(name: str, dtype: str, leading: Number, rows: int) -> Rule:
-    """A buffer load's 32-bit offsets must span a tile of `name`: `rows` rows, `leading` apart."""
+    """A buffer load's 32-bit offsets must span a tile of the tensor `name`.
+
+    The tile has `rows` rows of `dtype`, which are `leading` elements apart.
+    """
     most = elements_in(WINDOW_BYTES // rows, dtype)
     return Rule(
         "limit",
@@ -96,7 +99,10 @@ class MatrixView(NamedTuple):
 
 
 def matrix_view(fields: Any, name: str, dimensions: Iterable[str], row_major: bool) -> MatrixView:
-    """The matrix `name` of a problem's `fields`, whose rows and columns are those `dimensions`."""
+    """The matrix `name` of a problem's `fields`, read as `row_major` or as column-major.
+
+    `dimensions` names the fields that count its rows and its columns.
+    """
     axes = list(zip(dimensions, ("row_stride", "column_stride"), strict=True))
     (outer, leading), (inner, step) = axes if row_major else axes[::-1]
     own = (getattr(fields, f"{name}_{f}") for f in (step, leading, "batch_stride", "alignment"))
@@ -106,7 +112,10 @@ def matrix_view(fields: Any, name: str, dimensions: Iterable[str], row_major: bo
 def matrix_rules(
     name: str, dtype: str, width: int, view: MatrixView, batch: Number
 ) -> Iterator[Rule]:
-    """`vector_rules` for `batch` matrices like `view`. An empty one may have any strides."""
+    """`vector_rules` for the tensor `name`: `batch` matrices of `dtype` like `view`.
+
+    `width` is the vector's. An empty tensor may have any strides.
+    """
     strides = {"leading": view.leading, "batch": view.batch_stride}
     extent = (view.inner_name, view.inner)
     empty = view.inner * view.outer * batch == 0

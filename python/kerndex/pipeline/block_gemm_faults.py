@@ -125,7 +125,7 @@ def _wgmma_choices(c: BlockGemm) -> Iterator[Fault]:
     if any(bits_of(operand.dtype) < 16 and not operand.along_k for operand in c.operands):
         yield Fault(
             "layouts",
-            f"wgmma needs 8-bit operands along K; use layouts: rc{c.layouts[2]}, or pipeline: "
+            f"wgmma needs 8-bit operands K-major; use layouts: rc{c.layouts[2]}, or pipeline: "
             "portable",
         )
     if (c.a_op, c.b_op) != (PASS_THROUGH, PASS_THROUGH) and not c.repack:

@@ -17,19 +17,21 @@ MASK_SHARE = 0.004
 class PortableRates(NamedTuple):
     """Fitted to AMD's timings of its own kernels by benchmarks/amd_winners.py. In cycles."""
 
-    # One block's step through a K tile. For a cycle of the matrix cores at their peak, for a row of
-    # banks of shared memory, and for a kilobyte loaded; for a load's round trip; for its barriers;
-    # and for block scales on a thousand sums.
+    # In one block's step through a K tile: a cycle of the matrix cores at their peak,
     multiply: float = 1.86
+    # one access to all the banks of shared memory (LDS),
     shared: float = 2.14
+    # a kilobyte loaded, and a load's latency,
     load: float = 31.4
     latency: float = 185.0
+    # the barriers,
     step: float = 559.0
+    # and applying block scales to a thousand sums.
     scaling: float = 4.9
-    # A block's start, and a kilobyte of its stores.
+    # A block's prologue, and a kilobyte of its stores.
     start: float = 1810.0
     store: float = 274.0
-    # With fewer blocks left than compute units, the last go faster: the odds that they do not.
+    # A last wave that leaves compute units idle runs faster. These are the odds that it does not.
     last_round: float = 2.47
 
 
@@ -37,7 +39,7 @@ PORTABLE = PortableRates()
 
 
 def slowest(*times: Number) -> Number:
-    """Near the largest, but more when others come close: limits never overlap perfectly."""
+    """Near the largest of the `times`, and more if others come close: no overlap is perfect."""
     squares = [time * time for time in times]
     return (maximum(*times) + root(root(sum(square * square for square in squares)))) / 2
 
@@ -49,7 +51,7 @@ def overlapped(compute: Number, memory: Number, start: Number = None) -> Number:
 
 
 def resident_blocks(c: BlockGemm) -> int:
-    """Blocks on one compute unit, as far as shared memory and a guess at registers allow."""
+    """The blocks of `c` that fit a compute unit, by shared memory and a guess at registers."""
     registers = c.sums_a_lane + c.stage_bytes // (4 * c.threads) + 64
     register_file = 65536 if c.target.family == "hopper" else 131072
     by_registers = register_file // (registers * c.threads)
@@ -88,6 +90,7 @@ def _step_cycles(c: BlockGemm, together: Number, rates: PortableRates) -> Number
 
 
 def bytes_a_microsecond(target: Target) -> float:
+    """The memory bandwidth that a kernel can sustain on the `target`."""
     return target.terabytes_a_second * 1e6 * _SUSTAINED_BANDWIDTH
 
 
@@ -98,7 +101,11 @@ def portable_busy(
     compute_units: Number,
     rates: PortableRates = PORTABLE,
 ) -> Number:
-    """The microseconds that the busiest compute unit works on its share of the tiles."""
+    """The microseconds that the busiest of the `compute_units` works, by the fitted `rates`.
+
+    The block GEMM `c` has so many `items` (output tiles, times split-K slices) of `k_tiles` steps
+    each.
+    """
     most = ceil_div(items, compute_units)
     together = maximum(minimum(most, resident_blocks(c)), 1)
     mean = maximum(items / compute_units, minimum(most, 1))

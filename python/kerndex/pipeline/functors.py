@@ -179,7 +179,7 @@ class Functor:
         return np.asarray(FUNCTORS[self.kind].reference(x, ds, self.alpha, self.beta))
 
     def error_bound(self, x: Array, error: Array, ds: Sequence[Array], unit: float) -> Array:
-        """How far `combine(x, ds)` may be off in f32, if `x` is off by `error`.
+        """How far `combine` may be off in f32, for an `x` that is off by `error`, and these `ds`.
 
         The result is in multiples of `unit`, the relative error of one rounding.
         """

@@ -69,7 +69,10 @@ class TiledConfig(Config):
     def padding_rule(
         self, dimension: str, extent: Number, tile: int, k_batch: Number = None
     ) -> Rule:
-        """An unpadded `dimension`'s `extent` must be whole tiles, in each of `k_batch` slices."""
+        """The `extent` of an unpadded `dimension` must be a multiple of `tile`.
+
+        For K, `k_batch` is the split-K factor, and each slice must be whole tiles.
+        """
         name = dimension.upper()
         step, of = (tile, "") if k_batch is None else (tile * k_batch, f"k_batch {k_batch} times ")
         return Rule(

@@ -11,73 +11,78 @@ from kerndex.pipeline.instruction import WGMMA_LINES, wgmma_depth
 class Rates(NamedTuple):
     """Fitted on an H100 by benchmarks/cost_model.py. Times are in microseconds."""
 
-    # One block's step through a K tile: alone, and in a wide cluster; for a wgmma; for a million
-    # multiply-adds; and for a megabyte that wgmma reads from shared memory, that TMA writes there,
-    # and that it delivers.
+    # One K tile in one block: a fixed part, and what a cluster of more than two adds.
     step: Number = 0.00243
     wide_step: Number = 0.01
+    # Issuing one wgmma, and a million multiply-adds.
     instruction: Number = 0.0166
     multiply: Number = 0.28
+    # A megabyte that wgmma reads from shared memory, that TMA writes there, and that TMA delivers.
     shared_read: Number = 0.662
     shared_write: Number = 1.13
     load: Number = 6.12
-    # A load's round trip; what a cluster and a miss of L2 add;
-    # and the part of memory's time that does too.
+    # A load's latency, and what a cluster and an L2 miss add to it.
     latency: Number = 0.377
     cluster_latency: Number = 0.047
     miss: Number = 0.1
+    # The fraction of the time in HBM that adds to that latency, as loads queue.
     queue: Number = 0.454
-    # Multiplying, reading and loading for the whole chip, whose clock drops as it draws power.
+    # `multiply`, `shared_read` and `load` again, for the power limit, which lowers the clock.
     power_multiply: Number = 0.195
     power_shared_read: Number = 0.16
     power_load: Number = 0.176
-    # A megabyte read from L2, and what the busiest pair of compute units adds; the part that K
-    # slices add, and the part of a shared load that each block pays; and a megabyte written.
+    # A megabyte read from L2, and what is added if a TPC (a pair of SMs) holds two blocks.
     cache: Number = 0.0196
     pair_cache: Number = 0.0457
+    # The fraction that split-K adds to L2 reads.
     sliced_cache: Number = 0.0814
+    # The fraction of a multicast load that each block still pays in full.
     unshared: Number = 0.09
+    # A megabyte written to L2.
     written: Number = 0.0353
-    # A megabyte into one group of compute units: of L2's time; and of the group's own, with and
-    # without K slices in clusters.
+    # A megabyte into one GPC: in L2's time, and in the GPC's own with and without cluster split-K.
     merged: Number = 0.496
     sliced_group: Number = 1.17
     group: Number = 0.267
-    # A megabyte from memory; the part added where only some pairs of compute units have two
-    # blocks; and a megabyte into such a pair once it is left alone.
+    # A megabyte from HBM, and the fraction added if only some TPCs hold two blocks.
     memory: Number = 0.301
     uneven: Number = 0.341
+    # A megabyte into such a TPC, once the others have finished.
     pair: Number = 1.03
-    # A launch; and what wide clusters add, a choice of widths, a full chip, and K slices on one.
+    # A launch, and what a cluster of more than two and a run-time tile width add to it.
     launch: Number = 1.72
     wide_launch: Number = 0.0307
     narrowing: Number = 0.753
+    # What is added if no SM has room for PDL to start the next kernel early; more with split-K.
     crowded_launch: Number = 0.124
     crowded_slices: Number = 0.909
-    # The part by which K slices are slower: in clusters that wait for a place, alone on a pair of
-    # compute units, and in clusters that are packed together.
+    # The fraction by which split-K is slower: if its clusters need more than one wave, if each
+    # block has a TPC to itself, and if its clusters are packed into half of the device.
     late_slices: Number = 0.0659
     lone_slices: Number = 0.168
     packed: Number = 0.198
-    # An output tile; a megabyte of it by TMA, and the part that short boxes add; what it adds if a
-    # narrowed tile ends inside a box, and inside a sector; and a megabyte of the last tile.
+    # The epilogue of one tile: a fixed part, and a megabyte stored by TMA.
     tile: Number = 0.0262
     store: Number = 27.9
+    # The fraction that TMA boxes under 128 bytes wide add to `store`.
     short_box: Number = 0.435
+    # What a megabyte adds if a narrowed tile ends inside a TMA box, and inside a 32-byte sector.
     ragged_store: Number = 20.2
     split_sector: Number = 12.4
+    # A megabyte of the last tiles, whose stores nothing overlaps.
     drain: Number = 20.6
-    # A megabyte from swapped operands, by TMA and by element; a million activations; and the part
-    # of all this that a second wave group does not hide.
+    # A megabyte stored with swapped operands: transposed for TMA, and by element.
     turned_store: Number = 44.6
     swapped_store: Number = 328.0
+    # A million activations.
     activation: Number = 128.0
+    # The fraction of the epilogue that ping-pong does not hide.
     unhidden: Number = 0.0104
-    # Adding K slices in a cluster: alone, for a round of loads, and for a megabyte. Through the
-    # workspace: alone, for a megabyte, and for a block of the second kernel.
+    # Split-K's sum in a cluster: a fixed part, one round of loads, and a megabyte.
     cluster_sum: Number = 0.527
     cluster_slice: Number = 0.689
     cluster_bytes: Number = 30.6
+    # The same through the workspace: a fixed part, a megabyte, and a block of the second kernel.
     workspace_sum: Number = 1.56
     workspace_bytes: Number = 0.671
     workspace_block: Number = 0.00125
@@ -87,7 +92,11 @@ FITTED = Rates()
 
 
 def work_of_a_step(c: BlockGemm, sums: Number, width: Number) -> tuple[Number, Number]:
-    """Millions of multiply-adds, with 8-bit ones as half; and the megabytes that they read."""
+    """One K tile of `c`, for so many `sums` and instructions of that `width`.
+
+    Gives millions of multiply-adds, an 8-bit one counting as half, and the megabytes of shared
+    memory that they read.
+    """
     multiplies = sums * (c.tile.k * c.a_bytes / 2e6)
     return multiplies, multiplies * (2 / WGMMA_LINES + 2 / width)
 
@@ -95,7 +104,11 @@ def work_of_a_step(c: BlockGemm, sums: Number, width: Number) -> tuple[Number, N
 def step_microseconds(
     c: BlockGemm, sums: Number, width: Number, loaded_lines: Number, rates: Rates = FITTED
 ) -> Number:
-    """One block's K tile, for so many elements of C, multiplied by instructions of that width."""
+    """The time for one K tile in a block of `c`, by the fitted `rates`.
+
+    It adds to so many `sums` with instructions of that `width`, and loads as many bytes as
+    `loaded_lines` lines of A have.
+    """
     multiplies, read = work_of_a_step(c, sums, width)
     delivered = loaded_lines * (c.tile.k * c.a_bytes / 1e6)
     instructions = (

@@ -80,6 +80,8 @@ def _default_vector(target: Target, params: Params) -> Params:
 
 
 class Operand(NamedTuple):
+    """An operand as it is stored. With `on_chip` it is y, left in shared memory."""
+
     dtype: str
     vector: int
     shuffled: bool = False
@@ -95,7 +97,7 @@ class Product:
     prefix: str
     gemm: BlockGemm
     operands: tuple[Operand, Operand]
-    # How many lines of the weights make a column of its results.
+    # The rows of the weights that make one column of its results: 2 for gate and up.
     parts: int
     pads_k: bool
     row_scale: str
@@ -106,20 +108,25 @@ class Product:
 
     @property
     def columns(self) -> int:
+        """The result columns of a tile. With gate and up, that is half of its N."""
         return self.gemm.tile.n // self.parts
 
     @property
     def scale_bytes(self) -> int:
+        """wgmma: the shared memory for the block scales of all the stages."""
         gemm = self.gemm
         return gemm.stages * _scale_bytes(gemm.tile) * (gemm.is_wgmma and self.by_block)
 
     @property
     def shared_bytes(self) -> int:
+        """The shared memory of a block that does only this GEMM."""
         return self.gemm.shared_bytes + self.scale_bytes
 
 
 @dataclass(frozen=True)
 class FusedMoeConfig(Config):
+    """The parameters of a fused_moe instance."""
+
     dtypes: SimpleNamespace = key(
         _Types(_TYPES, spread=("a",)),
         "The eleven types. One type stands for a. Those of the small tensors default to any.",
@@ -182,9 +189,7 @@ class FusedMoeConfig(Config):
         "on_chip is one kernel. wgmma is Hopper's two-stage one, the default for its instructions.",
         lambda target, params: "wgmma" if _is_wgmma(target, params["wave_tile"]) else "two_stage",
     )
-    wave_groups: int = key(
-        Integer(1, 2), "wgmma: warpgroups that take turns at the first GEMM's tiles.", 1, tag="g"
-    )
+    wave_groups: int = key(Integer(1, 2), "wgmma: 2 is ping-pong, in the first GEMM.", 1, tag="g")
     down_wave_groups: int = key(
         Integer(1, 2),
         "The same for the second.",
@@ -192,7 +197,7 @@ class FusedMoeConfig(Config):
         tag="dg",
     )
     cluster: Extents = key(
-        _SHAPE2, "wgmma: with 2x1, two blocks share each load of weights.", "1x1", tag="c"
+        _SHAPE2, "wgmma: with 2x1, two blocks share the weights by TMA multicast.", "1x1", tag="c"
     )
     stages: int = key(
         Integer(1, MAX_STAGES),
@@ -218,32 +223,37 @@ class FusedMoeConfig(Config):
 
     @property
     def is_wgmma(self) -> bool:
+        """Whether the mainloops are Hopper's warp-specialised ones."""
         return self.pipeline == "wgmma"
 
     @property
     def on_chip(self) -> bool:
+        """Whether one kernel does both GEMMs, and keeps y in shared memory."""
         return self.pipeline == "on_chip"
 
     @property
     def tile_rows(self) -> int:
-        """What a whole cluster takes."""
+        """The tokens that a whole cluster takes."""
         return self.tile.m * self.cluster.m
 
     @property
     def projections(self) -> int:
+        """How many g holds: the gate, and perhaps the up projection."""
         return 1 if self.gate_only else 2
 
     @property
     def qmax(self) -> int:
-        """0 unless the intermediate is quantised."""
+        """The largest value of a quantised intermediate; 0 if it is not quantised."""
         return DTYPES[self.dtypes.a].qmax or 0
 
     @property
     def combine_width(self) -> int:
+        """The columns that a thread of the combine kernel adds up."""
         return max(int(self.vector.o), 4)
 
     @property
     def y_box_rows(self) -> int:
+        """The rows of each TMA box in which y is loaded."""
         return min(self.tile.m & -self.tile.m, 32)
 
     @property
@@ -255,6 +265,7 @@ class FusedMoeConfig(Config):
 
     @property
     def helper_shared_bytes(self) -> int:
+        """The shared memory of the quantize and combine kernels."""
         return HELPER_THREADS * self.combine_width * 4 if self.woven_terms else 64
 
     @property
@@ -285,6 +296,7 @@ class FusedMoeConfig(Config):
 
     @cached_property
     def up(self) -> Product:
+        """The first GEMM: x by the gate and up weights."""
         types, vector, by_block = self.dtypes, self.vector, self.scales == "block"
         return Product(
             "up",
@@ -301,6 +313,7 @@ class FusedMoeConfig(Config):
 
     @cached_property
     def down(self) -> Product:
+        """The second GEMM: y by the down weights."""
         # d's vectors divide I, so y can have the same.
         types, width, y_blocks = self.dtypes, self.vector.d, self.y_span == "block"
         return Product(
@@ -318,6 +331,7 @@ class FusedMoeConfig(Config):
 
     @property
     def products(self) -> tuple[Product, Product]:
+        """Both GEMMs, in order."""
         return self.up, self.down
 
     @property
@@ -330,4 +344,5 @@ class FusedMoeConfig(Config):
 
     @property
     def shared_bytes(self) -> int:
+        """The first kernel's shared memory."""
         return self.held_bytes + max(self.up.shared_bytes, self.down.shared_bytes * self.on_chip)

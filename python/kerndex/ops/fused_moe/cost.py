@@ -20,7 +20,7 @@ from kerndex.pipeline.wgmma_cost import FITTED, step_microseconds
 _ATOMIC_WEIGHT = 3
 # What one compute unit of an H100 can draw from memory.
 _BYTES_A_MICROSECOND_A_UNIT = 42e3
-_TRIPS_FELT = 16
+_MOST_EXPOSED_TRIPS = 16
 # On an H100: to begin an output tile, for a megabyte through L2, and for a load's round trip.
 _TILE_MICROSECONDS, _CACHE_MICROSECONDS, _TRIP_MICROSECONDS = 0.15, 0.11, 0.4
 
@@ -59,12 +59,13 @@ def _wgmma_busy(product: Product, load: _Load, items: Number, k_tiles: Number, r
 
 
 def _ring_delay(product: Product, items: Number, k_tiles: Number, run: Run) -> Number:
-    """A short kernel ends before it has kept memory busy for long, and so feels each round trip."""
+    """The load latency that shows while the stages fill, which matters in a short kernel."""
     trips = ceil_div(items, run.compute_units) * k_tiles / (product.gemm.stages - 1)
-    return minimum(trips, _TRIPS_FELT) * _TRIP_MICROSECONDS / 2
+    return minimum(trips, _MOST_EXPOSED_TRIPS) * _TRIP_MICROSECONDS / 2
 
 
 def estimate(c: FusedMoeConfig, p: Any, run: Run) -> Estimate:
+    """The time that the instance `c` should take for the problem's fields `p`, in that `run`."""
     tiling, load, rate = Tiling(c, p, run), _load(c, p), bytes_a_microsecond(c.target)
     slices = tiling.column_tiles(c.up) if c.on_chip else 1
     terms_bytes = load.rows * slices * p.hidden * 4 * (_ATOMIC_WEIGHT if c.atomic else 1)

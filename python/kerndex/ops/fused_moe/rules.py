@@ -19,6 +19,7 @@ _SMALL = {name: name for name in SCALES} | {"topk_weights": "topk_weight", "topk
 
 
 def rules(c: FusedMoeConfig, p: Any, run: Run) -> Iterator[Rule]:
+    """What the instance `c` asks of the problem's fields `p`, and of the `run`."""
     yield from _signature(c, p)
     yield from _padding(c, p)
     for name in MATRICES:

@@ -54,6 +54,8 @@ class Settings(NamedTuple):
 
 
 class Tiling:
+    """How the instance `c` divides the problem whose fields are `p`, in that `run`."""
+
     def __init__(self, c: FusedMoeConfig, p: Any, run: Run) -> None:
         self.c, self.p, self.run = c, p, run
         self.pairs = p.tokens * p.topk
@@ -64,23 +66,26 @@ class Tiling:
         self.slices = self.column_tiles(c.up) if c.on_chip and not c.atomic else 1
 
     def extents(self, product: Product) -> tuple[Number, Number]:
-        """The columns of its results, and its K."""
+        """The N and the K of that `product`. N counts the columns of its results."""
         both = self.p.intermediate, self.p.hidden
         return both if product is self.c.up else (both[1], both[0])
 
     def column_tiles(self, product: Product) -> Number:
+        """The tiles along the N of that `product`."""
         return ceil_div(self.extents(product)[0], product.columns)
 
     def most_items(self, product: Product) -> Number:
+        """The most output tiles that any routing gives that `product`."""
         return self.row_tiles * self.column_tiles(product)
 
     def _blocks(self, product: Product) -> Number:
-        """Each takes several items where there are more than this."""
+        """The grid. Blocks are persistent: each takes several tiles if there are more."""
         cluster = self.c.cluster.m
         most = self.run.compute_units * (1 if self.c.is_wgmma else _PORTABLE_BLOCKS_A_UNIT)
         return minimum(self.most_items(product), maximum(most // cluster, 1)) * cluster
 
     def arrange(self) -> tuple[Number, Settings]:
+        """The workspace's bytes, and the launcher's settings."""
         c, p, pairs = self.c, self.p, self.pairs
         sort_blocks = minimum(ceil_div(pairs, _PAIRS_A_SORT_BLOCK), _MOST_SORT_BLOCKS)
         y_pitch = round_up(p.intermediate, elements_in(_PITCH_BYTES, c.dtypes.a))

@@ -74,5 +74,5 @@ class GemmConfig(BlockGemm):
 
     @property
     def reduce_parts(self) -> int:
-        """The groups of threads among which the split-K reduction kernel divides the slices."""
+        """The teams of threads among which the split-K reduction kernel divides the slices."""
         return 8 if self.is_wgmma else 4

@@ -20,6 +20,10 @@ from kerndex.pipeline.wgmma_cost import FITTED, Rates
 
 
 def estimate(c: GemmConfig, p: Any, run: Run, rates: Rates = FITTED) -> Estimate:
+    """The time that the instance `c` should take for the problem's fields `p`, in that `run`.
+
+    `rates` are the wgmma mainloop's.
+    """
     tiling = Tiling(c, p, run)
     microseconds = (
         wgmma_microseconds(tiling, rates) if c.is_wgmma else portable_microseconds(tiling)
@@ -32,6 +36,7 @@ def estimate(c: GemmConfig, p: Any, run: Run, rates: Rates = FITTED) -> Estimate
 
 
 def portable_microseconds(tiling: Tiling, rates: PortableRates = PORTABLE) -> Number:
+    """The time for that `tiling` on the portable mainloop, by the fitted `rates`."""
     c, p, run, rate = tiling.c, tiling.p, tiling.run, bytes_a_microsecond(tiling.c.target)
     k_tiles = ceil_div(tiling.k_tiles, run.k_batch)
     busy = portable_busy(c, tiling.items, k_tiles, run.compute_units, rates)

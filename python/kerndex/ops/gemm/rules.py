@@ -17,6 +17,7 @@ MAX_K_BATCH = 1024
 
 
 def rules(c: GemmConfig, p: Any, run: Run) -> Iterator[Rule]:
+    """What the instance `c` asks of the problem's fields `p`, and of the `run`."""
     yield from _signature(c, p)
     yield from _fusions(c, p)
     yield from _padding(c, p, run)

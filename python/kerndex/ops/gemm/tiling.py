@@ -20,7 +20,7 @@ _PITCH_BYTES = 128
 
 
 def partials_pitch(n: Number) -> Number:
-    """The elements from one row of f32 or int32 partial sums to the next."""
+    """The row pitch, in elements, of split-K's f32 or int32 partial sums for `n` columns."""
     return round_up(n, _PITCH_BYTES // 4)
 
 
@@ -61,6 +61,11 @@ def matrix(c: GemmConfig, p: Any, name: str) -> MatrixView:
 
 
 class Tiling:
+    """How the instance `c` divides the problem whose fields are `p`, in that `run`.
+
+    An item is one split-K slice of one output tile.
+    """
+
     def __init__(self, c: GemmConfig, p: Any, run: Run) -> None:
         self.c, self.p, self.run = c, p, run
         self.cluster = c.cluster.m * c.cluster.n
@@ -86,7 +91,7 @@ class Tiling:
         self.k_tiles = ceil_div(p.k, c.tile.k)
 
     def _narrowed(self, along: tuple[Number, int], across: tuple[Number, int]) -> Number:
-        """The least width that needs no more rounds of work than the whole tile does."""
+        """The least width that needs no more waves of blocks than the whole tile does."""
         (extent, blocks), widths = along, self.c.widths
         strip = maximum(ceil_div(*across) * self.p.batch * self.run.k_batch, 1)
         fewest = maximum(ceil_div(extent, blocks * widths[-1]), 1)
@@ -95,6 +100,7 @@ class Tiling:
 
     @cached_property
     def stages(self) -> Number:
+        """The stages in use. A narrowed tile fits more of them in the same shared memory."""
         c = self.c
         if not c.narrows:
             return c.stages
@@ -103,10 +109,12 @@ class Tiling:
 
     @cached_property
     def clusters_at_once(self) -> Number:
+        """The clusters that the device runs at once."""
         return clusters_at_once(self.run.compute_units, self.cluster)
 
     @cached_property
     def items_at_once(self) -> Number:
+        """The items in one wave of blocks."""
         if self.c.cluster_slices == 1:
             return self.clusters_at_once
         sliced = clusters_at_once(self.run.compute_units, self.run.k_batch) * self.run.k_batch
@@ -114,7 +122,11 @@ class Tiling:
 
     @cached_property
     def band_rows(self) -> Number:
-        """The height at which the tiles in flight cover a square, and so need the fewest bytes."""
+        """The tile swizzle's group height, in tiles.
+
+        At this height the tiles in flight on one XCD cover a square of C, and so load the fewest
+        bytes.
+        """
         c = self.c
         at_once = self.clusters_at_once / c.target.chiplets
         aspect = (self.columns * c.cluster.n) / (self.rows * c.cluster.m)
@@ -122,15 +134,21 @@ class Tiling:
 
     @cached_property
     def busy_clusters(self) -> Number:
-        """As few as need no more rounds, since a last round with few items cannot keep memory busy.
-        But not so few that some compute units have a neighbour's share of it too."""
+        """The persistent grid, in clusters: the fewest that need no extra wave.
+
+        A last wave with few items cannot keep memory busy. But it is at least 4/5 of the device, or
+        some SMs would get their neighbour's bandwidth as well as their own.
+        """
         evenly = ceil_div(self.items, maximum(ceil_div(self.items, self.clusters_at_once), 1))
         return minimum(maximum(evenly, self.clusters_at_once * 4 // 5), self.items)
 
     @cached_property
     def paired(self) -> Number:
-        """Whether blocks that share nothing by multicast still start as clusters of two. That keeps
-        neighbouring tiles on a pair of compute units, which merges the loads that both make."""
+        """Whether blocks that use no multicast still launch as clusters of two.
+
+        That keeps neighbouring tiles on one TPC (a pair of SMs), which merges the loads that both
+        make.
+        """
         alone = self.c.is_wgmma and self.cluster == 1
         return (
             alone
@@ -140,7 +158,7 @@ class Tiling:
         )
 
     def repack_pitch(self, operand: Operand) -> Number:
-        """The row pitch of the operand's copy in the workspace; 0 if TMA can read the original."""
+        """The row pitch of the `operand`'s copy in the workspace; 0 if TMA reads the original."""
         if not self.c.repack:
             return 0
         view = matrix(self.c, self.p, operand.name)
@@ -150,6 +168,7 @@ class Tiling:
         return where(readable, 0, round_up(view.inner, elements_in(_PITCH_BYTES, operand.dtype)))
 
     def repack_bytes(self, operand: Operand) -> Number:
+        """The size of the `operand`'s copy in the workspace."""
         if not self.c.repack:
             return 0
         view = matrix(self.c, self.p, operand.name)
@@ -158,17 +177,21 @@ class Tiling:
 
     @cached_property
     def partials_pitch(self) -> Number:
+        """The row pitch of split-K's partial sums in the workspace; 0 if they are not there."""
         return where(self.through_workspace, partials_pitch(self.p.n), 0)
 
     @cached_property
     def partials_bytes(self) -> Number:
+        """The workspace that split-K's partial sums take."""
         return self.partials_pitch * self.p.m * self.p.batch * self.run.k_batch * 4
 
     @property
     def reduce_columns(self) -> int:
+        """The columns of C that a block of the split-K reduction kernel takes."""
         return REDUCE_THREADS // self.c.reduce_parts * self.c.reduce_width
 
     def arrange(self) -> tuple[Number, Settings]:
+        """The workspace's bytes, and the launcher's settings."""
         c, (a, b) = self.c, self.c.operands
         blocks = self.items
         if c.is_wgmma:
@@ -211,7 +234,7 @@ class Tiling:
 
 
 def tma_strides(view: MatrixView) -> Number:
-    """Whether a tensor map can hold the strides: they are unsigned, and 40 bits of bytes."""
+    """Whether a tensor map can hold the strides of `view`: unsigned, in 40 bits of bytes."""
     return (minimum(view.leading, view.batch_stride) >= 0) & (
         maximum(view.leading, view.batch_stride) < TMA_STRIDE
     )

@@ -8,17 +8,17 @@ from kerndex.pipeline.cost import slowest
 from kerndex.pipeline.instruction import WARPGROUP_THREADS
 from kerndex.pipeline.wgmma_cost import FITTED, Rates, step_microseconds, work_of_a_step
 
-_GROUPS_OF_UNITS = 7
+_GPCS = 7
 _SECTOR_BYTES = 32
-# As in sum_across_cluster.
-_SUMS_A_TRIP = 64
-# What wide tiles gain from two wave groups once the card is at its power limit. Tuning's bursts
+# The accumulators that a thread loads at once as a cluster adds its split-K slices.
+_SUMS_PER_TRIP = 64
+# What wide tiles gain from ping-pong once the card is at its power limit. Tuning's bursts
 # are too short to show it, so it is not fitted: twelve long problems gained 2 to 7%.
-_ALTERNATING_GAIN, _LONG_MICROSECONDS, _WIDE = 0.035, 200, 160
+_PING_PONG_GAIN, _LONG_MICROSECONDS, _WIDE = 0.035, 200, 160
 
 
 def _distinct(draws: Number, kinds: Number) -> Number:
-    """About how many kinds turn up among so many that are dealt out in no useful order."""
+    """About how many distinct values are in so many `draws` from so many `kinds`."""
     return draws * kinds / root(draws * draws + kinds * kinds - 1)
 
 
@@ -30,7 +30,7 @@ class _Costs:
         c, p, run = self.c, self.p, self.run = tiling.c, tiling.p, tiling.run
         self.rows, self.steps = minimum(tiling.rows, p.m), ceil_div(tiling.k_tiles, run.k_batch)
         self.rounds = ceil_div(tiling.items, tiling.items_at_once)
-        # Compute units come in pairs that share a way to L2.
+        # SMs come in pairs (TPCs) that share a path to L2.
         self.blocks, self.pairs = tiling.busy_clusters * tiling.cluster, run.compute_units / 2
         self.doubled = self.blocks > self.pairs
         self.written = p.m * p.n * p.batch * (c.c_bytes / 1e6)
@@ -38,7 +38,7 @@ class _Costs:
         self.through_cache = self._through_cache()
 
     def _through_cache(self) -> Number:
-        """In megabytes. Without a cluster, two neighbouring blocks still share what both load."""
+        """The megabytes read from L2. Even with no multicast, a TPC merges its blocks' loads."""
         c, p, tiling, unshared = self.c, self.p, self.tiling, self.rates.unshared
         a_sharers: Number = c.cluster.n
         b_sharers: Number = c.cluster.m
@@ -55,12 +55,12 @@ class _Costs:
         )
         return lines * (p.k * p.batch * (c.a_bytes / 1e6))
 
-    def _into_a_group(self) -> Number:
-        """The megabytes that reach one group of compute units, whose blocks merge their loads."""
+    def _into_a_gpc(self) -> Number:
+        """The megabytes that reach one GPC, whose blocks merge their loads."""
         c, p, tiling, slices = self.c, self.p, self.tiling, self.run.k_batch
         running = minimum(tiling.items, tiling.items_at_once)
         together = where(tiling.in_cluster, slices, 1)
-        draws = maximum(ceil_div(running, together * _GROUPS_OF_UNITS), 1)
+        draws = maximum(ceil_div(running, together * _GPCS), 1)
         tiles, apart = maximum(running / slices, 1), slices / together
         down = maximum(tiling.band_rows, tiles / maximum(tiling.tile_columns, 1))
         down = minimum(down, maximum(tiling.tile_rows * p.batch, 1), tiles)
@@ -84,7 +84,7 @@ class _Costs:
         return rate
 
     def _finishing(self) -> Number:
-        """From a tile's last multiply until its warps are free."""
+        """The epilogue: from a tile's last multiply until its warps are free."""
         c, tiling, rates, slices = self.c, self.tiling, self.rates, self.run.k_batch
         millions, store = self.rows * tiling.columns / 1e6, self._store_rate()
         results = c.c_bytes * store + (self.p.activation > 0) * rates.activation
@@ -93,25 +93,25 @@ class _Costs:
             return storing
         pulled = millions * 4 * (slices - 1) / minimum(slices, 4 * c.multiplying_waves)
         sums_a_lane = tiling.rows * tiling.columns / (WARPGROUP_THREADS * c.multiplying_waves)
-        trips = ceil_div(slices - 1, max(_SUMS_A_TRIP // c.sums_a_lane, 1))
-        trips *= ceil_div(sums_a_lane, _SUMS_A_TRIP)
+        trips = ceil_div(slices - 1, max(_SUMS_PER_TRIP // c.sums_a_lane, 1))
+        trips *= ceil_div(sums_a_lane, _SUMS_PER_TRIP)
         adding = rates.cluster_sum + trips * rates.cluster_slice + pulled * rates.cluster_bytes
         return storing + tiling.in_cluster * adding
 
     def working(self) -> Number:
-        """What one block does."""
+        """One block's mainloops and epilogues."""
         tiling, rates = self.tiling, self.rates
         sums, lines = tiling.rows * tiling.columns, self.c.as_a_lines(self.rows, tiling.columns)
         multiplying = self.steps * step_microseconds(self.c, sums, tiling.width, lines, rates)
         finishing = self._finishing()
         if self.c.wave_groups == 1:
             return self.rounds * (multiplying + finishing)
-        # One group finishes its tile while the other multiplies, each with half the threads.
+        # Ping-pong: one group stores its tile while the other multiplies.
         turn = maximum(multiplying, finishing) + rates.unhidden * finishing
         return self.rounds * turn + 2 * finishing
 
     def waiting(self) -> Number:
-        """The round trips of one block's ring."""
+        """The load latency that one block's stages do not hide."""
         rates = self.rates
         trips = self.rounds * self.steps / (self.tiling.stages - 1)
         missing = rates.miss * minimum(self.megabytes / self.through_cache, 1)
@@ -128,8 +128,8 @@ class _Costs:
         return (energy + self.through_cache * rates.power_load) / self.run.compute_units
 
     def cache(self) -> tuple[Number, Number]:
-        """For L2 itself, and for the way into a group. One pair with two blocks sets the pace."""
-        rates, merged = self.rates, self._into_a_group()
+        """The time in L2, and on the path into a GPC. A TPC with two blocks sets the pace."""
+        rates, merged = self.rates, self._into_a_gpc()
         doubled = self.doubled | (self.tiling.cluster > 1)
         rate = rates.cache + rates.pair_cache * doubled * self.run.compute_units / self.blocks
         reading = self.through_cache * rate * (1 + (self.run.k_batch > 1) * rates.sliced_cache)
@@ -139,7 +139,7 @@ class _Costs:
         )
 
     def memory(self) -> Number:
-        """Memory serves pairs of compute units alike, so a pair with two blocks ends alone."""
+        """The time in HBM. It serves all TPCs alike, so one with two blocks finishes last."""
         rates, idle = self.rates, 1 - self.blocks / self.run.compute_units
         uneven = 1 + rates.uneven * (self.tiling.cluster <= 2) * self.doubled * idle
         alone = self.doubled * (self.pairs * rates.memory + rates.pair) / self.blocks
@@ -158,7 +158,7 @@ class _Costs:
             )
         if self.c.wave_groups == 2:
             long = minimum(limit / _LONG_MICROSECONDS, 1)
-            factor -= _ALTERNATING_GAIN * long * (tiling.width >= _WIDE)
+            factor -= _PING_PONG_GAIN * long * (tiling.width >= _WIDE)
         return factor
 
     def start_and_end(self) -> Number:
@@ -168,7 +168,7 @@ class _Costs:
         )
         last_tiles = self.rows * tiling.columns * (c.c_bytes / 1e6) * self.blocks
         total += rates.drain * last_tiles / self.run.compute_units * (self.run.k_batch == 1)
-        # Where there is room, the next kernel starts up beside this one.
+        # Where there is room, PDL starts the next kernel beside this one.
         if 2 * c.shared_bytes > c.target.shared_bytes:
             total += self.doubled * (
                 rates.crowded_launch + tiling.in_cluster * rates.crowded_slices
@@ -189,6 +189,7 @@ class _Costs:
 
 
 def wgmma_microseconds(tiling: Tiling, rates: Rates = FITTED) -> Number:
+    """The time for that `tiling` on the wgmma mainloop, by the fitted `rates`."""
     costs = _Costs(tiling, rates)
     block = slowest(costs.working(), costs.waiting())
     limit = slowest(block, costs.power(), *costs.cache(), costs.memory())

@@ -65,6 +65,8 @@ class Operand(NamedTuple):
 
 @dataclass(frozen=True)
 class GemmGemmConfig(TiledConfig):
+    """The parameters of a gemm_gemm instance. S is the first product, A times B0."""
+
     dtypes: SimpleNamespace = key(
         Record(dict.fromkeys(("a", "b0", "b1", "acc", "c"), data_type(*FLOATS)), spread=("a",)),
         "The types of A, B0, B1, the sums and C. One type stands for a; the others follow from it.",
@@ -98,17 +100,20 @@ class GemmGemmConfig(TiledConfig):
 
     @cached_property
     def tiles(self) -> dict[str, int]:
+        """The block tile's extent in each dimension: m, n, k and o."""
         return self.tile._asdict() | {"o": self.tile_o}
 
     def row_major(self, name: str) -> bool:
+        """Whether the matrix of that `name` is row-major."""
         return self.layouts[list(DIMENSIONS).index(name)] == "r"
 
     def contiguous(self, name: str) -> str:
-        """The dimension along which that matrix's elements are neighbours."""
+        """The dimension along which the matrix of that `name` is contiguous."""
         return DIMENSIONS[name][self.row_major(name)]
 
     @cached_property
     def operands(self) -> tuple[Operand, Operand, Operand]:
+        """A, B0 and B1."""
         types, vector, sharers = self.dtypes, self.vector, self.cluster.m
         return (
             Operand("a", types.a, "m", "k", True, vector.a, 1),
@@ -126,10 +131,12 @@ class GemmGemmConfig(TiledConfig):
 
     @property
     def multiplying_threads(self) -> int:
+        """The threads that multiply; with wgmma, the consumers'."""
         return self.waves.m * self.waves.n * self.wave_threads
 
     @property
     def threads(self) -> int:
+        """A block's threads. With wgmma, one more warpgroup is the producer."""
         return self.multiplying_threads + WARPGROUP_THREADS * self.is_wgmma
 
     @property
@@ -140,6 +147,7 @@ class GemmGemmConfig(TiledConfig):
 
     @property
     def ring_bytes(self) -> int:
+        """wgmma: the shared memory for all the stages of the three operands."""
         return self.stages * sum(map(self.tile_bytes, self.operands))
 
     @property
@@ -151,6 +159,7 @@ class GemmGemmConfig(TiledConfig):
 
     @cached_property
     def shared_bytes(self) -> int:
+        """A block's shared memory."""
         if self.is_wgmma:
             return self.ring_bytes + self.staging_bytes + _BOOKKEEPING_BYTES
         # The first product, the second and the result each have all of it in turn.

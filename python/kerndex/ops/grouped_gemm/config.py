@@ -10,13 +10,16 @@ from kerndex.ops.gemm.faults import faults as gemm_faults
 
 @dataclass(frozen=True)
 class GroupedGemmConfig(GemmConfig):
+    """The parameters of a grouped_gemm instance."""
+
     @property
     def cluster_slices(self) -> int:
-        """Blocks are always persistent, so K slices meet in the workspace."""
+        """Blocks are always persistent, so split-K always goes through the workspace."""
         return 1
 
 
 def faults(c: GroupedGemmConfig) -> Iterator[Fault]:
+    """Everything about the config `c` that can be known to be wrong before compiling."""
     if c.repack:
         yield Fault(
             "repack",

@@ -30,6 +30,7 @@ def _typical(p: Any) -> Any:
 
 
 def rules(c: GroupedGemmConfig, p: Any, run: Run) -> Iterator[Rule]:
+    """What the instance `c` asks of the problem's fields `p`, and of the `run`."""
     # With offsets, M is all groups' rows, which must not be multiplied by their number again.
     for rule in gemm_rules(c, p._replace(batch=minimum(p.batch, 1)), run):
         yield (
@@ -57,6 +58,7 @@ def rules(c: GroupedGemmConfig, p: Any, run: Run) -> Iterator[Rule]:
 
 
 def estimate(c: GroupedGemmConfig, p: Any, run: Run) -> Estimate:
+    """The time that the instance `c` should take for the problem's fields `p`, in that `run`."""
     typical = _typical(p)
     if c.is_wgmma:
         # TMA loads a whole tile of A: past the group's end lie the next group's rows.
@@ -65,6 +67,9 @@ def estimate(c: GroupedGemmConfig, p: Any, run: Run) -> Estimate:
 
 
 def arrange(c: GroupedGemmConfig, p: Any, run: Run) -> tuple[Number, Any]:
+    """The workspace's bytes and the launcher's settings, for the instance `c`, fields `p` and
+    `run`.
+    """
     typical = tiling.Tiling(c, _typical(p), run)
     table_bytes = round_up(p.groups * _TABLE_BYTES_A_GROUP + 2 * _ALIGNMENT, _ALIGNMENT)
     # Any number of persistent blocks is right. Twice the typical work is plenty for a small one.

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from typing import Any, ClassVar
 
 from kerndex.config import Config
-from kerndex.dtypes import FLOATS, size_of
+from kerndex.dtypes import FLOATS, bits_of
 from kerndex.keys import (
     Choice,
     Extents,
@@ -19,7 +19,7 @@ from kerndex.keys import (
     data_type,
     key,
 )
-from kerndex.limits import VECTOR_BYTES
+from kerndex.pipeline.access import full_vector
 from kerndex.pipeline.launch import block_size_key
 from kerndex.targets import Target
 
@@ -80,6 +80,8 @@ def _dtypes_key(names: tuple[str, ...]) -> Any:
 
 @dataclass(frozen=True)
 class RmsNormConfig(Config):
+    """The parameters of an rmsnorm2d instance."""
+
     centered: ClassVar[bool] = False
 
     dtypes: SimpleNamespace = _dtypes_key(
@@ -96,7 +98,7 @@ class RmsNormConfig(Config):
     vector: int = key(
         Integer(1, 8),
         "Elements a global access. By default 16 bytes of x; 1 takes any address and stride.",
-        lambda target, params: VECTOR_BYTES // size_of(params["dtypes"]["x"]),
+        lambda target, params: full_vector(params["dtypes"]["x"]),
         tag="v",
     )
     cluster: Extents = key(_SHAPE, "sm_90a: the most blocks that share a row, 1xN.", "1x1", tag="c")
@@ -136,10 +138,12 @@ class RmsNormConfig(Config):
 
     @property
     def uses_welford(self) -> bool:
+        """Whether the mean and the variance come from one reduction."""
         return False
 
     @property
     def quantized(self) -> bool:
+        """Whether each row of y is scaled to fit an 8-bit type."""
         return self.fused_quant != "none"
 
     @cached_property
@@ -158,10 +162,12 @@ class RmsNormConfig(Config):
 
     @property
     def stored_types(self) -> dict[str, str]:
+        """The type of each tensor."""
         return {name: dtype for name, dtype in vars(self.dtypes).items() if name != "compute"}
 
     @property
     def threads(self) -> int:
+        """A block's threads."""
         return self.waves.m * self.waves.n * self.target.wave_size
 
     @property
@@ -171,10 +177,12 @@ class RmsNormConfig(Config):
 
     @property
     def values_a_thread(self) -> int:
+        """The elements of a row that each thread holds in registers."""
         return self.tile.n // (self.waves.n * self.lanes.n)
 
     @property
     def shared_bytes(self) -> int:
+        """The shared memory through which the waves of a row reduce."""
         slots = self.waves.n * self.cluster.n
         a_round = self.at_once.m * slots * _SLOT_BYTES + _BARRIER_BYTES
         return _REDUCTION_ROUNDS * a_round if slots > 1 else 0
@@ -183,9 +191,9 @@ class RmsNormConfig(Config):
     def resident_blocks(self) -> int:
         """How many blocks fit in 64K registers, going by what a thread must hold."""
         held = self.values_a_thread
-        widest = max(size_of(self.dtypes.x), size_of(self.dtypes.gamma))
+        widest = max(bits_of(self.dtypes.x), bits_of(self.dtypes.gamma))
         registers = (
-            max(held + held * widest // 4, 24) + 16 * (1 + self.unaligned) + 24 * self.two_pass
+            max(held + held * widest // 32, 24) + 16 * (1 + self.unaligned) + 24 * self.two_pass
         )
         if self.vector == 1:
             registers += 4 * held
@@ -194,6 +202,8 @@ class RmsNormConfig(Config):
 
 @dataclass(frozen=True)
 class LayerNormConfig(RmsNormConfig):
+    """The parameters of a layernorm2d instance."""
+
     centered: ClassVar[bool] = True
 
     dtypes: SimpleNamespace = _dtypes_key(_TYPES)
@@ -203,4 +213,5 @@ class LayerNormConfig(RmsNormConfig):
 
     @property
     def uses_welford(self) -> bool:
+        """Whether the mean and the variance come from one reduction."""
         return self.welford

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from kerndex.config import Estimate, Run
-from kerndex.dtypes import DTYPES, size_of
+from kerndex.dtypes import DTYPES, bits_of
 from kerndex.formula import Number, ceil_div, maximum, minimum, root
 from kerndex.limits import VECTOR_BYTES
 from kerndex.ops.norm.config import OPTIONAL, RmsNormConfig
@@ -31,17 +31,21 @@ class Settings(NamedTuple):
 
 
 def blocks_a_row(c: RmsNormConfig, p: Any) -> Number:
-    """As much of the cluster as the row needs."""
+    """How many blocks of the instance `c`'s cluster a row of the problem `p` needs."""
     if c.cluster.n == 1:
         return 1
     return minimum(maximum(ceil_div(p.n // c.vector * c.vector, c.tile.n), 1), c.cluster.n)
 
 
 def blocks(c: RmsNormConfig, p: Any) -> Number:
+    """The grid of the instance `c`, for the problem's fields `p`."""
     return ceil_div(p.m, c.tile.m) * blocks_a_row(c, p)
 
 
 def arrange(c: RmsNormConfig, p: Any, run: Run) -> tuple[Number, Settings]:
+    """The workspace's bytes and the launcher's settings, for the instance `c`, fields `p` and
+    `run`.
+    """
     # Rows without columns still have statistics and a scale.
     writes = p.n + p.inv_std_out_type + p.y_scale_out_type > 0
     quantum = DTYPES[c.dtypes.y].qmax or 0
@@ -52,11 +56,15 @@ def arrange(c: RmsNormConfig, p: Any, run: Run) -> tuple[Number, Settings]:
 
 
 def estimate(c: RmsNormConfig, p: Any, run: Run) -> Estimate:
-    """The slowest of memory, a compute unit's own rate, and the wait for each block in turn."""
+    """The time that the instance `c` should take for the problem's fields `p`, in that `run`.
+
+    It is the slowest of memory, a compute unit's own rate, and the latency of each block in turn.
+    """
     reductions = 1 + (c.centered and not c.uses_welford) + c.quantized
     sweeps = reductions + 1 if c.two_pass else 1
-    read = size_of(c.dtypes.x) * (1 + (p.residual_type != 0))
-    written = size_of(c.dtypes.y) + size_of(c.dtypes.x) * (p.residual_out_type != 0)
+    x_bytes, y_bytes = bits_of(c.dtypes.x) / 8, bits_of(c.dtypes.y) / 8
+    read = x_bytes * (1 + (p.residual_type != 0))
+    written = y_bytes + x_bytes * (p.residual_out_type != 0)
     # About half of what is read again is still in the cache.
     memory = (
         p.m
@@ -74,9 +82,9 @@ def estimate(c: RmsNormConfig, p: Any, run: Run) -> Estimate:
     )
     waiting = maximum(blocks(c, p) / (run.compute_units * c.resident_blocks), 1) * a_block
 
-    narrowness = VECTOR_BYTES / (c.vector * size_of(c.dtypes.x)) * (1.3 if c.unaligned else 1)
+    narrowness = VECTOR_BYTES / (c.vector * x_bytes) * (1.3 if c.unaligned else 1)
     # Lanes that lie along too short a row leave most of each cache line unused.
-    scatter = max(64 / (c.lanes.n * c.vector * size_of(c.dtypes.x)), 1)
+    scatter = max(64 / (c.lanes.n * c.vector * x_bytes), 1)
     block_bytes = minimum(c.tile.m, p.m) * p.n / sharing * (read * sweeps + written)
     issuing = (
         ceil_div(blocks(c, p), run.compute_units) * block_bytes * narrowness * scatter / _UNIT_RATE

@@ -14,6 +14,7 @@ _MAX_VALUES_A_THREAD = 128
 
 
 def faults(c: RmsNormConfig) -> Iterator[Fault]:
+    """Everything about the config `c` that can be known to be wrong before compiling."""
     yield from _types(c)
     yield from block_faults(c.target, c.threads, c.block_size)
     yield from _shape(c)

@@ -5,16 +5,16 @@ from typing import Any
 
 from kerndex.config import Run
 from kerndex.dtypes import dtype_code
-from kerndex.formula import Rule, maximum
-from kerndex.limits import MAX_EXTENT
+from kerndex.formula import Rule
 from kerndex.ops.norm.config import ALWAYS, NEVER, OPTIONAL, RmsNormConfig
 from kerndex.ops.norm.cost import blocks
 from kerndex.ops.norm.problem import MATRICES, WEIGHTS
 from kerndex.pipeline.access import dtype_rule, vector_rules
-from kerndex.pipeline.launch import grid_rule
+from kerndex.pipeline.launch import extent_rule, grid_rule
 
 
 def rules(c: RmsNormConfig, p: Any, run: Run) -> Iterator[Rule]:
+    """What the instance `c` asks of the problem's fields `p`, and of the `run`."""
     tensors = declared_tensors(c)
     yield from _signature(c, p, tensors)
     if not c.pad_n:
@@ -33,14 +33,13 @@ def rules(c: RmsNormConfig, p: Any, run: Run) -> Iterator[Rule]:
             p.n <= most,
             f"N = {p.n} is more than the {most} columns that it holds, and it has two_pass: false",
         )
-    longest = maximum(p.m, p.n)
-    yield Rule("limit", longest <= MAX_EXTENT, f"an extent of {longest} is past {MAX_EXTENT}")
+    yield extent_rule(p.m, p.n)
     yield Rule("limit", run.k_batch == 1, f"k_batch is {run.k_batch}, and norms have no K to split")
     yield grid_rule(c.target, blocks(c, p), c.threads)
 
 
 def declared_tensors(c: RmsNormConfig) -> dict[str, tuple[str, str]]:
-    """Each tensor's type, and whether the instance takes it never, always or optionally."""
+    """Each tensor's type, and whether the instance `c` takes it never, always or optionally."""
     types, uses = c.dtypes, c.uses
     tensors = {
         "x": (types.x, ALWAYS),
