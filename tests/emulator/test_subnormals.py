@@ -86,7 +86,10 @@ def test_flushing_is_allowed_on_gfx90a_alone(lib, problem, monkeypatch):
 
 def test_tuning_finds_nothing_wrong(tmp_path):
     folder = copied(folder_of(MANIFEST, FLUSHING, KEEPING), tmp_path)
-    problems = [Gemm(31, 37 * 8, 512, "f16", out_dtype="f32"), FusedMoe(16, 256, 64, 2, 2, "f16")]
+    problems = [
+        Gemm(40, 40, 64, "f16", out_dtype="f32", a_op=Functor("scale", 2**-14)),
+        FusedMoe(16, 256, 64, 2, 2, "f16"),
+    ]
     tune(folder, problems, target=FLUSHING)
     lib = kerndex.load(folder)
     assert [lib.select(problem, FLUSHING).source for problem in problems] == ["tuned"] * 2

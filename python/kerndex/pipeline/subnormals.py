@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-import ml_dtypes
 import numpy as np
 
-from kerndex.dtypes import DTYPES, Array
+from kerndex.dtypes import Array
 from kerndex.targets import Target
 
 _FLUSHED = {"gfx90a": ("f16", "bf16")}
+_LEAST_NORMAL = {"f16": 2.0**-14, "bf16": 2.0**-126}
 # It is not an argument of `Op.reference`, since most references have no use for it.
 _flushed_types: ContextVar[tuple[str, ...]] = ContextVar("flushed_types", default=())
 
@@ -32,7 +32,7 @@ def checking_for(target: Target) -> Iterator[None]:
 def flush_subnormals(values: Array, dtype: str) -> None:
     """Zeroes those of the `values`, of type `dtype`, that the target would flush."""
     if dtype in _flushed_types.get():
-        values[np.abs(values.astype(np.float32)) < _least_normal(dtype)] = 0
+        values[np.abs(values.astype(np.float32)) < _LEAST_NORMAL[dtype]] = 0
 
 
 def slack_with_flushing(values: Array, slack: Array, dtype: str) -> Array:
@@ -43,8 +43,4 @@ def slack_with_flushing(values: Array, slack: Array, dtype: str) -> Array:
     if dtype not in _flushed_types.get():
         return slack
     size = np.abs(values)
-    return np.where(size - slack < _least_normal(dtype), np.maximum(slack, size), slack)
-
-
-def _least_normal(dtype: str) -> float:
-    return float(ml_dtypes.finfo(DTYPES[dtype].numpy).smallest_normal)
+    return np.where(size - slack < _LEAST_NORMAL[dtype], np.maximum(slack, size), slack)
