@@ -11,6 +11,7 @@ import pickle
 import sys
 import threading
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,10 +23,13 @@ from tqdm import tqdm
 from kerndex.build.library import FOR_C, LibraryBuild
 from kerndex.build.objects import CachedObject, sweep
 from kerndex.build.request import Request
+from kerndex.build.sources import kernel_source
+from kerndex.build.template_lines import with_template_lines
 from kerndex.errors import BuildError, KerndexError, counted
 from kerndex.instance import Instance
 from kerndex.outputs import Kind, check_output
 from kerndex.resources import PROJECTS
+from kerndex.targets import TARGETS
 
 _FAILED = 2
 
@@ -97,9 +101,15 @@ def _compile(compiled: CachedObject, instance: Instance | None) -> None:
     try:
         compiled.compile()
     except BuildError as error:
-        what = f"{instance.origin}: {instance.id}" if instance else "kerndex's runtime"
+        what, log = "kerndex's runtime", str(error)
         source = compiled.file(compiled.source_suffix)
-        raise BuildError(f"{what} did not compile, from {source}:\n{error}") from None
+        if instance:
+            what = f"{instance.origin}: {instance.id}"
+            # The marks can upset a template that computes with its own text.
+            with suppress(BuildError):
+                marked = kernel_source(instance, TARGETS[instance.target], marked=True)
+                log = with_template_lines(log, source.name, compiled.source, marked)
+        raise BuildError(f"{what} did not compile, from {source}:\n{log}") from None
 
 
 def _declare(environment: Any, request: Request, failures: _Failures) -> None:

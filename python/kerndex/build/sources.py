@@ -12,6 +12,7 @@ from typing import Any
 import jinja2
 
 from kerndex.build.headers import header_values
+from kerndex.build.template_lines import MarkLines
 from kerndex.errors import BuildError
 from kerndex.instance import Instance
 from kerndex.ops import op_named
@@ -22,10 +23,11 @@ _INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
 
 
 @cache
-def _environment(folders: tuple[Path, ...]) -> jinja2.Environment:
+def _environment(folders: tuple[Path, ...], marked: bool) -> jinja2.Environment:
     # No escaping is needed: every value has passed a Kind, which lets through only its own words.
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(folders),
+        loader=jinja2.FileSystemLoader(folders, "utf-8-sig"),
+        extensions=[MarkLines] if marked else [],
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         keep_trailing_newline=True,
@@ -37,22 +39,40 @@ def _environment(folders: tuple[Path, ...]) -> jinja2.Environment:
 
 
 def render(template: str, **values: Any) -> str:
+    """The text of `template`, with those `values`. Raises BuildError with the template's line."""
+    return _render(template, values, marked=False)
+
+
+def _render(template: str, values: dict[str, Any], marked: bool) -> str:
+    folders = source_folders()
     try:
-        return _environment(source_folders()).get_template(template).render(values)
-    except jinja2.TemplateNotFound as error:
-        raise BuildError(f"no folder of templates has {error.name}") from None
-    except jinja2.TemplateError as error:
+        return _environment(folders, marked).get_template(template).render(values)
+    except Exception as error:
+        if isinstance(error, jinja2.TemplateNotFound):
+            cause = f"no folder of templates has {error.name}"
+        elif isinstance(error, UnicodeDecodeError):
+            cause = f"{template}, or a template that it uses, is not saved as UTF-8"
+        elif isinstance(error, jinja2.TemplateError):
+            cause = str(error.message)
+        else:
+            cause = f"{type(error).__name__}: {error}"
         # Jinja puts the template's own lines into the traceback.
-        frames = traceback.extract_tb(error.__traceback__)
-        frame = next(f for f in reversed(frames) if not f.filename.endswith(".py"))
-        raise BuildError(f"{frame.filename}:{frame.lineno}: {error.message}") from None
+        places = [
+            f"{frame.filename}:{frame.lineno}: "
+            for frame in traceback.extract_tb(error.__traceback__)
+            if any(map(Path(frame.filename).is_relative_to, folders))
+        ]
+        raise BuildError("".join(places[-1:]) + cause) from None
 
 
-def kernel_source(instance: Instance, target: Target) -> str:
-    """The same text for a target and for its emulator."""
+def kernel_source(instance: Instance, target: Target, marked: bool = False) -> str:
+    """The source of `instance`, which is the same for `target` and for its emulator.
+
+    With `marked` it is not for compiling, but for `with_template_lines`.
+    """
     op, config = op_named(instance.op), instance.config
     values = {"op": op, "instance": instance, "c": config, "target": target.real}
-    return render(op.template, **values, kernels=instance.kernels)
+    return _render(op.template, values | {"kernels": instance.kernels}, marked)
 
 
 def digest(*parts: str | bytes) -> str:
