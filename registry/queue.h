@@ -18,7 +18,7 @@ struct Grid {
 // and are swizzled over their whole length.
 struct BoxedTensor {
   const void* data;
-  int64_t element_bytes;
+  int64_t element_bits;
   int64_t extents[3];
   int64_t strides[2];  // of the outer two dimensions, in elements
   int64_t box[2];

@@ -53,12 +53,12 @@ bool succeeded(int error, const char* call) {
 
 bool encode_map(const BoxedTensor& tensor, TensorMap* map) {
   // Copies do not interpret elements, so unsigned types of 1, 2 and 4 bytes (0, 1, 2) serve all.
-  const int type = tensor.element_bytes / 2;
-  const int64_t strides[] = {tensor.strides[0] * tensor.element_bytes,
-                             tensor.strides[1] * tensor.element_bytes};
+  const int type = tensor.element_bits / 16;
+  const int64_t strides[] = {tensor.strides[0] * tensor.element_bits / 8,
+                             tensor.strides[1] * tensor.element_bits / 8};
   const unsigned box[] = {unsigned(tensor.box[0]), unsigned(tensor.box[1]), 1}, steps[] = {1, 1, 1};
   // The swizzles over 32, 64 and 128 bytes are numbered 1, 2 and 3.
-  const int swizzle = __builtin_ctzl(tensor.box[0] * tensor.element_bytes) - 4;
+  const int swizzle = __builtin_ctzl(tensor.box[0] * tensor.element_bits / 8) - 4;
   return KDX_CALL(cuTensorMapEncodeTiled, map, type, 3, tensor.data, tensor.extents, strides, box,
                   steps, 0, swizzle, kPromoteTo256Bytes, 0);
 }

@@ -97,20 +97,20 @@ class Launches {
   }
 
   bool product(Kernel kernel, const Grid& grid, const Arguments& args) const {
-    if (!s_.tma_element_bytes) return queue_.launch(kernel, grid, args);
+    if (!s_.tma_element_bits) return queue_.launch(kernel, grid, args);
     const Product& own = kernel == kMain ? args.up : args.down;
     const i64 rows = own.n * (kernel == kMain && !p_.gate_only ? 2 : 1);
     const BoxedTensor weights{own.weights.data,
-                              s_.tma_element_bytes,
+                              s_.tma_element_bits,
                               {own.k, rows, p_.local_experts},
                               {own.weights.strides[1], own.weights.strides[0]},
-                              {128 / s_.tma_element_bytes, 64}};
+                              {128 * 8 / s_.tma_element_bits, 64}};
     HopperArguments hopper{{}, {}, args};
     const BoxedTensor y{own.rows.data,
-                        s_.tma_element_bytes,
+                        s_.tma_element_bits,
                         {own.k, p_.tokens * p_.topk, 1},
                         {s_.y_pitch, 0},
-                        {128 / s_.tma_element_bytes, s_.y_box_rows}};
+                        {128 * 8 / s_.tma_element_bits, s_.y_box_rows}};
     if (kernel == kDown && !driver::map_tensor(y, &hopper.rows_map)) return false;
     return driver::map_tensor(weights, &hopper.weights_map) && queue_.launch(kernel, grid, hopper);
   }

@@ -23,7 +23,7 @@ class LineLoader {
   static constexpr int kVector = Operand::kVector, kAcross = Operand::kDepth / kVector;
   static constexpr int kVectors = Operand::kLines * kAcross;
   // Shuffled weights hold 16 bytes of each of 16 lines, and then the next 16 bytes of each.
-  static constexpr int kGroup = Operand::kShuffled ? 16 : 1, kRun = 16 / sizeof(Stored);
+  static constexpr int kGroup = Operand::kShuffled ? 16 : 1, kRun = elements_in<Stored>(16);
   using Offset = Choose<kVector == 1, i64, u32>;
 
  public:
@@ -57,7 +57,7 @@ class LineLoader {
       if constexpr (kVector == 1 || Operand::kOnChip) {
         staged_[pass] = inside ? Run::load(origin_ + elements) : Run{};
       } else {
-        const u32 offset = elements * u32(sizeof(Stored));
+        const u32 offset = bytes_of<Stored>(u32(elements));
         staged_[pass] =
             window.load<Stored, kVector>(inside || !Operand::kPadK ? offset : Window::kOutside);
       }

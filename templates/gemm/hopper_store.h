@@ -23,7 +23,7 @@ class StagedStore {
   using Tile = WarpgroupTile<I>;
   using C = typename I::C;
   static constexpr int kRowBytes = I::kStoreRowBytes;
-  static constexpr int kBoxRows = I::kStoreRows, kBoxColumns = kRowBytes / sizeof(C);
+  static constexpr int kBoxRows = I::kStoreRows, kBoxColumns = elements_in<C>(kRowBytes);
   static constexpr int kBoxLinesY = I::kSwapped ? kBoxRows : kBoxColumns;
   static constexpr int kWarps = ProductStages<I>::kGroupWarps * I::kWaveGroups;
   static constexpr bool kByTma = I::kStoresByTma;
@@ -76,8 +76,8 @@ class StagedStore {
 #pragma unroll
       for (int top = 0; top < kBoxRows; top += kDown, destination += kDown * c.row_stride) {
         const int y = top + lane / kAcross;
-        const auto run =
-            Pack<C, I::kVectorC>::load(buffer + swizzled<kRowBytes>(y * kRowBytes + x * sizeof(C)));
+        const auto run = Pack<C, I::kVectorC>::load(
+            buffer + swizzled<kRowBytes>(y * kRowBytes + bytes_of<C>(x)));
         if (y < rows) run.store(destination);
       }
     }

@@ -11,7 +11,7 @@ bool prepare(const Arguments& args, const Settings& s, bool is_b, char* workspac
   auto [tensor, step] = operand_tensor(args, s, is_b, args.batch);
   if (const i64 pitch = is_b ? s.b_repack_pitch : s.a_repack_pitch) {
     const auto [inner, outer, batch] = tensor.extents;
-    const i64 blocks_a_row = ceil_div<i64>(inner * s.input_bytes, kRepackRowBytes);
+    const i64 blocks_a_row = ceil_div<i64>(inner * tensor.element_bits, kRepackRowBytes * 8);
     const i64 row_groups = ceil_div<i64>(outer, kRepackRows);
     const RepackArguments repack{tensor.data,
                                  workspace + (is_b ? s.b_repack_offset : 0),

@@ -64,19 +64,19 @@ struct OperandTensor {
 OperandTensor operand_tensor(const Arguments& args, const Settings& s, bool is_b, i64 batch) {
   const Input& input = is_b ? args.b : args.a;
   const bool along_k = is_b ? s.b_along_k : s.a_along_k;
-  const i64 lines = is_b ? args.n : args.m;
+  const i64 lines = is_b ? args.n : args.m, bits = is_b ? s.b_bits : s.a_bits;
   return {{input.data,
-           s.input_bytes,
+           bits,
            {along_k ? args.k : lines, along_k ? lines : args.k, input.batch_stride ? batch : 1},
            {along_k ? input.line_stride : input.k_stride, input.batch_stride},
-           {128 / s.input_bytes, is_b ? s.b_box_rows : s.a_box_rows}},
+           {128 * 8 / bits, is_b ? s.b_box_rows : s.a_box_rows}},
           along_k ? input.k_stride : input.line_stride};
 }
 
 // Does nothing for an instance that does not store by TMA.
 bool map_output(const Arguments& args, const Settings& s, i64 batch, TensorMap* map) {
   const BoxedTensor c{args.c.data,
-                      s.output_bytes,
+                      s.c_bits,
                       {args.n, args.m, batch},
                       {args.c.row_stride, args.c.batch_stride},
                       {s.c_box_columns, s.c_box_rows}};

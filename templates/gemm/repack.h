@@ -8,10 +8,9 @@ namespace kdx::gemm {
 
 // A warp takes a run of one row. Its lanes read neighbouring elements, which coalesces whatever
 // the alignment, and all loads are issued before the first store.
-template <class I>
-KDX_DEVICE void repack(const RepackArguments& args) {
-  using T = typename I::A::Type;
-  constexpr int kRun = kRepackRowBytes / sizeof(T), kPerWord = 4 / sizeof(T),
+template <class I, class T>
+KDX_DEVICE void repack_as(const RepackArguments& args) {
+  constexpr int kRun = elements_in<T>(kRepackRowBytes), kPerWord = elements_in<T>(4),
                 kWords = kRepackRowBytes / 128;
   static_assert(kRepackThreads == kRepackRows * 32);
   u32 batch = block_index();
@@ -41,6 +40,14 @@ KDX_DEVICE void repack(const RepackArguments& args) {
     const int at = first + w * 32 * kPerWord;
     if (at < args.inner) word.store(destination + at);
   }
+}
+
+template <class I>
+KDX_DEVICE void repack(const RepackArguments& args) {
+  using A = typename I::A::Type;
+  using B = typename I::B::Type;
+  if (kSame<A, B> || !args.is_b) return repack_as<I, A>(args);
+  repack_as<I, B>(args);
 }
 
 }  // namespace kdx::gemm

@@ -13,7 +13,7 @@ bool map_matrix(const Matrix& matrix, i64 rows, i64 columns, i64 batch, bool row
                 i64 box_rows, TensorMap* map) {
   const BoxedTensor tensor{
       matrix.data,
-      2,
+      /*element_bits=*/16,
       {row_major ? columns : rows, row_major ? rows : columns, matrix.batch_stride ? batch : 1},
       {row_major ? matrix.row_stride : matrix.column_stride, matrix.batch_stride},
       {64, box_rows}};

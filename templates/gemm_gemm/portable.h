@@ -61,8 +61,8 @@ KDX_DEVICE void write_result(const Arguments& args, const pipeline::WaveTile<Sec
   using Mma = typename I::Waves::Mma;
   using C = typename I::C;
   constexpr int kRows = I::A::kLines, kColumns = I::B1::kLines, kVector = I::kVectorC;
-  constexpr int kPitch = kColumns + 16 / sizeof(C);
-  static_assert(kRows * kPitch * sizeof(C) <= I::kSharedBytes);
+  constexpr int kPitch = kColumns + elements_in<C>(16);
+  static_assert(bytes_of<C>(kRows * kPitch) <= I::kSharedBytes);
   C* staging = reinterpret_cast<C*>(shared);
 #pragma unroll
   for (int i = 0; i < pipeline::WaveTile<Second<I>>::kRepeatsM; ++i) {

@@ -21,7 +21,7 @@ struct WaveTile {
   static constexpr int kLaneK = Mma::kLaneK * kChained;
   static constexpr int kMultiplies = kRepeatsM * kRepeatsN * kChained;
   static constexpr int kReads =
-      (kRepeatsM * Mma::kLinesA + kRepeatsN) * ceil_div<int>(kLaneK * sizeof(T), 16);
+      (kRepeatsM * Mma::kLinesA + kRepeatsN) * ceil_div<int>(bytes_of<T>(kLaneK), 16);
   static constexpr int kThreads = I::kWavesM * I::kWavesN * kWaveSize;
 
   struct Fragments {

@@ -116,9 +116,9 @@ constexpr bool kHasMma = kSame<T, f32> || kSame<T, f16> || kSame<T, bf16> || kSa
 
 template <class T>
 KDX_DEVICE constexpr int mfma_depth(int k) {
-  const int usual = sizeof(T) == 4 ? 4 : sizeof(T) == 2 || KDX_CDNA < 3 ? 16 : 32;
+  const int usual = kBitsOf<T> == 32 ? 4 : kBitsOf<T> == 16 || KDX_CDNA < 3 ? 16 : 32;
   const int deep = kSame<T, fp8> ? 128 : 2 * usual;
-  return KDX_CDNA >= 4 && sizeof(T) < 4 && k % deep == 0 ? deep : usual;
+  return KDX_CDNA >= 4 && kBitsOf<T> < 32 && k % deep == 0 ? deep : usual;
 }
 template <class T, int K>
 using DeepestMma = SwapAB<Mfma<T, 16, 16, mfma_depth<T>(K)>>;
@@ -212,7 +212,7 @@ template <class T>
 constexpr bool kHasMma =
     kSame<T, f32> || kSame<T, f16> || kSame<T, bf16> || kSame<T, int8> || kSame<T, fp8>;
 template <class T, int K>
-using DeepestMma = Choose<kSame<T, f32>, Fma<T, 4, 8, 1>, MmaSync<T, 16, 8, 32 / sizeof(T)>>;
+using DeepestMma = Choose<kSame<T, f32>, Fma<T, 4, 8, 1>, MmaSync<T, 16, 8, elements_in<T>(32)>>;
 
 #endif
 

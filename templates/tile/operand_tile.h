@@ -31,7 +31,7 @@ KDX_DEVICE constexpr int log2_of(int n) { return n > 1 ? 1 + log2_of(n / 2) : 0;
 template <class Operand>
 struct SharedTile {
   using T = typename Operand::Type;
-  static constexpr int kLineBytes = Operand::kDepth * sizeof(T);
+  static constexpr int kLineBytes = bytes_of<T>(Operand::kDepth);
   static constexpr int kBytes = Operand::kLines * kLineBytes;
   static constexpr int kBankRowBytes = kSharedBanks * 4;
   static constexpr int kAlignment = least(power_of_two_in(kLineBytes), kBankRowBytes);
@@ -40,7 +40,7 @@ struct SharedTile {
       kAlignment == kLineBytes && kBytes % kBankRowBytes == 0 ? kBankRowBytes : kAlignment;
   // The fewer bits take part, the more addresses are a constant apart, and share a register.
   static constexpr int kLineBits =
-      most(log2_of(kBankRowBytes / 16), Operand::kAlongK ? 0 : log2_of(16 / sizeof(T)) + 3);
+      most(log2_of(kBankRowBytes / 16), Operand::kAlongK ? 0 : log2_of(elements_in<T>(16)) + 3);
 
   template <int kBit = 0>
   static KDX_DEVICE u32 flips(u32 line) {
@@ -55,12 +55,12 @@ struct SharedTile {
   static KDX_DEVICE u32 offset(u32 line, u32 k) {
     constexpr u32 kTogether = most(kReach / kLineBytes, 1);
     return line / kTogether * (kTogether * kLineBytes) +
-           ((line % kTogether * kLineBytes + k * u32(sizeof(T))) ^ flips(line));
+           ((line % kTogether * kLineBytes + bytes_of<T>(u32(k))) ^ flips(line));
   }
 
   template <int N>
   static KDX_DEVICE Pack<T, N> read(const char* tile, u32 line, u32 k) {
-    constexpr int kChunk = least<int>(N, 16 / sizeof(T));
+    constexpr int kChunk = least<int>(N, elements_in<T>(16));
     Pack<T, N> fragment;
 #pragma unroll
     for (int i = 0; i < N / kChunk; ++i) {
@@ -90,7 +90,7 @@ class TileLoader {
   static constexpr int kOuter = kAlongK ? Operand::kLines : Operand::kDepth;
   static constexpr int kVectors = kInner / kVector * kOuter;
   static constexpr int kRuns =
-      kAlongK ? 1 : least<int>(16 / sizeof(T), power_of_two_in(most(kVectors / kThreads, 1)));
+      kAlongK ? 1 : least<int>(elements_in<T>(16), power_of_two_in(most(kVectors / kThreads, 1)));
   static constexpr int kPatches = kVectors / kRuns;
   static constexpr int kPasses = ceil_div(kPatches, kThreads);
 
@@ -114,7 +114,7 @@ class TileLoader {
         const int k = patch.k + i % kRuns;
         const u32 elements =
             kAlongK ? patch.line * u32(line_stride_) + k : k * u32(k_stride_) + patch.line;
-        offsets_[i] = has_line(patch) ? elements * u32(sizeof(T)) : Window::kOutside;
+        offsets_[i] = has_line(patch) ? bytes_of<T>(u32(elements)) : Window::kOutside;
       }
     }
     trim();
@@ -157,7 +157,7 @@ class TileLoader {
 
   // In place of fetch and stash: starts loading the next tile straight into shared memory.
   KDX_DEVICE void fetch_into(char* tile) {
-    static_assert(kDirect && kAlongK && kVector * sizeof(T) == 16 && kVectors % kThreads == 0);
+    static_assert(kDirect && kAlongK && bytes_of<T>(kVector) == 16 && kVectors % kThreads == 0);
     // The type is made to depend on the template, since only AMD's Window loads directly.
     const Choose<kDirect, Window, T> window(origin_, depth_ > 0);
     char* waves_share = tile + first_lane_ * 16;
@@ -205,7 +205,7 @@ class TileLoader {
     const bool exists = (pass + 1) * kThreads <= kPatches || index < kPatches;
     // The transposing stores that are served together should fill whole chunks. So after eight
     // lanes across come the kFill patches along K that share their chunks.
-    constexpr u32 kToFill = 16 / (kRuns * sizeof(T));
+    constexpr u32 kToFill = 16 / bytes_of<T>(kRuns);
     constexpr u32 kFill = !kAlongK && kVector > 1 && kAcross % 8 == 0 ? kToFill : 1;
     // Spelled apart, the thread's share is computed once and the pass's share is a constant.
     constexpr bool kSeparable = kThreads % (kAcross * kFill) == 0;
@@ -216,7 +216,7 @@ class TileLoader {
     const int outer = (down + (kSeparable ? pass * (kThreads / kAcross) : 0)) * kRuns;
     // A direct load cannot choose its place, so each lane takes the chunk that belongs there.
     if constexpr (kDirect)
-      return {outer, int(inner ^ SharedTile<Operand>::flips(outer) / sizeof(T)), exists};
+      return {outer, int(inner ^ elements_in<T>(SharedTile<Operand>::flips(outer))), exists};
     return {kAlongK ? outer : inner, kAlongK ? inner : outer, exists};
   }
 
@@ -231,7 +231,7 @@ class TileLoader {
 
   // Element i of each run.
   static KDX_DEVICE Pack<T, kRuns> transposed(const Pack<T, kVector> (&runs)[kRuns], int i) {
-    constexpr int kPerWord = 4 / sizeof(T);
+    constexpr int kPerWord = elements_in<T>(4);
     Pack<T, kRuns> result;
     if constexpr (kPerWord == 1 || kRuns < kPerWord) {
 #pragma unroll

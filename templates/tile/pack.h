@@ -15,16 +15,17 @@ using Unsigned = Choose<kBytes == 1, u8, Choose<kBytes == 2, u16, u32>>;
 
 template <class T, int N>
 struct Pack {
-  static constexpr int kBytes = N * sizeof(T);
+  static constexpr int kBytes = bytes_of<T>(N);
   static constexpr int kWords = (kBytes + 3) / 4;
-  static constexpr int kPerWord = 4 / sizeof(T);
-  static constexpr int kBits = 8 * sizeof(T);
+  static constexpr int kPerWord = elements_in<T>(4);
+  static constexpr int kBits = kBitsOf<T>;
   using Bits = Unsigned<sizeof(T)>;
 
   u32 words[kWords];
 
   KDX_DEVICE T get(int i) const {
-    return bit_cast<T>(Bits(words[i / kPerWord] >> (i % kPerWord * kBits)));
+    const u32 bits = words[i / kPerWord] >> (i % kPerWord * kBits);
+    return bit_cast<T>(Bits(kBits < 8 ? bits % (1u << kBits % 8) : bits));
   }
   // Elements must be set in ascending order: the first of a word clears the rest.
   KDX_DEVICE void set(int i, T value) {

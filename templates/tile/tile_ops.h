@@ -65,7 +65,7 @@ using ValueOf = Choose<kSame<typename Tile::Element, int32>, int32, SumOf<typena
 template <class Tile, class T>
 struct Chunk {
   using Stored = decltype(without_const(static_cast<T*>(nullptr)));
-  static constexpr int kSize = least<int>(power_of_two_in(Tile::kRun), 16 / sizeof(T));
+  static constexpr int kSize = least<int>(power_of_two_in(Tile::kRun), elements_in<T>(16));
   static constexpr int kDown = !Tile::kRunsAlongRows, kAcross = Tile::kRunsAlongRows;
   using Elements = Pack<Stored, kSize>;
 

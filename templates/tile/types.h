@@ -36,6 +36,22 @@ struct fp8_fnuz {
 // Block scales have a value for each 1 x 128 of activations, and for each 128 x 128 of weights.
 constexpr int kScaleBlock = 128;
 
+// An element's width. A type narrower than a byte specialises this, so sizes of data come from the
+// two functions below, and not from sizeof.
+template <class T>
+constexpr int kBitsOf = 8 * sizeof(T);
+
+// The bytes that so many packed elements take, rounded up.
+template <class T, class Count>
+KDX_DEVICE constexpr Count bytes_of(Count count) {
+  return kBitsOf<T> % 8 ? (count * kBitsOf<T> + 7) / 8 : count * (kBitsOf<T> / 8);
+}
+// The elements that fit in so many bytes.
+template <class T, class Count>
+KDX_DEVICE constexpr Count elements_in(Count bytes) {
+  return kBitsOf<T> % 8 ? bytes * 8 / kBitsOf<T> : bytes / ((kBitsOf<T> + 7) / 8);
+}
+
 template <class A, class B>
 constexpr bool kSame = false;
 template <class A>

@@ -100,7 +100,7 @@ class GatherLoader {
   // up to 16, and all must be readable.
   template <class AddressOf>
   KDX_DEVICE GatherLoader(int k, u32 thread, AddressOf address_of)
-      : depth_(k - thread % 8 * (16 / sizeof(T))), thread_(thread) {
+      : depth_(k - thread % 8 * elements_in<T>(16)), thread_(thread) {
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
       const T* line = address_of(pass * kPassLines + thread / 8);
@@ -126,7 +126,7 @@ class GatherLoader {
         }
       };
       if (__builtin_expect(!Operand::kPadK || k < depth_, 1)) {
-        each_pass([&](u32 to, int pass) { cp_async<16>(to, lines_[pass] + u32(k * sizeof(T))); });
+        each_pass([&](u32 to, int pass) { cp_async<16>(to, lines_[pass] + bytes_of<T>(u32(k))); });
       } else {
         each_pass([&](u32 to, int) { cp_async_zeros(to, lines_[0]); });
       }

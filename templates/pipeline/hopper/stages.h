@@ -17,7 +17,7 @@ namespace kdx::pipeline {
 // line. An MN-major slab has a panel for each 64 lines, with a 128-byte row for each K.
 template <class Operand>
 struct StageTile {
-  static constexpr int kSlabK = 128 / sizeof(typename Operand::Type);
+  static constexpr int kSlabK = elements_in<typename Operand::Type>(128);
   static constexpr int kSlabs = Operand::kDepth / kSlabK;
   static constexpr int kSlabBytes = Operand::kLines * 128, kBytes = kSlabs * kSlabBytes;
   static constexpr int kPanels = Operand::kAlongK ? 1 : Operand::kLines / 64;

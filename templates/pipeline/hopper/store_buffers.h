@@ -11,7 +11,7 @@ namespace kdx::pipeline {
 // With kByTma, each box must be followed by one tma_store or tma_store_commit, from the same lane.
 template <class T, int kRows, int kRowBytes, int kWarps, int kBytes, bool kByTma = true>
 class StoreBuffers {
-  static constexpr int kBoxBytes = kRows * kRowBytes, kColumns = kRowBytes / sizeof(T);
+  static constexpr int kBoxBytes = kRows * kRowBytes, kColumns = elements_in<T>(kRowBytes);
   static constexpr int kBuffers = kBytes / (kWarps * kBoxBytes);
 
  public:
@@ -51,7 +51,7 @@ class StoreBuffers {
         stmatrix</*kTransposed=*/true>(shared_address(buffer) + swizzled<kRowBytes>(offset),
                                        run.template part<8>(row / 16).words);
       }
-    } else if constexpr (sizeof(T) == 2) {
+    } else if constexpr (kBitsOf<T> == 16) {
 #pragma unroll
       for (int column = 0; column < kColumns; column += 16) {
         const u32 offset = lane % 16 * kRowBytes + (column + lane / 16 * 8) * 2;
@@ -62,7 +62,7 @@ class StoreBuffers {
 #pragma unroll
       for (int e = 0; e < kColumns / 2; e += 2) {
         const u32 offset =
-            (lane / 4 + e % 4 * 4) * kRowBytes + (e / 4 * 8 + lane % 4 * 2) * sizeof(T);
+            (lane / 4 + e % 4 * 4) * kRowBytes + bytes_of<T>(e / 4 * 8 + lane % 4 * 2);
         run.template part<2>(e / 2).store(buffer + swizzled<kRowBytes>(offset));
       }
     }

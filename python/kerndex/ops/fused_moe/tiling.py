@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from kerndex.config import Run
-from kerndex.dtypes import bytes_of, elements_in
+from kerndex.dtypes import bits_of, bytes_of, elements_in
 from kerndex.formula import Number, ceil_div, maximum, minimum, round_up, where
 from kerndex.ops.fused_moe.config import HELPER_THREADS, FusedMoeConfig, Product
 from kerndex.scales import A_BLOCK_SCALES
@@ -35,7 +35,7 @@ class Settings(NamedTuple):
     down_shared_bytes: Number
     down_column_tiles: Number
     combine_blocks_a_token: Number
-    tma_element_bytes: Number
+    tma_element_bits: Number
     y_box_rows: Number
     helper_shared_bytes: Number
     cluster: Number
@@ -122,7 +122,7 @@ class Tiling:
             down_shared_bytes=c.down.shared_bytes,
             down_column_tiles=self.column_tiles(c.down),
             combine_blocks_a_token=self.combine_blocks_a_token,
-            tma_element_bytes=bytes_of(1, c.dtypes.a) * c.is_wgmma,
+            tma_element_bits=bits_of(c.dtypes.a) * c.is_wgmma,
             y_box_rows=c.y_box_rows,
             helper_shared_bytes=c.helper_shared_bytes,
             cluster=c.cluster.m,

@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from kerndex.config import Run
-from kerndex.dtypes import bytes_of, elements_in
+from kerndex.dtypes import bits_of, bytes_of, elements_in
 from kerndex.formula import Number, ceil_div, maximum, minimum, root, round_up, where
 from kerndex.limits import TMA_STRIDE, VECTOR_BYTES
 from kerndex.ops.gemm.config import REDUCE_THREADS, GemmConfig
@@ -42,8 +42,9 @@ class Settings(NamedTuple):
     partials_pitch: Number
     reduce_columns: Number
     reduce_shared_bytes: Number
-    input_bytes: Number
-    output_bytes: Number
+    a_bits: Number
+    b_bits: Number
+    c_bits: Number
     a_along_k: Number
     b_along_k: Number
     a_box_rows: Number
@@ -218,8 +219,9 @@ class Tiling:
             partials_pitch=self.partials_pitch,
             reduce_columns=self.reduce_columns,
             reduce_shared_bytes=REDUCE_THREADS * c.reduce_width * 4,
-            input_bytes=bytes_of(1, a.dtype),
-            output_bytes=bytes_of(1, c.dtypes.c),
+            a_bits=bits_of(a.dtype),
+            b_bits=bits_of(b.dtype),
+            c_bits=bits_of(c.dtypes.c),
             a_along_k=a.along_k,
             b_along_k=b.along_k,
             a_box_rows=a_box,
