@@ -16,7 +16,7 @@ from pathlib import Path
 
 import kerndex
 from amd_banks import GENERATIONS, loop_cycles, tuned_loops
-from amd_listing import MATRIX, Kernel, is_direct_load, listing
+from kerndex.build.amd_listing import MATRIX, Kernel, is_direct_load, listing
 from kerndex.manifest import read_manifests
 
 CACHE = Path(os.environ.get("KERNDEX_CACHE") or "build/cache").resolve()

@@ -34,7 +34,7 @@ class Instance:
     allow_spills: bool = field(default=False, compare=False, repr=False)
     # Known only for a built one: registers, shared memory and spills by kernel; a digest of its
     # machine code; and the rules that it was built with.
-    resources: Mapping[str, Mapping[str, int]] = field(
+    resources: Mapping[str, Mapping[str, float]] = field(
         default_factory=dict, compare=False, repr=False
     )
     code: str | None = field(default=None, compare=False, repr=False)

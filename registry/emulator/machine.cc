@@ -60,6 +60,7 @@ struct Machine {
 
 thread_local Machine* running;
 thread_local unsigned wave_order;
+thread_local kdx_launch_observer launch_observer;
 thread_local kdx_bank_cycles* bank_cycles;
 thread_local kdx::Banks banks;
 
@@ -179,6 +180,7 @@ const char* kdx_emulate(void (*kernel)(const void*), const void* arguments, unsi
                         unsigned threads, unsigned wave_size) {
   if (threads > kMaxThreads || threads % wave_size)
     return "a block must be whole waves, and at most 1024 threads";
+  if (launch_observer) launch_observer(kernel, arguments);
   const size_t bytes = sizeof(Machine) + threads * kStackBytes;
   void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -203,6 +205,8 @@ const char* kdx_emulate(void (*kernel)(const void*), const void* arguments, unsi
 }
 
 void kdx_emulate_order(unsigned order) { wave_order = order; }
+
+void kdx_emulate_observe(kdx_launch_observer observer) { launch_observer = observer; }
 
 void kdx_emulate_banks(kdx_bank_cycles* cycles, const char* family, int generation) {
   __atomic_add_fetch(&kdx_counting_threads, bool(cycles) - bool(bank_cycles), __ATOMIC_RELAXED);

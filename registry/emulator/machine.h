@@ -13,6 +13,10 @@ __attribute__((visibility("default"))) const char* kdx_emulate(void (*kernel)(co
 // backwards, and anything else as the seed of a new shuffle after each barrier.
 __attribute__((visibility("default"))) void kdx_emulate_order(unsigned order);
 
+// Has this thread's launches call `observer` before they run, until it is called again with null.
+using kdx_launch_observer = void (*)(void (*kernel)(const void*), const void* arguments);
+__attribute__((visibility("default"))) void kdx_emulate_observe(kdx_launch_observer observer);
+
 // Cycles of shared memory: those that the accesses need, and those that bank conflicts add.
 struct kdx_bank_cycles {
   unsigned long needed, conflicts;

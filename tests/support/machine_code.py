@@ -7,8 +7,8 @@ from kerndex.targets import TARGETS
 
 from .building import CACHE, benchmark
 
-# The tests hold the kernels to what these benchmarks measure.
-amd_banks, amd_listing = map(benchmark, ("amd_banks", "amd_listing"))
+# The tests hold the kernels to what this benchmark measures.
+amd_banks = benchmark("amd_banks")
 
 
 def instruction_bytes(instance):

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 import kerndex
 from kerndex.build import toolchain
+from kerndex.build.amd_listing import Kernel
 from kerndex.build.objects import CachedObject, Record
 from kerndex.build.resources import amd_usage, nvidia_usage
 from kerndex.build.sources import digest, kernel_source, render
@@ -66,9 +67,7 @@ class LibraryBuild:
         if self.target.emulated:
             return CachedObject(self._cache, source, recipe, ".hip")
         if self.target.vendor == "amd":
-            return CachedObject(
-                self._cache, source, recipe, ".hip", lambda path, log: amd_usage(path)
-            )
+            return CachedObject(self._cache, source, recipe, ".hip", _amd_resources)
         return CachedObject(
             self._cache, source, recipe, ".hip", lambda path, log: nvidia_usage(log)
         )
@@ -158,6 +157,13 @@ class LibraryBuild:
         return replace(
             instance, resources=resources, code=record["digest"], built_program=instance.program
         )
+
+
+def _amd_resources(code_object: Path, listing: str) -> dict[str, dict[str, float]]:
+    return {
+        symbol: usage | Kernel(listing, symbol).figures()
+        for symbol, usage in amd_usage(code_object).items()
+    }
 
 
 def _op_source(op: AnyOp) -> str:

@@ -179,7 +179,10 @@ class Recipe:
         return "\n".join(part for tool, flags in stages for part in (tool.identity, *flags))
 
     def compile(self, source: Path, output: Path) -> str:
-        """Returns the compiler's log. It runs beside the source, so that no path is recorded."""
+        """Returns the compiler's log, or the listing where one is assembled.
+
+        It runs beside the source, so that no path is recorded.
+        """
         folders = (write_generated_headers(source.parent), *source_folders())
         includes = (f"-I{folder}" for folder in folders)
         arguments = (*self.flags, *includes, source.name, "-o", str(output))
@@ -187,6 +190,8 @@ class Recipe:
         if any(usage["spill_bytes"] for usage in nvidia_usage(log).values()):
             # tile/occupancy.h then gives up some blocks a compute unit for more registers.
             log = self.tool.run("-DKDX_AFTER_SPILL", *arguments, folder=source.parent)
+        if self.finishing:
+            log = output.read_text("utf-8", "replace")
         for tool, flags in self.finishing:
             tool.run(*flags, output.replace(output.with_suffix(".unfinished")), "-o", output)
         if self.suffix == ".cubin":
@@ -224,7 +229,8 @@ def kernel_recipe(target: Target) -> Recipe:
         # Assembled and linked apart, because zig's clang cannot find a linker of its own.
         assemble = ("-x", "assembler", "-c", "--target=amdgcn-amd-amdhsa", f"-mcpu={target.name}")
         finishing = ((clang(), (*assemble, _CODE_OBJECT)), (lld(), ("-shared", "--no-undefined")))
-        flags = (*hip, *device_only, _CODE_OBJECT, *_LANGUAGE, *extra)
+        # amd_listing.py finds the loops and the occupancy in the listing's comments.
+        flags = (*hip, "-fverbose-asm", *device_only, _CODE_OBJECT, *_LANGUAGE, *extra)
         return Recipe(clang(), flags, ".hsaco", finishing=finishing)
     cuda = (
         "-x",

@@ -64,6 +64,8 @@ const INSTANCE_COLUMNS = [
   { title: "Scalar registers", kind: "number", of: (row) => row.scalar_registers },
   { title: "Shared bytes", kind: "number", of: (row) => row.shared_bytes },
   { title: "Spilled bytes", kind: "number", of: (row) => row.spill_bytes },
+  { title: "Waves a SIMD", kind: "number", of: (row) => row.waves_per_simd },
+  { title: "Instructions an MFMA", kind: "number", of: (row) => row.instructions_per_mfma },
 ];
 
 function drawInstances() {

@@ -3,9 +3,10 @@
 import pytest
 
 import kerndex
+from kerndex.build import amd_listing
 from kerndex.manifest import manifest_text, read_manifests, read_text
 from support.building import CACHE, benchmark, written
-from support.machine_code import amd_banks, amd_listing
+from support.machine_code import amd_banks
 
 SMALL = {"tile": "64x64x32", "waves": "2x2", "wave_tile": "16x16x32"}
 DIRECT = SMALL | {"targets": "gfx950", "direct_loads": True}
