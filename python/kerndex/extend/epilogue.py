@@ -12,9 +12,11 @@ from kerndex.pipeline.functors import MAX_DS, FunctorKind
 
 @dataclass(frozen=True)
 class Epilogue:
-    """One function, twice: `device` is its body in C++, and `reference` is it in NumPy.
+    """An elementwise function that manifests and calls can use by its `name`.
 
-    Both see x, the scaled sum; ds, that element of each of the `ds` D tensors; alpha and beta.
+    It is written twice: `device` is its body in C++, and `reference` is the same in NumPy. Both see
+    x, the scaled sum; ds, that element of each D tensor; and the call's alpha and beta. `ds` is how
+    many D tensors it takes.
     """
 
     name: str
