@@ -23,7 +23,7 @@ constexpr int32_t kAny = -1;
 
 struct kdx_raw_choice {
   int32_t instance;  // its place in the catalog, or kAny
-  int32_t k_batch;   // the number of K slices, or kAny
+  int32_t k_batch;   // into how many slices the op splits its work, or kAny
   int64_t workspace_bytes;
   double microseconds;  // the cost model's estimate
 };

@@ -1,4 +1,7 @@
 // The core: selection over the instance table, plans, and launches.
+//
+// It knows nothing of any op but its traced program and its launcher. An op may split its work
+// into slices, k_batch of them; what is split (K for a GEMM) is the op's business.
 #include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -44,6 +47,7 @@ bool well_formed(const kdx_raw_problem& problem, const kdx_raw_choice& choice) {
 }
 
 // Visits each instance that accepts the problem, with each k_batch that is worth trying.
+// kerndex/select/bulk.py is the same search in Python, for manifests that are not built.
 template <class Visit>
 void each_candidate(const kdx_raw_problem& problem, const kdx_raw_choice& wanted, Visit visit) {
   Evaluation evaluation(problem);

@@ -19,7 +19,7 @@ struct Where {
 
 struct Library : kdx_library {
   Where where;
-  Record* records;
+  Tuning tuning;
   char warning[1024];
 };
 
@@ -49,7 +49,7 @@ Handle* make() {
 }
 
 void close(kdx_library* handle) {
-  free_records(static_cast<Library*>(handle)->records);
+  free_tuning(static_cast<Library*>(handle)->tuning);
   free(handle);
 }
 
@@ -73,16 +73,11 @@ kdx_status open(const char* folder, int32_t ordinal, int32_t needs_the_device, k
   library->where = where;
   char path[4200];
   snprintf(path, sizeof path, "%s/tuning.sqlite", folder);
-  if (!read_records(path, &library->records)) {
+  if (!read_tuning(path, &library->tuning)) {
     close(library);
     return reported(KDX_LIBRARY_ERROR, error);
   }
-  if (const Record* stale = stale_record(library->records)) {
-    snprintf(library->warning, sizeof library->warning,
-             "%.500s: a record names %s, which is gone or has changed. Such records are kept and "
-             "not used. Run kerndex tune again: it times only what is new",
-             path, stale->stale_id);
-  }
+  describe_tuning(library->tuning, path, library->warning, sizeof library->warning);
   *result = library;
   return KDX_OK;
 }
@@ -136,10 +131,14 @@ kdx_status adopt(Plan& plan, const kdx_raw_choice& choice, const char* source) {
 
 kdx_status supports(const kdx_library* handle, const char* problem, const char* instance,
                     kdx_error* error) {
+  const Library& library = *static_cast<const Library*>(handle);
   Plan plan{};
-  plan.where = static_cast<const Library*>(handle)->where;
+  plan.where = library.where;
   kdx_status status = read(problem, instance, plan);
-  if (status == KDX_OK) status = choose_by_model(plan.problem, &plan.choice);
+  kdx_raw_choice choice = plan.choice;
+  if (status == KDX_OK) status = choose_by_model(plan.problem, &choice);
+  if (status == KDX_OK)
+    status = avoid_disqualified(library.tuning, plan.problem, plan.choice, &choice);
   free(plan.statement.parts);
   return reported(status, error);
 }
@@ -154,8 +153,11 @@ kdx_status create(const kdx_library* handle, const char* problem, kdx_plan** res
   kdx_status status = read(problem, nullptr, *plan);
   if (status == KDX_OK) {
     kdx_raw_choice choice = plan->choice;
-    const char* source = choose_by_record(library.records, plan->problem, &choice);
+    const char* source = choose_by_record(library.tuning, plan->problem, &choice);
     if (!source) status = choose_by_model(plan->problem, &choice);
+    // An instance that the caller names runs even so, which is how its fault is debugged.
+    if (status == KDX_OK && plan->choice.instance == kAny)
+      status = avoid_disqualified(library.tuning, plan->problem, plan->choice, &choice);
     if (status == KDX_OK) status = adopt(*plan, choice, source ? source : "model");
   }
   if (status == KDX_OK)

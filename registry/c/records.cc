@@ -12,8 +12,6 @@
 namespace kdx {
 namespace {
 
-constexpr int kStoreVersion = 1, kApplicationId = 0x4b445854, kReach = 2;
-
 // SQLite is opened at run time, so that only those who have records need it.
 class Database {
  public:
@@ -85,13 +83,13 @@ class Database {
 bool check_format(Database& database, const char* path, int64_t size) {
   return database.query(
       "SELECT * FROM pragma_application_id, pragma_user_version, pragma_page_size", [&] {
-        if (database.number(0) != kApplicationId)
+        if (database.number(0) != kTuningFormat.application_id)
           return database.damaged("it is not a kerndex tuning file");
-        if (database.number(1) > kStoreVersion)
+        if (database.number(1) > kTuningFormat.version)
           return fail(
               "%s has tuning format %s, and this library reads up to %d; build it with a newer "
               "kerndex",
-              path, database.text(1), kStoreVersion);
+              path, database.text(1), kTuningFormat.version);
         return size % database.number(2) == 0 || database.damaged("it is cut short");
       });
 }
@@ -123,16 +121,102 @@ bool same_fields(const Record& record, const int64_t* fields, const int64_t* par
          (!part_count || memcmp(record.fields() + width, parts, part_count * bytes) == 0);
 }
 
-// The ratio of the two sizes, or 0 if the problems differ in more than that.
+// The roles of kerndex/select/records.py: how a field must compare with a neighbour's.
+enum Role : char { kSame = '=', kSameAlignment = '%', kSize = '~' };
+
+// The product of the ratios of the sizes, or 0 if the problems are not neighbours.
 double distance(const Record& record, const kdx_raw_problem& problem) {
-  const int64_t *one = record.fields(), *other = problem.fields;
-  if (record.part_count || problem.part_count || one[0] < 1 || other[0] < 1) return 0;
+  if (record.part_count || problem.part_count) return 0;
   const auto alignment = [](int64_t stride) { return (stride | 16) & -(stride | 16); };
+  double product = 1;
   for (int i = 0; const char role = record.vocabulary->roles[i]; ++i) {
-    if (role == '=' ? one[i] != other[i] : role == '%' && alignment(one[i]) != alignment(other[i]))
-      return 0;
+    const int64_t one = record.fields()[i], other = problem.fields[i];
+    if (one == other) continue;
+    if (role == kSame || (role == kSameAlignment && alignment(one) != alignment(other))) return 0;
+    if (role != kSize) continue;
+    const double small = least(one, other), large = most(one, other);
+    if (small < 1 || large > kTuningFormat.reach * small) return 0;
+    product *= large / small;
   }
-  return double(most(one[0], other[0])) / least(one[0], other[0]);
+  return product;
+}
+
+// By the first size in which they differ.
+bool is_larger(const Record& one, const Record& other) {
+  for (int i = 0; const char role = one.vocabulary->roles[i]; ++i) {
+    if (role == kSize && one.fields()[i] != other.fields()[i])
+      return one.fields()[i] > other.fields()[i];
+  }
+  return false;
+}
+
+// The columns of the two queries.
+enum Column { kInstance, kCode, kFailure, kOp = kFailure, kFields, kUnits, kKBatch };
+
+// The instance that the current row names, or kAny if it is gone or its code has changed.
+int instance_of_row(const Database& database) {
+  const int found = instance_named(database.text(kInstance));
+  return found != kAny && strcmp(kInstances[found].digest, database.text(kCode)) == 0 ? found
+                                                                                      : kAny;
+}
+
+bool read_records(Database& database, Record** records) {
+  return database.query(kTuningFormat.records_query, [&] {
+    const Vocabulary* vocabulary = vocabulary_named(database.text(kOp));
+    if (!vocabulary) return true;
+    int64_t part_count = 0;
+    for (const char* at = database.text(kFields); *at; ++at) part_count += *at == ';';
+    const int width = vocabulary->op->fields;
+    auto* record = static_cast<Record*>(
+        calloc(1, sizeof(Record) + (1 + part_count) * width * sizeof(int64_t)));
+    if (!record) return fail("out of host memory");
+    *record = {nullptr,
+               vocabulary,
+               instance_of_row(database),
+               int(database.number(kKBatch)),
+               int(database.number(kUnits)),
+               part_count,
+               ""};
+    if (record->instance == kAny)
+      snprintf(record->stale_id, sizeof record->stale_id, "%s", database.text(kInstance));
+    const Parsed parsed =
+        record->k_batch < 1
+            ? Parsed::kNonsense
+            : parse_fields(database.text(kFields), width, const_cast<int64_t*>(record->fields()));
+    if (parsed == Parsed::kWhole) {
+      *records = record;
+      records = &record->next;
+      return true;
+    }
+    // One that is too wide uses a feature that this library lacks.
+    free(record);
+    return parsed == Parsed::kTooWide || database.damaged("a row of records makes no sense");
+  });
+}
+
+bool read_faults(Database& database, char**& faults) {
+  return database.query(kTuningFormat.faults_query, [&] {
+    const int instance = instance_of_row(database);
+    if (instance == kAny) return true;
+    if (!faults) faults = static_cast<char**>(calloc(kInstanceCount, sizeof(char*)));
+    if (faults && !faults[instance]) faults[instance] = strdup(database.text(kFailure));
+    return (faults && faults[instance]) || fail("out of host memory");
+  });
+}
+
+// A stale record that no newer one has replaced, or null.
+const Record* stale_record(const Record* records) {
+  for (const Record* stale = records; stale; stale = stale->next) {
+    if (stale->instance != kAny) continue;
+    const int64_t* parts = stale->fields() + stale->vocabulary->op->fields;
+    const Record* newer = records;
+    while (newer != stale && (newer->vocabulary != stale->vocabulary ||
+                              newer->compute_units != stale->compute_units ||
+                              !same_fields(*newer, stale->fields(), parts, stale->part_count)))
+      newer = newer->next;
+    if (newer == stale) return stale;
+  }
+  return nullptr;
 }
 
 }  // namespace
@@ -150,81 +234,48 @@ const Vocabulary* vocabulary_named(const char* op) {
   return *found;
 }
 
-bool read_records(const char* path, Record** records) {
+bool read_tuning(const char* path, Tuning* tuning) {
   struct stat status;
   if (stat(path, &status))
     return errno == ENOENT || fail("%s cannot be used: %s", path, strerror(errno));
   Database database(path);
-  if (!database.open() || !check_format(database, path, status.st_size)) return false;
-  enum { kTargetName, kOp, kFields, kUnits, kInstance, kCode, kKBatch };
-  constexpr const char* kQuery =
-      "SELECT target, op, fields, compute_units, instance, code, k_batch FROM records JOIN "
-      "problems "
-      "WHERE problem = id ORDER BY at DESC, instance, k_batch, fields";
-  return database.query(kQuery, [&] {
-    const Vocabulary* vocabulary = vocabulary_named(database.text(kOp));
-    if (!vocabulary || strcmp(database.text(kTargetName), kTarget) != 0) return true;
-    int64_t part_count = 0;
-    for (const char* at = database.text(kFields); *at; ++at) part_count += *at == ';';
-    const int width = vocabulary->op->fields;
-    auto* record = static_cast<Record*>(
-        calloc(1, sizeof(Record) + (1 + part_count) * width * sizeof(int64_t)));
-    if (!record) return fail("out of host memory");
-    *record = {nullptr,
-               vocabulary,
-               instance_named(database.text(kInstance)),
-               int(database.number(kKBatch)),
-               int(database.number(kUnits)),
-               part_count,
-               ""};
-    if (record->instance == kAny ||
-        strcmp(kInstances[record->instance].digest, database.text(kCode)) != 0) {
-      record->instance = kAny;
-      snprintf(record->stale_id, sizeof record->stale_id, "%s", database.text(kInstance));
-    }
-    const Parsed parsed =
-        record->k_batch < 1
-            ? Parsed::kNonsense
-            : parse_fields(database.text(kFields), width, const_cast<int64_t*>(record->fields()));
-    if (parsed == Parsed::kWhole) {
-      *records = record;
-      records = &record->next;
-      return true;
-    }
-    // One that is too wide uses a feature that this library lacks.
+  return database.open() && check_format(database, path, status.st_size) &&
+         read_records(database, &tuning->records) && read_faults(database, tuning->faults);
+}
+
+void free_tuning(const Tuning& tuning) {
+  for (Record *record = tuning.records, *next; record; record = next) {
+    next = record->next;
     free(record);
-    return parsed == Parsed::kTooWide || database.damaged("a row of records makes no sense");
-  });
+  }
+  for (int i = 0; tuning.faults && i < kInstanceCount; ++i) free(tuning.faults[i]);
+  free(tuning.faults);
 }
 
-void free_records(Record* records) {
-  for (Record* next; records; records = next) {
-    next = records->next;
-    free(records);
+void describe_tuning(const Tuning& tuning, const char* path, char* text, size_t room) {
+  *text = 0;
+  if (const Record* stale = stale_record(tuning.records)) {
+    snprintf(text, room,
+             "%.300s: a record names %s, which is gone or has changed. Such records are kept and "
+             "not used. Run kerndex tune again: it times only what is new",
+             path, stale->stale_id);
+  }
+  for (int i = 0; i < kInstanceCount; ++i) {
+    if (!tuning.fault_of(i)) continue;
+    const size_t used = strlen(text);
+    snprintf(text + used, room - used, "%s%s is disqualified, and runs only if instance= names it",
+             used ? "\n" : "", kInstances[i].id);
   }
 }
 
-const Record* stale_record(const Record* records) {
-  for (const Record* stale = records; stale; stale = stale->next) {
-    if (stale->instance != kAny) continue;
-    const int64_t* parts = stale->fields() + stale->vocabulary->op->fields;
-    const Record* newer = records;
-    while (newer != stale && (newer->vocabulary != stale->vocabulary ||
-                              newer->compute_units != stale->compute_units ||
-                              !same_fields(*newer, stale->fields(), parts, stale->part_count)))
-      newer = newer->next;
-    if (newer == stale) return stale;
-  }
-  return nullptr;
-}
-
-const char* choose_by_record(const Record* records, const kdx_raw_problem& problem,
+const char* choose_by_record(const Tuning& tuning, const kdx_raw_problem& problem,
                              kdx_raw_choice* choice) {
   const kdx_raw_choice wanted = *choice;
   const Record* nearest = nullptr;
-  double least_distance = kReach;
-  for (const Record* record = records; record; record = record->next) {
-    if (record->instance == kAny || record->compute_units != problem.compute_units ||
+  double least_distance = 0;
+  for (const Record* record = tuning.records; record; record = record->next) {
+    if (record->instance == kAny || tuning.fault_of(record->instance) ||
+        record->compute_units != problem.compute_units ||
         strcmp(record->vocabulary->op->name, problem.op) != 0 ||
         (wanted.instance != kAny && wanted.instance != record->instance) ||
         (wanted.k_batch != kAny && wanted.k_batch != record->k_batch))
@@ -232,10 +283,8 @@ const char* choose_by_record(const Record* records, const kdx_raw_problem& probl
     const bool is_own = same_fields(*record, problem.fields, problem.parts, problem.part_count);
     const double apart = distance(*record, problem);
     // Of two that are equally near, the larger wins, and then the newer.
-    const bool is_nearer =
-        apart &&
-        (apart < least_distance ||
-         (apart == least_distance && (!nearest || record->fields()[0] > nearest->fields()[0])));
+    const bool is_nearer = apart && (!nearest || apart < least_distance ||
+                                     (apart == least_distance && is_larger(*record, *nearest)));
     kdx_raw_choice offered{record->instance, record->k_batch, 0, 0};
     if (!(is_own || is_nearer) || kdx_raw_select(&problem, &offered) != KDX_OK) continue;
     *choice = offered;
@@ -243,6 +292,23 @@ const char* choose_by_record(const Record* records, const kdx_raw_problem& probl
     nearest = record, least_distance = apart;
   }
   return nearest ? "nearest" : nullptr;
+}
+
+kdx_status avoid_disqualified(const Tuning& tuning, const kdx_raw_problem& problem,
+                              const kdx_raw_choice& wanted, kdx_raw_choice* choice) {
+  const int first = choice->instance;
+  if (!tuning.fault_of(first)) return KDX_OK;
+  for (int i = 0; wanted.instance == kAny && i < kInstanceCount; ++i) {
+    kdx_raw_choice offered{i, wanted.k_batch, 0, 0};
+    if (!tuning.fault_of(i) && kdx_raw_select(&problem, &offered) == KDX_OK &&
+        (choice->instance == first || offered.microseconds < choice->microseconds))
+      *choice = offered;
+  }
+  if (choice->instance != first) return KDX_OK;
+  fail("%s%s is disqualified, since kerndex tune found: %s",
+       wanted.instance == kAny ? "no instance accepts the problem. " : "", kInstances[first].id,
+       tuning.fault_of(first));
+  return KDX_REFUSED;
 }
 
 }  // namespace kdx

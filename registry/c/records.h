@@ -1,11 +1,18 @@
-// The tuning records, for C callers. kerndex/select/store.py defines the file, and
-// kerndex/select/records.py which record bears on a problem.
+// The tuning file, for C callers: its records, and the instances that it disqualifies.
+// kerndex/select/store.py defines the file, and kerndex/select/records.py explains neighbours.
 #pragma once
 
 #include "c/statement.h"
 #include "raw.h"
 
 namespace kdx {
+
+// The build fills it in from the Python that writes the file.
+struct TuningFormat {
+  int version, application_id, reach;
+  const char *records_query, *faults_query;
+};
+extern const TuningFormat kTuningFormat;
 
 struct Record {
   Record* next;
@@ -19,16 +26,30 @@ struct Record {
   const int64_t* fields() const { return reinterpret_cast<const int64_t*>(this + 1); }
 };
 
-// This target's, the newest first; none if there is no file. False if it cannot be read.
-bool read_records(const char* path, Record** records);
-void free_records(Record* records);
+// What the file says about this library.
+struct Tuning {
+  Record* records;  // the newest first
+  // For each instance, the failure that disqualifies it or null. Null itself if none has one.
+  char** faults;
 
-// A stale record that no usable one has replaced, or null.
-const Record* stale_record(const Record* records);
+  const char* fault_of(int instance) const { return faults ? faults[instance] : nullptr; }
+};
+
+// Leaves `tuning` empty if there is no file. False if it cannot be read.
+bool read_tuning(const char* path, Tuning* tuning);
+void free_tuning(const Tuning& tuning);
+
+// Writes what kdx_warning gives: a stale record, a disqualified instance, both or nothing.
+void describe_tuning(const Tuning& tuning, const char* path, char* text, size_t room);
 
 // Completes `choice` by a record, and gives "tuned" or "nearest"; or gives null.
-const char* choose_by_record(const Record* records, const kdx_raw_problem& problem,
+const char* choose_by_record(const Tuning& tuning, const kdx_raw_problem& problem,
                              kdx_raw_choice* choice);
+
+// If `choice`, the cost model's for what was `wanted`, is disqualified, replaces it by the next
+// best. KDX_REFUSED if there is none.
+kdx_status avoid_disqualified(const Tuning& tuning, const kdx_raw_problem& problem,
+                              const kdx_raw_choice& wanted, kdx_raw_choice* choice);
 
 // Each gives kAny, or null, for a name that the library lacks.
 int instance_named(const char* id);

@@ -70,7 +70,8 @@ static inline kdx_status kdx_open(const char* folder, const char* target, int32_
 static inline void kdx_close(kdx_library* library);
 
 static inline const char* kdx_target(const kdx_library* library);
-/* NULL, or which tuning record is not used because its instance is gone or has changed. */
+/* NULL, or what the tuning file keeps from being used: a record whose instance is gone or has
+ * changed, and the instances that `kerndex tune` disqualified. */
 static inline const char* kdx_warning(const kdx_library* library);
 
 static inline int32_t kdx_instance_count(const kdx_library* library);
@@ -84,7 +85,8 @@ static inline const char* kdx_catalog_json(const kdx_library* library);
  * The words instance=, k_batch= and compute_units= steer the choice. */
 
 /* KDX_OK if the instance of that id accepts the problem, or with NULL if any does. Otherwise
- * KDX_REFUSED, and `error` has the rule that failed, with its numbers. */
+ * KDX_REFUSED, and `error` has the rule that failed, with its numbers. A disqualified instance
+ * counts as refusing. */
 static inline kdx_status kdx_supports(const kdx_library* library, const char* problem,
                                       const char* instance, kdx_error* error);
 

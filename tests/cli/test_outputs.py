@@ -88,6 +88,10 @@ def test_a_manifest_that_is_read_is_kept(refused, command):
     assert "this command reads" in refused(f"{command} --target gfx942 --manifests . --out m.yaml")
 
 
+def test_the_manifest_that_a_library_was_built_from_is_kept(refused):
+    assert "is the manifest of the library" in refused("prune w.csv --out m.yaml")
+
+
 def test_a_workload_on_standard_input_is_kept(refused):
     with written(Path("traffic"), "K,M,N,dtype\n8,64,64,bf16\n").open() as stream:
         assert "this command reads" in refused("prune - --out traffic", stdin=stream)

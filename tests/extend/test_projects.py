@@ -129,7 +129,7 @@ kerndex.use_project(".")
 lib, ones = kerndex.load(), np.ones((8, 8), ml_dtypes.bfloat16)
 assert (lib.gemm(ones, ones.T, ds=(0 * ones,), epilogue="gate(3)") == 12).all()
 assert (lib.gemm(ones, ones.T, ds=(0 * ones,), epilogue="gate_relu(-1)", k_batch=2) == 0).all()
-with pytest.raises(kerndex.NoInstanceError, match="(?s)is another, not gate.*epilogue: other"):
+with pytest.raises(kerndex.NoInstanceError, match="(?s)epilogue: other.*is another, not gate"):
     lib.gemm(ones, ones.T, ds=(ones,), epilogue="other")
 assert command("verify") == 1
 """,

@@ -1,4 +1,3 @@
-import textwrap
 
 import pytest
 from hypothesis import given, settings
@@ -7,7 +6,7 @@ from hypothesis import strategies as st
 import kerndex
 from kerndex import Gemm, ManifestRegistry, NoInstanceError
 from kerndex.targets import REAL_TARGETS
-from support.building import written
+from support.building import offered_manifest, written
 from support.gemm_manifest import GEMM_MANIFEST
 
 BF16_ONLY = """\
@@ -136,16 +135,38 @@ def test_a_refusal_gives_the_rule_and_the_numbers(bf16_only, problem, k_batch, c
 def test_the_offered_manifest_fits(bf16_only, tmp_path, target, problem):
     with pytest.raises(NoInstanceError) as raised:
         bf16_only.select(problem, target)
-    offer = textwrap.dedent(str(raised.value).split("This manifest would fit:")[1])
+    offer = offered_manifest(raised.value)
     assert (
         ManifestRegistry(written(tmp_path / "offer.yaml", offer)).select(problem).instance.target
         == target
     )
 
 
+def refusal(registry, problem, **options):
+    with pytest.raises(NoInstanceError) as raised:
+        registry.select(problem, "gfx942", **options)
+    return str(raised.value)
+
+
+def test_a_refusal_gives_its_fix_first_and_each_cause_once(unbuilt):
+    _, fix, causes = refusal(unbuilt, Gemm(64, 64, 64, "bf16"), k_batch=5000).split("\n\n")
+    assert fix.startswith("Leave out k_batch=, and it runs on gemm_gfx942_bf16")
+    assert causes.count("k_batch 5000 is past") == 1
+    causes = refusal(unbuilt, Gemm(2**31, 64, 64, "bf16"))
+    assert [causes.count(cause) for cause in ("an extent of", "it would launch")] == [1, 1]
+    _, fix, *_, causes = refusal(unbuilt, Gemm(64, 64, 64, "f16", out_dtype="bf16")).split("\n\n")
+    assert fix == "This manifest would fit:"
+    assert causes.count("the output is bf16") == causes.count("the input is f16") == 1
+    unpadded = unbuilt.instances(target="gfx942", dtype="f16", specialization="Default")[0]
+    _, fix, _ = refusal(unbuilt, Gemm(1, 64, 64, "f16"), instance=unpadded).split("\n\n")
+    assert fix.startswith("Leave out instance=, and it runs on ")
+    report = str(unbuilt.explain(Gemm(64, 64, 63, "f16"), "gfx942"))
+    assert report.count("K = 63 is not a multiple of the vector width of a") == 1
+
+
 def test_a_missing_data_type_is_named(bf16_only):
     with pytest.raises(
-        NoInstanceError, match=r"the input is fp8, not bf16(.|\n)*would fit(.|\n)*a: fp8"
+        NoInstanceError, match=r"would fit(.|\n)*a: fp8(.|\n)*the input is fp8, not bf16"
     ):
         bf16_only.select(Gemm(64, 64, 64, "fp8"), "gfx950")
     with pytest.raises(NoInstanceError, match="gfx90a does not multiply fp8"):

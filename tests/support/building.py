@@ -4,6 +4,7 @@ import importlib
 import os
 import subprocess
 import sys
+import textwrap
 from functools import cache
 from pathlib import Path
 
@@ -53,6 +54,11 @@ def library_of(manifest, *targets):
 def written(path, text):
     path.write_text(text)
     return path
+
+
+def offered_manifest(error):
+    """The text that a NoInstanceError prints below "This manifest would fit:"."""
+    return textwrap.dedent(str(error).split("This manifest would fit:\n\n")[1].split("\n\n")[0])
 
 
 def manifest_of(instances):

@@ -15,7 +15,7 @@ from support.building import SHARED_DATA, folder_of, written
 from support.gemm_manifest import GEMM_MANIFEST
 from support.tuning import copied, made_up
 
-EMULATOR = "emu-gfx942"
+CARD, EMULATOR = "gfx942", "emu-gfx942"
 LLAMA = SHARED_DATA / "workloads" / "llama70B_untuned_gemm_bf16.csv"
 
 
@@ -84,12 +84,13 @@ def test_llama_needs_at_most_twelve_tuned_instances(tmp_path, capsys):
 
 
 @pytest.fixture
-def timed(tmp_path):
+def timed(tmp_path, request):
     """By these timings the largest tile is twice as fast on one problem, and 5% on the other."""
-    folder = copied(folder_of(GEMM_MANIFEST, EMULATOR), tmp_path / "lib")
+    target = getattr(request, "param", CARD)
+    folder = copied(folder_of(GEMM_MANIFEST, target), tmp_path / "lib")
     lib, rows = kerndex.load(folder), []
     for problem, others in ((Gemm(8, 64, 64, "bf16"), 20), (Gemm(8, 64, 64, "f16"), 10.5)):
-        for choice in lib.native(EMULATOR).candidates(kerndex.select.Query(problem, 304)):
+        for choice in lib.native(target).candidates(kerndex.select.Query(problem, 304)):
             time = 10 if choice.instance.config.tile.m == 128 else others
             rows.append(made_up(problem, choice.instance, choice.k_batch, time))
     with Store(folder / STORE_NAME, writable=True) as store:
@@ -117,6 +118,14 @@ def test_timings_weights_and_percentages_decide(timed, capsys):
     assert ("bf16", 128) not in kept and "cost model for 2" in said
 
 
+@pytest.mark.parametrize("timed", [EMULATOR], indirect=True)
+def test_an_emulator_s_timings_do_not_shape_a_card_s_manifest(timed, capsys):
+    kept, said = tiles_kept(timed, capsys, "8,64,64,bf16\n")
+    assert "the cost model for 1. An emulator's timings are not used" in said
+    (timed / STORE_NAME).unlink()
+    assert kept == tiles_kept(timed, capsys, "8,64,64,bf16\n")[0]
+
+
 def test_a_problem_that_nothing_serves_is_named(timed, capsys):
     kept, said = tiles_kept(timed, capsys, "8,64,64,bf16\n8,8,8,int8\n", status=1)
     assert kept == [("bf16", 32), ("bf16", 128)] and "w.csv:3: left out" in said
@@ -124,7 +133,7 @@ def test_a_problem_that_nothing_serves_is_named(timed, capsys):
 
 def test_the_pruned_library_reuses_the_timings(timed, capsys):
     tiles_kept(timed, capsys, "8,64,64,bf16\n")
-    copied(folder_of((timed / "pruned.yaml").read_text(), EMULATOR), timed)
+    copied(folder_of((timed / "pruned.yaml").read_text(), CARD), timed)
     problem = Gemm(8, 64, 64, "bf16")
     assert tune(timed, [problem])[0].best.device == "made up"
     choice = kerndex.load(timed).select(problem)

@@ -15,7 +15,7 @@ from kerndex.dispatch.devices import Place, survey
 from kerndex.ops import op_of
 from kerndex.targets import TARGETS
 from kerndex.tune import read_timings, tune
-from kerndex.tune.rig import Rig
+from kerndex.tune.runner import Runner
 from kerndex.verify.patterns import sample_of
 from support.building import CACHE, folder_of, written
 from support.gemm_manifest import GEMM_MANIFEST
@@ -174,6 +174,14 @@ def test_wrong_crashing_and_hanging_candidates_are_disqualified(tmp_path, capsys
     assert (choice.source, rows[choice.instance.id]) == ("tuned", 16)
     assert main(command) == 1 and read_timings(folder) == timings, "nor are they tried again"
 
+    # The wrong and the crashing ones are out for every problem. A timeout proves nothing.
+    far = Gemm(10**5, 16, 384, "bf16")
+    assert {rows[own.instance.id] for own in lib.explain(far).ranking} == {16, 160}
+    wrong = next(name for name, tile in rows.items() if tile == 64)
+    with pytest.warns(UserWarning, match="is disqualified"):
+        assert main(["verify", f"--library={folder}", f"--instance={wrong}", "-j1"]) == 1
+    assert f"FAILED {wrong}" in capsys.readouterr().out
+
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL], ids=lambda own: own.name)
 def test_tuning_resumes(folder, tmp_path, ending):
@@ -229,19 +237,19 @@ def test_a_card_is_timed_by_graphs_and_events(tmp_path):
         driver = StandInWithGraphs(
             tmp_path, folder / f"libkerndex-{EMULATOR}.so", ["gfx942"], compute_units=80
         )
-        rig, problem = Rig(folder / "libkerndex-gfx942.so"), Gemm(40, 64, 128, "bf16")
-        assert rig.device() == ("Stand-in", 80)
+        runner, problem = Runner(folder / "libkerndex-gfx942.so"), Gemm(40, 64, 128, "bf16")
+        assert runner.device() == ("Stand-in", 80)
         instance = kerndex.load(folder).select(problem).instance.id
-        rig.prepare(problem, 80, 2**16)
-        assert rig.trial(instance, 1) == pytest.approx(KERNEL_MICROSECONDS)
-        assert rig.trial(instance, 2) == pytest.approx(2 * KERNEL_MICROSECONDS)
+        runner.prepare(problem, 80, 2**16)
+        assert runner.trial(instance, 1) == pytest.approx(KERNEL_MICROSECONDS)
+        assert runner.trial(instance, 2) == pytest.approx(2 * KERNEL_MICROSECONDS)
         assert not driver.graphs
         with pytest.raises(ZeroDivisionError):
             GpuStopwatch(Place("amd")).microseconds([lambda: 1 / 0])
         assert driver.captured is None and not driver.graphs, "a failed launch ends the capture"
-        assert driver.streams_and_events == 5, "only the rig's are left"
+        assert driver.streams_and_events == 5, "only the runner's are left"
         max(driver.memory.values(), key=len)[:1024] = 0
-        assert rig.trial(instance, 1).startswith("wrong result: out[0, ")
+        assert runner.trial(instance, 1).startswith("wrong result: out[0, ")
 
     process = multiprocessing.get_context("fork").Process(target=child)
     process.start()

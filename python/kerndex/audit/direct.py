@@ -24,7 +24,7 @@ def number_in(value: Number) -> Number:
     return value.place if isinstance(value, Value) else value
 
 
-class Posed:
+class Calculated:
     """A problem's fields, at a k_batch of 1."""
 
     def __init__(self, op: AnyOp, row: Sequence[int], compute_units: int) -> None:

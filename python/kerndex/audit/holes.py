@@ -11,7 +11,7 @@ from functools import cache
 from itertools import chain
 from typing import Any, NamedTuple, TypeAlias
 
-from kerndex.audit.direct import Posed
+from kerndex.audit.direct import Calculated
 from kerndex.audit.intervals import Doubt, Interval, doubt, holds
 from kerndex.audit.sharing import Shared, Subject
 from kerndex.audit.signatures import (
@@ -105,7 +105,7 @@ class Prover:
     def _taker_anew(self, template: Template, shape: Shape) -> Shared[bool]:
         """Tells whether an instance takes that problem."""
         point = template.at(shape)
-        parts = [Posed(self._op, row, _UNITS[0]) for row in point.rows] if point else []
+        parts = [Calculated(self._op, row, _UNITS[0]) for row in point.rows] if point else []
         return Shared(lambda config: all(part.is_taken_by(config) for part in parts))
 
     def _doubt_anew(self, rules: int, template: Template, box: Box) -> Doubt | None:

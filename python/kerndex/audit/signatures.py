@@ -6,7 +6,7 @@ from functools import cache, cached_property, partial
 from itertools import islice, product, takewhile
 from typing import Any, NamedTuple, TypeAlias
 
-from kerndex.audit.direct import Posed
+from kerndex.audit.direct import Calculated
 from kerndex.audit.intervals import holds
 from kerndex.audit.sharing import Shared, Subject
 from kerndex.config import Run
@@ -46,7 +46,7 @@ def by_signature(
 ) -> dict[str, dict[Signature, list[Subject]]]:
     """For each target, the instances of each signature."""
     numbers: dict[Signature, int] = {}
-    blank = Posed(op, [0] * len(op.fields._fields), 1)
+    blank = Calculated(op, [0] * len(op.fields._fields), 1)
 
     def count_rules(config: Any) -> int:
         return len(list(takewhile(lambda rule: rule.name in SIGNATURE_RULES, blank.rules(config))))

@@ -15,7 +15,10 @@ from kerndex.select import Choice
 def time_choices(
     library: Library, problem: Any, choices: Sequence[Choice], **effort: Any
 ) -> dict[Choice, float]:
-    """Microseconds a call. `effort` goes to `device_microseconds`."""
+    """Microseconds a call, for each of the `choices` that `library` has for `problem`.
+
+    `effort` goes to `device_microseconds`.
+    """
 
     def call_of(choice: Choice) -> Callable[[dict[str, Any]], object]:
         plan = library.plan(

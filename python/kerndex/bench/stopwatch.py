@@ -28,6 +28,7 @@ class HostStopwatch:
     stream = 0
 
     def microseconds(self, launches: Sequence[Callable[[], None]]) -> float:
+        """The mean CPU time of one of the `launches`."""
         start = time.thread_time()
         for launch in launches:
             launch()
@@ -47,7 +48,7 @@ def _destroy(place: Place, kind: str, *handles: Any) -> None:
 
 
 class GpuStopwatch:
-    """The GPU must be the current one. The launches are to go to `stream`."""
+    """For the GPU at `place`, which must be the current one. Launches must go to `stream`."""
 
     def __init__(self, place: Place) -> None:
         self._call, self._destroy = partial(_call, place), partial(_destroy, place)
@@ -66,7 +67,7 @@ class GpuStopwatch:
             self._relaxed = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
 
     def microseconds(self, launches: Sequence[Callable[[], None]]) -> float:
-        """The time of one of them, when all are replayed as a graph."""
+        """The mean time of one of the `launches`, when all are replayed as a graph."""
         self._call("StreamBeginCapture", self._stream, self._relaxed)
         try:
             for launch in launches:

@@ -21,7 +21,7 @@ Inputs = TypeVar("Inputs")
 
 
 def random_tensor(layout: Layout, device: str = "cuda") -> Any:
-    """Random, since zeros draw less power and so run faster than real data."""
+    """A tensor of that `layout` on `device`. Zeros would draw less power, and so run faster."""
     dtype = DTYPES[layout.dtype]
     before, after = layout.reach
     first = before + -before % 16 + layout.alignment % 16 // dtype.size
@@ -32,6 +32,7 @@ def random_tensor(layout: Layout, device: str = "cuda") -> Any:
 
 
 def tensor_sets(layouts: Mapping[str, Layout]) -> list[dict[str, Any]]:
+    """Enough sets of random tensors with these `layouts` to overflow the L2 cache."""
     size = sum((sum(layout.reach) + 1) * DTYPES[layout.dtype].size for layout in layouts.values())
     l2_bytes = torch.cuda.get_device_properties(torch.cuda.current_device()).L2_cache_size
     count = min(max(-(-_CACHE_MULTIPLE * l2_bytes // size), 2), _MOST_SETS)
@@ -44,7 +45,11 @@ def device_microseconds(
     rounds: int = 21,
     milliseconds_a_turn: float = 10.0,
 ) -> dict[Key, float]:
-    """Each contender's median time a call. They take turns at random, as the clock drifts."""
+    """The median GPU time of a call of each of the `contenders`, given each of `sets` in turn.
+
+    Since the clock drifts, they take turns in a random order: so many `rounds`, of about
+    `milliseconds_a_turn` each.
+    """
     calls = list(sets) * -(-_LEAST_CALLS_A_GRAPH // len(sets))
     graphs = {key: _capture(call, calls) for key, call in contenders.items()}
     replays = {
@@ -92,7 +97,7 @@ def _milliseconds(graph: Any, replays: int) -> float:
 def host_microseconds(
     contenders: Mapping[Key, Callable[[], object]], rounds: int = 41
 ) -> dict[Key, float]:
-    """Each contender's median time on the host. They take turns, since its speed drifts."""
+    """The median host time of each of the `contenders`, which take turns for so many `rounds`."""
     samples: dict[Key, list[float]] = {key: [] for key in contenders}
     for _ in range(rounds):
         for key, call in contenders.items():

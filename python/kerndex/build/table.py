@@ -14,6 +14,8 @@ from kerndex.formula import Program, operands_of
 from kerndex.instance import MICROSECONDS, Instance
 from kerndex.ops import op_named
 from kerndex.ops.base import SIGNATURE_RULES
+from kerndex.select.records import REACH
+from kerndex.select.store import constants_for_c
 from kerndex.targets import Target
 
 PATTERN_KERNEL = "kdx_pattern"
@@ -86,6 +88,7 @@ def compile_table(
             pattern={"name": "pattern", "code": f"../{pattern.name}", "kernels": [PATTERN_KERNEL]},
             splits=SPLITS,
             types=types,
+            tuning=constants_for_c(target.name) | {"reach": REACH},
             signature_rules=SIGNATURE_RULES,
             **names,
         )

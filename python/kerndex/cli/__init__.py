@@ -24,6 +24,7 @@ def _enter_project(options: argparse.Namespace) -> None:
 
 
 def command_parser() -> argparse.ArgumentParser:
+    """The parser of the whole command line."""
     parser = argparse.ArgumentParser(
         prog="kerndex",
         description=kerndex.__doc__,
@@ -43,6 +44,7 @@ def command_parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs the command in `arguments`, by default the process's, and gives its exit status."""
     parser = command_parser()
     # argparse cannot take name=value words on both sides of an option, so they are gathered here.
     options, rest = parser.parse_known_args(arguments)

@@ -20,18 +20,21 @@ _FILTERS = {"target": "target", "op": "op", "dtype": "input type"}
 
 
 def add_command(commands: Commands, name: str, run: Callable[[Namespace], int]) -> ArgumentParser:
+    """Adds the command `name` to `commands`. It calls `run`, whose docstring is its help."""
     parser: ArgumentParser = commands.add_parser(name, help=run.__doc__, description=run.__doc__)
     parser.set_defaults(run=run)
     return parser
 
 
 def positive(text: str) -> int:
+    """An argparse type: `text` as a whole number above 0."""
     if not re.fullmatch(r"[1-9][0-9]{0,8}", text):
         raise ArgumentTypeError(f"{text!r} is not a positive whole number")
     return int(text)
 
 
 def add_repeated(parser: ArgumentParser, name: str, help: str) -> None:
+    """Adds --`name` to `parser`, with that `help`. It may be repeated, or take a list: a,b."""
     parser.add_argument(
         f"--{name}",
         action="extend",
@@ -42,11 +45,13 @@ def add_repeated(parser: ArgumentParser, name: str, help: str) -> None:
 
 
 def add_filters(parser: ArgumentParser, *only: str) -> None:
+    """Adds --target, --op and --dtype to `parser`, or `only` some of them."""
     for name in only or _FILTERS:
         add_repeated(parser, name, f"only this {_FILTERS[name]}")
 
 
 def add_manifests_path(parser: ArgumentParser) -> None:
+    """Adds the optional PATH of the manifests to `parser`."""
     parser.add_argument(
         "path",
         nargs="?",
@@ -56,6 +61,7 @@ def add_manifests_path(parser: ArgumentParser) -> None:
 
 
 def add_source(parser: ArgumentParser, manifests: bool = True) -> None:
+    """Adds --library and --json to `parser`, and --manifests if `manifests`."""
     group = parser.add_mutually_exclusive_group()
     group.add_argument(
         "--library",
@@ -74,10 +80,12 @@ def add_source(parser: ArgumentParser, manifests: bool = True) -> None:
 
 
 def add_json(parser: ArgumentParser) -> None:
+    """Adds --json to `parser`."""
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
 def registry_from(options: Namespace) -> Registry:
+    """The library or the manifests that `options` name."""
     if options.manifests is not None:
         return ManifestRegistry(options.manifests or None)
     try:
@@ -91,6 +99,7 @@ def registry_from(options: Namespace) -> Registry:
 
 
 def filtered(registry: Registry, options: Namespace, targets: list[str]) -> list[Instance]:
+    """Those of `registry`'s instances for `targets` that pass the filters in `options`."""
     found = (
         instance
         for target in targets
@@ -112,4 +121,5 @@ def files_read(options: Namespace) -> list[Path]:
 
 
 def print_json(value: Any) -> None:
+    """Prints `value` for --json."""
     print(json.dumps(value, indent=2, default=vars))

@@ -59,7 +59,7 @@ const INSTANCE_COLUMNS = [
   { title: "Op", of: (row) => row.op },
   { title: "Input", of: (row) => row.dtype },
   { title: "Tile", of: (row) => row.tile },
-  { title: "Role", of: (row) => (row.fallback ? "fallback" : null) },
+  { title: "Role", of: (row) => (row.disqualified ? "disqualified" : row.fallback ? "fallback" : null) },
   { title: "Registers", kind: "number", of: (row) => row.registers },
   { title: "Scalar registers", kind: "number", of: (row) => row.scalar_registers },
   { title: "Shared bytes", kind: "number", of: (row) => row.shared_bytes },
@@ -75,7 +75,7 @@ function drawInstances() {
   const words = byId("search").value.split(/[\s,]+/).filter(Boolean).map(parts);
   const found = instances.filter((row) => {
     const values = Object.values(row.params).filter((value) => typeof value === "string");
-    const text = parts([row.id, ...values, row.fallback ? "fallback" : ""].join(" "));
+    const text = parts([row.id, ...values, row.fallback ? "fallback" : "", row.disqualified ? "disqualified" : ""].join(" "));
     return words.every((word) => text.includes(word));
   });
   const cut = found.length > MOST_ROWS ? `; the first ${MOST_ROWS} are shown` : "";

@@ -18,7 +18,7 @@ from kerndex.select.fallbacks import is_fallback
 from kerndex.tune import Timing
 
 
-def _row(instance: Instance) -> dict[str, Any]:
+def _row(card: Card, instance: Instance) -> dict[str, Any]:
     # Where shared memory is dynamic, only the declaration knows its size.
     usage = {"shared_bytes": instance.config.shared_bytes, **instance.resources.get("main", {})}
     return {
@@ -27,6 +27,7 @@ def _row(instance: Instance) -> dict[str, Any]:
         "dtype": instance.dtype,
         "tile": instance.params.get("tile"),
         "fallback": is_fallback(instance),
+        "disqualified": card.selector.disqualified.get(instance.id),
         "params": instance.params,
     } | usage
 
@@ -36,7 +37,7 @@ def _section(card: Card, timings: Sequence[Timing], mapper: Mapper) -> dict[str,
     return {
         "target": card.selector.target.name,
         "compute_units": card.compute_units,
-        "instances": [_row(instance) for instance in card.selector.catalog.instances],
+        "instances": [_row(card, instance) for instance in card.selector.catalog.instances],
         "maps": list(mapper.maps(card, [timing.problem for timing in best])),
         "points": list(roofline.points(card, best)),
         "roofs": roofline.roofs(card, best),
@@ -44,7 +45,7 @@ def _section(card: Card, timings: Sequence[Timing], mapper: Mapper) -> dict[str,
 
 
 def page(source: str, cards: Sequence[Card], timings: Sequence[Timing]) -> str:
-    """`source` says where the instances are from."""
+    """The HTML, with a section for each of `cards` and its `timings`, under the title `source`."""
     folder, mapper = files(__package__), Mapper()
     style, script, template = (
         (folder / name).read_text("utf-8") for name in ("page.css", "page.js", "page.html.j2")

@@ -12,10 +12,13 @@ from kerndex.tune.timings import latest
 
 
 def fastest(card: Card, timings: Sequence[Timing]) -> list[Timing]:
-    """Each problem's best, among those of this target's instances as they are now."""
+    """Each problem's best among the `timings` of those instances that `card` can still choose."""
     by_problem: dict[Any, list[Timing]] = {}
     for timing in timings:
-        if timing.target == card.selector.target.name:
+        if (
+            timing.target == card.selector.target.name
+            and timing.instance not in card.selector.disqualified
+        ):
             by_problem.setdefault((timing.problem, timing.compute_units), []).append(timing)
     best = []
     for own in by_problem.values():
@@ -30,6 +33,7 @@ def _time(timing: Timing) -> float:
 
 
 def points(card: Card, timings: Sequence[Timing]) -> Iterator[dict[str, Any]]:
+    """A point of `card`'s roofline chart for each of the `timings`."""
     for timing in timings:
         op = op_of(timing.problem)
         tensors = op.layouts(timing.problem).values()
@@ -53,7 +57,7 @@ def points(card: Card, timings: Sequence[Timing]) -> Iterator[dict[str, Any]]:
 
 
 def roofs(card: Card, timings: Sequence[Timing]) -> dict[str, Any] | None:
-    """In operations and bytes a microsecond. An emulator has none."""
+    """The peak rates of `card` for the types in `timings`, per microsecond; None if emulated."""
     selector, target = card.selector, card.selector.target
     if target.emulated:
         return None

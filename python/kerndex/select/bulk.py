@@ -1,6 +1,8 @@
-"""Selection for thousands of problems at once: each step of a program is one array operation.
+"""The candidate search in Python: the problems that an instance accepts, and its best k_batch.
 
-It computes in the same doubles as `Selector.judge`, and so comes to the same choice.
+Each step of the instance's program is one NumPy operation over every k_batch and problem, so the
+same code serves `explain` for one problem and `coverage` for thousands. registry/registry.cc is
+the search inside a library. It computes in the same doubles, and so comes to the same choice.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -9,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kerndex.dtypes import Array
-from kerndex.formula import CONSTANT, INPUT, OPCODES, OUTPUT, REQUIRE, Program, Step
+from kerndex.formula import CONSTANT, INPUT, OPCODES, OUTPUT, REQUIRE, Evaluation, Program, Step
 from kerndex.instance import MICROSECONDS, WORTHWHILE, Instance
 from kerndex.ops.base import SIGNATURE_RULES
 from kerndex.problems import Fields
@@ -40,7 +42,7 @@ def _unless_zero(divisor: Any, result: Any) -> Any:
 
 
 def run_on_arrays(steps: Sequence[Step], inputs: Sequence[Any]) -> tuple[list[Any], list[Any]]:
-    """Each rule's verdict, and the outputs."""
+    """Runs `steps` on `inputs`, which may be arrays. Gives each rule's verdict, and the outputs."""
     values: list[Any] = [None] * len(steps)
     verdicts, outputs = [], []
     last_use = {operand: place for place, step in enumerate(steps) for operand in step[1:4]}
@@ -91,7 +93,7 @@ def _columns(rows: Array) -> list[Any]:
 
 
 class Verdicts(NamedTuple):
-    """An instance's, for each problem. The time of a problem that it refuses is infinite."""
+    """How one instance does on each problem. The time is infinite where it refuses."""
 
     microseconds: Array
     k_batch: Array
@@ -139,16 +141,17 @@ class _Chunk:
                 return Verdicts(np.full(self._count, np.inf), np.ones(self._count), failures[0])
         accepted = failures == 0
         _, outputs = run_on_arrays(program.steps, [splits, compute_units, *self._wholes])
-        # The search ends at the first accepted k_batch after the first that is not worth trying.
-        ended = accepted & (outputs[WORTHWHILE] == 0)
+        # The search ends at the first accepted k_batch that is not worth trying. The first counts
+        # even so, and what it cannot take, none can.
+        ended = np.logical_or.accumulate(accepted & (outputs[WORTHWHILE] == 0))
         ended[0] = False
-        tried = accepted & accepted[0] & ~np.logical_or.accumulate(ended)
+        tried = accepted & accepted[0] & ~ended
         times = np.where(tried, outputs[MICROSECONDS], np.inf)
         return Verdicts(times.min(axis=0), splits[times.argmin(axis=0), 0], failures[0])
 
 
 class Batch:
-    """Problems of one op, each as `Selector.fields` gives it."""
+    """The `problems` of one op, each as `Selector.fields` gives it."""
 
     def __init__(self, problems: Sequence[Fields]) -> None:
         self._count = len(problems)
@@ -157,6 +160,7 @@ class Batch:
         ]
 
     def judge(self, instance: Instance, splits: Sequence[int], compute_units: int) -> Verdicts:
+        """How `instance` does with the best k_batch among `splits`, on so many `compute_units`."""
         column, units = np.array(splits, np.float64)[:, None], np.float64(compute_units)
         stages = _stages(instance.program)
         with np.errstate(all="ignore"):
@@ -164,7 +168,7 @@ class Batch:
         return Verdicts(*map(np.concatenate, zip(*parts, strict=True)))
 
     def rank(self, each_instance: Iterator[Verdicts]) -> Ranking:
-        """The first instance wins a tie. With no instance, the place is -1."""
+        """The best of the verdicts of `each_instance`. The first wins a tie; -1 stands for none."""
         place = np.full(self._count, -1)
         best = Verdicts(*np.full((3, self._count), np.inf))
         for index, own in enumerate(each_instance):
@@ -173,3 +177,15 @@ class Batch:
             for kept, new in zip(best, own, strict=True):
                 kept[better] = new[better]
         return Ranking(place, best)
+
+
+def broken_rules(
+    instance: Instance, fields: Fields, k_batch: int, compute_units: int
+) -> list[tuple[str, str]]:
+    """The name of each rule of `instance` that fails, and how, with the numbers.
+
+    They are those of the first part of the problem's `fields` that it refuses, at that `k_batch`
+    and on so many `compute_units`.
+    """
+    evaluations = (Evaluation(instance.program, (k_batch, compute_units, *row)) for row in fields)
+    return next((each.refusals() for each in evaluations if not each.accepted), [])

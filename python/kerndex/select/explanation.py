@@ -1,113 +1,135 @@
-"""Why an instance was chosen, or why none was and what to declare."""
+"""Why an instance was chosen; or, if none was, what to do about it and why each one refused."""
 
-from collections import Counter
+import re
+from collections.abc import Iterable, Iterator
 from textwrap import indent
 from typing import Any
 
 from kerndex.catalog import catalog_of
-from kerndex.errors import ManifestError
+from kerndex.errors import ManifestError, counted
 from kerndex.manifest import manifest_text, read_text
 from kerndex.ops import op_of
 from kerndex.ops.base import SIGNATURE_RULES
 from kerndex.problems import problem_to_json
-from kerndex.select.selector import Choice, Query, Refusal, Selector, estimated_time
+from kerndex.select.selector import DISQUALIFIED, Choice, Query, Refusal, Selector, estimated_time
 
-_REFUSALS_IN_AN_ERROR = 4
+_CAUSES_IN_AN_ERROR = 8
 _RECORDS_SHOWN = 8
 _OF_A_RECORD = ("instance", "k_batch", "microseconds", "target", "compute_units")
 
 
 class Explanation:
-    """Prints as a report.
+    """What `explain` returns, for one `query` to a `selector`. It prints as a report.
 
-    `choice` is what `select` gives, or None. `ranking` holds the cost model's choices, best first,
-    and `refusals` the other instances.
+    Attributes:
+        choice: What `select` gives, or None.
+        ranking: The choices of the instances that accept, by the cost model, best first.
+        refusals: The other instances, each with the rules that it breaks.
     """
 
     def __init__(self, selector: Selector, query: Query) -> None:
-        self.query, self.target = query, selector.target
+        self._selector, self.query, self.target = selector, query, selector.target
         verdicts = list(selector.judge(query))
         self.ranking = sorted((v for v in verdicts if isinstance(v, Choice)), key=estimated_time)
         refusals = (verdict for verdict in verdicts if isinstance(verdict, Refusal))
-        self.refusals = sorted(refusals, key=lambda refusal: len(refusal.reasons))
+        self.refusals = sorted(
+            refusals, key=lambda own: (not _is_disqualified(own), len(own.reasons))
+        )
         self.choice = next(iter(self.ranking), None)
-        self._size_name = op_of(query.problem).fields._fields[0]
         self._records: list[dict[str, Any]] = []
         for record, verdict in selector.consult(query, selector.fields(query.problem)):
             used = isinstance(verdict, Choice)
             self._records.append(
                 {name: getattr(record.row, name) for name in _OF_A_RECORD}
-                | {"size": record.size, "used": used, "cause": None if used else verdict}
+                | {"size": next(iter(record.sizes.values()), None), "sizes": record.sizes}
+                | {"used": used, "cause": None if used else verdict}
             )
             if isinstance(verdict, Choice):
                 self.choice = verdict
                 break
 
     def __str__(self) -> str:
-        return self.report()
+        return self._report(brief=False)
 
     def __contains__(self, text: str) -> bool:
         return text in str(self)
 
-    def report(self, most_refusals: int | None = None) -> str:
+    def as_error(self) -> str:
+        """The report, cut to the length of a NoInstanceError."""
+        return self._report(brief=True)
+
+    def _report(self, brief: bool) -> str:
         query = self.query
         where = f"{query.problem} on {self.target.name} ({query.compute_units} compute units)"
-        if choice := self.choice:
-            lines = [
-                where,
-                "",
-                f"Chosen ({choice.source}): {choice.instance.id} k_batch={choice.k_batch}",
-            ]
-            lines += [*self._record_lines(), "", "Accepted, by the cost model's estimate:"]
-            lines += [
-                f"{place:4}. {choice.microseconds:10.1f} us  k_batch={choice.k_batch:<3} "
-                f"{choice.instance.id}"
-                for place, choice in enumerate(self.ranking, 1)
-            ]
+        if self.choice:
+            paragraphs = [where, *self._choice_paragraphs(self.choice)]
+        elif query.instance:
+            paragraphs = [f"{query.instance} does not accept {where}", self._fix()]
         else:
-            lines = [
-                f"{query.instance} does not accept {where}"
-                if query.instance
-                else f"no instance accepts {where}"
-            ]
-        lines += self._refusal_lines(most_refusals)
-        if not self.ranking and not query.instance:
-            lines += ["", self._advice()]
-        return "\n".join(lines)
+            paragraphs = [f"no instance accepts {where}", self._fix()]
+        return "\n\n".join([*paragraphs, *self._refusal_paragraphs(brief)])
 
-    def as_error(self) -> str:
-        return self.report(_REFUSALS_IN_AN_ERROR)
+    def _choice_paragraphs(self, choice: Choice) -> Iterator[str]:
+        yield f"Chosen ({choice.source}): {choice.instance.id} k_batch={choice.k_batch}"
+        if cause := self._selector.disqualified.get(choice.instance.id):
+            yield f"It is disqualified, and runs only because instance= names it: {cause}"
+        if self._records:
+            yield "\n".join(["Tuning records, nearest first:", *self._record_lines()])
+        yield "Accepted, by the cost model's estimate:" + "".join(
+            f"\n{place:4}. {own.microseconds:10.1f} us  k_batch={own.k_batch:<3} {own.instance.id}"
+            for place, own in enumerate(self.ranking, 1)
+        )
 
-    def _record_lines(self) -> list[str]:
-        lines = ["", "Tuning records, nearest first:"] if self._records else []
+    def _record_lines(self) -> Iterator[str]:
         for place, record in enumerate(self._records):
             if place < _RECORDS_SHOWN or record["used"]:
-                lines += [
-                    f"  at {self._size_name}={record['size']}: {record['microseconds']:.1f} us  "
-                    f"k_batch={record['k_batch']} {record['instance']}",
-                    "      used" if record["used"] else f"      not used: {record['cause']}",
-                ]
-        return lines
+                sizes = "".join(f"{name}={size} " for name, size in record["sizes"].items())
+                yield (
+                    f"  at {sizes.rstrip()}: {record['microseconds']:.1f} us  "
+                    f"k_batch={record['k_batch']} {record['instance']}"
+                )
+                yield "      used" if record["used"] else f"      not used: {record['cause']}"
 
-    def _refusal_lines(self, most: int | None) -> list[str]:
-        near, other_signatures = [], Counter[str]()
+    def _refusal_paragraphs(self, brief: bool) -> Iterator[str]:
+        near, others = [], []
         for refusal in self.refusals:
-            rule, cause = refusal.reasons[0]
-            if rule in SIGNATURE_RULES and not self.query.instance:
-                other_signatures[f"{rule}: {cause}"] += 1
+            mismatches = [reason for reason in refusal.reasons if reason[0] in SIGNATURE_RULES]
+            if mismatches and not self.query.instance:
+                # Its other rules do not matter, since it computes something else.
+                others.append(refusal._replace(reasons=mismatches))
             else:
                 near.append(refusal)
-        lines = ["", "Refused:"] if near else []
-        for instance, reasons in near[:most]:
-            lines += [f"  {instance.id}", *(f"      {rule}: {cause}" for rule, cause in reasons)]
-        if most is not None and len(near) > most:
-            lines.append(f"  and {len(near) - most} more, which `kerndex explain` lists")
-        if other_signatures:
-            lines += ["", "Of another signature:"]
-            lines += [f"{count:5} x {cause}" for cause, count in other_signatures.most_common()]
-        return lines
+        if self.query.instance:
+            yield from ("\n  ".join(["Refused:", *_by_cause([own])]) for own in near)
+        elif not brief:
+            if near:
+                lines = ("\n      ".join([cause, *ids]) for cause, ids in _by_cause(near).items())
+                yield "\n  ".join(["Refused:", *lines])
+            if others:
+                counts = (f"{len(ids):5} x {cause}" for cause, ids in _by_cause(others).items())
+                yield "\n".join(["For other data types, layouts or fusions:", *counts])
+        elif near:
+            yield "\n  ".join(["Refused:", *_brief_causes(near)])
+        elif others:
+            yield "\n  ".join(
+                ["The nearest instances compute something else:", *_mismatches(others)]
+            )
 
-    def _advice(self) -> str:
+    def _fix(self) -> str:
+        """The first of these that works: not forcing the choice, or declaring another instance."""
+        forced = [name for name in ("k_batch", "instance") if getattr(self.query, name)]
+        for names in [[name] for name in forced] + [forced] * (len(forced) > 1):
+            freer = self.query._replace(**dict.fromkeys(names))  # type: ignore[arg-type]
+            if choice := self._selector.choose(freer):
+                return (
+                    f"Leave out {'= and '.join(names)}=, and it runs on {choice.instance.id} with "
+                    f"k_batch={choice.k_batch}."
+                )
+        if self.query.instance:
+            return "No other does either. Leave out instance= to be offered a manifest entry."
+        return self._offer()
+
+    def _offer(self) -> str:
         problem, target = self.query.problem, self.target.real
         op = op_of(problem)
         text = manifest_text(op.name, [{"targets": target.name} | op.suggest(problem, target)])
@@ -118,10 +140,15 @@ class Explanation:
             return f"No manifest entry can fit: {error.complaints[0].cause}."
         verdict = next(trial.judge(self.query))
         if isinstance(verdict, Refusal):
+            if any(verdict.reasons[0] in refusal.reasons for refusal in self.refusals):
+                return "No manifest entry is on offer."
             return f"No manifest entry is on offer: {verdict.reasons[0][1]}."
+        if verdict.instance.id in self._selector.disqualified:
+            return "Mend the disqualified kernel or declare another instance, and build again."
         return "This manifest would fit:\n\n" + indent(text.rstrip(), "    ")
 
     def to_json(self) -> dict[str, Any]:
+        """What `kerndex explain --json` prints."""
         return {
             "problem": problem_to_json(self.query.problem),
             "target": self.target.name,
@@ -136,3 +163,37 @@ class Explanation:
                 for instance, reasons in self.refusals
             ],
         }
+
+
+def _is_disqualified(refusal: Refusal) -> bool:
+    return refusal.reasons[0][0] == DISQUALIFIED
+
+
+def _by_cause(refusals: Iterable[Refusal]) -> dict[str, list[str]]:
+    """The ids of the instances that each cause stops."""
+    ids: dict[str, list[str]] = {}
+    for instance, reasons in refusals:
+        for rule, cause in dict.fromkeys(reasons):
+            ids.setdefault(f"{rule}: {cause}", []).append(instance.id)
+    return ids
+
+
+def _brief_causes(refusals: list[Refusal]) -> Iterator[str]:
+    """Causes that differ only in their numbers count as one, shown with the nearest instance's."""
+    alike: dict[str, tuple[str, list[str]]] = {}
+    for cause, ids in _by_cause(refusals).items():
+        alike.setdefault(re.sub(r"\b[0-9]+\b", "", cause), (cause, []))[1].extend(ids)
+    for cause, (first, *rest) in list(alike.values())[:_CAUSES_IN_AN_ERROR]:
+        yield f"{cause}\n      {first}" + f", and {len(rest)} more like it" * bool(rest)
+    if more := len(list(alike)[_CAUSES_IN_AN_ERROR:]):
+        yield f"and {counted(more, 'more cause')}, which `kerndex explain` lists"
+
+
+def _mismatches(refusals: list[Refusal]) -> Iterator[str]:
+    """Those of the instances with the fewest, joined as in "the input is fp8, not f16 or bf16"."""
+    fewest = min(len(refusal.reasons) for refusal in refusals)
+    theirs: dict[str, list[str]] = {}
+    for cause in _by_cause(own for own in refusals if len(own.reasons) == fewest):
+        asked, joint, instead = cause.partition(", not ")
+        theirs.setdefault(asked + joint, []).append(instead)
+    return (asked + " or ".join(instead) for asked, instead in theirs.items())

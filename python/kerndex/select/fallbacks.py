@@ -7,7 +7,7 @@ _ACCESS_RULES = ("vector", "stride", "address")
 
 
 def is_fallback(instance: Instance) -> bool:
-    """Whether it takes every tensor at any stride and address, as it has none of those rules.
+    """Whether `instance` takes every tensor at any stride and address.
 
     It pays for that by moving single elements, or by copying its operands first.
     """

@@ -1,4 +1,9 @@
-"""Which tuning records bear on a problem. registry/c/records.cc does the same for C callers."""
+"""What the tuning file says about one library: its records, and its disqualified instances.
+
+A record serves the problem that was tuned, and its neighbours: the problems that differ from it
+only in their op's `sizes`, each by at most REACH times. registry/c/records.cc applies the same
+rule for C callers, from the roles, the reach and the queries that the build takes from here.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -6,55 +11,73 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kerndex.catalog import Catalog
+from kerndex.errors import ArgumentError, unknown
 from kerndex.ops import op_named
 from kerndex.problems import Fields
 from kerndex.select.store import Store, Timing
 
-# A neighbour's size is within this factor.
 REACH = 2
-# What a field must share with a neighbour's: its value, its alignment, or nothing.
-SAME, SAME_ALIGNMENT, FREE = "=", "%", "*"
+# How a field must compare with a neighbour's: equal, equally aligned, within REACH, or in any way.
+SAME, SAME_ALIGNMENT, SIZE, FREE = "=", "%", "~", "*"
 _WIDEST_VECTOR = 16
 
 
 def field_roles(op: str, names: Sequence[str]) -> str:
-    """Strides may grow with the size, and a scalar's value does not change the speed."""
-    free = (names[0], *op_named(op).follows_size)
-    return "".join(
-        FREE
-        if name in free or name.endswith("_bits")
-        else SAME_ALIGNMENT
-        if name.endswith("_stride")
-        else SAME
-        for name in names
-    )
+    """One role for each of `names`, the fields that a library has for the op named `op`.
+
+    Strides may grow with the sizes, and a scalar's value does not change the speed.
+    """
+    known = op_named(op)
+    for name in set(known.sizes) - set(known.fields._fields):
+        raise ArgumentError(unknown(f"field among the sizes of {op}", name, known.fields._fields))
+
+    def role(name: str) -> str:
+        if name in known.sizes:
+            return SIZE
+        if name in known.follows_size or name.endswith("_bits"):
+            return FREE
+        return SAME_ALIGNMENT if name.endswith("_stride") else SAME
+
+    return "".join(map(role, names))
 
 
 class Record(NamedTuple):
+    """A row of the table `records`, with its problem's fields, and those that are sizes by name."""
+
     row: Timing
     fields: Fields
+    sizes: dict[str, int]
 
-    @property
-    def size(self) -> int:
-        return self.fields[0][0]
 
-    def distance(self, size: int) -> float:
-        return max(self.size, size) / min(self.size, size)
+def _distance(one: dict[str, int], other: dict[str, int]) -> float:
+    """The product of the ratios of two problems' sizes. Infinite if any is past REACH."""
+    distance = 1.0
+    for pair in zip(one.values(), other.values(), strict=True):
+        small, large = sorted(pair)
+        if small != large:
+            distance *= large / small if small > 0 and large <= REACH * small else math.inf
+    return distance
 
 
 class Records:
-    """Those of one target, and of its emulator or its card so that `explain` can speak of them."""
+    """Reads the tuning file at `path`, if there is one, for the library that has that `catalog`.
+
+    The records of a card's emulator, or of an emulator's card, are kept too, for `explain`.
+    """
 
     def __init__(self, catalog: Catalog, path: Path | None = None) -> None:
         self.path = path
         self.all: list[Record] = []
+        # By instance id, the latest failure that disqualifies it.
+        self.disqualified: dict[str, Timing] = {}
+        self._names = catalog.fields
         self._roles = {op: field_roles(op, names) for op, names in catalog.fields.items()}
         self._exact: dict[tuple[str, Fields], list[Record]] = {}
         self._families: dict[tuple[str | int, ...], list[Record]] = {}
         if path is None or not path.exists():
             return
         with Store(path) as store:
-            rows = store.rows("records")
+            rows, self.disqualified = store.rows("records"), store.disqualified(catalog)
         for row in rows:
             if row.problem.op in self._roles and row.target.endswith(catalog.target.real.name):
                 self._add(row)
@@ -66,27 +89,43 @@ class Records:
         # Longer ones use a feature that this library lacks.
         if max(map(len, parsed)) > width:
             return
-        record = Record(row, tuple(part + (0,) * (width - len(part)) for part in parsed))
+        fields = tuple(part + (0,) * (width - len(part)) for part in parsed)
+        record = Record(row, fields, self._sizes(op, fields[0]))
         self.all.append(record)
-        self._exact.setdefault((op, record.fields), []).append(record)
-        if len(parsed) == 1 and record.size > 0:
-            self._families.setdefault(self._family(op, record.fields[0]), []).append(record)
+        self._exact.setdefault((op, fields), []).append(record)
+        if len(fields) == 1:
+            self._families.setdefault(self._family(op, fields[0]), []).append(record)
+
+    def _sizes(self, op: str, fields: tuple[int, ...]) -> dict[str, int]:
+        named = zip(self._names[op], self._roles[op], fields, strict=True)
+        return {name: value for name, role, value in named if role == SIZE}
 
     def _family(self, op: str, fields: tuple[int, ...]) -> tuple[str | int, ...]:
+        """What neighbours have in common."""
         shared = [
             value if role == SAME else math.gcd(value, _WIDEST_VECTOR)
             for role, value in zip(self._roles[op], fields, strict=True)
-            if role != FREE
+            if role in (SAME, SAME_ALIGNMENT)
         ]
         return op, *shared
 
-    def bearing_on(self, op: str, fields: Fields) -> Iterator[Record]:
-        """The problem's own, newest first; then those that differ in size alone, nearest first."""
+    def bearing_on(self, op: str, fields: Fields) -> Iterator[tuple[Record, bool]]:
+        """The records for the problem with those `fields` of the op named `op`, best first.
+
+        Its own come first, then its neighbours' by distance. Of two that are equally near, the
+        larger is first, and then the newer. Each comes with whether it is within reach: if any is
+        not, one such ends the list, so that `explain` can mention it.
+        """
         if op not in self._roles or not self.all:
             return
-        yield from self._exact.get((op, fields), ())
-        size = fields[0][0]
-        if len(fields) == 1 and size > 0:
-            family = self._families.get(self._family(op, fields[0]), ())
-            others = (record for record in family if record.fields != fields)
-            yield from sorted(others, key=lambda record: (record.distance(size), -record.size))
+        yield from ((record, True) for record in self._exact.get((op, fields), ()))
+        if len(fields) > 1:
+            return
+        sizes = self._sizes(op, fields[0])
+        family = self._families.get(self._family(op, fields[0]), ())
+        others = [(_distance(own.sizes, sizes), own) for own in family if own.fields != fields]
+        near = [pair for pair in others if pair[0] < math.inf]
+        near.sort(key=lambda pair: (pair[0], [-size for size in pair[1].sizes.values()]))
+        yield from ((record, True) for _, record in near)
+        if far := [record for distance, record in others if distance == math.inf]:
+            yield min(far, key=lambda own: math.dist(own.sizes.values(), sizes.values())), False

@@ -22,18 +22,28 @@ _MOST_IN_32_BITS = 2**31 - 1
 
 
 class Registry:
+    """Lists and chooses instances. It has one of the `selectors` for each target."""
+
     def __init__(self, selectors: Iterable[Selector]) -> None:
         self._selectors = {selector.target.name: selector for selector in selectors}
         self._choose = lru_cache(REMEMBERED)(self._choose_anew)
 
     @property
     def targets(self) -> list[str]:
+        """The names of the targets that have instances."""
         return list(self._selectors)
 
     def instances(
         self, op: str | None = None, target: str | None = None, dtype: Any = None, **params: Any
     ) -> list[Instance]:
-        """The instances that match. `dtype` is the input's; any manifest key narrows further."""
+        """The instances that match every argument that is given.
+
+        Args:
+            op: An op's name, such as "gemm".
+            target: A target's name, such as "gfx942".
+            dtype: The type of the first input, as a name or a NumPy or PyTorch dtype.
+            **params: Values of manifest keys, as `Instance.params` spells them: tile="64x64x32".
+        """
         ops = all_ops() if op is None else {op_named(op).name: op_named(op)}
         keys = {name: key for known in ops.values() for name, key in known.keys.items()}
         for name in params.keys() - keys.keys():
@@ -60,7 +70,19 @@ class Registry:
         k_batch: int | None = None,
         compute_units: int | None = None,
     ) -> Choice:
-        """The best instance for the problem. Raises NoInstanceError, with the reasons, if none."""
+        """The instance and k_batch that would run a problem.
+
+        Args:
+            problem: The problem, such as `kerndex.Gemm(16, 1280, 8192, "bf16")`.
+            target: The target. By default, that of the GPU that is present, or the only one.
+            instance: An instance or its id, to force it.
+            k_batch: Into how many slices to split the work, to force that.
+            compute_units: How many to plan for. By default, those of the GPU that is present, or
+                of the target's largest card.
+
+        Raises:
+            NoInstanceError: If none accepts it. The message has the fix, and then the causes.
+        """
         return self._choose(*self._query(problem, target, instance, k_batch, compute_units))
 
     def explain(
@@ -72,7 +94,16 @@ class Registry:
         k_batch: int | None = None,
         compute_units: int | None = None,
     ) -> Explanation:
-        """The ranking, and for each refusal the rule and the numbers."""
+        """Why `select` chooses as it does: the records, the ranking and each refusal's cause.
+
+        Args:
+            problem: The problem, such as `kerndex.Gemm(16, 1280, 8192, "bf16")`.
+            target: The target. By default, that of the GPU that is present, or the only one.
+            instance: An instance or its id, to force it.
+            k_batch: Into how many slices to split the work, to force that.
+            compute_units: How many to plan for. By default, those of the GPU that is present, or
+                of the target's largest card.
+        """
         return Explanation(*self._query(problem, target, instance, k_batch, compute_units))
 
     def _query(
@@ -130,13 +161,20 @@ class Card(NamedTuple):
 def card_of(
     registry: Registry, target: str | None = None, compute_units: int | None = None
 ) -> Card:
-    """With the defaults of `select`. Not a method, as a registry's methods are its users'."""
+    """The instances that `registry` has for a `target`, on so many `compute_units`.
+
+    The defaults are those of `select`. It is no method, since a registry's methods are public.
+    """
     known = registry._default_target() if target is None else target_named(target)
     return Card(registry._selector(known), compute_units or registry._compute_units(known))
 
 
 class ManifestRegistry(Registry):
-    """What a build of these manifests would hold, and choose."""
+    """Lists and chooses as a build of some manifests would, with nothing compiled.
+
+    Args:
+        path: A manifest, or a folder of them. By default, the shipped ones.
+    """
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
         by_target: dict[str, list[Instance]] = {}

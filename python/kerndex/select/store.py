@@ -1,6 +1,6 @@
 """The SQLite file beside the libraries that keeps every timing, and the records chosen from them.
 
-registry/c/records.cc reads the records too, for C callers.
+registry/c/records.cc reads it too, for C callers, with the queries of `constants_for_c`.
 """
 
 import json
@@ -14,6 +14,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+from kerndex.catalog import Catalog
 from kerndex.errors import LibraryError
 from kerndex.ops import op_of
 from kerndex.outputs import Kind, check_output
@@ -52,7 +53,37 @@ _SCHEMA = f"""
     );
     CREATE TABLE timings ({_COLUMNS});
     CREATE TABLE records ({_COLUMNS});
+    CREATE INDEX failures ON timings (target) WHERE failure IS NOT NULL;
 """
+_NEWEST_FIRST = "ORDER BY at DESC, instance, k_batch, fields"
+
+WRONG_RESULT = "wrong result"
+# The failures that only a wrong kernel causes, as patterns for SQL's LIKE. The others, such as a
+# timeout, a kill or a lack of memory, count against the candidate for that one problem alone.
+_FAULTS = (
+    f"{WRONG_RESULT}%",
+    "the emulated kernel failed%",
+    # HIP aborts the process on a memory fault.
+    *(f"it crashed: {signal}" for signal in ("Segmentation fault", "Bus error", "Aborted")),
+    *(f"%illegal%{what}%" for what in ("address", "memory access", "instruction")),
+    "%misaligned_address%",
+)
+_IS_FAULT = "failure IS NOT NULL AND failure NOT LIKE '%out of host memory' AND ({})".format(
+    " OR ".join(f"failure LIKE '{pattern}'" for pattern in _FAULTS)
+)
+
+
+def constants_for_c(target: str) -> dict[str, int | str]:
+    """What the library for that `target` must know to read the file."""
+    where = f"JOIN problems WHERE problem = id AND target = '{target}'"
+    return {
+        "version": VERSION,
+        "application_id": _APPLICATION_ID,
+        "records_query": "SELECT instance, code, op, fields, compute_units, k_batch FROM records "
+        f"{where} {_NEWEST_FIRST}",
+        "faults_query": f"SELECT instance, code, failure FROM timings {where} AND {_IS_FAULT} "
+        f"{_NEWEST_FIRST}",
+    }
 
 
 class StoredProblem(NamedTuple):
@@ -64,6 +95,8 @@ class StoredProblem(NamedTuple):
 
 
 class Timing(NamedTuple):
+    """One measurement of one candidate on one problem, or its failure."""
+
     # In a Store, a StoredProblem.
     problem: Any
     target: str
@@ -85,7 +118,7 @@ _TYPES = (*StoredProblem.__annotations__.values(), *list(Timing.__annotations__.
 
 
 def stored(problem: Any) -> StoredProblem:
-    """Zeros at the end of the fields are dropped, so that a new field changes no key."""
+    """A `problem` as the file holds it. Trailing zeros go, so that a new field changes no key."""
 
     def trimmed(row: Sequence[int]) -> Sequence[int]:
         return row[: max((place + 1 for place, value in enumerate(row) if value), default=1)]
@@ -109,16 +142,20 @@ def _is_fields_text(text: str) -> bool:
 
 
 def damaged(path: Path, cause: object) -> LibraryError:
+    """The error for the tuning file at `path`, which is damaged in the way that `cause` says."""
     return LibraryError(f"{path} is damaged ({cause}); restore it, or move it away to do without")
 
 
 def store_at(path: Path) -> Path:
-    """A library's folder stands for its tuning file."""
+    """The tuning file at `path`, or in it if it is a library's folder."""
     return path / STORE_NAME if path.is_dir() else path
 
 
 class Store:
-    """Use it in a `with`. A damaged or newer file raises LibraryError, and is not touched."""
+    """The tuning file at `path`, for a `with` block. If `writable`, it is created where missing.
+
+    A damaged or newer file raises LibraryError, and is not touched.
+    """
 
     def __init__(self, path: Path, writable: bool = False) -> None:
         self.path = path
@@ -191,14 +228,30 @@ class Store:
     def rows(
         self, table: Table, problem: StoredProblem | None = None, **equal: str | int
     ) -> list[Timing]:
-        """Those of that problem with the given values in the given columns, the newest first."""
+        """The rows of `table`, newest first.
+
+        `problem` keeps those of one problem, and `equal` those with these values in these columns.
+        """
         if problem:
             equal |= {"op": problem.op, "fields": problem.fields}
+        return self._rows(table, "TRUE", equal)
+
+    def disqualified(self, catalog: Catalog) -> dict[str, Timing]:
+        """By id, the instances of `catalog` that were found wrong, each with its latest fault.
+
+        A fault counts for every problem and any number of compute units, for as long as the code
+        is the same. A later pass does not clear it, since a race passes most of the time.
+        """
+        codes = {instance.id: instance.code for instance in catalog.instances}
+        faults = self._rows("timings", _IS_FAULT, {"target": catalog.target.name})
+        return {row.instance: row for row in faults[::-1] if codes.get(row.instance) == row.code}
+
+    def _rows(self, table: Table, condition: str, equal: dict[str, str | int]) -> list[Timing]:
         columns = (*StoredProblem._fields, *_OWN_COLUMNS)
-        conditions = "".join(f" AND {name} = :{name}" for name in columns if name in equal)
+        condition += "".join(f" AND {name} = :{name}" for name in columns if name in equal)
         query = (
-            f"SELECT {', '.join(columns)} FROM {table} JOIN problems WHERE problem = id"
-            f"{conditions} ORDER BY at DESC, instance, k_batch, fields"
+            f"SELECT {', '.join(columns)} FROM {table} JOIN problems WHERE problem = id AND "
+            f"{condition} {_NEWEST_FIRST}"
         )
         with self._naming_the_file():
             found = self._connection.execute(query, equal)
@@ -209,11 +262,22 @@ class Store:
         return rows
 
     def add(self, timings: Iterable[Timing] = (), records: Iterable[Timing] = ()) -> int:
-        """All or nothing. Returns how many of the timings were not there yet."""
+        """Adds all of the `timings` and `records`, or none. Returns how many timings are new."""
         with self._naming_the_file(), self._connection:
             added = self._insert("timings", timings)
             self._insert("records", records)
         return added
+
+    def forget(self, instance: str, targets: Sequence[str] = ()) -> int:
+        """Removes the rows of the `instance` with that id, on those `targets` or on all.
+
+        Returns how many timings it had.
+        """
+        where = "instance = ?" + f" AND target IN ({', '.join('?' * len(targets))})" * bool(targets)
+        with self._naming_the_file(), self._connection as connection:
+            values = (instance, *targets)
+            connection.execute(f"DELETE FROM records WHERE {where}", values)
+            return connection.execute(f"DELETE FROM timings WHERE {where}", values).rowcount
 
     def _insert(self, table: Table, given: Iterable[Timing]) -> int:
         rows = list(given)
@@ -229,9 +293,9 @@ class Store:
 
 
 def merge(sources: Iterable[Path], destination: Path, targets: Sequence[str] = ()) -> int:
-    """Adds their timings and records, of these targets or of all. Returns how many timings are new.
+    """Adds the rows of the `sources` to the `destination`: of those `targets`, or of all.
 
-    Every source is read before anything is written.
+    Every source is read before anything is written. Returns how many timings are new.
     """
     found: dict[Table, list[Timing]] = {table: [] for table in _TABLES}
     for source in sources:

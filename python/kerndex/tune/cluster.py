@@ -1,4 +1,4 @@
-"""Spreads contests over the GPUs of a Ray cluster, a problem at a time.
+"""Spreads the trials over the GPUs of a Ray cluster, a problem at a time.
 
 Each node needs kerndex installed, but no shared folder: the library travels through Ray.
 """
@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 from kerndex.dispatch.native import NativeLibrary
 from kerndex.errors import DeviceError, KerndexError
 from kerndex.resources import PROJECT_VARIABLE
-from kerndex.tune.contest import Contest, Result, hold
+from kerndex.tune.trials import Result, Trials, run_trials
 from kerndex.tune.worker import Worker
 
 # A problem that takes down this many workers is given up.
@@ -24,7 +24,7 @@ _MOST_LOSSES = 3
 _PATIENCE_SECONDS = 10
 
 
-class Runner:
+class _Actor:
     """The actor on one GPU. Errors come back as text, which Ray leaves as it is."""
 
     def __init__(self, library: bytes) -> None:
@@ -39,16 +39,16 @@ class Runner:
         except KerndexError as error:
             return str(error)
 
-    def hold(self, contest: Contest) -> list[Result | str | None]:
+    def run(self, trials: Trials) -> list[Result | str | None]:
         events: list[Result | str | None] = []
         try:
-            events += hold(contest, self._worker)
+            events += run_trials(trials, self._worker)
         except KerndexError as error:
             return [*events, str(error)]
         return [*events, None]
 
 
-def _knock(address: str) -> None:
+def _check_reachable(address: str) -> None:
     """Ray itself would try an address where nothing listens for many minutes."""
     parts = urlsplit(address if "//" in address else f"//{address}")
     if parts.hostname and parts.port:
@@ -56,6 +56,8 @@ def _knock(address: str) -> None:
 
 
 class Cluster:
+    """The `Hardware` of the Ray cluster at `address`, for tuning that `library`."""
+
     def __init__(self, address: str, library: NativeLibrary) -> None:
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         try:
@@ -66,7 +68,7 @@ class Cluster:
         self._is_ours = not ray.is_initialized()
         if self._is_ours:
             try:
-                _knock(address)
+                _check_reachable(address)
                 ray.init(address, logging_level="ERROR", log_to_driver=False)
             except (OSError, ValueError, RuntimeError) as error:
                 raise DeviceError(f"there is no Ray cluster at {address}: {error}") from None
@@ -75,44 +77,44 @@ class Cluster:
         self._slots = int(ray.cluster_resources().get(resource, 0))
         self._absence = f"it has no {resource}"
         projects = {name: os.environ[name] for name in {PROJECT_VARIABLE} & os.environ.keys()}
-        actor = ray.remote(**needs, runtime_env={"env_vars": projects})(Runner)
+        actor_class = ray.remote(**needs, runtime_env={"env_vars": projects})(_Actor)
         code = ray.put(library.lasting_path.read_bytes())
-        self._runners = [actor.remote(code) for _ in range(self._slots)]
-        # What each is busy with: saying what it is, or the contest at a place. A GPU that another
-        # job holds joins in when it comes free.
+        self._actors = [actor_class.remote(code) for _ in range(self._slots)]
+        # What each is busy with: giving its compute units, or the trials at an index. A GPU that
+        # another job holds joins in when it comes free.
         self._busy: dict[Any, tuple[Any, int | None]] = {
-            runner.compute_units.remote(): (runner, None) for runner in self._runners
+            actor.compute_units.remote(): (actor, None) for actor in self._actors
         }
         self._idle: list[Any] = []
         self._units: int | None = None
 
     def _next(self) -> tuple[int | None, Any]:
-        """Waits for a worker. Gives its contest's place, and its events or None if it died."""
+        """Waits for a worker. Gives the index of its trials, and its events or None if it died."""
         if not self._busy:
             raise DeviceError(
                 f"no worker of the Ray cluster can run {self._target.name}: {self._absence}. The "
                 "timings so far are kept"
             )
         (ready,), _ = self._ray.wait(list(self._busy))
-        runner, place = self._busy.pop(ready)
+        actor, place = self._busy.pop(ready)
         try:
             answer = self._ray.get(ready)
         except self._ray.exceptions.RayError as error:
-            self._dismiss(runner, f"it was lost ({str(error).strip().splitlines()[-1]})")
+            self._dismiss(actor, f"it was lost ({str(error).strip().splitlines()[-1]})")
             return place, None
         if place is None and isinstance(answer, str):
-            self._dismiss(runner, answer)
+            self._dismiss(actor, answer)
         elif place is None and self._units not in (None, answer):
-            self._dismiss(runner, f"it has {answer} compute units, not {self._units}")
+            self._dismiss(actor, f"it has {answer} compute units, not {self._units}")
         else:
             self._units = self._units or answer
-            self._idle.append(runner)
+            self._idle.append(actor)
         return place, answer
 
-    def _dismiss(self, runner: Any, cause: str) -> None:
+    def _dismiss(self, actor: Any, cause: str) -> None:
         self._absence = cause
         print(f"going on without a worker: {cause}", file=sys.stderr)
-        self._ray.kill(runner)
+        self._ray.kill(actor)
 
     def compute_units(self) -> int:
         """Those of the first worker to answer. Workers with others are left out."""
@@ -120,12 +122,16 @@ class Cluster:
             self._next()
         return self._units
 
-    def hold(self, contests: list[Contest]) -> Iterator[tuple[int, Result | str | None]]:
-        waiting, losses, left = deque(range(len(contests))), [0] * len(contests), len(contests)
+    def run(self, all_trials: list[Trials]) -> Iterator[tuple[int, Result | str | None]]:
+        waiting, losses, left = (
+            deque(range(len(all_trials))),
+            [0] * len(all_trials),
+            len(all_trials),
+        )
         while left:
             while waiting and self._idle:
-                runner, first = self._idle.pop(), waiting.popleft()
-                self._busy[runner.hold.remote(contests[first])] = (runner, first)
+                actor, first = self._idle.pop(), waiting.popleft()
+                self._busy[actor.run.remote(all_trials[first])] = (actor, first)
             place, events = self._next()
             if place is None:
                 continue
@@ -139,7 +145,7 @@ class Cluster:
             yield from ((place, event) for event in events)
 
     def close(self) -> None:
-        for runner in self._runners:
-            self._ray.kill(runner)
+        for actor in self._actors:
+            self._ray.kill(actor)
         if self._is_ours:
             self._ray.shutdown()

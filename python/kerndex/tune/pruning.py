@@ -21,6 +21,8 @@ from kerndex.workload import Entry
 
 
 class Pruned(NamedTuple):
+    """The instances to keep for one target, and what that costs."""
+
     tuned: list[Instance]
     fallbacks: list[Instance]
     # Whether it was proved that fewer will not do.
@@ -42,7 +44,7 @@ def _estimates(card: Card, entries: Sequence[Entry]) -> tuple[Array, list[int]]:
         columns = [place for place, entry in enumerate(entries) if op_of(entry.problem).name == op]
         batch = Batch([selector.fields(entries[place].problem) for place in columns])
         for row, instance in enumerate(instances):
-            if columns and instance.op == op:
+            if columns and instance.op == op and instance.id not in selector.disqualified:
                 verdicts = batch.judge(instance, selector.catalog.splits, units)
                 times[row, columns] = verdicts.microseconds
                 if is_fallback(instance) and (verdicts.distance < OTHER_SIGNATURE).any():
@@ -55,7 +57,8 @@ def _measurements(card: Card, entries: Sequence[Entry]) -> Array:
     selector, units = card
     instances, path = selector.catalog.instances, selector.records.path
     times = np.full((len(instances), len(entries)), np.nan)
-    if path is None or not path.exists():
+    # A manifest is for a card, of whose speed an emulator's times say nothing.
+    if path is None or not path.exists() or selector.target.emulated:
         return times
     with Store(path) as store:
         for column, entry in enumerate(entries):
@@ -65,12 +68,16 @@ def _measurements(card: Card, entries: Sequence[Entry]) -> Array:
             for timing in latest(selector, rows).values():
                 cell = selector.places[timing.instance], column
                 time = np.inf if timing.microseconds is None else timing.microseconds
-                times[cell] = np.fmin(times[cell], time)
+                if timing.instance not in selector.disqualified:
+                    times[cell] = np.fmin(times[cell], time)
     return times
 
 
 def prune(card: Card, entries: Sequence[Entry], within: float, worst: float) -> Pruned:
-    """The total may be `within` percent slower than at best, and one problem `worst` percent."""
+    """The fewest instances of `card` that serve a workload's `entries` nearly as fast as all do.
+
+    The total may be `within` percent slower than at best, and one problem `worst` percent.
+    """
     estimates, fallbacks = _estimates(card, entries)
     measurements = _measurements(card, entries)
     # Timings that lack the model's own choice are too few to judge by, as after a change of code.
@@ -116,7 +123,7 @@ def _entry(instance: Instance) -> Params:
 
 
 def manifest_of(instances: Iterable[Instance]) -> str:
-    """A target and its emulator share their ids, and so their entries."""
+    """The manifest that declares these `instances`. A target and its emulator share an entry."""
     by_op: dict[str, dict[str, Params]] = {}
     for instance in instances:
         by_op.setdefault(instance.op, {})[instance.id] = _entry(instance)

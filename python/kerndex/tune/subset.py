@@ -12,11 +12,15 @@ _EFFORT, _LEAST_A_STEP = 2 * 10**8, 5000
 
 
 class Limits(NamedTuple):
+    """The most time that each problem may take, and that their weighted sum may."""
+
     each: Array
     total: float
 
 
 class Subset(NamedTuple):
+    """The rows that were chosen, and whether it was proved that fewer will not do."""
+
     members: list[int]
     is_smallest: bool
 
@@ -72,9 +76,10 @@ def _needed(serves: Array) -> int:
 
 
 def smallest_subset(times: Array, weights: Array, kept: list[int], limits: Limits) -> Subset:
-    """What to add to those `kept`. `times` is by instance and problem, and infinite for a refusal.
+    """The fewest instances to add to those `kept`, so that the times meet the `limits`.
 
-    All of the instances together must meet the limits.
+    `times` is by instance and problem, and infinite for a refusal. `weights` says how often each
+    problem occurs. All of the instances together must meet the limits.
     """
     # Any time past its limit is as bad as another.
     times = np.minimum(times, 2 * limits.each + 1)

@@ -17,12 +17,19 @@ Candidate: TypeAlias = tuple[str, int]
 
 
 def read_timings(path: str | os.PathLike[str] = "build") -> list[Timing]:
-    """All in a library's folder or in a tuning file, the newest first."""
+    """Every timing that `tune` has stored, the newest first.
+
+    Args:
+        path: A folder of built libraries, or a tuning file.
+    """
     return read_table(Path(path), "timings")
 
 
 def read_table(path: Path, table: Table) -> list[Timing]:
-    """Leaves out, with a warning, the problems that only a project or a later release can state."""
+    """The rows of `table` in the tuning file at or in `path`, the newest first.
+
+    Leaves out, with a warning, the problems that only a project or a later release can state.
+    """
     file = store_at(path)
     if file != path and not file.exists():
         return []
@@ -47,7 +54,7 @@ def read_table(path: Path, table: Table) -> list[Timing]:
 
 
 def latest(selector: Selector, newest_first: Iterable[Timing]) -> dict[Candidate, Timing]:
-    """Of one problem's timings, each candidate's last with the code that it has now."""
+    """Of one problem's timings, `newest_first`, each candidate's last with `selector`'s code."""
     found: dict[Candidate, Timing] = {}
     for timing in newest_first:
         if not selector.staleness(timing):

@@ -17,8 +17,8 @@ from kerndex.limits import MAX_EXTENT
 from kerndex.ops.access import whole
 from kerndex.select import Query, card_of
 from kerndex.select.store import STORE_NAME, Store, Timing, stored
-from kerndex.tune.contest import Contest, Result, hold
-from kerndex.tune.standing import Outcome, Standing
+from kerndex.tune.trials import Result, Trials, run_trials
+from kerndex.tune.tuning_state import Outcome, TuningState
 from kerndex.tune.worker import Worker
 
 TIMEOUT = 60.0
@@ -26,12 +26,16 @@ _SECONDS_BETWEEN_SAVES = 1.0
 
 
 class Hardware(Protocol):
-    def compute_units(self) -> int: ...
+    """Where the trials run: this machine, or a cluster."""
 
-    def hold(self, contests: list[Contest]) -> Iterator[tuple[int, Result | str | None]]:
-        """By each contest's place: its results, and then None or why it could not be held."""
+    def compute_units(self) -> int:
+        """Those of its GPU."""
 
-    def close(self) -> None: ...
+    def run(self, all_trials: list[Trials]) -> Iterator[tuple[int, Result | str | None]]:
+        """With each index into `all_trials`: its results, and then None or why it had to stop."""
+
+    def close(self) -> None:
+        """Ends its workers."""
 
 
 class _ThisMachine:
@@ -41,12 +45,12 @@ class _ThisMachine:
     def compute_units(self) -> int:
         return self._compute_units
 
-    def hold(self, contests: list[Contest]) -> Iterator[tuple[int, Result | str | None]]:
-        for place, contest in enumerate(contests):
+    def run(self, all_trials: list[Trials]) -> Iterator[tuple[int, Result | str | None]]:
+        for place, trials in enumerate(all_trials):
             # Without a device there is no use in going on.
             self._worker.call("device")
             try:
-                yield from ((place, result) for result in hold(contest, self._worker))
+                yield from ((place, result) for result in run_trials(trials, self._worker))
             except KerndexError as error:
                 yield place, str(error)
             else:
@@ -76,10 +80,22 @@ def tune(
     again: bool = False,
     ray: str | None = None,
 ) -> list[Outcome]:
-    """Verifies and times every candidate of each problem, or the cost model's `top` ones.
+    """Verifies and times the candidates for each problem, and records the fastest.
 
-    Those that the folder has a timing for are passed over, unless `again`. A library that is
-    loaded afterwards uses the records.
+    The results go into the folder's tuning file. A library that is loaded afterwards uses them.
+
+    Args:
+        folder: The folder of built libraries.
+        problems: The problems, such as `kerndex.Gemm(16, 1280, 8192, "bf16")`.
+        target: The target to tune. By default, that of the GPU that is present.
+        compute_units: How many compute units to plan for. By default, all of the GPU's.
+        top: Time only this many candidates, the cost model's best. By default, all.
+        timeout: After this many seconds a candidate counts as hung.
+        again: Also run the candidates that have a timing, have failed or are disqualified.
+        ray: The address of a Ray cluster to run on, or "auto". By default, this machine.
+
+    Returns:
+        An Outcome for each distinct problem, in order.
     """
     top = None if top is None else whole("top", top, 1)
     if not 0 < timeout < 1e6:
@@ -99,22 +115,24 @@ def tune(
         distinct: dict[tuple[str, ...], Query] = {}
         for problem in problems:
             distinct.setdefault(stored(problem)[:2], Query(problem, units))
-        standings = [Standing(query, library, store) for query in distinct.values()]
-        contests = {own: own.contest(top, again, timeout) for own in standings}
-        decided = [own for own in standings if not contests[own].untimed]
+        disqualified = set(library.disqualified)
+        states = [TuningState(query, library, store, disqualified) for query in distinct.values()]
+        work = {own: own.trials(top, again, timeout) for own in states}
+        decided = [own for own in states if not work[own].untimed]
         store.add(records=[record for own in decided for record in own.new_record()])
-        _run(
-            {own: contest for own, contest in contests.items() if contest.untimed}, hardware, store
-        )
-    return [standing.outcome() for standing in standings]
+        _run({own: trials for own, trials in work.items() if trials.untimed}, hardware, store)
+        # An instance that won one problem may have been found wrong on a later one.
+        disqualified.update(store.disqualified(library.catalog))
+        store.add(records=[record for own in states for record in own.new_record()])
+    return [state.outcome() for state in states]
 
 
-def _run(contests: dict[Standing, Contest], hardware: Hardware, store: Store) -> None:
-    standings = list(contests)
-    waiting = [set(contest.untimed) for contest in contests.values()]
+def _run(work: dict[TuningState, Trials], hardware: Hardware, store: Store) -> None:
+    states = list(work)
+    waiting = [set(trials.untimed) for trials in work.values()]
     total = sum(map(len, waiting))
     print(
-        f"{counted(total, 'candidate')} to time, for {counted(len(standings), 'problem')}",
+        f"{counted(total, 'candidate')} to time, for {counted(len(states), 'problem')}",
         file=sys.stderr,
     )
     timings: list[Timing] = []
@@ -122,17 +140,17 @@ def _run(contests: dict[Standing, Contest], hardware: Hardware, store: Store) ->
     saved, done = time.monotonic(), 0
     progress = tqdm(total=total, unit="candidate", file=sys.stderr, disable=None, leave=False)
     try:
-        for place, event in hardware.hold(list(contests.values())):
-            standing = standings[place]
+        for place, event in hardware.run(list(work.values())):
+            state = states[place]
             if isinstance(event, Result):
-                timings.append(standing.note(event))
+                timings.append(state.note(event))
                 progress.update(event.candidate in waiting[place])
                 waiting[place].discard(event.candidate)
             else:
-                standing.cause, done = event, done + 1
-                records += standing.new_record()
+                state.cause, done = event, done + 1
+                records += state.new_record()
                 if progress.disable:
-                    print(f"[{done}/{len(standings)}] {standing.query.problem}", file=sys.stderr)
+                    print(f"[{done}/{len(states)}] {state.query.problem}", file=sys.stderr)
             if not isinstance(event, Result) or time.monotonic() > saved + _SECONDS_BETWEEN_SAVES:
                 store.add(timings, records)
                 timings, records, saved = [], [], time.monotonic()

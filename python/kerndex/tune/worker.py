@@ -1,4 +1,4 @@
-"""A Rig in a process of its own. A kernel that faults or hangs takes only that process with it."""
+"""A Runner in a process of its own. A kernel that faults or hangs takes down only that process."""
 
 import os
 import signal
@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from kerndex.errors import DeviceError, KerndexError
-from kerndex.tune.rig import Rig
+from kerndex.tune.runner import Runner
 
 _START = "from kerndex.tune.worker import serve; serve()"
 
 
 class Worker:
-    """Starts on the first call, and again after a call that raised."""
+    """Runs the file `library`. It starts on the first call, and again after a call that raised."""
 
     def __init__(self, library: Path) -> None:
         # Held open, so that a build in the meantime changes nothing.
@@ -25,7 +25,10 @@ class Worker:
         self._running: tuple[subprocess.Popen[bytes], Connection] | None = None
 
     def call(self, method: str, *arguments: Any, timeout: float | None = None) -> Any:
-        """Calls the Rig. Raises what it raised, or DeviceError if it died or did not answer."""
+        """Calls the Runner's `method` with the `arguments`.
+
+        Raises what that raised, or DeviceError if it died or took more than `timeout` seconds.
+        """
         process, connection = self._running = self._running or self._start()
         try:
             connection.send((method, arguments))
@@ -64,6 +67,7 @@ class Worker:
                 process.kill()
 
     def close(self) -> None:
+        """Ends the process."""
         self._stop()
         self._library.close()
 
@@ -75,14 +79,15 @@ def _end_with_the_parent() -> None:
 
 
 def serve() -> None:
+    """The worker process: answers calls until its parent goes."""
     threading.Thread(target=_end_with_the_parent, daemon=True).start()
-    connection, rig = Connection(int(sys.argv[1])), None
+    connection, runner = Connection(int(sys.argv[1])), None
     try:
         while True:
             method, arguments = connection.recv()
             try:
-                rig = rig or Rig(Path(f"/proc/self/fd/{sys.argv[2]}"))
-                answer = getattr(rig, method)(*arguments)
+                runner = runner or Runner(Path(f"/proc/self/fd/{sys.argv[2]}"))
+                answer = getattr(runner, method)(*arguments)
             except KerndexError as error:
                 answer = error
             except MemoryError:

@@ -55,11 +55,13 @@ def _tried(
     if not places:
         return
     rows = {place: fields_of(problems[place]) for place in places}
-    distances = Batch(list(rows.values())).judge(trial, [1], card.compute_units).distance
+    distances = card.selector.verdicts(
+        Batch(list(rows.values())), trial, card.compute_units
+    ).distance
     refused = {place for place, distance in zip(rows, distances, strict=True) if distance}
     yield own._replace(places=[place for place in places if place not in refused])
     if beyond := [place for place in unserved if place in refused]:
-        objection = refusal(trial, rows[beyond[0]], card.compute_units)
+        objection = refusal(card, trial, rows[beyond[0]])
         yield own._replace(places=beyond, objection=objection)
 
 

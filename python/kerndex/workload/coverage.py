@@ -5,13 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kerndex.formula import Evaluation
 from kerndex.instance import Instance
 from kerndex.ops import op_of
 from kerndex.ops.base import SIGNATURE_RULES
 from kerndex.problems import Fields
 from kerndex.select import Card, Query
-from kerndex.select.bulk import OTHER_SIGNATURE, Batch, Verdicts
+from kerndex.select.bulk import OTHER_SIGNATURE, Batch, Verdicts, broken_rules
 from kerndex.select.fallbacks import is_fallback
 
 SERVED, ONLY_FALLBACK, NONE = "served", "fallback", "none"
@@ -60,7 +59,7 @@ def _services(card: Card, op: str, problems: list[Any]) -> Iterator[Service]:
 
     def verdicts() -> Iterator[Verdicts]:
         for place, instance in enumerate(instances):
-            own = batch.judge(instance, selector.catalog.splits, compute_units)
+            own = selector.verdicts(batch, instance, compute_units)
             if instance not in fallbacks:
                 nearest[own.distance < distance] = place
                 np.minimum(distance, own.distance, out=distance)
@@ -70,7 +69,7 @@ def _services(card: Card, op: str, problems: list[Any]) -> Iterator[Service]:
     for index, (problem, rows) in enumerate(zip(problems, fields, strict=True)):
         instance = instances[places[index]]
         if best.distance[index]:
-            yield Service(NONE, instance, reason=refusal(instance, rows, compute_units))
+            yield Service(NONE, instance, reason=refusal(card, instance, rows))
             continue
         service = Service(
             SERVED, instance, int(best.k_batch[index]), "model", float(best.microseconds[index])
@@ -86,16 +85,18 @@ def _services(card: Card, op: str, problems: list[Any]) -> Iterator[Service]:
                 status=ONLY_FALLBACK, reason="its signature has only fallbacks"
             )
         elif distance[index]:
-            reason = refusal(instances[nearest[index]], rows, compute_units)
+            reason = refusal(card, instances[nearest[index]], rows)
             service = service._replace(status=ONLY_FALLBACK, reason=reason)
         elif service.instance in fallbacks:
             service = service._replace(reason="this is a fallback, but ranks above the others")
         yield service
 
 
-def refusal(instance: Instance, rows: Fields, compute_units: int) -> str:
-    evaluations = (Evaluation(instance.program, (1, compute_units, *row)) for row in rows)
-    reasons = next(each.refusals() for each in evaluations if not each.accepted)
+def refusal(card: Card, instance: Instance, rows: Fields) -> str:
+    """Why `instance` does not serve the problem with the fields `rows` on that `card`."""
+    reasons = broken_rules(instance, rows, 1, card.compute_units)
+    if not reasons:
+        return f"{instance.id} is disqualified: {card.selector.disqualified[instance.id]}"
     if signature := [cause for rule, cause in reasons if rule in SIGNATURE_RULES]:
         return f"no instance has its signature; for the nearest, {', and '.join(signature)}"
     return reasons[0][1]

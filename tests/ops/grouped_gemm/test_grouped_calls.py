@@ -1,5 +1,4 @@
 import gc
-import textwrap
 
 import pytest
 import torch
@@ -7,7 +6,7 @@ import torch
 import kerndex
 from kerndex import ArgumentError, GroupedGemm
 from kerndex.verify import verify
-from support.building import library_of, written
+from support.building import library_of, offered_manifest, written
 from support.machine import Machine, gpu_target, product
 
 NAN = float("nan")
@@ -171,7 +170,7 @@ def test_the_offered_manifest_fits(tmp_path, target, problem):
     manifest = MANIFEST.replace("[gfx942, sm_90a]", "sm_90a") % "16x8x16"
     with pytest.raises(kerndex.NoInstanceError) as raised:
         kerndex.ManifestRegistry(written(tmp_path / "m.yaml", manifest)).select(problem, target)
-    offer = textwrap.dedent(str(raised.value).split("This manifest would fit:")[1])
+    offer = offered_manifest(raised.value)
     assert kerndex.ManifestRegistry(written(tmp_path / "m.yaml", offer)).select(problem)
 
 

@@ -1,4 +1,3 @@
-import textwrap
 
 import pytest
 
@@ -6,7 +5,7 @@ import kerndex
 from kerndex.manifest import manifest_text, read_text
 from kerndex.targets import REAL_TARGETS, TARGETS
 from support import c_interface as c
-from support.building import folder_of, library_of, written
+from support.building import folder_of, library_of, offered_manifest, written
 from support.machine_code import instruction_bytes
 
 BASE = {"dtypes": {"x": "bf16", "y": "int8"}, "tile": "2x1024", "waves": "1x2"}
@@ -120,7 +119,7 @@ def test_a_refusal_gives_the_rule_and_a_manifest_that_fits(tmp_path, problem, ca
     manifest = manifest_text("layernorm2d", [BASE | {"targets": "gfx942"}])
     with pytest.raises(kerndex.NoInstanceError, match=cause) as raised:
         kerndex.ManifestRegistry(written(tmp_path / "m.yaml", manifest)).select(problem)
-    offer = textwrap.dedent(str(raised.value).split("This manifest would fit:")[1])
+    offer = offered_manifest(raised.value)
     assert kerndex.ManifestRegistry(written(tmp_path / "m.yaml", offer)).select(problem)
 
 

@@ -10,6 +10,7 @@ from kerndex.errors import ArgumentError, ManifestError, NoInstanceError, counte
 from kerndex.manifest import read_manifests
 from kerndex.outputs import Kind, check_output, write_output
 from kerndex.select import Card
+from kerndex.targets import TARGETS
 from kerndex.tune.pruning import Pruned, manifest_of, prune
 
 _WITHIN, _WORST = 3.0, 10.0
@@ -44,13 +45,14 @@ def add_commands(commands: Commands) -> None:
 
 def _summary(target: str, pruned: Pruned, problems: int) -> str:
     served = problems - len(pruned.unserved)
+    emulated = " An emulator's timings are not used." * TARGETS[target].emulated
     proof = "" if pruned.is_smallest else " (the fewest found; the search was cut short)"
     return (
         f"{target}: {counted(len(pruned.tuned), 'tuned instance')}{proof} and "
         f"{counted(len(pruned.fallbacks), 'fallback')}. The workload is {pruned.total_loss:.1f}% "
         f"slower, and no problem more than {pruned.worst_loss:.1f}%, by the timings of "
         f"{counted(pruned.measured, 'problem')} and the cost model for "
-        f"{served - pruned.measured}."
+        f"{served - pruned.measured}.{emulated}"
     )
 
 

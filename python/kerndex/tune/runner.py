@@ -16,6 +16,7 @@ from kerndex.limits import VECTOR_BYTES
 from kerndex.ops import op_of
 from kerndex.ops.base import Layout
 from kerndex.select import Query
+from kerndex.select.store import WRONG_RESULT
 from kerndex.verify.patterns import Memory, Pattern, sample_of
 
 # Three times an H100's last cache, and twice an MI300X's.
@@ -25,7 +26,9 @@ _MICROSECONDS_A_GRAPH = 200
 _ALIGNMENT = 512
 
 
-class Rig:
+class Runner:
+    """Runs the library at `path` on the first GPU of its target, or on its emulator."""
+
     def __init__(self, path: Path) -> None:
         self._library = library = NativeLibrary(path)
         self._place = place = Library([library]).place_for(library.target.name)
@@ -43,7 +46,10 @@ class Rig:
         return gpu.name, gpu.compute_units
 
     def prepare(self, problem: Any, compute_units: int, workspace_bytes: int) -> None:
-        """Lays out sets of tensors that together exceed the cache, and fills their inputs."""
+        """Lays out sets of `problem`'s tensors that together exceed the cache, and fills them.
+
+        Later trials plan for so many `compute_units`, and may use so many `workspace_bytes`.
+        """
         self._query = Query(problem, compute_units)
         op, library, place = op_of(problem), self._library, self._place
         layouts, offsets, size = op.layouts(problem), {}, 0
@@ -80,10 +86,13 @@ class Rig:
         self._blank_workspace = Pattern.of_nan(library, place, words)
 
     def trial(self, instance: str, k_batch: int) -> float | str:
-        """Microseconds a call, or what it got wrong. After a wrong result, `prepare` again."""
+        """Runs the `instance` with that `k_batch`. Gives microseconds a call, or what it got wrong.
+
+        After a wrong result, `prepare` again.
+        """
         library, stream = self._library, self._stopwatch.stream
         query = self._query._replace(instance=instance, k_batch=k_batch)
-        choice = library.choose(query)
+        choice = library.best(query, library.fields(query.problem))
         assert choice is not None
         plan = library.plan(query, choice, self._place.ordinal)
         launches: list[Callable[[], None]] = [plan.bound(own, stream) for own in self._arguments]
@@ -95,7 +104,7 @@ class Rig:
         on_the_host = HostStopwatch().microseconds(launches[:1])
         for name, bounds in self._bounds.items():
             if wrong := bounds.wrong_element(self._checked[name], stream):
-                return f"wrong result: {name}{wrong}"
+                return f"{WRONG_RESULT}: {name}{wrong}"
         if self._place == HOST:
             return on_the_host
         enough = ceil_div(_MICROSECONDS_A_GRAPH, max(int(choice.microseconds), 1) * len(launches))

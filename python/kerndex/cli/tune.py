@@ -31,7 +31,9 @@ def add_commands(commands: Commands) -> None:
         metavar="SECONDS",
         help="after which a candidate counts as hung (default: %(default)g)",
     )
-    parser.add_argument("--again", action="store_true", help="also time what has been timed")
+    parser.add_argument(
+        "--again", action="store_true", help="also run what was timed or disqualified"
+    )
     parser.add_argument("--ray", metavar="ADDRESS", help="spread the work over a Ray cluster")
 
 

@@ -1,29 +1,43 @@
-"""Where one problem stands: what is timed, what is left to time, and what has won."""
+"""The state of one problem's tuning: what is timed, what is left to time, and what has won."""
 
 import time
+from collections.abc import Container
 from typing import Any, NamedTuple
 
 from kerndex.dispatch.native import NativeLibrary
 from kerndex.select import Query
 from kerndex.select.store import Store, Timing, stored
-from kerndex.tune.contest import Contest, Result
 from kerndex.tune.timings import Candidate, latest
+from kerndex.tune.trials import Result, Trials
 
 
 class Outcome(NamedTuple):
+    """What `tune` found for one problem.
+
+    Attributes:
+        problem: The problem.
+        best: The timing of the winner, or None if there is none.
+        cause: Why there is no winner, or None.
+        timings: The latest timing of each candidate, in the cost model's order.
+    """
+
     problem: Any
-    # The winner, or None with the cause.
     best: Timing | None
     cause: str | None
-    # The latest timing of each candidate, the cost model's choice first.
     timings: list[Timing]
 
 
-class Standing:
-    """A problem's candidates, and the latest timing of each whose code is still the same."""
+class TuningState:
+    """The candidates of `library` for a `query`, each with its latest timing in `store`.
 
-    def __init__(self, query: Query, library: NativeLibrary, store: Store) -> None:
+    `disqualified` holds the ids of the instances that cannot win. It may grow as tuning goes on.
+    """
+
+    def __init__(
+        self, query: Query, library: NativeLibrary, store: Store, disqualified: Container[str]
+    ) -> None:
         self.query, self._store, self._problem = query, store, stored(query.problem)
+        self._disqualified = disqualified
         self.choices = {(own.instance.id, own.k_batch): own for own in library.candidates(query)}
         self._card: dict[str, Any] = {
             "target": library.target.name,
@@ -33,19 +47,25 @@ class Standing:
         self.latest = {own: timing for own, timing in timed.items() if own in self.choices}
         self.cause = None if self.choices else "no instance accepts it; kerndex coverage says why"
 
-    def times(self) -> dict[Candidate, float]:
-        rows = self.latest.items()
-        return {own: row.microseconds for own, row in rows if row.microseconds is not None}
+    def _times(self) -> dict[Candidate, float]:
+        return {
+            own: row.microseconds
+            for own, row in self.latest.items()
+            if row.microseconds is not None and row.instance not in self._disqualified
+        }
 
-    def contest(self, top: int | None, again: bool, timeout: float) -> Contest:
-        untimed = [own for own in list(self.choices)[:top] if again or own not in self.latest]
-        timed = {own: time for own, time in self.times().items() if own not in untimed}
+    def trials(self, top: int | None, again: bool, timeout: float) -> Trials:
+        """What is left to do, with `top`, `again` and `timeout` as for `tune`."""
+        allowed = [own for own in self.choices if again or own[0] not in self._disqualified]
+        untimed = [own for own in allowed[:top] if again or own not in self.latest]
+        timed = {own: time for own, time in self._times().items() if own not in untimed}
         workspace = max(
             (self.choices[own].workspace_bytes for own in (*untimed, *timed)), default=0
         )
-        return Contest(*self.query[:2], workspace, untimed, timed, timeout)
+        return Trials(*self.query[:2], workspace, untimed, timed, timeout)
 
     def note(self, result: Result) -> Timing:
+        """Takes in a `result`, and gives the row to store for it."""
         (instance, k_batch), outcome, device = result
         row = self.latest[result.candidate] = Timing(
             self._problem,
@@ -60,22 +80,25 @@ class Standing:
         )
         return row
 
-    def winner(self) -> Timing | None:
-        times = self.times()
+    def _winner(self) -> Timing | None:
+        times = self._times()
         return self.latest[min(times, key=times.__getitem__)] if times and not self.cause else None
 
     def new_record(self) -> list[Timing]:
-        """The winner, unless it is the newest record already."""
-        winner, newest = self.winner(), self._store.rows("records", self._problem, **self._card)[:1]
+        """The winner, unless there is none or it is the newest record already."""
+        winner = self._winner()
+        newest = self._store.rows("records", self._problem, **self._card)[:1]
         if winner is None or [row[1:-1] for row in newest] == [winner[1:-1]]:
             return []
         return [winner._replace(at=time.time())]
 
     def outcome(self) -> Outcome:
-        problem, winner = self.query.problem, self.winner()
+        """What `tune` returns for the problem."""
+        problem, winner = self.query.problem, self._winner()
         timings = [
             self.latest[own]._replace(problem=problem) for own in self.choices if own in self.latest
         ]
         if winner is None:
-            return Outcome(problem, None, self.cause or "every candidate failed", timings)
+            cause = self.cause or "every candidate failed, here or on another problem"
+            return Outcome(problem, None, cause, timings)
         return Outcome(problem, winner._replace(problem=problem), None, timings)

@@ -1,4 +1,4 @@
-"""One problem's candidates: each is verified and timed, and then the fastest race one another."""
+"""One problem's candidates: each is verified and timed, and the fastest are then timed again."""
 
 import random
 import statistics
@@ -13,24 +13,32 @@ _FINALISTS, _ROUNDS = 6, 3
 _CLOSE = 1.12
 
 
-class Contest(NamedTuple):
+class Trials(NamedTuple):
+    """The work for one problem. It is sent to a worker, perhaps on another machine."""
+
     problem: Any
     compute_units: int
     workspace_bytes: int
     untimed: list[Candidate]
+    # From earlier runs, in microseconds. The fastest of these are among the finalists too.
     timed: dict[Candidate, float]
     timeout: float
 
 
 class Result(NamedTuple):
+    """How one candidate did."""
+
     candidate: Candidate
     # Microseconds, or why it is disqualified.
     outcome: float | str
     device: str
 
 
-def hold(contest: Contest, worker: Worker) -> Iterator[Result]:
-    """Raises if the problem cannot be set up, as when its tensors do not fit."""
+def run_trials(trials: Trials, worker: Worker) -> Iterator[Result]:
+    """Runs the `trials` in `worker`. A finalist has a second result, which replaces its first.
+
+    Raises if the problem cannot be set up, as when its tensors do not fit.
+    """
     device, _ = worker.call("device")
     is_prepared = False
 
@@ -38,9 +46,9 @@ def hold(contest: Contest, worker: Worker) -> Iterator[Result]:
         nonlocal is_prepared
         is_fresh = not is_prepared
         if is_fresh:
-            worker.call("prepare", *contest[:3])
+            worker.call("prepare", *trials[:3])
         try:
-            outcome: float | str = worker.call("trial", *candidate, timeout=contest.timeout)
+            outcome: float | str = worker.call("trial", *candidate, timeout=trials.timeout)
         except KerndexError as error:
             is_prepared = False
             return str(error)
@@ -48,8 +56,8 @@ def hold(contest: Contest, worker: Worker) -> Iterator[Result]:
         # An earlier candidate may have written over the inputs, and this one is not to blame.
         return outcome if is_prepared or is_fresh else trial(candidate)
 
-    times = dict(contest.timed)
-    for candidate in contest.untimed:
+    times = dict(trials.timed)
+    for candidate in trials.untimed:
         outcome = trial(candidate)
         if not isinstance(outcome, str):
             times[candidate] = outcome
@@ -57,19 +65,19 @@ def hold(contest: Contest, worker: Worker) -> Iterator[Result]:
 
     # They take turns in a new order each round, since a card's clock drifts under load.
     fastest = sorted(times, key=times.__getitem__)[:_FINALISTS]
-    laps: dict[Candidate, list[float]] = {
+    samples: dict[Candidate, list[float]] = {
         candidate: [] for candidate in fastest if times[candidate] <= _CLOSE * times[fastest[0]]
     }
-    if len(laps) < 2:
+    if len(samples) < 2:
         return
     shuffled = random.Random(0).sample
-    for candidate in [own for _ in range(_ROUNDS) for own in shuffled([*laps], len(laps))]:
-        if candidate in laps:
+    for candidate in [own for _ in range(_ROUNDS) for own in shuffled([*samples], len(samples))]:
+        if candidate in samples:
             outcome = trial(candidate)
             if isinstance(outcome, str):
-                del laps[candidate]
+                del samples[candidate]
                 yield Result(candidate, outcome, device)
             else:
-                laps[candidate].append(outcome)
-    for candidate, own in laps.items():
+                samples[candidate].append(outcome)
+    for candidate, own in samples.items():
         yield Result(candidate, statistics.median(own), device)
