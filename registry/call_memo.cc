@@ -1,13 +1,33 @@
-// The short way from a Python call to its launch, for tensors that are laid out as an earlier
-// call's were. It reads them through DLPack's C exchange interface, and is handed the few
-// functions of Python's stable ABI that it needs, so it builds without Python's headers.
-// Callers hold the interpreter's lock, which also guards the memo.
+// Launches a Python call on PyTorch tensors that are laid out as an earlier call's were.
+//
+// The first call is checked in Python. Whatever those checks rest on is either part of the key
+// under which it is remembered (types, shapes, strides, alignment, aliasing), or is asked again
+// here (storage sizes, lazy negation, autograd, tracers and modes). Any doubt declines the call,
+// and Python then makes it or gives the error.
+//
+// It is handed the functions of Python and PyTorch that it needs, so it builds without their
+// headers. Callers hold the interpreter's lock, which also guards the memo.
 #include <stdlib.h>
 #include <string.h>
 
 #include "raw.h"
 
 namespace {
+
+struct Object {
+  intptr_t references;
+  Object* type;
+};
+
+// An at::Tensor, which is a pointer to its TensorImpl.
+struct Tensor {
+  const void* impl;
+};
+
+// memo.py checks that a torch.Tensor is laid out so.
+struct TensorObject : Object {
+  Tensor tensor;
+};
 
 struct DLTensor {
   char* data;
@@ -22,137 +42,274 @@ struct DLTensor {
 struct Exchange {
   uint32_t major, minor;
   void *older, *unused[3];
-  int (*view)(void* object, DLTensor*);
+  int (*view)(Object*, DLTensor*);
   int (*current_stream)(int32_t device_type, int32_t device_index, void** stream);
 };
 
-// In the order of _interpreter() in kerndex/dispatch/memo.py.
-struct Interpreter {
-  intptr_t (*tuple_size)(void*);
-  void* (*tuple_item)(void*, intptr_t);
-  void* (*new_tuple)(intptr_t);
-  int (*set_tuple_item)(void*, intptr_t, void*);
-  int (*next_in_dict)(void*, intptr_t* position, void** key, void** value);
-  void* (*dict_item)(void*, void* key);
-  void* (*from_long)(long);
-  void* (*as_pointer)(void*);
-  int (*is_instance)(void* object, void* type);
-  void* (*attribute)(void* object, void* name);
-  void* (*call)(void* callable, void* positional, void* named);
-  void* (*call_with)(void* callable, ...);
-  void (*keep)(void*), (*release)(void*);
+// These three are in the order of _runtime() in kerndex/dispatch/memo.py.
+struct Python {
+  intptr_t (*tuple_size)(Object*);
+  Object* (*tuple_item)(Object*, intptr_t);
+  Object* (*new_tuple)(intptr_t);
+  int (*set_tuple_item)(Object*, intptr_t, Object*);
+  int (*next_in_dict)(Object*, intptr_t* position, Object** key, Object** value);
+  Object* (*dict_item)(Object*, Object* key);
+  int (*set_contains)(Object*, Object* item);
+  void* (*as_pointer)(Object*);
+  Object* (*call)(Object* callable, Object* positional, Object* named);
+  Object* (*call_with)(Object* callable, ...);
+  void (*keep)(Object*), (*release)(Object*);
   void (*clear_error)();
-  void *none, *no, *tensor_type, *requires_grad, *is_grad_enabled;
-  const Exchange* exchange;
 } python;
 
-constexpr int kMaxTensors = 24, kMaxRank = 6, kBuckets = 512, kHostDevice = 1;
-constexpr int kLaunched = 0, kUnknown = -1;
+struct Torch {
+  int32_t (*storage_bytes)(const Tensor*, int64_t*), (*storage_offset)(const Tensor*, int64_t*);
+  bool (*is_grad_enabled)();
+  bool (*is_negated)(const Tensor*);
+  bool (*requires_grad)(const void* impl);
+  bool (*is_key_included)(uint16_t);
+  bool (*has_any_function_mode)();
+  const Exchange* exchange;
+  const uint16_t* interposing_keys;  // ends in 0
+} torch;
+
+struct Known {
+  Object *none, *no, *minus_one, *declined, *tensor_type, *plain_types;
+  Object *forward_ad, *current_level;  // a module's dictionary, and a key of it
+  Object *has_function_mode, *increment_version;
+} known;
+
+struct Runtime {
+  Python python;
+  Torch torch;
+  Known known;
+};
+
+constexpr int kMaxTensors = 32, kMaxOptions = 32, kMaxRank = 6, kBuckets = 512, kHostDevice = 1;
+
+// Gives up a new reference. Returns whether it was anything but False, or missing after an error.
+bool may_be_true(Object* answer) {
+  if (!answer) python.clear_error();
+  python.release(answer);
+  return answer != known.no;
+}
+
+// Whether a tracer, a mode or forward-mode AD is active: see kerndex/dispatch/torch_state.py.
+bool is_followed() {
+  for (const uint16_t* key = torch.interposing_keys; *key; ++key) {
+    if (torch.is_key_included(*key)) return true;
+  }
+  return python.dict_item(known.forward_ad, known.current_level) != known.minus_one ||
+         (torch.has_any_function_mode() &&
+          may_be_true(python.call_with(known.has_function_mode, nullptr)));
+}
 
 // A call's tensors, in the op's order, and then the workspace. They are borrowed.
-struct Objects {
+struct Arguments {
   int count;
-  void* items[kMaxTensors];
+  Object* items[kMaxTensors];
 
-  bool take(void* tuple) {
+  bool take(Object* tuple) {
     count = python.tuple_size(tuple);
     if (count > kMaxTensors) return false;
     for (int i = 0; i < count; ++i) items[i] = python.tuple_item(tuple, i);
     return true;
   }
+
+  // Calls `function` with a tuple of the items whose bits are set.
+  Object* pass_to(Object* function, uint32_t chosen) const {
+    Object* tuple = python.new_tuple(__builtin_popcount(chosen));
+    if (!tuple) return nullptr;
+    for (int place = 0; chosen; chosen &= chosen - 1) {
+      Object* item = items[__builtin_ctz(chosen)];
+      python.keep(item);
+      python.set_tuple_item(tuple, place++, item);
+    }
+    Object* result = python.call_with(function, tuple, nullptr);
+    python.release(tuple);
+    return result;
+  }
+  Object* pass_to(Object* function) const { return pass_to(function, (1ull << count) - 1); }
 };
 
-// Everything about a call's tensors that the choice of a plan, or the checks before it, rest on.
+// False unless `object` is a plain tensor that autograd ignores, and whose memory holds its values.
+bool view_of(Object* object, DLTensor& view) {
+  if (object->type != known.tensor_type &&
+      python.set_contains(known.plain_types, object->type) != 1) {
+    python.clear_error();
+    return false;
+  }
+  const Tensor& tensor = static_cast<TensorObject*>(object)->tensor;
+  if (torch.is_negated(&tensor)) return false;
+  if (torch.requires_grad(tensor.impl) && torch.is_grad_enabled()) return false;
+  if (torch.exchange->view(object, &view) != 0) {
+    python.clear_error();
+    return false;
+  }
+  return view.data && view.rank <= kMaxRank && (view.strides || !view.rank);
+}
+
+// A storage can be shrunk under its views, as FSDP does.
+bool fits_its_storage(Object* object, int64_t element_bytes, int64_t span_bytes) {
+  const Tensor& tensor = static_cast<TensorObject*>(object)->tensor;
+  int64_t bytes, offset;
+  return torch.storage_bytes(&tensor, &bytes) == 0 && torch.storage_offset(&tensor, &offset) == 0 &&
+         offset * element_bytes + span_bytes <= bytes;
+}
+
+// A call's addresses, and its key.
 struct Call {
   int length;
-  // Its first word has a bit for each tensor that is given.
-  int64_t key[1 + kMaxTensors * (2 * kMaxRank + 3)];
+  int64_t key[1 + kMaxOptions + kMaxTensors * (2 * kMaxRank + 3)];
+  uint32_t given;  // a bit for each tensor that is not None
   void* addresses[kMaxTensors];
   int32_t device_type, device_index;
 
+  // False for anything that only the checks in Python can judge.
+  bool read(const Arguments& arguments, Object* options, uint32_t written) {
+    const char* ends[kMaxTensors];
+    length = given = 0;
+    for (int i = 0; i < arguments.count; ++i) {
+      Object* object = arguments.items[i];
+      addresses[i] = nullptr;
+      if (object == known.none) continue;
+      DLTensor view;
+      if (!view_of(object, view)) return false;
+      char* address = view.data + view.byte_offset;
+      addresses[i] = address;
+      device_type = view.device_type;
+      device_index = view.device_index;
+      add(int64_t(view.device_type) << 32 | view.device_index);
+      add(view.rank | view.type_code << 8 | view.type_bits << 16 |
+          reinterpret_cast<intptr_t>(address) % 16 << 24 | int64_t(view.type_lanes) << 32);
+      // PyTorch's strides are never negative.
+      int64_t span = 1;
+      for (int d = 0; d < view.rank; ++d) {
+        add(view.shape[d]);
+        add(view.strides[d]);
+        span += (view.shape[d] - 1) * view.strides[d];
+      }
+      const int64_t element_bytes = view.type_bits * view.type_lanes / 8;
+      if (!fits_its_storage(object, element_bytes, span * element_bytes)) return false;
+      ends[i] = address + span * element_bytes;
+      // An update in place is part of the key; any other overlap with an output is not judged here.
+      int64_t aliases = 0;
+      for (uint32_t rest = written >> i & 1 ? given : given & written; rest; rest &= rest - 1) {
+        const int j = __builtin_ctz(rest);
+        if (ends[j] <= address || ends[i] <= addresses[j]) continue;
+        if (addresses[j] != address) return false;
+        aliases |= 1ll << j;
+      }
+      add(aliases);
+      given |= 1u << i;
+    }
+    add(given);
+    // Python found the memo by the options' values. But 2.0 equals 2, and is no k_batch.
+    const intptr_t option_count = python.tuple_size(options);
+    if (option_count > kMaxOptions) return false;
+    for (int i = 0; i < option_count; ++i)
+      add(reinterpret_cast<intptr_t>(python.tuple_item(options, i)->type));
+    return true;
+  }
+
   void add(int64_t word) { key[length++] = word; }
-  uint64_t hash() const {
+  int bucket() const {
     uint64_t hash = 0;
-    for (int i = 0; i < length; ++i) hash = (hash ^ key[i]) * 0x9e3779b97f4a7c15 + 1;
-    return hash >> 32;
+    for (int i = 0; i < length; ++i) hash = hash * 33 + key[i];
+    return (hash * 0x9e3779b97f4a7c15 >> 32) % kBuckets;
   }
 };
 
 using Launch = kdx_status (*)(const kdx_raw_plan*, void* const*, void*, void*);
 
-// Followed in memory by its key. With no plan, `answer` tells Python what to allocate first.
+// A remembered call, followed in memory by its key. Memo.remember describes the members.
 struct Entry {
   Entry* next;
   Launch launch;
   const kdx_raw_plan* plan;
-  int answer, length;
+  Object* callback;
+  int length;
+};
+
+// In the order of Memo.__init__.
+struct Settings {
+  uintptr_t written;  // a bit for each tensor that the op writes
+  intptr_t result;    // the place of the tensor to return, or -1 to ask `make_result`
+  Object* make_result;
+  uintptr_t has_stream;
+  void* stream;
 };
 
 }  // namespace
 
-struct kdx_memo {
-  uint32_t written;  // a bit for each tensor that the op writes
-  bool has_stream;
-  void* stream;
+struct kdx_memo : Settings {
   Entry* buckets[kBuckets];
 
-  // False for anything that only the full checks in Python can judge.
-  bool read(const Objects& objects, Call& call) const {
-    const char *first[kMaxTensors], *end[kMaxTensors];
-    uint32_t given = 0;
-    call.length = 1;
-    for (int i = 0; i < objects.count; ++i) {
-      void* object = objects.items[i];
-      call.addresses[i] = nullptr;
-      if (object == python.none) continue;
-      DLTensor tensor;
-      if (python.is_instance(object, python.tensor_type) != 1 ||
-          python.exchange->view(object, &tensor) != 0) {
-        python.clear_error();
-        return false;
-      }
-      if (!tensor.data || tensor.rank > kMaxRank || (tensor.rank && !tensor.strides)) return false;
-      char* address = tensor.data + tensor.byte_offset;
-      call.addresses[i] = address;
-      call.device_type = tensor.device_type;
-      call.device_index = tensor.device_index;
-      call.add(int64_t(tensor.device_type) << 32 | tensor.device_index);
-      call.add(tensor.rank | tensor.type_code << 8 | tensor.type_bits << 16 |
-               reinterpret_cast<intptr_t>(address) % 16 << 24 | int64_t(tensor.type_lanes) << 32);
-      first[i] = address;
-      end[i] = address + tensor.type_bits / 8;
-      for (int d = 0; d < tensor.rank; ++d) {
-        call.add(tensor.shape[d]);
-        call.add(tensor.strides[d]);
-        const int64_t span = (tensor.shape[d] - 1) * tensor.strides[d] * (tensor.type_bits / 8);
-        (span < 0 ? first[i] : end[i]) += span;
-      }
-      // An update in place is part of the key; any other overlap with an output is not judged here.
-      int64_t aliases = 0;
-      for (uint32_t rest = written >> i & 1 ? given : given & written; rest; rest &= rest - 1) {
-        const int j = __builtin_ctz(rest);
-        if (end[j] <= first[i] || end[i] <= first[j]) continue;
-        if (call.addresses[j] != address) return false;
-        aliases |= 1 << j;
-      }
-      call.add(aliases);
-      given |= 1 << i;
+  const Entry* find(const Call& call) const {
+    const Entry* entry = buckets[call.bucket()];
+    while (entry && (entry->length != call.length ||
+                     memcmp(entry + 1, call.key, call.length * sizeof(int64_t)))) {
+      entry = entry->next;
     }
-    call.key[0] = given;
-    return true;
+    return entry;
+  }
+
+  // A new reference to the result, null after an error, or a borrowed `declined`.
+  Object* run(const Arguments& arguments, Object* options) const {
+    Call call;
+    if (is_followed() || !call.read(arguments, options, written)) return known.declined;
+    const Entry* entry = find(call);
+    if (!entry) return known.declined;
+    const uint32_t overwritten = call.given & written;
+    if (entry->plan) return launch(*entry, arguments, call, overwritten);
+
+    Object* tuple = arguments.pass_to(entry->callback);
+    if (!tuple) return nullptr;
+    Arguments whole;
+    const bool is_known = whole.take(tuple) && call.read(whole, options, written) &&
+                          (entry = find(call)) && entry->plan;
+    Object* result = is_known ? launch(*entry, whole, call, overwritten) : known.declined;
+    python.release(tuple);
+    return result;
+  }
+
+  Object* launch(const Entry& entry, const Arguments& arguments, const Call& call,
+                 uint32_t overwritten) const {
+    void* queue = stream;
+    if (!has_stream && call.device_type != kHostDevice &&
+        torch.exchange->current_stream(call.device_type, call.device_index, &queue) != 0) {
+      python.clear_error();
+      return known.declined;
+    }
+    // By the version, autograd notices that a tensor which it saved has changed.
+    if (overwritten && !succeeded(arguments.pass_to(known.increment_version, overwritten)))
+      return nullptr;
+    // A failed launch is left for Python to repeat and report.
+    void* workspace = call.addresses[arguments.count - 1];
+    if (entry.launch(entry.plan, call.addresses, workspace, queue) != KDX_OK) return known.declined;
+    if (entry.callback != known.none && !succeeded(python.call_with(entry.callback, nullptr)))
+      return nullptr;
+    if (result < 0) return arguments.pass_to(make_result);
+    python.keep(arguments.items[result]);
+    return arguments.items[result];
+  }
+
+  static bool succeeded(Object* returned) {
+    python.release(returned);
+    return returned;
   }
 };
 
-KDX_EXPORT kdx_memo* kdx_memo_create(const Interpreter* given, uint32_t written, int has_stream,
-                                     void* stream) {
-  python = *given;
-  if (python.exchange->major != 1 || !python.exchange->view) return nullptr;
+KDX_EXPORT kdx_memo* kdx_memo_new(const Runtime* runtime, const Settings* settings) {
+  python = runtime->python;
+  torch = runtime->torch;
+  known = runtime->known;
   auto* memo = static_cast<kdx_memo*>(malloc(sizeof(kdx_memo)));
-  if (memo) *memo = {written, has_stream != 0, stream, {}};
+  if (memo) *memo = {*settings, {}};
   return memo;
 }
 
-KDX_EXPORT void kdx_memo_destroy(kdx_memo* memo) {
+KDX_EXPORT void kdx_memo_free(kdx_memo* memo) {
   for (Entry* entry : memo->buckets) {
     while (Entry* doomed = entry) {
       entry = entry->next;
@@ -164,15 +321,16 @@ KDX_EXPORT void kdx_memo_destroy(kdx_memo* memo) {
 
 // `launch` belongs to the plan's own library, which need not be this one. Returns whether it kept
 // the call.
-KDX_EXPORT int kdx_memo_remember(kdx_memo* memo, void* tuple, Launch launch,
-                                 const kdx_raw_plan* plan, int answer) {
-  Objects objects;
+KDX_EXPORT bool kdx_memo_add(kdx_memo* memo, Object* tensors, Object* options, Launch launch,
+                             const kdx_raw_plan* plan, Object* callback) {
+  Arguments arguments;
   Call call;
-  if (!objects.take(tuple) || !memo->read(objects, call)) return false;
+  if (!arguments.take(tensors) || !call.read(arguments, options, memo->written) || memo->find(call))
+    return false;
   auto* entry = static_cast<Entry*>(malloc(sizeof(Entry) + call.length * sizeof(int64_t)));
   if (!entry) return false;
-  Entry*& bucket = memo->buckets[call.hash() % kBuckets];
-  *entry = {bucket, launch, plan, answer, call.length};
+  Entry*& bucket = memo->buckets[call.bucket()];
+  *entry = {bucket, launch, plan, callback, call.length};
   memcpy(entry + 1, call.key, call.length * sizeof(int64_t));
   bucket = entry;
   return true;
@@ -180,100 +338,54 @@ KDX_EXPORT int kdx_memo_remember(kdx_memo* memo, void* tuple, Launch launch,
 
 namespace {
 
-// A failed launch is left for Python to repeat and report.
-int launch_if_known(const kdx_memo* memo, const Objects& objects) {
-  Call call;
-  if (!memo->read(objects, call)) return kUnknown;
-  const Entry* entry = memo->buckets[call.hash() % kBuckets];
-  while (entry && (entry->length != call.length ||
-                   memcmp(entry + 1, call.key, call.length * sizeof(int64_t)))) {
-    entry = entry->next;
-  }
-  if (!entry) return kUnknown;
-  if (!entry->plan) return entry->answer;
-
-  void* stream = memo->stream;
-  if (!memo->has_stream && call.device_type != kHostDevice &&
-      python.exchange->current_stream(call.device_type, call.device_index, &stream) != 0) {
-    python.clear_error();
-    return kUnknown;
-  }
-  void* workspace = call.addresses[objects.count - 1];
-  const kdx_status status = entry->launch(entry->plan, call.addresses, workspace, stream);
-  return status == KDX_OK ? kLaunched : kUnknown;
+// A built-in function's `self` is a tuple: an address, and what keeps that alive.
+template <class T>
+const T& bound_to(Object* self) {
+  return *static_cast<const T*>(python.as_pointer(python.tuple_item(self, 0)));
 }
 
-// Memo.call(handle, tensors).
-void* call_memo(void*, void* const* arguments, intptr_t) {
-  const auto* memo = static_cast<const kdx_memo*>(python.as_pointer(arguments[0]));
-  Objects objects;
-  return python.from_long(objects.take(arguments[1]) ? launch_if_known(memo, objects) : kUnknown);
+// Memo.run(tensors, options).
+Object* run(Object* self, Object* const* given, intptr_t) {
+  Arguments arguments;
+  Object* result =
+      arguments.take(given[0]) ? bound_to<kdx_memo>(self).run(arguments, given[1]) : known.declined;
+  if (result == known.declined) python.keep(result);
+  return result;
 }
 
-// Whether a new reference, or the lack of one after an error, is anything but False.
-bool may_be_true(void* answer) {
-  if (!answer) python.clear_error();
-  python.release(answer);
-  return answer != python.no;
-}
-
-// In the order of Memo.shortcut's members.
-struct Shortcut {
+// In the order of Memo.plan_call.
+struct PlanCall {
   const kdx_memo* memo;
-  // `result` is the place of the tensor to give back, or `count` if `make_result` must be asked.
-  intptr_t count, inputs, result;
-  void *places, *make_result, *long_way;
+  intptr_t count, positional_count;
+  Object *places, *options, *otherwise;
 
   // False if the call has anything but the plan's tensors.
-  bool gather(void* positional, void* named, Objects& objects) const {
-    if (count > kMaxTensors || !objects.take(positional) || objects.count > inputs) return false;
-    uint32_t given = (1 << objects.count) - 1;
-    while (objects.count < count) objects.items[objects.count++] = python.none;
-    void *name, *value;
+  bool gather(Object* positional, Object* named, Arguments& arguments) const {
+    if (count > kMaxTensors || !arguments.take(positional) || arguments.count > positional_count)
+      return false;
+    uint32_t given = (1ull << arguments.count) - 1;
+    while (arguments.count < count) arguments.items[arguments.count++] = known.none;
+    Object *name, *value;
     for (intptr_t at = 0; named && python.next_in_dict(named, &at, &name, &value);) {
-      void* number = python.dict_item(places, name);
+      Object* number = python.dict_item(places, name);
       if (!number) return false;
       const auto place = reinterpret_cast<intptr_t>(python.as_pointer(number));
       if (given >> place & 1) return false;
-      given |= 1 << place;
-      objects.items[place] = value;
+      given |= 1u << place;
+      arguments.items[place] = value;
     }
     return true;
   }
-
-  void* result_of(const Objects& objects) const {
-    if (result < count) {
-      python.keep(objects.items[result]);
-      return objects.items[result];
-    }
-    void* tuple = python.new_tuple(count);
-    if (!tuple) return nullptr;
-    for (int i = 0; i < count; ++i) {
-      python.keep(objects.items[i]);
-      python.set_tuple_item(tuple, i, objects.items[i]);
-    }
-    void* made = python.call_with(make_result, tuple, nullptr);
-    python.release(tuple);
-    return made;
-  }
 };
 
-bool autograd_would_follow(const Objects& objects) {
-  for (int i = 0; i < objects.count; ++i) {
-    void* object = objects.items[i];
-    if (object != python.none && may_be_true(python.attribute(object, python.requires_grad)))
-      return may_be_true(python.call_with(python.is_grad_enabled, nullptr));
-  }
-  return false;
-}
-
-// A plan's whole call. `self` is a tuple: a Shortcut's address, and what keeps that alive.
-void* call_plan(void* self, void* positional, void* named) {
-  const auto& own = *static_cast<const Shortcut*>(python.as_pointer(python.tuple_item(self, 0)));
-  Objects objects;
-  const bool launched = own.gather(positional, named, objects) && !autograd_would_follow(objects) &&
-                        launch_if_known(own.memo, objects) == kLaunched;
-  return launched ? own.result_of(objects) : python.call(own.long_way, positional, named);
+// A plan's whole call.
+Object* run_plan(Object* self, Object* positional, Object* named) {
+  const auto& plan = bound_to<PlanCall>(self);
+  Arguments arguments;
+  Object* result = plan.gather(positional, named, arguments)
+                       ? plan.memo->run(arguments, plan.options)
+                       : known.declined;
+  return result == known.declined ? python.call(plan.otherwise, positional, named) : result;
 }
 
 constexpr int kTupleAndDict = 0x1 | 0x2, kFastCall = 0x80;
@@ -289,7 +401,6 @@ struct Method {
 };
 
 // Python makes built-in functions of these, which cost a tenth of a call through ctypes.
-KDX_EXPORT const Method kdx_memo_call{"call", reinterpret_cast<void*>(call_memo), kFastCall,
-                                      nullptr};
-KDX_EXPORT const Method kdx_memo_plan{"plan", reinterpret_cast<void*>(call_plan), kTupleAndDict,
-                                      nullptr};
+KDX_EXPORT const Method kdx_memo_run{"run", reinterpret_cast<void*>(run), kFastCall, nullptr};
+KDX_EXPORT const Method kdx_memo_run_plan{"plan", reinterpret_cast<void*>(run_plan), kTupleAndDict,
+                                          nullptr};

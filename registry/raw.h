@@ -1,6 +1,6 @@
 // The library's core, over problems that are arrays of integers. Python calls it directly, and
 // c/interface.cc builds the public interface on it. The catalog's "format" covers it, and what
-// call_memo.cc and the emulator export: they only ever grow.
+// the emulator exports: they only ever grow. Python does without a call_memo.cc of other names.
 #pragma once
 
 #include <stdint.h>

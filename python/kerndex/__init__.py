@@ -7,6 +7,7 @@ from kerndex.dispatch.device_array import DeviceArray, to_device
 from kerndex.dispatch.library import Library
 from kerndex.dispatch.loading import load
 from kerndex.dispatch.plan import Plan
+from kerndex.dispatch.tracking import Hooks
 from kerndex.errors import (
     ArgumentError,
     BuildError,
@@ -24,6 +25,16 @@ from kerndex.ops.base import AnyOp
 from kerndex.select import Choice, Explanation, ManifestRegistry
 
 __version__ = "0.1.0"
+
+
+def _call_followed(*call: Any) -> Any:
+    # Imported only now, since it imports PyTorch.
+    from kerndex.torch.calls import call_followed
+
+    return call_followed(*call)
+
+
+Hooks.call_followed = _call_followed
 
 
 def _published(ops: dict[str, AnyOp]) -> dict[str, Any]:

@@ -8,7 +8,6 @@ import pytest
 import torch
 
 import kerndex
-from kerndex.dispatch.memo import Memo
 from support.machine import product
 
 
@@ -30,7 +29,6 @@ def python_calls(action):
     return seen[1:]
 
 
-@pytest.mark.skipif(not Memo.is_available(), reason="needs PyTorch 2.10")
 def test_a_repeated_call_runs_no_python_and_keeps_no_reference(warm):
     plan, a, b, out = warm
     weights = torch.nn.Parameter(b + 1)

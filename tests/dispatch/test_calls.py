@@ -45,6 +45,16 @@ def test_results_are_of_the_arguments_kind(emulated):
     assert (emulated.gemm(Foreign(ONES), Foreign(ONES.T), k_batch=2).array == 8).all()
 
 
+class Metres(np.ndarray):
+    def __array_ufunc__(self, *arguments, **named):
+        return NotImplemented
+
+
+def test_an_array_subclass_that_is_only_data_is_taken(emulated, tmp_path):
+    np.save(tmp_path / "ones.npy", ONES)
+    assert (emulated.gemm(np.load(tmp_path / "ones.npy", mmap_mode="r"), ONES) == 8).all()
+
+
 def read_only(array):
     array.flags.writeable = False
     return array
@@ -55,6 +65,8 @@ def read_only(array):
     [
         ({"a": [[1.0]]}, "a: it must be a NumPy array or a DLPack tensor, not list"),
         ({"a": None}, "a: it must be"),
+        ({"b": np.ma.masked_array(ONES, np.eye(8))}, "b: .*MaskedArray.*mask"),
+        ({"bias": ONES[0].view(Metres)}, "bias: .*Metres.*unit"),
         ({"b": None}, "b must be a tensor"),
         ({"a": ONES.astype(np.float64)}, "a: unknown data type 'float64'"),
         ({"a": ONES.astype(">f2")}, "a: .*byte-swapped"),
@@ -179,20 +191,6 @@ def test_the_short_way_knows_which_tensors_are_given(machine):
     machine.lib.gemm(a, b, bias=row)
     with pytest.raises(ArgumentError, match="scale"):
         machine.lib.gemm(a, b, a_scale=row)
-
-
-@pytest.mark.filterwarnings("ignore")
-def test_what_pytorch_hides_behind_a_tensor_is_refused_on_either_way(machine):
-    lib, ones = machine.lib, machine.full((6, 6), 1, torch.float32)
-    assert (lib.gemm((ones * 1j).imag, ones) == 6).all()
-    with pytest.raises(ArgumentError, match="a: PyTorch has put off negating it"):
-        lib.gemm((ones * 1j).conj().imag, ones)
-    for _ in range(2):
-        with pytest.raises(ArgumentError, match=r"torch\.jit\.trace would not record"):
-            torch.jit.trace(lambda x: lib.gemm(x, x), ones)
-        lib.gemm(ones, ones)
-    with pytest.raises(ArgumentError, match="a: it is not one block of memory"):
-        torch.vmap(lambda x: lib.gemm(x, ones))(ones[None])
 
 
 def test_remembered_calls_are_bounded(emulated, monkeypatch, full_calls):

@@ -78,6 +78,8 @@ def test_numpy_arrays_go_to_the_gpu_and_back(gpu):
 def test_only_arrays_go_to_the_gpu():
     with pytest.raises(ArgumentError, match="not list"):
         kerndex.to_device([1.0])
+    with pytest.raises(ArgumentError, match="MaskedArray"):
+        kerndex.to_device(np.ma.masked_array(A, A > 0))
 
 
 @pytest.mark.gpu

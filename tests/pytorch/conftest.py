@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from support.building import library_of
+from support.gemm_manifest import GEMM_MANIFEST
 
 MANIFEST = """\
 version: 1
@@ -58,3 +59,9 @@ def compiled(machine):
     return lambda function, **options: torch.compile(
         function, fullgraph=True, backend=backend, **options
     )
+
+
+@pytest.fixture
+def f32(machine):
+    """A library with an f32 GEMM."""
+    return machine.lib if machine.device == "cuda" else library_of(GEMM_MANIFEST, "emu-gfx942")

@@ -72,10 +72,24 @@ class DeviceArray:
         )
 
 
+def check_plain_array(array: Array) -> None:
+    """Refuses `array` if its class gives it more meaning than its memory holds, as a mask does."""
+    kind, protocols = type(array), ("__array_ufunc__", "__array_function__")
+    if kind is not np.ndarray and (
+        isinstance(array, np.ma.MaskedArray)
+        or any(getattr(kind, name) is not getattr(np.ndarray, name) for name in protocols)
+    ):
+        raise ArgumentError(
+            f"a kernel would read a {kind.__name__}'s data and ignore the rest, such as a mask or "
+            "a unit; pass a plain array"
+        )
+
+
 def to_device(array: Array, place: Place | int = 0) -> DeviceArray:
     """Copies an array to the GPU of that number. A column-major array stays column-major."""
     if not isinstance(array, np.ndarray):
         raise ArgumentError(f"to_device takes a NumPy array, not {type(array).__name__}")
+    check_plain_array(array)
     if not isinstance(place, Place):
         ordinal = whole("the GPU's number", place, 0, MAX_EXTENT)
         if not found_gpus():

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from kerndex.dispatch.arguments import (
     WORKSPACE,
+    base_name,
     check_outputs,
     check_workspace,
     flattened,
@@ -13,15 +14,16 @@ from kerndex.dispatch.arguments import (
     nested,
     read_tensors,
 )
-from kerndex.dispatch.counting import CallCounter
 from kerndex.dispatch.devices import HOST, Place, driver_at
 from kerndex.dispatch.frameworks import TORCH, Framework, View, framework_of, stream_handle
-from kerndex.dispatch.memo import LAUNCHED, Memo, Recipe, may_be_negated
+from kerndex.dispatch.memo import Memo
 from kerndex.dispatch.native import NativePlan
-from kerndex.ops.base import AnyOp, Blank, Dispatch
+from kerndex.ops.base import AnyOp, Blank
 from kerndex.workload.recording import active_recorder
 
 _MOST_OPTION_SETS = 256
+# For each tensor that a call left out and that must be made: its place, and what makes it.
+Recipe: TypeAlias = list[tuple[int, Callable[[], Any]]]
 
 
 class Posed(NamedTuple):
@@ -70,30 +72,34 @@ def _wait_for(place: Place) -> None:
 
 
 class Dispatcher:
-    """`run` is the op's Dispatch."""
+    """Checks and launches calls, unseen by PyTorch. tracking.py stands in front of it.
 
-    def __init__(self, op: AnyOp, plan_for: Callable[[Posed], NativePlan]) -> None:
+    Args:
+        op: The op that is called.
+        plan_for: What chooses the instance for a call.
+        make_result: What gives a call's result from all its tensors; by default the op's `result`.
+    """
+
+    def __init__(
+        self,
+        op: AnyOp,
+        plan_for: Callable[[Posed], NativePlan],
+        make_result: Callable[[tuple[Any, ...]], Any] | None = None,
+    ) -> None:
         self._op, self._plan_for = op, plan_for
-        self._result = op.result
+        self._result = make_result or op.result
+        self._recorder = active_recorder()
         self.memos: dict[tuple[Any, ...], Memo] = {}
-        self.run: Dispatch = self._run
-        if recorder := active_recorder():
-            counter = CallCounter(op, recorder)
-            self._plan_for, self.run = counter.watching(plan_for), counter.counting(self._run)
 
-    def _run(self, tensors: tuple[Any, ...], options: tuple[Any, ...]) -> Any:
-        """Each line up to the last is on the path of every repeated call."""
+    def run(self, tensors: tuple[Any, ...], options: tuple[Any, ...]) -> Any:
+        """The op's Dispatch: it takes `tensors` and then the workspace, and `options`."""
         try:
             memo = self.memos.get(options)
         except TypeError:
             memo = None
-        if memo is None:
-            return self._run_in_full(tensors, options)
-        answer = memo.call(memo.handle, tensors)
-        if answer > LAUNCHED:
-            tensors = _follow(memo.recipes[answer], tensors)
-            answer = memo.call(memo.handle, tensors)
-        return self._result(tensors) if answer == LAUNCHED else self._run_in_full(tensors, options)
+        if memo is not None and (result := memo.run(tensors, options)) is not NotImplemented:
+            return result
+        return self._run_in_full(tensors, options)
 
     def _run_in_full(self, given: tuple[Any, ...], options: tuple[Any, ...]) -> Any:
         op, (instance, target, k_batch, stream, *own_options) = self._op, options
@@ -102,6 +108,9 @@ class Dispatcher:
         views, leader = read_tensors(flat, stream), next(iter(flat))
         framework, place = framework_of(flat[leader]), views[leader].place
         problem, blanks = op.describe(layouts_of(views), *own_options)
+        # Counted first, since a problem that no instance takes matters most.
+        if count := self._recorder and self._recorder.counter(problem):
+            count()
         check_outputs(op, views)
         plan = self._plan_for(Posed(problem, place, framework, instance, target, k_batch))
         if WORKSPACE in views:
@@ -122,6 +131,9 @@ class Dispatcher:
             for name, make in makers.items()
         ]
         tensors = _follow(recipe, given)
+        for name, tensor in flat.items():
+            if base_name(name) in (*op.outputs, WORKSPACE):
+                framework_of(tensor).mark_written(tensor)
         whole = flattened(op, tensors)
         views |= {name: framework.view(whole[name]) for name in whole if name not in views}
         addresses = nested({name: view.address for name, view in views.items()})
@@ -135,12 +147,11 @@ class Dispatcher:
         if (
             framework is TORCH
             and leader == names[0]
-            and not any(map(may_be_negated, views.values()))
             and (memo := self._memo_for(options, plan, stream))
         ):
-            memo.remember_plan(tensors, plan)
+            memo.remember(tensors, options, plan, count)
             if recipe:
-                memo.remember_recipe(given, recipe)
+                memo.remember(given, options, None, partial(_follow, recipe))
         return self._result(tensors)
 
     def _memo_for(
@@ -152,13 +163,9 @@ class Dispatcher:
             return None
         if memo is not None and not memo.is_full:
             return memo
-        if not Memo.is_available():
+        if not Memo.is_available(plan.library):
             return None
-        names = (*self._op.tensors, WORKSPACE)
-        written = sum(1 << names.index(name) for name in (*self._op.outputs, WORKSPACE))
-        memo = Memo(plan.library, written, stream)
-        if not memo.handle:
-            return None
+        memo = Memo(self._op, plan.library, self._result, stream)
         if len(self.memos) >= _MOST_OPTION_SETS:
             self.memos.clear()
         self.memos[options] = memo

@@ -9,15 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kerndex.dispatch.device_array import DeviceArray
+from kerndex.dispatch.device_array import DeviceArray, check_plain_array
 from kerndex.dispatch.devices import HOST, Gpu, Place, driver_at, gpu_at
 from kerndex.dispatch.dlpack import NO_STREAM, Export
 from kerndex.dtypes import DTYPES, size_of
 from kerndex.errors import ArgumentError
-from kerndex.ops.base import Blank
+from kerndex.ops.base import Blank, Layout
 from kerndex.targets import canonical_name
-
-_TRACED = "torch.jit.trace would not record the call; use torch.export or torch.ops.kerndex"
 
 
 class View(NamedTuple):
@@ -47,6 +45,9 @@ class Framework(ABC):
     ) -> Callable[[], Any]:
         """Makes tensors beside `like`, for use on that stream, or on the current one."""
 
+    def mark_written(self, tensor: Any) -> None:  # noqa: B027
+        """Tells the framework that a kernel is about to change `tensor`."""
+
     def gpu(self, place: Place) -> Gpu:
         return gpu_at(place)
 
@@ -62,6 +63,7 @@ def _cannot_allocate(like: Any, when: str) -> ArgumentError:
 
 class _NumPy(Framework):
     def view(self, tensor: Any, stream: int | None = None) -> View:
+        check_plain_array(tensor)
         if not (tensor.dtype.isnative and tensor.flags.aligned):
             raise ArgumentError("its elements are misaligned or byte-swapped; pass a copy")
         strides = tuple(stride // max(tensor.itemsize, 1) for stride in tensor.strides)
@@ -96,14 +98,16 @@ class _Torch(Framework):
             )
         if tensor.is_neg():
             raise ArgumentError("PyTorch has put off negating it; pass its resolve_neg()")
-        if torch._C._is_tracing():
-            raise ArgumentError(_TRACED)
         try:
             address, shape, strides = tensor.data_ptr(), tuple(tensor.shape), tensor.stride()
+            held = tensor.untyped_storage().nbytes()
         except RuntimeError:
+            raise ArgumentError("it is not one block of memory, as when it is nested") from None
+        last = tensor.storage_offset() + Layout("", shape, strides).reach[1]
+        if 0 not in shape and (needed := (last + 1) * tensor.element_size()) > held:
             raise ArgumentError(
-                "it is not one block of memory, as when it is nested or inside torch.func"
-            ) from None
+                f"it needs {needed} bytes of its storage, which has been resized to {held}"
+            )
         vendor = "amd" if torch.version.hip else "nvidia"
         place = HOST if device.type == "cpu" else Place(vendor, device.index)
         return View(address, place, str(tensor.dtype).removeprefix("torch."), shape, strides)
@@ -113,15 +117,8 @@ class _Torch(Framework):
     ) -> Callable[[], Any]:
         torch, device = self._torch, like.device
         shape, dtype = blank.shape, getattr(torch, DTYPES[blank.dtype].numpy_name)
-        make, is_tracing = torch.empty, torch._C._is_tracing
-
-        def empty() -> Any:
-            # A remembered call does not come by `view`. Its trace would return this, unwritten.
-            if is_tracing():
-                raise ArgumentError(_TRACED)
-            # PyTorch reads a size faster by name, which pays for the check.
-            return make(size=shape, dtype=dtype, device=device)
-
+        # PyTorch reads a size faster by name.
+        empty = partial(torch.empty, size=shape, dtype=dtype, device=device)
         if stream is None or place == HOST:
             return empty
         # The caching allocator reuses a block only on the stream that it was allocated on.
@@ -136,6 +133,10 @@ class _Torch(Framework):
                 return empty()
 
         return empty_on_stream
+
+    def mark_written(self, tensor: Any) -> None:
+        # By the version, autograd notices that a tensor which it saved has changed.
+        self._torch.autograd.graph.increment_version(tensor)
 
     def gpu(self, place: Place) -> Gpu:
         # PyTorch brings a runtime of its own, which hip-python may not find.

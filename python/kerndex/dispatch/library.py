@@ -8,6 +8,7 @@ from kerndex.dispatch.devices import HOST, Gpu, Place, found_gpus, survey
 from kerndex.dispatch.dispatcher import Dispatcher, Posed
 from kerndex.dispatch.native import NativeLibrary, NativePlan
 from kerndex.dispatch.plan import Plan
+from kerndex.dispatch.tracking import tracked
 from kerndex.errors import ArgumentError, DeviceError
 from kerndex.ops import all_ops
 from kerndex.select import Query, Registry
@@ -16,14 +17,22 @@ from kerndex.targets import EMULATED, Target, target_named
 
 
 class Library(Registry):
-    """Has a method for each op, such as `gemm`."""
+    """Has a method for each op, such as `gemm`. `kerndex.load` makes one."""
 
     def __init__(self, libraries: list[NativeLibrary]) -> None:
         super().__init__(libraries)
         self._libraries = {library.target.name: library for library in libraries}
         self._native_plan = lru_cache(REMEMBERED)(self._plan_anew)
+        # For PyTorch's custom ops. Their result is all of a call's tensors.
+        self._dispatchers = {
+            op.name: Dispatcher(op, self._plan_for, tuple) for op in all_ops().values()
+        }
+
+    def _add_methods(self, name: str) -> None:
+        """`name` is what traced graphs know this library by."""
         for op in all_ops().values():
-            setattr(self, op.name, MethodType(op.call, Dispatcher(op, self._plan_for).run))
+            dispatch = tracked(op, Dispatcher(op, self._plan_for), name)
+            setattr(self, op.name, MethodType(op.call, dispatch))
 
     def __getattr__(self, name: str) -> Any:
         # Reached only for a name that is missing. It tells type checkers that the ops exist.

@@ -7,14 +7,11 @@ import re
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
-from types import MethodType
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from kerndex.dispatch.library import Library
 from kerndex.dispatch.native import NativeLibrary
-from kerndex.dispatch.tracking import tracked
 from kerndex.errors import ArgumentError, LibraryError, unknown
-from kerndex.ops import all_ops
 from kerndex.targets import Target
 
 USUAL_FOLDER = "build"
@@ -41,9 +38,7 @@ def load(folder: str | os.PathLike[str] | None = None, *, package: str | None = 
     by_target((native.target, native.path) for native in natives)
     names = (f"{path.resolve()}#{number}" for number in itertools.count())
     name = _names[library] = next(n for n in names if _by_name.setdefault(n, library) is library)
-    for op in all_ops().values():
-        dispatch = getattr(library, op.name).__self__
-        setattr(library, op.name, MethodType(op.call, tracked(op, dispatch, name)))
+    library._add_methods(name)
     return library
 
 

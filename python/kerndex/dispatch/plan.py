@@ -16,7 +16,6 @@ from kerndex.ops import op_of
 from kerndex.ops.access import whole
 from kerndex.ops.base import AnyOp
 from kerndex.select import Choice, Query
-from kerndex.workload.recording import active_recorder
 
 
 def _serves(op: AnyOp, planned: Any, given: Any) -> bool:
@@ -58,9 +57,7 @@ class Plan:
         self._query = query._replace(instance=self.choice.instance.id, k_batch=self.choice.k_batch)
         self._on_device: dict[int, NativePlan] = {}
         dispatcher = Dispatcher(self._op, self._plan_for)
-        self._run = tracked(self._op, dispatcher.run)
-        # A recorder must see every call.
-        self._memos = {} if active_recorder() else dispatcher.memos
+        self._run, self._memos = tracked(self._op, dispatcher), dispatcher.memos
         self._memo: Memo | None = None
         self._call: Callable[..., Any] = self._call_in_python
 
@@ -112,7 +109,7 @@ class Plan:
             return self._run(tensors, (*options[:STREAM], stream, *options[STREAM + 1 :]))
         result = self._run(tensors, options)
         if (memo := self._memos.get(options)) is not self._memo and memo:
-            self._memo, self._call = memo, memo.shortcut(self._op, self._call_in_python)
+            self._memo, self._call = memo, memo.plan_call(options, self._call_in_python)
         return result
 
     def _with_named(self, tensors: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:

@@ -1,38 +1,48 @@
-"""Notices that PyTorch is following a call, to compile it or to differentiate it.
-
-kerndex.torch is imported only then, so that neither it nor PyTorch is needed otherwise.
-"""
+"""The front of every call: it launches at once, unless PyTorch is following the call."""
 
 import sys
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ClassVar
 
+from kerndex.dispatch.dispatcher import Dispatcher
+from kerndex.dispatch.torch_state import is_differentiated, is_intercepted, tensors_in
 from kerndex.ops.base import AnyOp, Dispatch
 
 
-def tracked(op: AnyOp, dispatch: Dispatch, library_name: str | None = None) -> Dispatch:
-    """The same dispatch, but a custom op to the compiler, and with no silent lack of a gradient."""
-    modules, takes_lists = sys.modules, op.takes_lists
+class Hooks:
+    """What the package's __init__ supplies, since it lies in a layer above this one."""
+
+    # Makes a call that PyTorch follows: see kerndex.torch.calls.call_followed.
+    call_followed: ClassVar[Callable[..., Any]]
+
+
+def tracked(op: AnyOp, dispatcher: Dispatcher, library_name: str | None = None) -> Dispatch:
+    """The Dispatch of a library's method, or of a plan.
+
+    Args:
+        op: The op that is called.
+        dispatcher: What launches it.
+        library_name: The name by which a traced graph finds the library. A plan has none.
+    """
+    modules, memos, launch = sys.modules, dispatcher.memos, dispatcher.run
 
     def run(tensors: tuple[Any, ...], options: tuple[Any, ...]) -> Any:
         torch = modules.get("torch")
-        if torch is not None:
-            if library_name is not None and torch.compiler.is_compiling():
-                from kerndex.torch.tracing import call_as_operator
+        if torch is None:
+            return launch(tensors, options)
+        # Dynamo reads this as true. Unlike is_compiling(), it is never true in another thread.
+        if torch.compiler.is_dynamo_compiling():
+            return Hooks.call_followed(op, launch, library_name, tensors, options, True)
+        try:
+            memo = memos.get(options)
+        except TypeError:
+            memo = None
+        # The memo declines any call that PyTorch follows.
+        if memo is not None and (result := memo.run(tensors, options)) is not NotImplemented:
+            return result
+        given = tensors_in(tensors)
+        if given and ((intercepted := is_intercepted(given)) or is_differentiated(given)):
+            return Hooks.call_followed(op, launch, library_name, tensors, options, intercepted)
+        return launch(tensors, options)
 
-                return call_as_operator(op, library_name, tensors, options)
-            if torch.is_grad_enabled():
-                for tensor in tensors:
-                    if tensor is not None and getattr(tensor, "requires_grad", takes_lists):
-                        from kerndex.torch.gradients import call_without_gradient
-
-                        return call_without_gradient(op, dispatch, tensors, options)
-        return dispatch(tensors, options)
-
-    vars(run)["untracked"] = dispatch
     return run
-
-
-def untracked(method: Any) -> Dispatch:
-    """The dispatch behind a loaded library's method, for the custom op itself to run."""
-    dispatch: Dispatch = method.__self__.untracked
-    return dispatch

@@ -3,9 +3,9 @@
 from kerndex.ops import all_ops
 from kerndex.torch.gradients import GradientError
 from kerndex.torch.modules import Conv1D, LayerNorm, Linear, RMSNorm, swap_modules
-from kerndex.torch.operators import define
+from kerndex.torch.operators import option_kinds
 
 __all__ = ["Conv1D", "GradientError", "LayerNorm", "Linear", "RMSNorm", "swap_modules"]
 
 for _name in all_ops():
-    define(_name)
+    option_kinds(_name)

@@ -1,37 +1,47 @@
-"""Each op as a torch.library custom op, made from the op's own definition.
+"""Each op as torch.library custom ops, made from the op's own definition.
 
-It takes the op's inputs, its options, the library's name, and for each output a tensor that the
-output starts as a copy of. It changes none of them, and returns every output or None for it.
+    <op>(inputs, options, library, initial_<output>...)   returns new tensors
+    <op>_out(inputs, options, library, <output>...)       writes to the outputs that are given
+
+An op that takes lists of tensors also has <op>_lists and <op>_lists_out.
 """
 
+from functools import cache
 from operator import itemgetter
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
 from kerndex.dispatch.arguments import STREAM, WORKSPACE, flattened, nested
 from kerndex.dispatch.loading import library_named
-from kerndex.dispatch.tracking import untracked
+from kerndex.dispatch.torch_state import is_plain, tensors_in
 from kerndex.dtypes import DTYPES, dtype_name
 from kerndex.errors import ArgumentError
 from kerndex.ops import op_named
 from kerndex.ops.base import AnyOp, Layout, dense_strides
-from kerndex.torch.gradients import forbid_gradient
+from kerndex.torch.gradients import call_without_gradient
 from kerndex.torch.options import options_of
 
-LISTS = "_lists"
 # For an extent that is known only when the graph runs.
 _TYPICAL_EXTENT = 256
+_LIBRARY = torch.library.Library("kerndex", "FRAGMENT")  # type: ignore[no-untyped-call]
+_BELOW_AUTOGRAD = torch._C._after_autograd_keyset  # type: ignore[attr-defined]
 
-OPERATORS: dict[str, "Operator"] = {}
+
+def operator_name(op_name: str, in_lists: bool, has_out: bool) -> str:
+    """The custom op for a call of `op_name`: on lists if `in_lists`, with outputs if `has_out`."""
+    return op_name + ("_lists" if in_lists else "") + ("_out" if has_out else "")
 
 
-def define(op_name: str) -> None:
-    """Once for each op; and again, as <op>_lists, if it also takes lists."""
+@cache
+def option_kinds(op_name: str) -> tuple[tuple[int, str], ...]:
+    """Defines the custom ops of `op_name`, once. Gives each option's place and schema type."""
     op = op_named(op_name)
-    for name in (op.name, op.name + LISTS)[: 1 + op.takes_lists]:
-        if name not in OPERATORS:
-            OPERATORS[name] = Operator(op, name)
+    for in_lists in (False, True)[: 1 + op.takes_lists]:
+        for has_out in (False, True):
+            _Operator(op, in_lists, has_out)
+    return tuple((option.place, option.kind) for option in options_of(op)[1])
 
 
 class _Extent(int):
@@ -47,9 +57,9 @@ class _Extent(int):
         return extent
 
 
-class Operator:
-    def __init__(self, op: AnyOp, name: str) -> None:
-        self._op = op
+class _Operator:
+    def __init__(self, op: AnyOp, in_lists: bool, has_out: bool) -> None:
+        self._op, self._has_out = op, has_out
         usual, self.options = options_of(op)
         inputs = [tensor for tensor in op.tensors if tensor not in op.outputs]
         defaults: dict[Any, Any] = dict.fromkeys(inputs)
@@ -63,38 +73,69 @@ class Operator:
         self._tensors = itemgetter(*map(places.index, (*op.tensors, WORKSPACE)))
         self._options = itemgetter(*map(places.index, range(len(usual))))
 
-        tensor = "Tensor[]" if name.endswith(LISTS) else "Tensor"
+        self._outputs = [op.tensors.index(name) for name in op.outputs]
+
+        many = "[]" if in_lists else ""
+        outputs = (
+            f"Tensor(out{place}!){many}? {each}=None"
+            if has_out
+            else f"Tensor{many}? initial_{each}=None"
+            for place, each in enumerate(op.outputs)
+        )
         arguments = [
-            f"{tensor} {inputs[0]}",
-            *(f"{tensor}? {each}=None" for each in inputs[1:]),
+            f"Tensor{many} {inputs[0]}",
+            *(f"Tensor{many}? {each}=None" for each in inputs[1:]),
             *map(str, self.options),
             "str? library=None",
-            *(f"{tensor}? initial_{each}=None" for each in op.outputs),
+            *outputs,
         ]
-        results = ", ".join([tensor] * len(op.outputs))
-        qualified = f"kerndex::{name}"
-        torch.library.define(
-            qualified,
-            f"({', '.join(arguments)}) -> ({results})",
-            tags=[torch.Tag.pt2_compliant_tag],
-        )
-        torch.library.impl(qualified, "default", self._run)
-        torch.library.register_fake(qualified, self._shape)
-        forbid_gradient(qualified, op.name)
+        self._result_count = 0 if has_out and len(op.outputs) == 1 else len(op.outputs)
+        results = ", ".join([f"Tensor{many}"] * self._result_count)
+        name = operator_name(op.name, in_lists, has_out)
+        schema = f"{name}({', '.join(arguments)}) -> ({results})"
+        _LIBRARY.define(schema, tags=[torch.Tag.pt2_compliant_tag])
+        self._overload = getattr(torch.ops.kerndex, name).default
+        _LIBRARY.impl(name, self._run, "CompositeExplicitAutograd")
+        _LIBRARY.impl(name, self._autograd, "Autograd", with_keyset=True)
+        torch.library.register_fake(self._overload, self._shape, lib=_LIBRARY)
+
+    def _autograd(self, keys: Any, *given: Any) -> Any:
+        def call() -> Any:
+            with torch._C._AutoDispatchBelowAutograd():
+                return self._overload.redispatch(keys & _BELOW_AUTOGRAD, *given)
+
+        written = tensors_in(given[self._library + 1 :]) if self._has_out else []
+        if forward_ad._current_level >= 0 or torch.is_grad_enabled():
+            result = call_without_gradient(self._op.name, call, tensors_in(given), written)
+        else:
+            result = call()
+        # A launch does this too, but not to a subclass that wraps the tensor which is written.
+        torch.autograd.graph.increment_version(written)
+        return result
 
     def _read(self, given: tuple[Any, ...]) -> tuple[tuple[Any, ...], tuple[Any, ...], str | None]:
         """A Dispatch's tensors and options, and the library's name."""
         first_output = self._library + 1
-        if len(given) > first_output:
+        if len(given) > first_output and not self._has_out:
             given = (*given[:first_output], *map(_copy, given[first_output:]))
         # PyTorch leaves off the last arguments where they have their defaults.
         values = given + self._defaults[len(given) :]
         return self._tensors(values), self._options(values), values[self._library]
 
+    def _results(self, given: tuple[Any, ...], whole: tuple[Any, ...]) -> Any:
+        """The outputs that are new. A custom op must not return one of its arguments."""
+        if not self._result_count:
+            return None
+        new = [
+            None if self._has_out and given[place] is not None else whole[place]
+            for place in self._outputs
+        ]
+        return new[0] if len(new) == 1 else tuple(new)
+
     def _run(self, *given: Any) -> Any:
-        op, (tensors, options, library) = self._op, self._read(given)
-        result = untracked(getattr(library_named(library), op.name))(tensors, options)
-        return result if len(op.outputs) == 1 else tuple(result)
+        tensors, options, library = self._read(given)
+        dispatcher = library_named(library)._dispatchers[self._op.name]
+        return self._results(tensors, dispatcher.run(tuple(map(_plain, tensors)), options))
 
     def _shape(self, *given: Any) -> Any:
         """The outputs without their data. Their extents keep the inputs' symbols."""
@@ -114,8 +155,14 @@ class Operator:
             )
             for name, blank in blanks.items()
         }
-        outputs = tuple(map(nested(made | flat).get, op.outputs))
-        return outputs[0] if len(outputs) == 1 else outputs
+        return self._results(tensors, tuple(map(nested(made | flat).get, op.tensors)))
+
+
+def _plain(tensor: Any) -> Any:
+    """A subclass has seen the op by now, and its memory is read like any tensor's."""
+    if tensor is None or type(tensor) is list or is_plain(tensor):
+        return tensor
+    return tensor.as_subclass(torch.Tensor)
 
 
 def _copy(initial: Any) -> Any:
