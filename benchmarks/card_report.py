@@ -19,7 +19,7 @@ from pathlib import Path
 from kerndex import BuildError
 from kerndex.build import toolchain
 from kerndex.dispatch.devices import VENDORS, Gpu, found_gpus, survey
-from kerndex.outputs import Kind, check_output
+from kerndex.outputs import Kind, check_output, write_output
 from kerndex.targets import TARGETS
 from report_text import PASSED, Report, section
 
@@ -82,7 +82,7 @@ def first_gpu() -> Gpu:
 
 
 def chosen_steps(options: argparse.Namespace) -> list[str]:
-    wanted = options.only or (() if options.redraw or options.merge else STEPS)
+    wanted = options.only or (() if options.redraw or options.merge or options.publish else STEPS)
     steps = [step for step in STEPS if step in wanted and step not in options.skip]
     if AMD_CODE in steps and not options.only:
         try:
@@ -103,9 +103,10 @@ def update(options: argparse.Namespace) -> bool:
     file = options.out or Path(f"kerndex-{target}.md")
     chart = options.chart or file.with_suffix(".svg")
     report = Report(f"{gpu.name} ({target})" if gpu else "", {})
-    for earlier in [file] * (file.exists() or options.redraw) + options.merge:
+    for earlier in [file] * bool(
+        file.exists() or options.redraw or options.publish
+    ) + options.merge:
         report.take(Report.read(earlier))
-    check_output(file, Kind.CARD_REPORT)
     check_output(chart, Kind.CHART, options.merge)
     if chart.resolve() == file.resolve():
         raise ValueError(f"{file} cannot be both the report and the chart")
@@ -118,6 +119,8 @@ def update(options: argparse.Namespace) -> bool:
         report.write(file, chart, STEPS)
     if families := report.families():
         draw(families, report.card, chart)
+    if page := options.publish:
+        write_output(page, Kind.PAGE, report.published(page.read_text("utf-8")))
     print(report.summary(STEPS), file, *[chart] * bool(families), sep="\n")
     return all(verdict.startswith(PASSED) for verdict in report.verdicts().values())
 
@@ -142,8 +145,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         default=[],
         help="run nothing; take the steps of these reports, the last of each name",
     )
+    what.add_argument(
+        "--publish",
+        type=Path,
+        metavar="PAGE",
+        help="run nothing; copy the report's tables over those with the same heads in PAGE",
+    )
     options = parser.parse_args(arguments)
-    if (options.redraw or options.merge) and not options.out:
+    if (options.redraw or options.merge or options.publish) and not options.out:
         parser.error("name the report with --out")
     try:
         return 0 if update(options) else 1

@@ -8,6 +8,8 @@ from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
+from kerndex.outputs import Kind, write_output
+
 VERSION = 1
 PASSED = "Passed"
 # On an H100: the least geometric mean of each family, and the least for any one shape.
@@ -33,6 +35,7 @@ LIMITS = {
     "Tuned AMD loops: barriers without their wait": ("Without their wait", None, 0),
     "Tuned AMD loops that spill": ("Loops that spill", None, 0),
 }
+_SUMMARY = ("Family", "Peer", "Shapes", "Geometric mean", "Worst", "At", "Target", "")
 _HEAD = re.compile(r"<!-- card_report\.py, version (\d+) -->\n# kerndex(?: on (.*))?\n")
 _STEP = re.compile(r"^<!-- step (\w+) -->\n## \w+\n\n", re.MULTILINE)
 # The line that harness.print_family ends with. A family that was cut short has none.
@@ -66,6 +69,10 @@ def section(output: str, verdict: str) -> str:
 def _table(head: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:
     lines = (f"| {' | '.join(map(str, row))} |" for row in (head, ["---"] * len(head), *rows))
     return ["\n".join(lines)] * bool(rows)
+
+
+def _cells(line: str) -> list[str]:
+    return [cell.strip() for cell in line[1:].split("|")[:-1]]
 
 
 def _mark(met: bool) -> str:
@@ -104,9 +111,34 @@ class Report:
             *[link] * bool(self.families()),
             *(f"<!-- step {step} -->\n## {step}\n\n{text}" for step, text in self.steps.items()),
         )
-        partial = file.with_name(file.name + ".partial")
-        partial.write_text("\n\n".join(parts) + "\n", "utf-8")
-        partial.replace(file)
+        write_output(file, Kind.CARD_REPORT, "\n\n".join(parts) + "\n")
+
+    def published(self, page: str) -> str:
+        """The text of `page`, with this report's figures in the tables that both have.
+
+        A table is known by its whole head. Its first cell is not enough, since a family's name
+        also begins that family's row of the summary. Steps that did not pass are left out, and the
+        summary keeps the rows of the families that they would have had.
+        """
+        if "H100" not in self.card:
+            raise ValueError(f"the published figures are an H100's, and this is {self.card!r}")
+        verdicts = self.verdicts()
+        passed = Report(
+            self.card, {step: own for step, own in self.steps.items() if PASSED in verdicts[step]}
+        )
+        tables = {tuple(head): rows for head, *rows in passed._tables()}
+        summary = {family.name: passed._family_row(family) for family in passed.families()}
+        parts = []
+        for is_table, lines in _runs_of_lines(page):
+            head = tuple(_cells(lines[0])) if is_table else None
+            if head == _SUMMARY:
+                earlier = {row[0]: row for row in map(_cells, lines[2:])}
+                parts += _table(head, [*(earlier | summary).values()])
+            elif head and tables.get(head):
+                parts += _table(head, tables[head])
+            else:
+                parts += lines
+        return "\n".join(parts) + "\n"
 
     def verdicts(self) -> dict[str, str]:
         return {step: text.rpartition("\n")[2] for step, text in self.steps.items()}
@@ -115,8 +147,7 @@ class Report:
         """Each table's head, and then its rows."""
         for is_table, lines in _runs_of_lines("\n\n".join(self.steps.values())):
             if is_table:
-                rows = (line[1:].split("|")[:-1] for line in (lines[0], *lines[2:]))
-                yield [[cell.strip() for cell in row] for row in rows]
+                yield [_cells(line) for line in (lines[0], *lines[2:])]
 
     def families(self) -> list[Family]:
         text, families = re.sub(r"(?m)^    ", "", "\n".join(self.steps.values())), []
@@ -153,7 +184,6 @@ class Report:
                 yield name, f"{figure:g}", most, _mark(figure <= most)
 
     def summary(self, order: Sequence[str]) -> str:
-        head = ("Family", "Peer", "Shapes", "Geometric mean", "Worst", "At", "Target", "")
         verdicts = self.verdicts()
         by_verdict: dict[str, list[str]] = {}
         for step in dict.fromkeys((*order, *verdicts)):
@@ -161,7 +191,7 @@ class Report:
             by_verdict.setdefault(verdict, []).append(step)
         parts = (
             "A ratio is the peer's time over kerndex's, from the same run.",
-            *_table(head, [self._family_row(family) for family in self.families()]),
+            *_table(_SUMMARY, [self._family_row(family) for family in self.families()]),
             *_table(("Figure", "Found", "At most", ""), list(self._limit_rows())),
             " ".join(f"{verdict}: {', '.join(steps)}." for verdict, steps in by_verdict.items()),
         )

@@ -24,6 +24,7 @@ class Kind(Enum):
     REPORT = "report"
     CARD_REPORT = "card report"
     CHART = "chart"
+    PAGE = "page of the docs"
     MANIFEST = "manifest"
     WORKLOAD = "workload"
     SOURCE = "source file"
