@@ -10,7 +10,7 @@ from kerndex.cli.options import Commands, add_command, print_json
 from kerndex.cli.workloads import add_instances, add_workload, cards_from, status_of, workload_from
 from kerndex.errors import counted
 from kerndex.select import Card
-from kerndex.workload import Workload, problem_to_json
+from kerndex.workload import Entry, Workload, problem_to_json
 from kerndex.workload.advice import Advice, advice, manifest_for
 from kerndex.workload.coverage import NONE, ONLY_FALLBACK, SERVED, Service, services
 
@@ -20,6 +20,7 @@ _HEADINGS = {SERVED: "Served by {}", ONLY_FALLBACK: "Only by the fallback {}", N
 
 class _OnTarget(NamedTuple):
     target: str
+    entries: list[Entry]
     services: list[Service]
     advice: list[Advice]
 
@@ -35,7 +36,8 @@ def add_commands(commands: Commands) -> None:
 
 def run_coverage(options: Namespace) -> int:
     """Say which instance serves each problem of a workload, and what to add for the rest."""
-    cards, workload = cards_from(options), workload_from(options)
+    cards = cards_from(options)
+    workload = workload_from(options, [card.selector.target.name for card in cards])
     results = [_on_target(card, workload) for card in cards]
     summary = _summary(workload, results)
     if options.json:
@@ -47,9 +49,11 @@ def run_coverage(options: Namespace) -> int:
 
 
 def _on_target(card: Card, workload: Workload) -> _OnTarget:
-    problems = [entry.problem for entry in workload.entries]
+    target = card.selector.target.name
+    entries = workload.entries_for(target)
+    problems = [entry.problem for entry in entries]
     got = services(card, problems)
-    return _OnTarget(card.selector.target.name, got, advice(card, problems, got))
+    return _OnTarget(target, entries, got, advice(card, problems, got))
 
 
 def _summary(workload: Workload, results: list[_OnTarget]) -> dict[str, Any]:
@@ -75,7 +79,7 @@ def _summary(workload: Workload, results: list[_OnTarget]) -> dict[str, Any]:
 def _details(workload: Workload, results: list[_OnTarget]) -> dict[str, Any]:
     rows: list[dict[str, Any]] = []
     for result in results:
-        for entry, service in zip(workload.entries, result.services, strict=True):
+        for entry, service in zip(result.entries, result.services, strict=True):
             row = {"line": entry.line, "weight": entry.weight, "target": result.target}
             row |= {
                 "problem": problem_to_json(entry.problem),
@@ -96,7 +100,7 @@ def _details(workload: Workload, results: list[_OnTarget]) -> dict[str, Any]:
 
 def _lines(workload: Workload, result: _OnTarget) -> Iterator[str]:
     for status, heading in _HEADINGS.items():
-        yield from _section(workload, result, status, heading)
+        yield from _section(result, status, heading)
     if workload.inexpressible:
         yield "Not a problem that kerndex can express:"
         for text, reason, weight, line in workload.inexpressible:
@@ -122,9 +126,9 @@ def _lines(workload: Workload, result: _OnTarget) -> Iterator[str]:
         yield f"Passed over: {counted(workload.other_lines, 'line')} of other output"
 
 
-def _section(workload: Workload, result: _OnTarget, status: str, heading: str) -> Iterator[str]:
+def _section(result: _OnTarget, status: str, heading: str) -> Iterator[str]:
     by_instance: dict[str, list[str]] = {}
-    for entry, service in zip(workload.entries, result.services, strict=True):
+    for entry, service in zip(result.entries, result.services, strict=True):
         if service.status != status:
             continue
         text = str(entry.problem)

@@ -75,11 +75,12 @@ def run_prune(options: Namespace) -> int:
     cards = cards_from(options)
     if options.out:
         check_output(options.out, Kind.MANIFEST, files_read(options))
-    workload = workload_from(options)
+    names = [card.selector.target.name for card in cards]
+    workload = workload_from(options, names)
     worst = max(_WORST, options.within) if options.worst is None else options.worst
     results = {
-        card.selector.target.name: prune(card, workload.entries, options.within, worst)
-        for card in cards
+        name: prune(card, workload.entries_for(name), options.within, worst)
+        for name, card in zip(names, cards, strict=True)
     }
     left_out = [(foreign.line, foreign.reason) for foreign in workload.inexpressible]
     for target, pruned in results.items():

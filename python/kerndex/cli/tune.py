@@ -6,10 +6,10 @@ from argparse import Namespace
 from kerndex.cli.options import Commands, add_command, add_source, positive, print_json
 from kerndex.cli.records import described, timing_json
 from kerndex.cli.workloads import add_workload, status_of, workload_from
-from kerndex.dispatch.loading import library_path
+from kerndex.dispatch.loading import library_path, load
 from kerndex.errors import counted
 from kerndex.tune import Outcome, tune
-from kerndex.tune.tuner import TIMEOUT
+from kerndex.tune.tuner import TIMEOUT, only_target
 from kerndex.workload import problem_to_json
 
 
@@ -54,13 +54,14 @@ def _lines(outcome: Outcome) -> list[str]:
 
 def run_tune(options: Namespace) -> int:
     """Verify and time the candidates for each problem of a workload, and record the fastest."""
-    workload = workload_from(options)
+    target = options.target or only_target(load(options.library))
+    workload = workload_from(options, [target])
     for foreign in workload.inexpressible:
         print(f"{workload.file}:{foreign.line}: not tuned: {foreign.reason}", file=sys.stderr)
     outcomes = tune(
         library_path(options.library),
         (entry.problem for entry in workload.entries),
-        options.target,
+        target,
         compute_units=options.compute_units,
         top=options.top,
         timeout=options.timeout,

@@ -3,6 +3,7 @@
 import os
 import sys
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable
 
 from kerndex.cli.options import (
     BAD_INPUT,
@@ -64,10 +65,14 @@ def _registry_or_shipped(options: Namespace) -> Registry:
     return registry_from(options)
 
 
-def workload_from(options: Namespace) -> Workload:
-    """Reads it, and tells standard error of each line that it could not read."""
+def workload_from(options: Namespace, targets: Iterable[str]) -> Workload:
+    """Reads the workload of `options` for `targets`, and tells standard error what it could not."""
     workload = read_workload(
-        options.workload, options.dtype, out_dtype=options.out_dtype, scales=options.scales
+        options.workload,
+        options.dtype,
+        out_dtype=options.out_dtype,
+        scales=options.scales,
+        targets=targets,
     )
     for complaint in abridged(workload.unreadable):
         print(complaint, file=sys.stderr)

@@ -109,7 +109,7 @@ class Dispatcher:
         framework, place = framework_of(flat[leader]), views[leader].place
         problem, blanks = op.describe(layouts_of(views), *own_options)
         # Counted first, since a problem that no instance takes matters most.
-        if count := self._recorder and self._recorder.counter(problem):
+        if count := self._recorder and self._recorder.counter(problem, place.vendor):
             count()
         check_outputs(op, views)
         plan = self._plan_for(Posed(problem, place, framework, instance, target, k_batch))

@@ -60,7 +60,7 @@ class _ThisMachine:
         self._worker.close()
 
 
-def _only_target(library: Library) -> str:
+def only_target(library: Library) -> str:
     """The GPU's if there is one. An emulator is tuned only when it is named."""
     real = [name for name in library.targets if not library.native(name).target.emulated]
     present = [name for name in library.runnable_targets() if name in real]
@@ -101,7 +101,7 @@ def tune(
     if not 0 < timeout < 1e6:
         raise ArgumentError(f"timeout must be a positive number of seconds, not {timeout}")
     libraries = load(folder)
-    library = libraries.native(target or _only_target(libraries))
+    library = libraries.native(target or only_target(libraries))
     hardware: Hardware
     if ray is None:
         hardware = _ThisMachine(library, card_of(libraries, library.target.name).compute_units)

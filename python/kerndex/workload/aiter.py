@@ -8,52 +8,110 @@ from kerndex.dtypes import FLOATS
 from kerndex.errors import ArgumentError
 from kerndex.ops.gemm.problem import Gemm
 from kerndex.problems import constructed
-from kerndex.workload.values import Assumed, CannotExpress, data_type, flag, whole_number
+from kerndex.workload.values import CannotExpress, Defaults, data_type, flag, whole_number
 
-GEMM_COLUMNS = ("m", "n", "k", "dtype", "out_dtype", "q_dtype_w", "scaleab", "bpreshuffle")
+GEMM_COLUMNS = (
+    *("m", "n", "k", "dtype", "out_dtype"),
+    *("q_dtype_w", "scaleab", "bpreshuffle", "kernelname"),
+)
 SCALES = {"none": (None, None), "row_column": ("row", "column"), "block": ("block", "block")}
-_SHAPE = re.compile(r"shape is M: ?(\S+?),? N: ?(\S+?),? K: ?([^\s,]+)")
-_DETAIL = re.compile(r"\b(dtype|otype|bias|scaleAB|bpreshuffle|q_dtype_w)[=:] ?['\"]?([\w.]+)")
+_SHAPE = re.compile(
+    r"(?:shape(?: is)?|for) (?:B: ?(?P<batch>[^\s,]+),? )?"
+    r"M[:=] ?(?P<m>[^\s,]+),? N[:=] ?(?P<n>[^\s,]+),? K[:=] ?(?P<k>[^\s,]+)",
+    re.IGNORECASE,
+)
+_DETAIL = re.compile(
+    r"\b(dtype|otype|bias|scaleAB|bpreshuffle|q_dtype_w)(?:[=:] ?| is )['\"]?([\w.]+)"
+)
+# A table's name without its folders, or a kernel's.
+_NAME = re.compile(r"(?<![\w.-])[\w.-]+\.csv\b|(?<=kernel name is )\w+")
+_EIGHT_BIT_NAME = re.compile(r"a8w8|i8gemm|fp8gemm")
+_EIGHT_BIT = ("int8", "fp8", "fp8_fnuz")
 
 
-def log_line(text: str, assumed: Assumed) -> Gemm:
-    """A line of the server log, from "shape is" on."""
+def log_line(text: str, defaults: Defaults) -> Gemm:
+    """The GEMM of a line of the server log, from "shape" or "for" on."""
     shape = _SHAPE.match(text)
     if shape is None:
-        raise ArgumentError(f"this lacks M, N or K: {text[:100]!a}")
-    cells = dict(zip("mnk", shape.groups(), strict=True))
-    cells |= {name.lower(): value for name, value in _DETAIL.findall(text)}
+        raise ArgumentError(f"this line of AITER lacks M, N or K: {text[:100]!a}")
+    cells = shape.groupdict() | {name.lower(): value for name, value in _DETAIL.findall(text)}
     cells["out_dtype"] = cells.pop("otype", "")
-    # Where the line does not say so, the name of the table that it looked in does.
-    if "_bpreshuffle_" in text:
-        cells["bpreshuffle"] = "true"
-    if "a4w4_" in text:
-        raise CannotExpress("kerndex has no 4-bit type")
-    scales = "block" if "_blockscale_" in text else "row_column" if "a8w8_" in text else None
-    return gemm_of(cells, {"bias": flag("bias", cells.get("bias"))}, assumed, scales)
+    more: dict[str, Any] = {"bias": flag("bias", cells.get("bias"))}
+    names = _NAME.findall(text)
+    # These words stand where other lines name a table.
+    if "in CKGEMM or asmGEMM" in text:
+        names.append("a4w4")
+    elif "in ASMGEMM" in text:
+        names.append("asm_a8w8")
+    elif "in CKGEMM" in text:
+        names.append("a8w8_batched" if shape["batch"] else "a8w8")
+    if shape["batch"]:
+        more["batch"] = whole_number("B", shape["batch"])
+    return gemm_of(cells, more, defaults, " ".join(names))
 
 
-def gemm_of(
-    cells: Mapping[str, str], more: Mapping[str, Any], assumed: Assumed, scales: str | None = None
-) -> Gemm:
-    """The GEMM of a row's GEMM_COLUMNS, with `more` of Gemm's own arguments."""
-    arguments: dict[str, Any] = {
-        name: whole_number(name.upper(), cells.get(name, "")) for name in "mnk"
-    }
-    spelled_out, scales = cells.get("out_dtype"), scales or assumed.scales
-    out_dtype = assumed.out_dtype
-    if cells.get("q_dtype_w"):
-        # Beside a quantised type, AITER's dtype is the output's.
-        dtype, scales = data_type(cells["q_dtype_w"]), scales or "row_column"
-        spelled_out = spelled_out or cells.get("dtype")
-        out_dtype = out_dtype or (assumed.dtype if assumed.dtype in FLOATS else None)
-    else:
-        dtype = assumed.input_type(cells.get("dtype"))
-    out_dtype = data_type(spelled_out) if spelled_out else out_dtype
-    if flag("bpreshuffle", cells.get("bpreshuffle")):
+def _implied(names: str, defaults: Defaults) -> tuple[str | None, str | None]:
+    """The input type and the scales that the names of a table and of a kernel imply."""
+    if "a4w4" in names or "f4gemm" in names:
+        raise CannotExpress(
+            "this is an MXFP4 GEMM, for gfx950: fp4 operands with an e8m0 scale for each 32 "
+            "elements. kerndex's gemm has no MXFP4"
+        )
+    if "mxscale" in names:
+        raise CannotExpress("the block scales are e8m0, and those of kerndex's gemm are f32")
+    if not _EIGHT_BIT_NAME.search(names):
+        return "bf16" if re.search("bf16_((un)?tuned_)?batched", names) else None, None
+    if "blockscale" in names:
+        return defaults.fp8, "block"
+    # AITER has these kernels only for int8. Its others take int8 or fp8.
+    is_int8 = any(word in names for word in ("batched", "asm_a8w8", "i8gemm"))
+    return "int8" if is_int8 else None, "row_column"
+
+
+def _types(
+    cells: Mapping[str, str], defaults: Defaults, names: str
+) -> tuple[str, str | None, str | None]:
+    """The input type, the output type and the scales: by the cells, the names, then `defaults`."""
+    given, quantized, out_dtype = (
+        data_type(cells[name]) if cells.get(name) else None
+        for name in ("dtype", "q_dtype_w", "out_dtype")
+    )
+    if given in FLOATS and not quantized:
+        names = ""
+    implied, scales = _implied(names, defaults)
+    if flag("bpreshuffle", cells.get("bpreshuffle") or str("bpreshuf" in names)):
         raise CannotExpress(
             "B is pre-shuffled for AITER's kernels, and kerndex's gemm reads a plain B"
         )
+    dtype = quantized or given or implied
+    if not quantized and not scales:
+        return dtype or defaults.input_type(None), out_dtype or defaults.out_dtype, defaults.scales
+    if dtype is None and defaults.dtype not in _EIGHT_BIT:
+        raise ArgumentError(
+            f"an a8w8 GEMM may be int8 or fp8; give --dtype int8 or --dtype {defaults.fp8}"
+        )
+    # Beside a quantised type, a wider one is the model's, and so the output's.
+    out_dtype = out_dtype or _if_float(given) or defaults.out_dtype or _if_float(defaults.dtype)
+    return dtype or defaults.input_type(None), out_dtype, scales or defaults.scales or "row_column"
+
+
+def _if_float(dtype: str | None) -> str | None:
+    return dtype if dtype in FLOATS else None
+
+
+def gemm_of(
+    cells: Mapping[str, str], more: Mapping[str, Any], defaults: Defaults, names: str
+) -> Gemm:
+    """The GEMM of the GEMM_COLUMNS in `cells`, with `more` of Gemm's own arguments.
+
+    `names` has the names of the table and of the kernel, which tell what the cells leave out.
+    `defaults` holds for the rest.
+    """
+    arguments: dict[str, Any] = {
+        name: whole_number(name.upper(), cells.get(name, "")) for name in "mnk"
+    }
+    names = f"{names} {cells.get('kernelname', '')}".lower()
+    dtype, out_dtype, scales = _types(cells, defaults, names)
     if scales and dtype not in FLOATS:
         arguments["a_scale"], arguments["b_scale"] = SCALES[scales]
     elif flag("scaleAB", cells.get("scaleab")):
@@ -61,7 +119,7 @@ def gemm_of(
     arguments |= {"dtype": dtype, "out_dtype": out_dtype, **more}
     problem: Gemm = constructed(Gemm, arguments, "a gemm")
     if out_dtype is None and dtype not in FLOATS:
-        assumed.note(
+        defaults.note(
             f"{dtype} is taken to give {problem.out_dtype}; --out-dtype names another output type"
         )
     return problem

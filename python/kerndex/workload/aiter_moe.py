@@ -1,12 +1,13 @@
-"""A row of AITER's table of mixtures of experts."""
+"""A mixture of experts in AITER's tables and in its server log."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from kerndex.dtypes import FLOATS
 from kerndex.errors import ArgumentError, unknown
 from kerndex.ops.fused_moe.problem import FusedMoe
-from kerndex.workload.values import Assumed, CannotExpress, data_type, flag, whole_number
+from kerndex.workload.values import Defaults, CannotExpress, data_type, flag, whole_number
 
 # In the order of FusedMoe's arguments.
 EXTENTS = ("token", "model_dim", "inter_dim", "expert", "topk")
@@ -30,26 +31,43 @@ _SCALES = {
     "per_128x128": "block",
     "per_1x32": None,
 }
+# A member of an enum, as str or repr prints it: QuantType.No, or <QuantType.No: 0>.
+_MEMBER = re.compile(r"<?(?:\w+\.)*?(?:ActivationType|QuantType)\.(\w+)(?:: -?[0-9]+>)?", re.IGNORECASE)
+_KEY = re.compile(r" for \(([^()]*)\)")
 
 
 def _member(name: str, text: str, meanings: Mapping[str, str | None]) -> str:
-    """Of an enum, as in QuantType.per_Token."""
-    word = text.rpartition(".")[2].lower()
-    if word not in meanings:
+    member = _MEMBER.fullmatch(text)
+    word = (member[1] if member else text).lower()
+    # A name with its enum is AITER's own, perhaps a new one. A bare name may be a typing mistake.
+    if word not in meanings and not member:
         raise ArgumentError(unknown(name, text, meanings))
-    if (meaning := meanings[word]) is None:
-        raise CannotExpress(f"fused_moe has nothing like the {name} {word}")
+    if (meaning := meanings.get(word)) is None:
+        raise CannotExpress(f"fused_moe has nothing like the {name} {ascii(word[:40])[1:-1]}")
     return meaning
 
 
-def moe_of(cells: Mapping[str, str], assumed: Assumed) -> FusedMoe:
+def log_line(text: str, defaults: Defaults) -> FusedMoe:
+    """The problem in the `text` of a "[fused_moe] using ... for (...)" line."""
+    key = _KEY.search(text)
+    values = [value.strip(" '\"") for value in key[1].split(",")] if key else []
+    # Later versions put the compute units first, and then the card before those.
+    extra = len(values) - len(COLUMNS)
+    if not 0 <= extra <= 2 or (extra == 2 and not values[0].startswith("gfx")):
+        raise ArgumentError(f"a [fused_moe] line should end with ({', '.join(COLUMNS)})")
+    defaults.note("AITER logs a fused_moe's tokens rounded, mostly up to a power of two")
+    return moe_of(dict(zip(COLUMNS, values[extra:], strict=True)), defaults)
+
+
+def moe_of(cells: Mapping[str, str], defaults: Defaults) -> FusedMoe:
+    """The problem of the COLUMNS in `cells`, with the type of `defaults` if they have none."""
     tokens, hidden, intermediate, experts, topk = (
         whole_number(name, cells.get(name, "")) for name in EXTENTS
     )
     activation = _member("act_type", cells.get("act_type", "silu"), _ACTIVATIONS)
     scales = _member("q_type", cells.get("q_type", "no"), _SCALES)
     # AITER's dtype is that of the model, and so of the output. Its kernels get x quantised.
-    out_dtype = assumed.input_type(cells.get("dtype"))
+    out_dtype = defaults.input_type(cells.get("dtype"))
     dtype, weights = (data_type(cells.get(name, out_dtype)) for name in ("q_dtype_a", "q_dtype_w"))
     if flag("doweight_stage1", cells.get("doweight_stage1")):
         raise CannotExpress(
@@ -60,7 +78,7 @@ def moe_of(cells: Mapping[str, str], assumed: Assumed) -> FusedMoe:
     if scales != "none":
         arguments |= {"a_scale": dtype not in FLOATS, "g_scale": True, "d_scale": True}
     if scales == "tensor":
-        assumed.note(
+        defaults.note(
             "per_Tensor is read as per_Token: a tensor's scale is repeated for each row, and "
             "each row of the intermediate gets its own"
         )

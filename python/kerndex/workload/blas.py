@@ -1,6 +1,6 @@
-"""GEMMs as BLAS libraries log them: hipBLASLt, rocBLAS and PyTorch's TunableOp.
+"""A GEMM as a BLAS describes it, in the flags of hipblaslt-bench.
 
-These are column-major. Their C is the transpose of ours, so their n is our m and their A our B.
+A BLAS is column-major. Its C is the transpose of ours, so its n is our m and its A our B.
 """
 
 import re
@@ -11,25 +11,16 @@ from typing import Any
 from kerndex.errors import ArgumentError
 from kerndex.ops.gemm.problem import Gemm
 from kerndex.pipeline.functors import Functor
-from kerndex.workload.values import Assumed, CannotExpress, data_type, real_number, whole_number
+from kerndex.workload.values import CannotExpress, Defaults, data_type, real_number, whole_number
 
-# A flag, and its value unless another flag follows.
-_FLAG = re.compile(r"\s--?([a-z]\w*)(?:(?:=|\s+)(?!--?[a-z])[\"']?([^\s\"']*[^\s\"',]))?")
-# A log states one problem in many ways: with each solution's index, say.
+# A log spells one problem in many ways: with each solution's index, say.
 _gemm = lru_cache(2**16)(Gemm)
-_SYNONYMS = {
-    "transposea": "transa",
-    "transposeb": "transb",
-    "sizem": "m",
-    "sizen": "n",
-    "sizek": "k",
-    "r": "precision",
-    "f": "function",
-    "batch": "batch_count",
-}
-_GEMM_FUNCTION = re.compile(r"matmul|(rocblas_)?gemm(_strided_batched|_batched)?(_ex3?)?(_64)?")
+_GEMM_FUNCTION = re.compile(
+    r"matmul|(?:rocblas_)?(?P<letter>[hsdcz]?)gemm(_strided_batched|_batched)?(_ex3?)?(_64)?"
+)
 # hipBLASLt's GELU is the tanh form.
 _ACTIVATIONS = {"none": None, "relu": "relu", "gelu": "gelu_tanh", "swish": "silu", "silu": "silu"}
+_NO_BIAS_TYPE = ("", "default", "invalid", "non-supported")
 _LACKING = {
     "scalec": "scale of C",
     "scaled": "scale of the output",
@@ -39,7 +30,7 @@ _LACKING = {
     "gradient": "gradient epilogue",
     "swizzlea": "pre-shuffled operand",
     "swizzleb": "pre-shuffled operand",
-    "grouped_gemm": "groups; a grouped_gemm can be recorded",
+    "grouped_gemm": "groups; give the command, which lists them",
 }
 # All that `gemm_of` reads, for a table whose columns are named like the flags.
 FLAGS = (
@@ -49,53 +40,11 @@ FLAGS = (
     *_LACKING,
 )
 
-_TUNABLE_OP = re.compile(
-    r"(?P<kind>[A-Za-z]*)TunableOp_(?P<types>[^,;\s\"]+)_[NT]{2}[,;\"\s]+"
-    r"(?P<transa>[nt])(?P<transb>[nt])_(?P<m>\d+)_(?P<n>\d+)_(?P<k>\d+)(?:_B_(?P<batch_count>\d+))?"
-    r"(?:_ld_(?P<lda>\d+)_(?P<ldb>\d+)_(?P<ldc>\d+))?(?:_rw_(?P<by_row>[01]))?"
-    r"(?:_bias_(?P<bias>[A-Za-z0-9]+))?(?![\w.])",
-    re.IGNORECASE,
-)
-_TORCH_TYPE = re.compile(r"float[48]_[^_]+(?:_x2)?|[^_]+", re.IGNORECASE)
 
-
-def bench_command(text: str, assumed: Assumed) -> Gemm:
-    """A hipblaslt-bench or rocblas-bench command, from its name on."""
-    pairs = _FLAG.findall(text.lower())
-    flags = {_SYNONYMS.get(name, name): value for name, value in pairs}
-    if len(flags) < len(pairs) and (text.count("-bench") > 1 or text.count(" -m ") > 1):
-        raise ArgumentError("flags are repeated, as if two lines had run together")
-    return gemm_of(flags, assumed)
-
-
-def tunable_op(text: str, assumed: Assumed) -> Gemm:
-    """A line of TunableOp's results, or of its list of untuned GEMMs."""
-    match = _TUNABLE_OP.match(text)
-    if match is None:
-        raise ArgumentError(
-            "a TunableOp line is like GemmTunableOp_BFloat16_TN,tn_1280_16_8192, and this is "
-            f"{text[:100]!a}"
-        )
-    flags = {name: value for name, value in match.groupdict().items() if value}
-    kind, types = match["kind"].lower(), _TORCH_TYPE.findall(match["types"])
-    if kind == "scaledgemm" and len(types) == 3:
-        flags |= dict(zip(("a_type", "b_type", "d_type"), types, strict=True))
-        flags |= dict.fromkeys(("scalea", "scaleb"), "2" if match["by_row"] == "1" else "1")
-        if flags.get("bias", "none").lower() != "none":
-            flags |= {"bias_vector": "", "bias_type": match["bias"]}
-    elif kind in ("gemm", "gemmandbias", "gemmstridedbatched"):
-        flags["precision"] = match["types"]
-        if kind == "gemmandbias":
-            flags["bias_vector"] = ""
-    else:
-        raise ArgumentError(f"{text[: match.end('types')][:100]!a} is no TunableOp that is known")
-    return gemm_of(flags, assumed)
-
-
-def gemm_of(flags: Mapping[str, str], assumed: Assumed) -> Gemm:
-    """The GEMM that hipblaslt-bench's flags state. A flag without a value has ""."""
+def gemm_of(flags: Mapping[str, str], defaults: Defaults) -> Gemm:
+    """The GEMM of `flags`, and of `defaults` for what they leave out. A bare flag has ""."""
     function = flags.get("function", "gemm")
-    if not _GEMM_FUNCTION.fullmatch(function.lower()):
+    if not (form := _GEMM_FUNCTION.fullmatch(function.lower())):
         if not re.fullmatch(r"\w+", function):
             raise ArgumentError("-f names no function")
         raise CannotExpress(f"{function[:40]!a} is not a GEMM")
@@ -108,14 +57,18 @@ def gemm_of(flags: Mapping[str, str], assumed: Assumed) -> Gemm:
         if _is_set(flags, name):
             raise CannotExpress(f"kerndex's gemm has no {_LACKING[name]}")
 
-    def type_of(name: str, otherwise: str = "precision") -> str | None:
-        return flags.get(name) or flags.get(otherwise) or flags.get("precision")
+    def type_of(*names: str) -> str | None:
+        spelled = next(filter(None, map(flags.get, (*names, "precision"))), form["letter"])
+        # hipBLASLt has logged both kinds of fp8 by this name, and a card multiplies only one.
+        return defaults.fp8 if spelled.lower() == "f8_r" else spelled or None
 
-    dtype, other = assumed.input_type(type_of("b_type")), assumed.input_type(type_of("a_type"))
+    if bool(type_of("a_type")) != bool(type_of("b_type")):
+        raise ArgumentError("this has only one of a_type and b_type, as if it were cut short")
+    dtype, other = defaults.input_type(type_of("b_type")), defaults.input_type(type_of("a_type"))
     if dtype != other:
         raise CannotExpress(f"the operands are {dtype} and {other}, and a gemm's share one type")
     spelled_out = type_of("d_type", "c_type")
-    out_dtype = data_type(spelled_out) if spelled_out else assumed.out_dtype
+    out_dtype = data_type(spelled_out) if spelled_out else defaults.out_dtype
 
     arguments: dict[str, Any] = {"out_dtype": out_dtype}
     matrices = (
@@ -133,7 +86,7 @@ def gemm_of(flags: Mapping[str, str], assumed: Assumed) -> Gemm:
         real_number("beta", flags.get("beta", "0")),
     )
     if beta:
-        arguments["ds"] = (assumed.input_type(type_of("c_type", "d_type") or out_dtype or dtype),)
+        arguments["ds"] = (defaults.input_type(type_of("c_type", "d_type") or out_dtype or dtype),)
         arguments["epilogue"] = "add" if alpha == beta == 1 else Functor("bilinear", alpha, beta)
         leading, apart = _storage(flags, "c", m, n, batch)
         if (leading, apart) != (n, m * n):
@@ -177,13 +130,15 @@ def _fusions(flags: Mapping[str, str]) -> dict[str, Any]:
     fusions: dict[str, Any] = {}
     if _is_set(flags, "bias_vector"):
         spelled = flags.get("bias_type", "")
-        fusions["bias"] = spelled.lower() in ("", "default", "non-supported") or data_type(spelled)
+        fusions["bias"] = spelled.lower() in _NO_BIAS_TYPE or data_type(spelled)
     activation = flags.get("activation_type", "none").lower()
     if activation not in _ACTIVATIONS:
         raise CannotExpress(f"kerndex has no activation {activation[:40]!a}")
     fusions["activation"] = _ACTIVATIONS[activation]
     for theirs, ours, vector in (("scaleb", "a_scale", "row"), ("scalea", "b_scale", "column")):
         kinds = {"0": None, "": "tensor", "1": "tensor", "s": "tensor", "2": vector, "v": vector}
+        # PyTorch gives a scale's type in place of its mode.
+        kinds["f32_r"] = "tensor"
         mode = flags.get(theirs, "0").lower()
         if mode not in kinds:
             raise CannotExpress(f"kerndex has no scales like hipBLASLt's mode {mode[:40]!a}")

@@ -5,35 +5,32 @@ import os
 import re
 import sys
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 from kerndex.dtypes import dtype_name
-from kerndex.errors import ArgumentError, Complaint, WorkloadError, unknown
-from kerndex.workload import aiter, recording
-from kerndex.workload.logs import statement_in
+from kerndex.errors import ArgumentError, Complaint, WorkloadError, counted, unknown
+from kerndex.targets import target_named
+from kerndex.workload import aiter, lines, logs, recording
 from kerndex.workload.tables import Table
-from kerndex.workload.values import Assumed, Foreign, Reading
+from kerndex.workload.values import Defaults, Unsupported, Parser
 
 MAX_BYTES = 4 * 2**30
 MAX_LINE = 16 * 2**20
 STANDARD_INPUT = "-"
 _REMEMBERED_CHARACTERS = 64 * 2**20
-# What uniq -c puts first. A number before a time of day or a month is a date.
-_COUNT = re.compile(
-    r"[ \t]*([1-9][0-9]{0,8})[ \t]+"
-    r"(?![0-9]+:[0-9]|(?:Jan|Feb|Ma[ry]|Apr|Ju[nl]|Aug|Sep|Oct|Nov|Dec)\b)"
-)
-_COUNT_STARTS = " \t123456789"
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _LIKE_A_ROW = re.compile(r"(?:[0-9]+ )?\"?[0-9]+\"?(?: *[,;\t] *\"?[0-9]+\"?){2}(?![0-9.])")
 # A spreadsheet's #N/A or #### in the first cell is none.
 _COMMENT = re.compile(r"#(?![#A-Z][#A-Z/0!?]+[,;\t])")
+_NUMBERED_LABEL = re.compile(r"# ?[0-9]")
+_COMMENTED_COMMAND = re.compile(r"\s*#+\s*(?:\S*/)?")
 _BLANK = ' \t,;|"-:\x1a'
 
 
 class Entry(NamedTuple):
+    """One of a workload's distinct problems."""
+
     problem: Any
     # How often it occurs, and where first.
     weight: float
@@ -41,7 +38,7 @@ class Entry(NamedTuple):
 
 
 class Inexpressible(NamedTuple):
-    """A problem that no op of kerndex can state."""
+    """A problem that no op of kerndex can express."""
 
     text: str
     reason: str
@@ -57,10 +54,19 @@ class Workload:
     entries: list[Entry]
     inexpressible: list[Inexpressible]
     unreadable: list[Complaint]
-    # Lines that state no problem, such as a server's other output.
+    # Lines that hold no problem, such as a server's other output.
     other_lines: int
     # What the reader passed over or had to settle.
     notes: list[str]
+    _entries_by_fp8: dict[str, list[Entry]] = field(default_factory=dict, repr=False)
+
+    def entries_for(self, target: str) -> list[Entry]:
+        """`entries`, with the kind of fp8 that `target` has. It must be one that was read for."""
+        return self._entries_by_fp8.get(_fp8_of(target), self.entries)
+
+
+def _fp8_of(target: str) -> str:
+    return "fp8_fnuz" if "fp8_fnuz" in target_named(target).instructions else "fp8"
 
 
 def read_workload(
@@ -69,20 +75,24 @@ def read_workload(
     *,
     out_dtype: Any = None,
     scales: str | None = None,
+    targets: str | Iterable[str] = (),
 ) -> Workload:
-    """The file's distinct problems, in order of appearance. Raises WorkloadError if it has none.
+    """The distinct problems in the file at `path`, in order. Raises WorkloadError if it has none.
 
-    `dtype`, `out_dtype` and `scales` hold for the lines that do not name their own.
+    `dtype`, `out_dtype` and `scales` hold for the lines that do not name or imply their own. Where
+    a line does not tell the two kinds of fp8 apart, it has the kind of the first of `targets`.
     """
     if scales not in (None, *aiter.SCALES):
         raise ArgumentError(unknown("scales", scales, aiter.SCALES))
-    assumed = Assumed(
+    defaults = Defaults(
         None if dtype is None else dtype_name(dtype),
         None if out_dtype is None else dtype_name(out_dtype, "out_dtype"),
         scales,
     )
+    kinds = [_fp8_of(name) for name in ([targets] if isinstance(targets, str) else targets)]
+    kinds = kinds or ["fp8_fnuz" if defaults.dtype == "fp8_fnuz" else "fp8"]
     is_piped = path == STANDARD_INPUT
-    reader = _Reader("<stdin>" if is_piped else os.fspath(path), assumed)
+    reader = _Reader("<stdin>" if is_piped else os.fspath(path), defaults, kinds)
     try:
         source = sys.stdin.fileno() if is_piped else path
         with open(source, encoding="utf-8-sig", errors="replace", closefd=not is_piped) as stream:
@@ -93,6 +103,8 @@ def read_workload(
                     "uniq -c",
                 )
             reader.read(iter(partial(stream.readline, MAX_LINE + 1), ""))
+    except lines.LineTooLong as error:
+        raise reader.refusal(error.args[0], f"a line may be {MAX_LINE // 2**20} MiB at most") from None
     except (OSError, io.UnsupportedOperation) as error:
         raise reader.refusal(1, f"cannot be read: {error.strerror or error}") from None
     return reader.finish()
@@ -105,9 +117,13 @@ class _Total:
 
 
 class _Reader:
-    def __init__(self, file: str, assumed: Assumed) -> None:
-        self._file, self._assumed = file, assumed
-        self._totals: dict[Any, _Total] = {}
+    def __init__(self, file: str, defaults: Defaults, fp8_kinds: list[str]) -> None:
+        self._file, self._note = file, defaults.note
+        # Each text is parsed for each kind of fp8, so a key of `_totals` has a problem for each.
+        self._defaults = [replace(defaults, fp8=kind) for kind in dict.fromkeys(fp8_kinds)]
+        self._totals: dict[tuple[Any, ...], _Total] = {}
+        # For each remark on a kind of line: the first such line, and how many there are.
+        self._passed_over: dict[str, tuple[str, int]] = {}
         self._unreadable: list[Complaint] = []
         # Of each recent text: its problem, weight and first line, and how many lines have it; or
         # else why it cannot be read. Only the count is touched for each line.
@@ -123,35 +139,35 @@ class _Reader:
     def refusal(self, line: int, cause: str) -> WorkloadError:
         return WorkloadError([Complaint(self._file, line, cause)])
 
-    def read(self, lines: Iterable[str]) -> None:
-        for number, line in enumerate(lines, 1):
-            if len(line) > MAX_LINE:
-                raise self.refusal(number, f"a line may be {MAX_LINE // 2**20} MiB at most")
-            if not line.isascii():
-                line = line.replace("\N{NO-BREAK SPACE}", " ").replace("\ufeff", "")
-            if "\x1b" in line:
-                line = _COLOUR.sub("", line)
-            statement = statement_in(line)
-            if statement is None:
+    def read(self, raw_lines: Iterable[str]) -> None:
+        for number, line in lines.cleaned(raw_lines, MAX_LINE):
+            found = logs.problems_in(line)
+            # A table may have a column of rocBLAS's function names.
+            if not found or (
+                self._table and found[0][2] is logs.ROCBLAS_TRACE and self._table.fits(line)
+            ):
                 self._read_other(number, line.strip(" \n"))
                 continue
-            self._is_a_log = True
-            start, read = statement
-            count = _COUNT.match(line) if line[0] in _COUNT_STARTS else None
-            self._add(number, line[start:], read, int(count[1]) if count else 1)
+            self._is_a_log, count, prefix = True, 1, line[: found[0][0]]
+            if prefix and prefix[0] in lines.NUMBER_STARTS:
+                count, doubt = lines.count_in(prefix)
+                if doubt:
+                    self._note(doubt)
+            if "#" in prefix and _COMMENTED_COMMAND.fullmatch(prefix.removesuffix("- ")):
+                self._pass_over(number, line, "a comment")
+                continue
+            for _, text, parse in found:
+                self._add(number, text, parse, count)
 
     def _read_other(self, number: int, line: str) -> None:
         if not line.strip(_BLANK) or line.startswith("```"):
             return
-        count = _COUNT.match(line) if line[0] in _COUNT_STARTS else None
-        bare = line[count.end() :] if count else line
-        if line not in self._counts and (table := Table.under(bare)):
-            self._begin(table, is_counted=bool(count))
-        elif (
-            self._table
-            and not _COMMENT.match(line)
-            and (not self._is_a_log or self._table.fits(line))
-        ):
+        count, bare = lines.split_count(line)
+        if line not in self._counts and (table := Table.under(bare, os.path.basename(self._file))):
+            self._begin(table, is_counted=count is not None)
+        elif unknown_form := logs.unknown_form(line):
+            self._report(number, unknown_form)
+        elif self._table and (not self._is_a_log or self._table.fits(line)):
             self._read_row(self._table, number, line)
         elif not self._table and _LIKE_A_ROW.match(line):
             self._rows_without_header.append((number, line))
@@ -159,22 +175,43 @@ class _Reader:
             self._other_lines += 1
             self._has_nul |= "\0" in line
 
+    def _report(self, number: int, line: logs.Unknown) -> None:
+        self._is_a_log = True
+        if line.may_hold_a_problem:
+            cause = f"this line of {line.source} is in no form that kerndex knows: {line.text[:100]!a}"
+            self._unreadable.append(Complaint(self._file, number, cause))
+        else:
+            self._pass_over(number, line.text, f"an unknown message of {line.source} with no shape")
+
+    def _pass_over(self, number: int, line: str, what: str) -> None:
+        first, count = self._passed_over.get(what) or (f"{number}: {line.strip()[:100]!a}", 0)
+        self._passed_over[what] = first, count + 1
+
     def _begin(self, table: Table, is_counted: bool) -> None:
         self._table, self._rows_are_counted = table, is_counted
         self._settle()
         if table.unused:
             shown = ", ".join(ascii(name[:40]) for name in table.unused)
-            self._assumed.note(f"these columns are not used: {shown}")
+            self._note(f"these columns are not used: {shown}")
         for number, line in self._rows_without_header:
             self._read_row(table, number, line)
         self._rows_without_header.clear()
 
     def _read_row(self, table: Table, number: int, line: str) -> None:
-        count = _COUNT.match(line + " ") if self._rows_are_counted else None
-        if text := line[count.end() :] if count else line:
-            self._add(number, text, table.row, int(count[1]) if count else 1)
+        count, text = lines.split_count(line + " ") if self._rows_are_counted else (None, line)
+        text = text.rstrip(" ")
+        if text in self._counts:
+            self._counts[text] += count or 1
+        elif _COMMENT.match(text) and not table.is_labelled(text):
+            self._other_lines += 1
+        elif _COMMENT.match(text) and not _NUMBERED_LABEL.match(text):
+            self._pass_over(number, text, "a comment")
+        elif table.is_total(text):
+            self._pass_over(number, text, "a total of other rows")
+        elif text:
+            self._add(number, text, table.row, count or 1)
 
-    def _add(self, number: int, text: str, read: Reading, count: int) -> None:
+    def _add(self, number: int, text: str, read: Parser, count: int) -> None:
         if text not in self._counts:
             if text not in self._faults:
                 self._interpret(number, text, read)
@@ -183,12 +220,15 @@ class _Reader:
                 return
         self._counts[text] += count
 
-    def _interpret(self, number: int, text: str, read: Reading) -> None:
+    def _interpret(self, number: int, text: str, read: Parser) -> None:
         if self._remembered > _REMEMBERED_CHARACTERS:
             self._settle()
         self._remembered += len(text)
         try:
-            self._meanings[text] = Entry(*read(text.strip("\n"), self._assumed), number)
+            problems, weights = zip(
+                *(read(text.strip("\n"), defaults) for defaults in self._defaults), strict=True
+            )
+            self._meanings[text] = Entry(problems, weights[0], number)
             self._counts[text] = 0
         except recording.NewerVersion as error:
             raise self.refusal(number, str(error)) from None
@@ -210,15 +250,24 @@ class _Reader:
         ]
         if not self._totals:
             raise self._nothing_found()
-        entries, foreign = [], []
-        for problem, total in self._totals.items():
-            if isinstance(problem, Foreign):
-                foreign.append(Inexpressible(*problem, total.weight, total.line))
-            else:
-                entries.append(Entry(problem, total.weight, total.line))
-        notes = list(self._assumed.notes)
+        entries: dict[str, list[Entry]] = {defaults.fp8: [] for defaults in self._defaults}
+        inexpressible = []
+        for problems, total in self._totals.items():
+            if unsupported := next((own for own in problems if isinstance(own, Unsupported)), None):
+                inexpressible.append(Inexpressible(*unsupported, total.weight, total.line))
+                continue
+            for own, problem in zip(entries.values(), problems, strict=True):
+                own.append(Entry(problem, total.weight, total.line))
+        for what, (first, count) in self._passed_over.items():
+            self._note(f"passed over as {what}: {counted(count, 'line')}, from line {first}")
         return Workload(
-            self._file, entries, foreign, sorted(self._unreadable), self._other_lines, notes
+            self._file,
+            entries[self._defaults[0].fp8],
+            inexpressible,
+            sorted(self._unreadable),
+            self._other_lines,
+            list(self._defaults[0].notes),
+            entries,
         )
 
     def _nothing_found(self) -> WorkloadError:

@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from typing import Any
 
 from kerndex.errors import ArgumentError
@@ -11,12 +12,12 @@ from kerndex.ops.gemm.problem import Gemm
 from kerndex.problems import constructed, parameters_of, usable
 from kerndex.workload import aiter, aiter_moe, blas
 from kerndex.workload.values import (
-    Assumed,
-    Stated,
+    Defaults,
+    Parsed,
     arguments_of,
     data_type,
-    real_number,
-    stated,
+    weight_of,
+    parsed,
 )
 
 _SEPARATORS = ",;\t| "
@@ -32,6 +33,9 @@ _SYNONYMS = {
 _NEEDED = (("m", "n", "k"), ("op",), aiter_moe.EXTENTS)
 _WORD = re.compile(r"\w+")
 _KEY_CELL = re.compile(r"[kKpP] *+(?:[,;\t|\"]|$)")
+# hipblaslt-bench numbers the header of each solution's results.
+_HEADER_PREFIX = re.compile(r"[# ]*(?:\[[0-9]+\]:)?")
+_TOTAL = re.compile(r"(?:grand |sub-?)?totals?\b.*|(?:sum|average|mean):?", re.IGNORECASE)
 _ONLY_WORDS = re.compile(r"[-\w#\" ]++")
 
 
@@ -49,28 +53,28 @@ def _arguments(kind: Any, cells: Mapping[str, str]) -> dict[str, Any]:
     return arguments | {name: data_type(cells[name]) for name in types}
 
 
-def _gemm(cells: Mapping[str, str], assumed: Assumed) -> Any:
+def _gemm(file_name: str, cells: Mapping[str, str], defaults: Defaults) -> Any:
     own = {name: text for name, text in cells.items() if name not in aiter.GEMM_COLUMNS}
-    return usable(aiter.gemm_of(cells, _arguments(Gemm, own), assumed))
+    return usable(aiter.gemm_of(cells, _arguments(Gemm, own), defaults, file_name))
 
 
-def _blas_gemm(cells: Mapping[str, str], assumed: Assumed) -> Gemm:
+def _blas_gemm(cells: Mapping[str, str], defaults: Defaults) -> Gemm:
     renamed = {
         "dtype": "precision",
         "out_dtype": "d_type",
         "batch": "batch_count",
         "bias": "bias_vector",
     }
-    return blas.gemm_of({renamed.get(name, name): text for name, text in cells.items()}, assumed)
+    return blas.gemm_of({renamed.get(name, name): text for name, text in cells.items()}, defaults)
 
 
-def _any_op(cells: Mapping[str, str], assumed: Assumed) -> Any:
+def _any_op(cells: Mapping[str, str], defaults: Defaults) -> Any:
     op = op_named(cells.get("op", ""))
     others = _fields_of_every_op() - parameters_of(op.problem).keys()
     for name in sorted(cells.keys() & others):
         raise ArgumentError(f"a {op.name} problem has no {name}; leave that cell empty")
     arguments = _arguments(op.problem, cells)
-    arguments["dtype"] = assumed.input_type(cells.get("dtype"))
+    arguments["dtype"] = defaults.input_type(cells.get("dtype"))
     return usable(constructed(op.problem, arguments, f"a {op.name} problem"))
 
 
@@ -78,10 +82,10 @@ def _fields_of_every_op() -> set[str]:
     return {name for op in all_ops().values() for name in parameters_of(op.problem)}
 
 
-Reader = Callable[[Mapping[str, str], Assumed], Any]
+Reader = Callable[[Mapping[str, str], Defaults], Any]
 
 
-def _reader_for(columns: Collection[str]) -> tuple[Reader, Collection[str]] | None:
+def _reader_for(columns: Collection[str], file_name: str) -> tuple[Reader, Collection[str]] | None:
     """What reads the rows under these columns, and the columns that it knows."""
     if "op" in columns and len(_fields_of_every_op().intersection(columns)) >= 2:
         return _any_op, {"op", *_fields_of_every_op()}
@@ -91,10 +95,12 @@ def _reader_for(columns: Collection[str]) -> tuple[Reader, Collection[str]] | No
         return None
     if "transa" in columns or "transb" in columns:
         return _blas_gemm, {*blas.FLAGS, "dtype", "out_dtype", "batch", "bias"}
-    return _gemm, {*aiter.GEMM_COLUMNS, *parameters_of(Gemm)}
+    return partial(_gemm, file_name), {*aiter.GEMM_COLUMNS, *parameters_of(Gemm)}
 
 
 class Table:
+    """The `columns` of a header, of which `read` takes those that are `known` from each row."""
+
     def __init__(
         self, separator: str, columns: list[str], read: Reader, known: Collection[str]
     ) -> None:
@@ -105,29 +111,41 @@ class Table:
         self._repeated = [name for name in sorted(self._known) if columns.count(name) > 1]
 
     @classmethod
-    def under(cls, line: str) -> "Table | None":
-        """The table whose header this is, if it is one."""
+    def under(cls, line: str, file_name: str) -> "Table | None":
+        """The table whose header is `line`, if it is one. AITER's types are in the `file_name`."""
         has_cells = line.count(",") > 1 or ";" in line or "\t" in line or "|" in line
         is_likely = (has_cells and _KEY_CELL.search(line)) or _ONLY_WORDS.fullmatch(line)
         if not is_likely or len(line) > _MAX_HEADER:
             return None
+        line = _HEADER_PREFIX.sub("", line, count=1)
         words = set(_WORD.findall(line.lower()))
         if not any(words.issuperset(needed) for needed in _NEEDED):
             return None
         for separator in _SEPARATORS:
-            spelled = _cells(line.lstrip("# "), separator)
+            spelled = _cells(line, separator)
             names = [re.sub(r"[-\s]+", "_", cell.lower()) for cell in spelled]
             columns = [_SYNONYMS.get(name, name) for name in names]
-            found = _reader_for(columns)
+            found = _reader_for(columns, file_name)
             # Words with spaces between them are a header only if each is a known column.
             if found and (separator != " " or set(columns) <= {*found[1], "weight"}):
                 return cls(separator, columns, *found)
         return None
 
     def fits(self, line: str) -> bool:
+        """Whether `line` has as many separators as the header."""
         return self._separator != " " and line.count(self._separator) == len(self._columns) - 1
 
-    def row(self, line: str, assumed: Assumed) -> Stated:
+    def is_labelled(self, line: str) -> bool:
+        """Whether `line` may be a row whose first cell is free text, such as a layer's name."""
+        enough = line.count(self._separator) >= self._least_cells - 1
+        return self._columns[0] not in self._known and enough
+
+    def is_total(self, line: str) -> bool:
+        """Whether `line` is labelled as a spreadsheet's sum or mean of the other rows."""
+        return any(_TOTAL.fullmatch(cell.strip(' "*')) for cell in line.split(self._separator))
+
+    def row(self, line: str, defaults: Defaults) -> Parsed:
+        """The problem and the weight in `line`, with `defaults` for what it leaves out."""
         for name in self._repeated:
             raise ArgumentError(f"the header has two columns for {name}")
         cells = _cells(line, self._separator)
@@ -141,8 +159,5 @@ class Table:
             for name, text in zip(self._columns, cells, strict=False)
             if text and name in self._known
         }
-        weight = real_number("the weight", named.pop("weight", "1"))
-        if weight < 0:
-            raise ArgumentError(f"the weight must be 0 or more, not {weight}")
-        weight = int(weight) if weight.is_integer() else weight
-        return stated(line, weight, self._read, named, assumed)
+        weight = weight_of(named.pop("weight", "1"))
+        return parsed(line, weight, self._read, named, defaults)

@@ -61,9 +61,11 @@ def _fusions(c: GemmConfig, p: Any) -> Iterator[Rule]:
     asked = (
         f"{minimum(p.functor, len(FUNCTORS.shipped)):{'|'.join((*FUNCTORS.shipped, 'another'))}}"
     )
-    yield Rule(
-        "fusion", p.functor == FUNCTORS.code(c.functor), f"the epilogue is {asked}, not {c.functor}"
-    )
+    computes = p.functor == FUNCTORS.code(c.functor)
+    if c.functor == "bilinear":
+        # add is encoded with an alpha and a beta of 1.
+        computes = computes | (p.functor == FUNCTORS.code("add"))
+    yield Rule("fusion", computes, f"the epilogue is {asked}, not {c.functor}")
     for name, d in zip(DS, [*c.d_tensors, None], strict=False):
         yield dtype_rule(name, getattr(p, f"{name}_type"), d.dtype if d else "none")
         if d:
