@@ -298,3 +298,48 @@ instances:
     dtypes: *halves
     layouts: [rcc, rrc]
     block: *repacking
+
+  # A BLAS's alpha and beta: `scale` where beta is 0, and otherwise `bilinear`, which also takes
+  # `add`. Every layout has a fallback, and CDNA has a vector tile for rcr and rrr.
+  - targets: *amd
+    layouts: *layouts
+    <<: *small_fallback
+    block: &blas_halves
+      - {dtypes: *halves, epilogue: scale}
+      - {dtypes: f16, epilogue: bilinear, ds: {d0: {dtype: f16, layout: r}}}
+      - {dtypes: bf16, epilogue: bilinear, ds: *one_d}
+    exclude: &declared_above {dtypes: bf16, epilogue: bilinear, layouts: rcr}
+  - targets: sm_90a
+    layouts: *layouts
+    <<: *repacking
+    block: *blas_halves
+    exclude: *declared_above
+  - targets: *cdna
+    layouts: [rcr, rrr]
+    tile: 128x128x64
+    waves: 2x2
+    wave_tile: 32x32x16
+    block: *blas_halves
+    exclude: *declared_above
+  - targets: *cdna
+    layouts: *layouts
+    tile: 64x64x16
+    waves: 2x2
+    wave_tile: 32x32x8
+    vector: 1
+    block: &blas_singles
+      - {dtypes: f32, epilogue: scale}
+      - {dtypes: f32, epilogue: bilinear, ds: {d0: {dtype: f32, layout: r}}}
+  - targets: *cdna
+    layouts: [rcr, rrr]
+    tile: 128x128x16
+    waves: 2x2
+    wave_tile: 32x32x8
+    block: *blas_singles
+  - targets: *fma
+    layouts: *layouts
+    tile: 64x64x16
+    waves: 4x2
+    wave_tile: 4x8x4
+    vector: 1
+    block: *blas_singles

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from kerndex import Functor, FusedMoe, Gemm, GroupedGemm, LayerNorm2d, WorkloadError
 from kerndex.workload import read_workload, reading
 from kerndex.workload.recording import record_text
+from support.log_lines import MOE_KEY, PROFILE, TRACE
 
 LINEAR = Gemm(16, 1280, 8192, "bf16")
 TYPES = "--a_type bf16_r --b_type bf16_r --c_type bf16_r --d_type bf16_r"
@@ -182,6 +183,7 @@ def test_a_line_that_cannot_be_read_is_named_and_the_rest_is_kept(line, cause):
         TABLE.replace("\n", ",,\n"),
         TABLE.replace("\n", "\n\n,,,,\n"),
         TABLE.replace("16,1280", "16.0,1280.00").replace("False", "0").replace("True", "1"),
+        TABLE.replace("16,1280", "1.6E+01,1.280e3").replace("False", "0.0"),
         '"' + TABLE.replace(",", '","').replace("\n", '"\n"')[:-1],
         "Shapes of model 7, with K sorted\n\nsep=,\n" + TABLE + "# the end\n",
         "|" + TABLE.replace(",", " | ").replace("\n", "|\n|---|---|\n|"),
@@ -229,6 +231,8 @@ def test_aiters_mixtures_of_experts_become_fused_moe():
         "Silu,bfloat16,int8,int4,QuantType.per_Token,1,0",
     ]
     workload = read("\n".join([header, *(f"5,512,256,8,2,ActivationType.{row}" for row in rows)]))
+    in_words = header.replace("_", " ").title()
+    assert problems(f"{in_words}\n5,512,256,8,2,{rows[0]}") == [workload.entries[0].problem]
     shape, scaled = (5, 512, 256, 8, 2), {"g_scale": True, "d_scale": True}
     assert [entry.problem for entry in workload.entries] == [
         FusedMoe(*shape, "f16"),
@@ -263,6 +267,8 @@ def test_options_fill_in_only_what_the_file_leaves_out():
         ("M;N;K;dtype\n16;1.280;64;f16\n", "work:2: N must be a whole number .* '1.280'"),
         ("M,N,K,dtype\n16,1,280,64,f16\n", "work:2: this row has 5 cells, and the header 4"),
         ("M,N,K,dtype\n#N/A,2,3,f16\n", "work:2: M must be a whole number"),
+        ("M,N,K,dtype\n1,2.87E+04,3,f16\n", "N must be a whole number in plain digits"),
+        ('M,name,N,K\n1,"up\nproj",2,3\n', "work:2: .* remove its line break"),
         ("M,N,K,m,dtype\n1,2,3,4,f16\n", "two columns for m"),
         ("op,m,n,dtype,residual\nrmsnorm2d,1,8,f16,maybe\n", "residual must be true or false"),
         ("M,N,K\n", "a header, but no rows"),
@@ -303,6 +309,8 @@ SAMPLES = [
     "op,m,n,k,ds,eps,storage,count\ngemm,1,2,3,f16,,,2\nrmsnorm2d,1,2,,,1e-5,,3\n",
     record_text(GroupedGemm([3, 5], 8, 8, "f16", ds=["f32"], strides={"d0": (0, 0, 1)}), 2),
     record_text(LayerNorm2d(8, 8, "f16", ldx=9), 2),
+    *(TRACE, PROFILE, f"[fused_moe] using 1stage for ({MOE_KEY.format('ActivationType.Silu')})"),
+    "rocblas_sgemm,N,T,384,24,512,2,0x10,384,0x20,24,0,0x30,384",
 ]
 PIECES = [
     *'\0\n\r\t ,;"-.019e_{}[]:\xff\u0663',
@@ -317,7 +325,7 @@ PIECES = [
 ]
 
 
-@settings(max_examples=400, derandomize=True, deadline=None, database=None)
+@settings(max_examples=600, derandomize=True, deadline=None, database=None)
 @given(
     st.sampled_from(SAMPLES),
     st.lists(

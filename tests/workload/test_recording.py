@@ -69,6 +69,20 @@ def test_a_problem_that_no_instance_takes_is_recorded(recorded):
     assert so_far() == {kerndex.RmsNorm2d(2, 8, "f32"): 1}
 
 
+def test_a_recording_from_the_host_says_when_it_is_less_aligned_than_a_card(recorded, tmp_path):
+    library, so_far = recorded
+    a, file = np.ones((4, 16), np.float32), tmp_path / "calls.jsonl"
+    library.gemm(a, np.ones((16, 8), np.float32))
+    assert read_workload(file).notes == []
+    # As a tensor that is mapped from a checkpoint may be.
+    library.gemm(a, np.ones(130, np.float32)[2:].reshape(16, 8))
+    less_aligned = list(so_far())[1]
+    (note,) = read_workload(file).notes
+    assert "was recorded on the host, with less than 16-byte alignment of b." in note
+    file.write_text(record_text(less_aligned, 1, recording.GPU))
+    assert read_workload(file).notes == []
+
+
 def _counters(recorder):
     return [recorder.counter(kerndex.Gemm(m, 8, 8, "f16")) for m in range(1, 5)]
 

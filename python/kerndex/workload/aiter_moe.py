@@ -7,7 +7,7 @@ from typing import Any
 from kerndex.dtypes import FLOATS
 from kerndex.errors import ArgumentError, unknown
 from kerndex.ops.fused_moe.problem import FusedMoe
-from kerndex.workload.values import Defaults, CannotExpress, data_type, flag, whole_number
+from kerndex.workload.values import CannotExpress, Defaults, data_type, flag, whole_number
 
 # In the order of FusedMoe's arguments.
 EXTENTS = ("token", "model_dim", "inter_dim", "expert", "topk")
@@ -32,7 +32,9 @@ _SCALES = {
     "per_1x32": None,
 }
 # A member of an enum, as str or repr prints it: QuantType.No, or <QuantType.No: 0>.
-_MEMBER = re.compile(r"<?(?:\w+\.)*?(?:ActivationType|QuantType)\.(\w+)(?:: -?[0-9]+>)?", re.IGNORECASE)
+_MEMBER = re.compile(
+    r"<?(?:\w+\.)*?(?:ActivationType|QuantType)\.(\w+)(?:: -?[0-9]+>)?", re.IGNORECASE
+)
 _KEY = re.compile(r" for \(([^()]*)\)")
 
 

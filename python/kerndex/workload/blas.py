@@ -58,7 +58,7 @@ def gemm_of(flags: Mapping[str, str], defaults: Defaults) -> Gemm:
             raise CannotExpress(f"kerndex's gemm has no {_LACKING[name]}")
 
     def type_of(*names: str) -> str | None:
-        spelled = next(filter(None, map(flags.get, (*names, "precision"))), form["letter"])
+        spelled = next(filter(None, map(flags.get, (*names, "precision"))), form["letter"] or "")
         # hipBLASLt has logged both kinds of fp8 by this name, and a card multiplies only one.
         return defaults.fp8 if spelled.lower() == "f8_r" else spelled or None
 

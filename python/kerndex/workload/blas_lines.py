@@ -22,7 +22,7 @@ from kerndex.workload.values import (
 )
 
 # A flag, and its value unless another flag follows.
-_FLAG = re.compile(r"\s--?([a-z]\w*)(?:(?:=|\s+)(?!--?[a-z])[\"']?([^\s\"']*[^\s\"',]))?")
+_FLAG = re.compile(r"\s--?([a-z]\w*)(?:(?:=|\s+)(?!--?[a-z])[\"']?([^\s\"'\[(]*[^\s\"'\[(,]))?")
 _END_OF_COMMAND = re.compile(r"[|;&>`]| #")
 # The flags with which the libraries end a command.
 _LAST_FLAGS = ("compute_type", "activation_type", "iters", "flags", "atomics_not_allowed")
@@ -150,7 +150,7 @@ def hipblaslt_trace(text: str, defaults: Defaults) -> Gemm:
     text = text.lower()
     found = {name: dict(_ASSIGNMENT.findall(body)) for name, body in _DESCRIPTOR.findall(text)}
     try:
-        flags = _traced_flags(found, dict(_ASSIGNMENT.findall(text.rpartition("]")[2])))
+        flags = _traced_flags(found, dict(_ASSIGNMENT.findall(_DESCRIPTOR.sub("", text))))
     except KeyError as error:
         name = error.args[0] + "desc" * (error.args[0] in (*"abcd", "compute"))
         raise ArgumentError(f"this trace of rocblaslt_matmul lacks {name}") from None

@@ -1,7 +1,7 @@
 """Which lines of a log hold a problem, where each starts, and which function parses it."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any, NamedTuple
 
 from kerndex.workload import aiter, aiter_moe, blas_lines, recording
@@ -29,14 +29,14 @@ _HOUSEKEEPING = r"(?:[gs]et|create|destroy|query|start|stop|is|status|initialize
 _FORMS = [
     _Form(hint, re.compile(start), parse)
     for hint, start, parse in (
-        ("-bench", r"(?:hipblaslt|hipblas|rocblas)-bench\s+-", _BENCH),
+        ("-bench", r"(?:hip|roc)blas(?:lt)?-bench\s+-", _BENCH),
         ("shape ", r"shape (?:is [BM]:|M: ?[0-9]+, N:[^\n]{0,200}? is tuned)", _AITER_GEMM),
         (" solution:", r"(?<=[0-9] )for [Mm]=", _AITER_GEMM),
         (" solidx=", r"(?<=[0-9] )for m=", _AITER_GEMM),
         ("[fused_moe] using ", r"\[fused_moe\] using ", _one_call(aiter_moe.log_line)),
         (
             "TunableOp_",
-            r"(?<![A-Za-z])[A-Za-z]{0,20}?Gemm[A-Za-z]{0,20}?TunableOp_",
+            r"(?:[A-Z][a-z]{1,12})?Gemm[A-Za-z]{0,20}?TunableOp_",
             _one_call(blas_lines.tunable_op),
         ),
         (
@@ -44,9 +44,13 @@ _FORMS = [
             r"(?<!BLAS_PARAMS: - )\{(?=[^{}]*?(?:rocblas_function|function\W+matmul\b))",
             blas_lines.profile_line,
         ),
-        ("rocblas_", rf"(?<![\w,])rocblas_(?!{_HOUSEKEEPING}|internal)\w+,\w", ROCBLAS_TRACE),
+        ("rocblas_", rf"(?<!,)rocblas_(?!{_HOUSEKEEPING}|internal)\w+,\w", ROCBLAS_TRACE),
         ("[Trace]", r"\[Trace\]\[rocblaslt_matmul\]", _one_call(blas_lines.hipblaslt_trace)),
-        (recording.MARK, rf'^[^{{]*(\{{)|(\{{)"{recording.MARK}', _record),
+        (
+            recording.MARK,
+            rf'(\{{)"{recording.MARK}|^(?!.*\{{"{recording.MARK})[^{{]*(\{{)',
+            _record,
+        ),
     )
 ]
 # Whose line it is, where it is in none of those forms.
@@ -60,7 +64,7 @@ _SOURCE = re.compile(
     r"|(?P<TunableOp>TunableOp_)"
     r"|^ *(?P<a_bench_command>--(?:ld[a-d]|trans\w+|[a-d]_type|stride_[a-d]|alpha|beta) )"
 )
-_HINTS = ("[", "=(", "function", "rocblas_", "TunableOp_", "--")
+_HINT = re.compile(r"\[[aAfHc]|=\(|function|rocblas_|TunableOp_|--")
 # What AITER prints about its builds and tables, and its remarks on a lookup that has its own line.
 _AITER_REMARK = re.compile(
     r"import \[|(?:start|finish) build|hipModule|LoadKernel|compile_template_op|merge tuned file"
@@ -79,8 +83,8 @@ class Unknown(NamedTuple):
 
 
 def unknown_form(line: str) -> Unknown | None:
-    """For a `line` in which `problems_in` finds none: whose it is, unless it is known to hold none."""
-    match = any(hint in line for hint in _HINTS) and _SOURCE.search(line)
+    """Whose `line` it is, if `problems_in` finds none there and it is no known remark."""
+    match = _HINT.search(line) and _SOURCE.search(line)
     if not match:
         return None
     source, text = str(match.lastgroup).replace("_", " ").strip(), line[match.start() :].strip()
@@ -91,23 +95,28 @@ def unknown_form(line: str) -> Unknown | None:
     return Unknown(source, text, bool(_LIKE_A_PROBLEM.search(text)))
 
 
-def problems_in(line: str) -> list[tuple[int, str, Parser]]:
+def problems_in(line: str, known: Container[str]) -> list[tuple[int, str, Parser]]:
     """For each problem on the `line`: where it starts, its text, and what parses that.
 
-    Processes that share a log may leave several on one line.
+    Processes that share a log may leave several on one line. The `known` texts have only one, and
+    are not searched again.
     """
-    starts = [
-        (match.start(match.lastindex or 0), parse)
-        for hint, start, parse in _FORMS
-        if hint in line
-        for match in start.finditer(line)
-    ]
+    starts, unseen = [], line
+    for hint, pattern, parse in _FORMS:
+        if hint not in unseen:
+            continue
+        for match in pattern.finditer(line):
+            start = match.start(match.lastindex or 0)
+            starts.append((start, parse))
+            if line[start:] in known:
+                unseen = line[:start]
+                break
     if len(starts) <= 1:
         return [(start, line[start:], parse) for start, parse in starts]
     starts.sort(key=lambda found: found[0])
-    problems = []
+    problems: list[tuple[int, str, Parser]] = []
     for (start, parse), (end, _) in zip(starts, [*starts[1:], (len(line), None)], strict=True):
-        text = line[start:end].removesuffix("./")
+        text = line[start:end].removesuffix("./").removesuffix("- ")
         if parse is _BENCH and end < len(line) and not blas_lines.is_whole_command(text):
             return [*problems, (start, line[start:], parse)]
         problems.append((start, text, parse))

@@ -14,7 +14,7 @@ from kerndex.errors import ArgumentError, Complaint, WorkloadError, counted, unk
 from kerndex.targets import target_named
 from kerndex.workload import aiter, lines, logs, recording
 from kerndex.workload.tables import Table
-from kerndex.workload.values import Defaults, Unsupported, Parser
+from kerndex.workload.values import Defaults, Parser, Unsupported
 
 MAX_BYTES = 4 * 2**30
 MAX_LINE = 16 * 2**20
@@ -104,7 +104,9 @@ def read_workload(
                 )
             reader.read(iter(partial(stream.readline, MAX_LINE + 1), ""))
     except lines.LineTooLong as error:
-        raise reader.refusal(error.args[0], f"a line may be {MAX_LINE // 2**20} MiB at most") from None
+        raise reader.refusal(
+            error.args[0], f"a line may be {MAX_LINE // 2**20} MiB at most"
+        ) from None
     except (OSError, io.UnsupportedOperation) as error:
         raise reader.refusal(1, f"cannot be read: {error.strerror or error}") from None
     return reader.finish()
@@ -118,7 +120,7 @@ class _Total:
 
 class _Reader:
     def __init__(self, file: str, defaults: Defaults, fp8_kinds: list[str]) -> None:
-        self._file, self._note = file, defaults.note
+        self._file, self._file_name, self._note = file, os.path.basename(file), defaults.note
         # Each text is parsed for each kind of fp8, so a key of `_totals` has a problem for each.
         self._defaults = [replace(defaults, fp8=kind) for kind in dict.fromkeys(fp8_kinds)]
         self._totals: dict[tuple[Any, ...], _Total] = {}
@@ -141,7 +143,7 @@ class _Reader:
 
     def read(self, raw_lines: Iterable[str]) -> None:
         for number, line in lines.cleaned(raw_lines, MAX_LINE):
-            found = logs.problems_in(line)
+            found = logs.problems_in(line, self._counts)
             # A table may have a column of rocBLAS's function names.
             if not found or (
                 self._table and found[0][2] is logs.ROCBLAS_TRACE and self._table.fits(line)
@@ -163,7 +165,7 @@ class _Reader:
         if not line.strip(_BLANK) or line.startswith("```"):
             return
         count, bare = lines.split_count(line)
-        if line not in self._counts and (table := Table.under(bare, os.path.basename(self._file))):
+        if line not in self._counts and (table := Table.under(bare, self._file_name)):
             self._begin(table, is_counted=count is not None)
         elif unknown_form := logs.unknown_form(line):
             self._report(number, unknown_form)
@@ -178,7 +180,9 @@ class _Reader:
     def _report(self, number: int, line: logs.Unknown) -> None:
         self._is_a_log = True
         if line.may_hold_a_problem:
-            cause = f"this line of {line.source} is in no form that kerndex knows: {line.text[:100]!a}"
+            cause = (
+                f"this line of {line.source} is in no form that kerndex knows: {line.text[:100]!a}"
+            )
             self._unreadable.append(Complaint(self._file, number, cause))
         else:
             self._pass_over(number, line.text, f"an unknown message of {line.source} with no shape")

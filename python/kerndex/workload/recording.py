@@ -46,7 +46,8 @@ def record_text(problem: Any, count: int, place: str | None = None) -> str:
 def read_record(text: str, note: Callable[[str], None]) -> tuple[Any, int]:
     """The problem in `text`, and how many calls it had. `note` is told of doubtful alignment."""
     try:
-        record = json.loads(text)
+        # Another process may have written on after the record.
+        record, _ = json.JSONDecoder().raw_decode(text)
     except (ValueError, RecursionError) as error:
         raise ArgumentError(f"this record is damaged or cut short ({error})") from None
     version, count = record.get(MARK), record.get("count", 1)
@@ -137,7 +138,10 @@ class Recorder:
     def _write(self, tallies: list[_Tally]) -> None:
         if not tallies:
             return
-        text = "".join(record_text(tally.problem, tally.calls - tally.written, tally.place) for tally in tallies)
+        text = "".join(
+            record_text(tally.problem, tally.calls - tally.written, tally.place)
+            for tally in tallies
+        )
         for tally in tallies:
             tally.written = tally.calls
         try:

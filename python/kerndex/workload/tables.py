@@ -16,8 +16,8 @@ from kerndex.workload.values import (
     Parsed,
     arguments_of,
     data_type,
-    weight_of,
     parsed,
+    weight_of,
 )
 
 _SEPARATORS = ",;\t| "
@@ -25,12 +25,13 @@ _MAX_HEADER = 4096
 _SYNONYMS = {
     **dict.fromkeys(("outdtype", "otype", "output_dtype", "out_type"), "out_dtype"),
     **dict.fromkeys(("count", "calls", "call_count", "frequency"), "weight"),
+    "top_k": "topk",
     **dict.fromkeys(("b", "batch_size"), "batch"),
     **dict.fromkeys(("data_type", "datatype", "indtype", "in_dtype"), "dtype"),
     **{f"{prefix}{x}": f"trans{x}" for x in "ab" for prefix in ("trans_", "transpose")},
 }
 # These are quick to test on every line of a log, and every header passes them.
-_NEEDED = (("m", "n", "k"), ("op",), aiter_moe.EXTENTS)
+_NEEDED = (("m", "n", "k"), ("op",), ("token", "expert"))
 _WORD = re.compile(r"\w+")
 _KEY_CELL = re.compile(r"[kKpP] *+(?:[,;\t|\"]|$)")
 # hipblaslt-bench numbers the header of each solution's results.
@@ -142,13 +143,16 @@ class Table:
 
     def is_total(self, line: str) -> bool:
         """Whether `line` is labelled as a spreadsheet's sum or mean of the other rows."""
-        return any(_TOTAL.fullmatch(cell.strip(' "*')) for cell in line.split(self._separator))
+        label = line.lstrip(self._separator + " ").partition(self._separator)[0].strip(' "*')
+        return self._columns[0] != "op" and bool(_TOTAL.fullmatch(label))
 
     def row(self, line: str, defaults: Defaults) -> Parsed:
         """The problem and the weight in `line`, with `defaults` for what it leaves out."""
         for name in self._repeated:
             raise ArgumentError(f"the header has two columns for {name}")
         cells = _cells(line, self._separator)
+        if len(cells) < self._least_cells and line.count('"') % 2:
+            raise ArgumentError("a cell in quotes runs on past this line; remove its line break")
         if len(cells) < self._least_cells or any(cells[len(self._columns) :]):
             raise ArgumentError(
                 f"this row has {len(cells)} cells, and the header {len(self._columns)}: "

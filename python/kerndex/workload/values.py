@@ -18,11 +18,12 @@ _UNSUPPORTED_TYPE = re.compile(
 )
 # A spreadsheet may add a decimal or two. Three may as well be a group of thousands.
 _WHOLE_NUMBER = re.compile(r"\+?([0-9]{1,18})(?:[.,]00?)?")
+_SCIENTIFIC = re.compile(r"([1-9])[.,]?([0-9]{0,17})[eE]\+?([0-9]{1,2})")
 _MAY_BE_THOUSANDS = re.compile(r"\+?[1-9][0-9]{0,2}[.,][0-9]{3}")
 _MORE_SPELLINGS = {"h": "f16", "s": "f32", "tf32": "f32", "xf32": "f32", "fp8_e4m3": "fp8"}
 _MODULES = ("torch", "dtypes")
-_FLAGS = dict.fromkeys(("true", "yes", "y", "t", "1"), True) | dict.fromkeys(
-    ("false", "no", "n", "f", "0"), False
+_FLAGS = dict.fromkeys(("true", "yes", "y", "t", "1", "1.0"), True) | dict.fromkeys(
+    ("false", "no", "n", "f", "0", "0.0"), False
 )
 
 
@@ -92,6 +93,11 @@ def data_type(spelled: str) -> str:
 def whole_number(name: str, text: str) -> int:
     """The integer in `text`. An error calls it `name`."""
     match = _WHOLE_NUMBER.fullmatch(text)
+    if short := _SCIENTIFIC.fullmatch(text):
+        digits, length = short[1] + short[2], int(short[3]) + 1
+        # With fewer digits, as in 2.87E+04, the number may have been rounded.
+        if len(digits) >= length and not digits[length:].strip("0"):
+            return int(digits[:length])
     if match is None:
         raise ArgumentError(f"{name} must be a whole number in plain digits, not {text[:40]!a}")
     return int(match[1])
