@@ -79,7 +79,7 @@ def test_a_recording_from_the_host_says_when_it_is_less_aligned_than_a_card(reco
     less_aligned = list(so_far())[1]
     (note,) = read_workload(file).notes
     assert "was recorded on the host, with less than 16-byte alignment of b." in note
-    file.write_text(record_text(less_aligned, 1, recording.GPU))
+    file.write_text(record_text(less_aligned, 1, "amd"))
     assert read_workload(file).notes == []
 
 

@@ -25,7 +25,7 @@ from kerndex.problems import problem_from_json, problem_to_json, usable
 VARIABLE = "KERNDEX_RECORD"
 VERSION = 1
 MARK = "kerndex_workload"
-HOST, GPU = "host", "gpu"
+_HOST = "host"
 _MOST_TALLIES = 4096
 # A count is written when it has grown by this factor, which bounds what a kill loses.
 _GROWTH = 9 / 8
@@ -36,7 +36,7 @@ class NewerVersion(Exception):
 
 
 def record_text(problem: Any, count: int, place: str | None = None) -> str:
-    """The line for `count` calls of `problem`, whose tensors' `place` was HOST or GPU."""
+    """The line for `count` calls of `problem`, whose tensors' `place` was "host" or a GPU's vendor."""
     record = {MARK: VERSION, "count": count, "problem": problem_to_json(problem)}
     if place:
         record["place"] = place
@@ -61,8 +61,8 @@ def read_record(text: str, note: Callable[[str], None]) -> tuple[Any, int]:
     if type(count) is not int or not 0 <= count < 2**63:
         raise ArgumentError("count must be a whole number, 0 or more")
     problem = usable(problem_from_json(record.get("problem")))
-    if record.get("place") != GPU and (names := _less_aligned(problem)):
-        where = "was recorded" if record.get("place") == HOST else "may have been recorded"
+    if record.get("place") in (_HOST, None) and (names := _less_aligned(problem)):
+        where = "was recorded" if "place" in record else "may have been recorded"
         note(
             f"a {op_of(problem).name} {where} on the host, with less than {VECTOR_BYTES}-byte "
             f"alignment of {', '.join(names)}. A card aligns each allocation, so a faster instance "
@@ -104,7 +104,7 @@ class Recorder:
         self._flushes_as_a_worker = False
 
     def counter(self, problem: Any, place: str | None = None) -> Callable[[], None]:
-        """What counts one call of `problem` with tensors at `place`, HOST or GPU."""
+        """What counts one call of `problem` with tensors at `place`, as in `record_text`."""
         # The tally is kept, since hashing a problem is slow.
         tally = _Tally(problem, place, None)
 
