@@ -18,7 +18,7 @@ from pathlib import Path
 
 from kerndex import BuildError
 from kerndex.build import toolchain
-from kerndex.dispatch.devices import VENDORS, Gpu, found_gpus, survey
+from kerndex.dispatch.devices import VENDORS, Gpu, found_gpus, query_gpus
 from kerndex.outputs import Kind, check_output, write_output
 from kerndex.targets import TARGETS
 from report_text import PASSED, Report, section
@@ -76,7 +76,7 @@ def first_gpu() -> Gpu:
     gpus = found_gpus()
     if gpus and gpus[0].architecture in TARGETS:
         return gpus[0]
-    cause = "; ".join(survey(vendor)[1] for vendor in VENDORS)
+    cause = "; ".join(query_gpus(vendor)[1] for vendor in VENDORS)
     found = f"the first is {gpus[0].architecture}" if gpus else cause
     raise ValueError(f"it needs a GPU that is a kerndex target: {found}")
 

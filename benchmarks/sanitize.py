@@ -28,7 +28,7 @@ from kerndex.dtypes import DTYPES, bits_of
 from kerndex.limits import VECTOR_BYTES
 from kerndex.ops import op_named
 from kerndex.ops.base import Case, Layout
-from kerndex.ops.gemm.checking import sized, spread
+from kerndex.ops.gemm.checking import strided, tiled_problem
 
 TOOLS = ("memcheck", "racecheck")
 PLANTED = "planted"
@@ -41,7 +41,7 @@ FEATURES = (
 # Those of verify's cases that are small and ragged. The count kernel needs "many experts".
 CASES = {
     "gemm": ("split K",),
-    "grouped_gemm": ("uneven and empty groups", "offsets", "groups with K split"),
+    "grouped_gemm": ("uneven and empty groups", "offsets", "groups with split K"),
     "gemm_gemm": ("tails and strides",),
     "layernorm2d": ("the longest row", "strides and groups"),
     "rmsnorm2d": ("the longest row", "strides and groups"),
@@ -86,7 +86,7 @@ def cases(instance: kerndex.Instance) -> Iterator[Case[Any]]:
     if instance.op == "gemm":
         fusions = {"bias": True, "activation": "gelu", "a_scale": "row", "b_scale": "column"}
         tiles = (c.cluster.m + 1, 2, c.stages // 2 + 1)
-        yield Case("tails", spread(c, sized(c, tiles, 3, **fusions)))  # type: ignore[arg-type]
+        yield Case("tails", strided(c, tiled_problem(c, tiles, 3, **fusions)))  # type: ignore[arg-type]
     verified = {case.name: case for case in op_named(instance.op).cases(c)}
     crowd = ("many experts",) * getattr(c, "on_chip", False)
     yield from (verified[name] for name in (*CASES[instance.op], *crowd))

@@ -13,12 +13,14 @@ from kerndex.ops import op_named
 from kerndex.targets import Target, target_named
 
 # Covers the catalog, the programs' steps and the C interface together.
-FORMAT = 1
+FORMAT = 2
 # The values of k_batch that selection tries.
 SPLITS = (1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 24, 32, 48, 64, 128)
 
 
 class Catalog(NamedTuple):
+    """What a library holds: its target, its instances, and how their problems are encoded."""
+
     target: Target
     instances: Sequence[Instance]
     # The names of the problem's fields, for each op.
@@ -27,15 +29,18 @@ class Catalog(NamedTuple):
 
 
 def catalog_of(target: Target, instances: Sequence[Instance]) -> Catalog:
+    """The catalog of a library for `target` that holds those `instances`."""
     ops = sorted({instance.op for instance in instances})
     return Catalog(target, instances, {name: op_named(name).fields._fields for name in ops})
 
 
 def library_name(target: Target) -> str:
+    """The file name of the library for `target`."""
     return f"libkerndex-{target.name}.so"
 
 
 def catalog_json(catalog: Catalog) -> str:
+    """The text that a library embeds for `catalog`, with its checksum still blank."""
     ops = {
         name: {"fields": fields, "tensors": op_named(name).tensors}
         for name, fields in catalog.fields.items()

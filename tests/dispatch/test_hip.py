@@ -9,7 +9,7 @@ import pytest
 
 import kerndex
 from kerndex.cli import main
-from kerndex.dispatch.devices import Place, driver_of, survey
+from kerndex.dispatch.devices import Place, driver_of, query_gpus
 from kerndex.dispatch.dlpack import Export
 from support.building import folder_of
 from support.gemm_manifest import GEMM_MANIFEST
@@ -33,7 +33,7 @@ def on_cards(tmp_path):
         def child():
             from support.hip_stand_in import StandIn
 
-            survey.cache_clear()
+            query_gpus.cache_clear()
             driver = StandIn(tmp_path, folder / "libkerndex-emu-gfx942.so", cards, **options)
             check(kerndex.load(folder), driver)
 

@@ -23,12 +23,12 @@ RUN = """
 import sys
 from pathlib import Path
 import numpy, kerndex
-from kerndex.dispatch.devices import survey
+from kerndex.dispatch.devices import query_gpus
 from support.hip_stand_in import StandIn
 runtime, folder = map(Path, sys.argv[1:])
 {before}
-survey("amd")
-survey.cache_clear()
+query_gpus("amd")
+query_gpus.cache_clear()
 driver = StandIn(None, folder / "libkerndex-emu-gfx942.so", ["gfx942"], runtime=runtime)
 lib, ones = kerndex.load(folder), numpy.ones((8, 8), numpy.float16)
 a = kerndex.to_device(ones, lib.place_for("gfx942"))

@@ -296,7 +296,7 @@ def _fused_moe(draw, c):
     mask = values.choice(draw.pick((0, 1), (0, 1, 1, -1, 2), (0,), (1,)), experts)
 
     def adjust(name, tensor):
-        moe_checking.moderate(problem, name, tensor)
+        moe_checking.normalize_input(problem, name, tensor)
         if name == "topk_ids":
             tensor[...] = routing
         if name == "expert_mask":

@@ -11,7 +11,7 @@ import kerndex
 from kerndex import FusedMoe, Gemm, GemmGemm, GroupedGemm, LayerNorm2d, RmsNorm2d
 from kerndex.bench.stopwatch import GpuStopwatch
 from kerndex.cli import main
-from kerndex.dispatch.devices import Place, survey
+from kerndex.dispatch.devices import Place, query_gpus
 from kerndex.ops import op_of
 from kerndex.targets import TARGETS
 from kerndex.tune import read_timings, tune
@@ -233,7 +233,7 @@ def test_a_card_is_timed_by_graphs_and_events(tmp_path):
     def child():
         from support.hip_graphs import KERNEL_MICROSECONDS, StandInWithGraphs
 
-        survey.cache_clear()
+        query_gpus.cache_clear()
         driver = StandInWithGraphs(
             tmp_path, folder / f"libkerndex-{EMULATOR}.so", ["gfx942"], compute_units=80
         )

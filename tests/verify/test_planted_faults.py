@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from kerndex.ops.base import Expected
-from kerndex.verify.judging import first_wrong_row
+from kerndex.verify.comparison import first_wrong_row
 from support.building import CACHE, written
 from support.mutants import Checkout
 

@@ -35,6 +35,7 @@ _FAILED = 2
 
 
 def declare(variables: Mapping[str, str]) -> None:
+    """Declares the build that SCons's name=value arguments, `variables`, ask for."""
     # All that a build makes lives until it ends, so collecting would only cost time.
     gc.disable()
     environment = DefaultEnvironment(tools=[])

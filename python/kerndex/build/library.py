@@ -41,6 +41,8 @@ def _project_digest() -> str:
 
 
 class LibraryBuild:
+    """Builds `instances` for `target` into the folder `out`, with their objects in `cache`."""
+
     def __init__(self, target: Target, instances: list[Instance], out: Path, cache: Path) -> None:
         self.target, self._cache = target, cache
         self.path = out / library_name(target)
@@ -60,6 +62,7 @@ class LibraryBuild:
 
     @cached_property
     def kernels(self) -> dict[Instance, CachedObject]:
+        """Each instance's object, which may not be compiled yet."""
         return {instance: self._kernel_object(instance) for instance in self.instances}
 
     def _kernel_object(self, instance: Instance) -> CachedObject:
@@ -111,6 +114,7 @@ class LibraryBuild:
         return json.dumps({"inputs": self._key, "library": digest(self.path.read_bytes())})
 
     def is_current(self) -> bool:
+        """Whether the library on disk is undamaged, and was built from the same inputs."""
         try:
             has_headers = all((self.path.parent / name).exists() for name in FOR_C)
             return has_headers and self._stamp.read_bytes() == self._stamp_text().encode()

@@ -25,7 +25,7 @@ _ABANDONED_SECONDS = 24 * 60 * 60
 
 
 def sweep(cache: Path) -> None:
-    """Removes the scratch folders of builds that were killed."""
+    """Removes from `cache` the scratch folders of builds that were killed."""
     for scratch in cache.glob("partial-*"):
         with suppress(OSError):
             if scratch.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
@@ -34,6 +34,8 @@ def sweep(cache: Path) -> None:
 
 @dataclass(frozen=True, eq=False)
 class CachedObject:
+    """The object that `recipe` compiles from the text `source`, in the folder `cache`."""
+
     cache: Path
     source: str
     recipe: Recipe
@@ -47,29 +49,33 @@ class CachedObject:
 
     @cached_property
     def key(self) -> str:
+        """The digest of its inputs, which names its files."""
         return digest(self.source, headers_digest(self._headers), self.recipe.identity)
 
     def file(self, suffix: str) -> Path:
+        """The path of its file with that `suffix`."""
         return self.cache / (self.key + suffix)
 
     @property
     def path(self) -> Path:
+        """The path of the object itself."""
         return self.file(self.recipe.suffix)
 
     def record(self) -> Record | None:
         """What was noted when the object was compiled; None if either is missing or damaged."""
         try:
             record: Record = json.loads(self.file(".json").read_bytes())
-            return record if record == self._sealed(self.path, record["usage"]) else None
+            return record if record == self._record_of(self.path, record["usage"]) else None
         except (OSError, ValueError, KeyError, TypeError):
             return None
 
-    def _sealed(self, output: Path, usage: Any) -> Record:
-        """The seal shows a record that was changed, or that belongs to another object."""
+    def _record_of(self, output: Path, usage: Any) -> Record:
+        """Its own digest, "seal", shows a record that was changed or is another object's."""
         code = digest(output.read_bytes())
         return {"digest": code, "usage": usage, "seal": digest(self.key, code, json.dumps(usage))}
 
     def compile(self) -> None:
+        """Compiles it into the cache. Raises BuildError with the compiler's messages."""
         with tempfile.TemporaryDirectory(dir=self.cache, prefix="partial-") as scratch:
             source, output, record = (
                 Path(scratch, name) for name in ("source", "output", "record")
@@ -80,6 +86,6 @@ class CachedObject:
             log = self.recipe.compile(source, output)
             if headers_digest.__wrapped__(self._headers) != headers_digest(self._headers):
                 raise BuildError("a header was changed during the build; build again")
-            record.write_text(json.dumps(self._sealed(output, self.inspect(output, log))))
+            record.write_text(json.dumps(self._record_of(output, self.inspect(output, log))))
             output.replace(self.path)
             record.replace(self.file(".json"))

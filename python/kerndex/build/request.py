@@ -19,6 +19,8 @@ _WITHOUT_A_GPU = ("gfx942", "emu-gfx942")
 
 @dataclass(frozen=True)
 class Request:
+    """A build's arguments. Empty `ops` or `dtypes` mean all."""
+
     manifests: Path | None
     targets: tuple[Target, ...]
     ops: frozenset[str]
@@ -28,7 +30,7 @@ class Request:
 
     @classmethod
     def from_variables(cls, variables: Mapping[str, str]) -> "Request":
-        """From SCons's name=value arguments. Lists are separated by commas."""
+        """From SCons's name=value arguments, `variables`. Lists are separated by commas."""
         for name in variables.keys() - set(_VARIABLES):
             raise ArgumentError(unknown("variable", name, _VARIABLES[:-1]))
 
@@ -49,6 +51,7 @@ class Request:
         )
 
     def instances(self) -> dict[Target, list[Instance]]:
+        """The instances to build for each target. Raises ArgumentError if a target has none."""
         wanted = [
             instance
             for instance in read_manifests(self.manifests)
@@ -72,5 +75,6 @@ class Request:
 
 
 def default_targets() -> list[str]:
+    """The targets of this machine's GPUs, or gfx942 and its emulator if it has none."""
     known = [gpu.architecture for gpu in found_gpus() if gpu.architecture in TARGETS]
     return list(dict.fromkeys(known)) or list(_WITHOUT_A_GPU)

@@ -18,7 +18,7 @@ _PTXAS_REPORT = re.compile(
 
 
 def amd_metadata(code_object: Any) -> dict[str, dict[str, Any]]:
-    """Each kernel's record in the note of a code object, given as a binary stream."""
+    """Each kernel's record in the metadata note of `code_object`, a binary stream."""
     sections = ELFFile(code_object).iter_sections()
     notes = (
         note
@@ -33,6 +33,7 @@ def amd_metadata(code_object: Any) -> dict[str, dict[str, Any]]:
 
 
 def amd_usage(code_object: Path) -> dict[str, Usage]:
+    """What each kernel of the file `code_object` uses, by the kernel's name."""
     with code_object.open("rb") as stream:
         return {
             name: {
@@ -47,7 +48,7 @@ def amd_usage(code_object: Path) -> dict[str, Usage]:
 
 
 def nvidia_usage(compiler_log: str) -> dict[str, Usage]:
-    """Shared memory is dynamic there, and so is not in the log."""
+    """What each kernel uses, from ptxas's `compiler_log`. Shared memory is dynamic, so absent."""
     return {
         name: {"registers": int(registers), "spill_bytes": max(int(frame), int(spilled))}
         for name, frame, spilled, registers in _PTXAS_REPORT.findall(compiler_log)

@@ -35,8 +35,20 @@ def build(
     cache: Folder | None = None,
     jobs: int | None = None,
 ) -> list[Path]:
-    """Builds with SCons, in a process of its own, and returns the libraries' paths."""
-    return _build(_scons_apart, manifests, targets, ops, dtypes, out, cache, jobs)
+    """Compiles manifests into a shared library for each target, and returns the libraries' paths.
+
+    SCons runs in a process of its own. A compiler's failure raises BuildError.
+
+    Args:
+        manifests: A manifest, or a folder of them. The default is the shipped ones.
+        targets: The targets to build for. The default is `default_targets()`.
+        ops: Build only these ops. The default is all.
+        dtypes: Build only the instances with these input types. The default is all.
+        out: The folder for the libraries, the C header and the CMake package.
+        cache: The folder of compiled objects. The default is $KERNDEX_CACHE, else `out`/cache.
+        jobs: How many compilers run at once. The default is one for each core.
+    """
+    return _build(_scons_in_subprocess, manifests, targets, ops, dtypes, out, cache, jobs)
 
 
 def _build(
@@ -75,7 +87,7 @@ def _listed(names: Names) -> str:
     return names if isinstance(names, str) else ",".join(names)
 
 
-def _scons_apart(arguments: list[str]) -> int:
+def _scons_in_subprocess(arguments: list[str]) -> int:
     command = [sys.executable, "-P", "-m", "SCons", *arguments]
     environment = os.environ | {_FOREIGN_FLAGS: ""}
     return subprocess.run(
@@ -83,7 +95,7 @@ def _scons_apart(arguments: list[str]) -> int:
     ).returncode
 
 
-def _scons_here(arguments: list[str]) -> int:
+def _scons_in_this_process(arguments: list[str]) -> int:
     import SCons.Script
 
     sys.argv[1:], os.environ[_FOREIGN_FLAGS] = arguments, ""
@@ -96,4 +108,4 @@ def _scons_here(arguments: list[str]) -> int:
 
 
 # Saves starting Python again. SCons runs only once a process, so this is for commands.
-build_in_this_process = partial(_build, _scons_here)
+build_in_this_process = partial(_build, _scons_in_this_process)

@@ -76,6 +76,7 @@ def kernel_source(instance: Instance, target: Target, marked: bool = False) -> s
 
 
 def digest(*parts: str | bytes) -> str:
+    """A hash of the `parts`, as 32 hex digits."""
     hashed = hashlib.sha256()
     for part in parts:
         data = part.encode() if isinstance(part, str) else part
@@ -109,12 +110,13 @@ def write_generated_headers(beside: Path) -> str:
 
 
 def includes(source: str) -> tuple[str, ...]:
+    """The names in the #include lines of `source`."""
     return tuple(_INCLUDE.findall(source))
 
 
 @cache
 def headers_digest(names: tuple[str, ...]) -> str:
-    """A digest of these headers and of all that they include, whatever the preprocessor takes."""
+    """A digest of the headers `names` and all that they include, under any #if."""
     texts: dict[str, str] = {}
     waiting, seen = list(names), set()
     while waiting:

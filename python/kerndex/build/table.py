@@ -44,7 +44,11 @@ def _repeated_steps(instance: Instance, before: Instance | None) -> int:
 def compile_table(
     target: Target, objects: Mapping[Instance, Path], pattern: Path, folder: Path
 ) -> Path:
-    """`folder` is a scratch one, inside the cache that holds the objects."""
+    """Compiles the table of a library for `target`, and returns its object's path.
+
+    `objects` has each instance's compiled kernels, and `pattern` is the kernel that tuning checks
+    with. `folder` is a scratch one, inside the cache that holds them.
+    """
     rows, steps, rules = [], bytearray(), bytearray()
     before = None
     for number, (instance, code) in enumerate(objects.items()):

@@ -42,6 +42,8 @@ _PATH_HASH = re.compile(rb"(?:(?<=_INTERNAL_)|(?<=_GLOBAL__N__))[0-9a-f]{8}(?=_[
 
 @dataclass(frozen=True)
 class Tool:
+    """A compiler or a linker: its program, and the arguments that always come first."""
+
     command: tuple[str, ...]
     # Variables that it needs, none of which changes its output.
     environment: tuple[tuple[str, str], ...] = ()
@@ -55,7 +57,10 @@ class Tool:
         return "\n".join([*self.command[1:], str(program.stat().st_size), *version])
 
     def run(self, *arguments: str | Path, folder: Path | None = None) -> str:
-        """What the tool printed. Raises BuildError with that if it fails."""
+        """Runs it with `arguments` in `folder`, and returns what it printed.
+
+        Raises BuildError with that text if it fails.
+        """
         try:
             done = subprocess.run(
                 [*self.command, *arguments],
@@ -137,6 +142,7 @@ def clang() -> Tool:
 
 @cache
 def lld() -> Tool:
+    """The linker of AMD code objects, preferably the one beside `clang()`."""
     beside_clang = _first(Path(clang().command[0]).with_name("ld.lld"))
     return _or_fail(
         beside_clang or _zig("ld.lld"), "AMD kernels need ld.lld: run pip install ziglang"
@@ -145,6 +151,7 @@ def lld() -> Tool:
 
 @cache
 def nvcc() -> Tool:
+    """The compiler of NVIDIA kernels."""
     home = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
     tool = _named("KERNDEX_NVCC") or _first("nvcc", home / "bin/nvcc")
     return _or_fail(
@@ -154,6 +161,7 @@ def nvcc() -> Tool:
 
 @cache
 def host_compiler() -> Tool:
+    """The compiler of the runtime and the launchers, which also links the library."""
     # The system's comes first because zig builds its own support libraries before its first link.
     tool = _named("KERNDEX_CXX") or _first("g++", "clang++") or _zig("cc", "-fno-sanitize=all")
     return _or_fail(
@@ -175,13 +183,15 @@ class Recipe:
 
     @cached_property
     def identity(self) -> str:
+        """Its tools' versions and its flags, without any path."""
         stages = ((self.tool, self.flags), *self.finishing)
         return "\n".join(part for tool, flags in stages for part in (tool.identity, *flags))
 
     def compile(self, source: Path, output: Path) -> str:
-        """Returns the compiler's log, or the listing where one is assembled.
+        """Compiles the file `source` to the file `output`.
 
-        It runs beside the source, so that no path is recorded.
+        Returns the compiler's log, or the listing where one is assembled. It runs beside the
+        source, so that no path is recorded.
         """
         folders = (write_generated_headers(source.parent), *source_folders())
         includes = (f"-I{folder}" for folder in folders)
@@ -201,6 +211,7 @@ class Recipe:
 
 @cache
 def kernel_recipe(target: Target) -> Recipe:
+    """How kernels are compiled for `target`."""
     extra = _words_of("KERNDEX_KERNEL_FLAGS")
     if target.emulated:
         intrinsics = "emulator/intrinsics.h"
@@ -246,6 +257,7 @@ def kernel_recipe(target: Target) -> Recipe:
 
 @cache
 def host_recipe(*defines: str) -> Recipe:
+    """How host code is compiled, with the extra flags `defines`."""
     return Recipe(host_compiler(), ("-x", "c++", "-c", "-O2", *_HOST, *defines), ".o")
 
 
@@ -260,6 +272,7 @@ _LINK_FLAGS = (
 
 
 def link(objects: Sequence[Path], output: Path) -> None:
+    """Links the `objects` into the shared library `output`."""
     # A response file, since thousands of objects would overflow a command line.
     listing = output.with_suffix(".objects")
     listing.write_text("\n".join(f'"{os.path.relpath(path, output.parent)}"' for path in objects))

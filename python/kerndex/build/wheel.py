@@ -35,7 +35,11 @@ def write_wheel(
     targets: Sequence[str] = (),
     extras: Sequence[Path] = (),
 ) -> Path:
-    """Of those targets' libraries, or of all, with `extras` beside them."""
+    """Writes a wheel of that `name` and `version` into the folder `out`, and returns its path.
+
+    It holds the libraries in the folder `library`: those for `targets`, or all. The files `extras`
+    go beside them.
+    """
     try:
         package, release = package_name(canonicalize_name(name, validate=True)), Version(version)
     except (InvalidName, InvalidVersion) as error:

@@ -16,6 +16,7 @@ from kerndex.manifest import manifest_schema
 
 
 def add_commands(commands: Commands) -> None:
+    """Adds this module's subcommands to `commands`."""
     parser = add_command(commands, "build", run_build)
     add_manifests_path(parser)
     add_filters(parser)

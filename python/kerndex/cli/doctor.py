@@ -6,13 +6,14 @@ from argparse import Namespace
 import kerndex
 from kerndex.build import toolchain
 from kerndex.cli.options import FINE, Commands, add_command
-from kerndex.dispatch.devices import VENDORS, survey
+from kerndex.dispatch.devices import VENDORS, query_gpus
 from kerndex.dispatch.loading import library_path
 from kerndex.errors import KerndexError
 from kerndex.targets import TARGETS
 
 
 def add_commands(commands: Commands) -> None:
+    """Adds this module's subcommands to `commands`."""
     parser = add_command(commands, "doctor", run_doctor)
     parser.add_argument(
         "--library", metavar="DIR", help="default: build, else the installed package"
@@ -40,7 +41,7 @@ def run_doctor(options: Namespace) -> int:
             report(topic, f"cannot be built: {error}")
 
     for vendor in VENDORS:
-        gpus, reason = survey(vendor)
+        gpus, reason = query_gpus(vendor)
         if not gpus:
             report(f"{vendor.upper()} GPUs", f"none: {reason}")
         for place, name, architecture, compute_units in gpus:

@@ -11,6 +11,7 @@ from kerndex.resources import STARTER
 
 
 def add_commands(commands: Commands) -> None:
+    """Adds this module's subcommands to `commands`."""
     parser = add_command(commands, "init", run_init)
     parser.add_argument("folder", metavar="DIR")
 

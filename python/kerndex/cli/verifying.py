@@ -24,6 +24,7 @@ from kerndex.verify import verify
 
 
 def add_commands(commands: Commands) -> None:
+    """Adds this module's subcommands to `commands`."""
     parser = add_command(commands, "verify", run_verify)
     add_filters(parser)
     add_source(parser, manifests=False)

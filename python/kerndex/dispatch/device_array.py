@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kerndex.dispatch.devices import VENDORS, Place, driver_at, found_gpus, gpu_at, survey
+from kerndex.dispatch.devices import VENDORS, Place, driver_at, found_gpus, gpu_at, query_gpus
 from kerndex.dtypes import DTYPES, Array, dtype_name, size_of
 from kerndex.errors import ArgumentError, DeviceError
 from kerndex.limits import MAX_EXTENT
@@ -16,6 +16,8 @@ from kerndex.ops.base import dense_strides
 
 
 class DeviceMemory:
+    """An allocation of `size` bytes on the GPU at `place`, freed with its last reference."""
+
     def __init__(self, place: Place, size: int) -> None:
         gpu_at(place)
         self.place, self.size = place, size
@@ -44,6 +46,7 @@ class DeviceArray:
 
     @classmethod
     def empty(cls, place: Place, dtype: str, shape: tuple[int, ...]) -> "DeviceArray":
+        """A dense, uninitialised array of that `dtype` and `shape`, on the GPU at `place`."""
         return cls(
             DeviceMemory(place, math.prod(shape) * size_of(dtype)),
             dtype,
@@ -53,6 +56,7 @@ class DeviceArray:
 
     @property
     def T(self) -> "DeviceArray":
+        """A view of the same memory, with the axes reversed."""
         return DeviceArray(
             self.memory, self.dtype, self.shape[::-1], self.strides[::-1], self.offset
         )
@@ -86,7 +90,10 @@ def check_plain_array(array: Array) -> None:
 
 
 def to_device(array: Array, place: Place | int = 0) -> DeviceArray:
-    """Copies an array to the GPU of that number. A column-major array stays column-major."""
+    """Copies the NumPy `array` to a GPU. A column-major array stays column-major.
+
+    `place` is the GPU's number, or what `Library.place_for` returns.
+    """
     if not isinstance(array, np.ndarray):
         raise ArgumentError(f"to_device takes a NumPy array, not {type(array).__name__}")
     check_plain_array(array)
@@ -94,7 +101,7 @@ def to_device(array: Array, place: Place | int = 0) -> DeviceArray:
         ordinal = whole("the GPU's number", place, 0, MAX_EXTENT)
         if not found_gpus():
             raise DeviceError(
-                "there is no GPU: " + "; ".join(survey(vendor)[1] for vendor in VENDORS)
+                "there is no GPU: " + "; ".join(query_gpus(vendor)[1] for vendor in VENDORS)
             )
         place = Place(found_gpus()[0].place.vendor, ordinal)
     if array.flags.f_contiguous and not array.flags.c_contiguous:

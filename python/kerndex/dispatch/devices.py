@@ -26,6 +26,8 @@ HOST = Place("host")
 
 
 class Gpu(NamedTuple):
+    """A GPU as its driver describes it. `architecture` is spelled as a target's name."""
+
     place: Place
     name: str
     architecture: str
@@ -39,6 +41,7 @@ class Driver(ABC):
     _api: Any
 
     def call(self, name: str, *arguments: Any) -> Any:
+        """Calls the driver's function `name` with `arguments`, and returns its first result."""
         try:
             status, *results = getattr(self._api, name)(*arguments)
         except (RuntimeError, OSError) as error:
@@ -56,29 +59,36 @@ class Driver(ABC):
         return
 
     @abstractmethod
-    def gpus(self) -> list[Gpu]: ...
+    def gpus(self) -> list[Gpu]:
+        """The vendor's GPUs, in the driver's order."""
 
     @abstractmethod
     def using(self, ordinal: int) -> AbstractContextManager[None]:
-        """Makes a GPU current, for the calls below."""
+        """Makes GPU number `ordinal` current, for the calls below."""
 
     @abstractmethod
-    def allocate(self, size: int) -> int: ...
+    def allocate(self, size: int) -> int:
+        """The address of `size` new bytes on the GPU."""
 
     @abstractmethod
-    def free(self, address: int) -> None: ...
+    def free(self, address: int) -> None:
+        """Frees the allocation at `address`."""
 
     @abstractmethod
-    def upload(self, device: int, host: int, size: int) -> None: ...
+    def upload(self, device: int, host: int, size: int) -> None:
+        """Copies `size` bytes from the address `host` to the address `device`."""
 
     @abstractmethod
-    def download(self, host: int, device: int, size: int) -> None: ...
+    def download(self, host: int, device: int, size: int) -> None:
+        """Copies `size` bytes from the address `device` to the address `host`."""
 
     @abstractmethod
-    def synchronize(self) -> None: ...
+    def synchronize(self) -> None:
+        """Waits for all of the GPU's streams."""
 
     @abstractmethod
-    def is_capturing(self, stream: int) -> bool: ...
+    def is_capturing(self, stream: int) -> bool:
+        """Whether `stream` is being captured into a graph."""
 
 
 class _Hip(Driver):
@@ -220,8 +230,8 @@ def driver_of(vendor: str) -> Driver:
 
 
 @cache
-def survey(vendor: str) -> tuple[list[Gpu], str]:
-    """The vendor's GPUs, and why there are none if so."""
+def query_gpus(vendor: str) -> tuple[list[Gpu], str]:
+    """The GPUs of `vendor`, and the reason to give if there are none."""
     try:
         return driver_of(vendor).gpus(), f"the {vendor.upper()} driver sees no GPU"
     except DeviceError as error:
@@ -229,19 +239,21 @@ def survey(vendor: str) -> tuple[list[Gpu], str]:
 
 
 def found_gpus(*vendors: str) -> list[Gpu]:
-    return [gpu for vendor in vendors or VENDORS for gpu in survey(vendor)[0]]
+    """The GPUs of those `vendors`, or of all."""
+    return [gpu for vendor in vendors or VENDORS for gpu in query_gpus(vendor)[0]]
 
 
 @contextmanager
 def driver_at(place: Place) -> Iterator[Driver]:
-    """The vendor's driver, with that GPU current."""
+    """The driver of the GPU at `place`, with that GPU current."""
     driver = driver_of(place.vendor)
     with driver.using(place.ordinal):
         yield driver
 
 
 def gpu_at(place: Place) -> Gpu:
-    gpus, reason = survey(place.vendor)
+    """The GPU at `place`. Raises DeviceError if there is none."""
+    gpus, reason = query_gpus(place.vendor)
     if not 0 <= place.ordinal < len(gpus):
         raise DeviceError(f"there is no {place}" + ("" if gpus else f": {reason}"))
     return gpus[place.ordinal]

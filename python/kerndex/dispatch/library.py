@@ -4,7 +4,7 @@ from functools import lru_cache
 from types import MethodType
 from typing import Any
 
-from kerndex.dispatch.devices import HOST, Gpu, Place, found_gpus, survey
+from kerndex.dispatch.devices import HOST, Gpu, Place, found_gpus, query_gpus
 from kerndex.dispatch.dispatcher import Dispatcher, Posed
 from kerndex.dispatch.native import NativeLibrary, NativePlan
 from kerndex.dispatch.plan import Plan
@@ -67,7 +67,7 @@ class Library(Registry):
         wanted = self.native(target).target
         if wanted.emulated:
             return HOST
-        gpus, reason = survey(wanted.vendor)
+        gpus, reason = query_gpus(wanted.vendor)
         for gpu in gpus:
             if gpu.architecture == wanted.name:
                 return gpu.place

@@ -45,8 +45,8 @@ class _Choice(ctypes.Structure):
 _descriptors: dict[tuple[int, int], int] = {}
 
 
-def _lasting_name(path: Path) -> Path:
-    """A name for the file that is there now, whatever replaces it.
+def _descriptor_path(path: Path) -> Path:
+    """A path to the file that is at `path` now, even after another has replaced it.
 
     The loader knows a library by its path, and would hand back the old one after a rebuild. A
     descriptor's path is new for each file. It stays open, as the library stays loaded.
@@ -65,15 +65,18 @@ class NativeLibrary(Selector):
     def __init__(self, path: Path) -> None:
         self.path = path
         try:
-            self.lasting_path = _lasting_name(path)
+            self.descriptor_path = _descriptor_path(path)
         except OSError as error:
             raise LibraryError(f"{path} cannot be read: {error.strerror}") from None
-        super().__init__(read_catalog(self.lasting_path, shown_as=path), path.with_name(STORE_NAME))
+        super().__init__(
+            read_catalog(self.descriptor_path, shown_as=path), path.with_name(STORE_NAME)
+        )
 
     @cached_property
     def api(self) -> ctypes.CDLL:
+        """The library's exported functions. It is loaded on first use."""
         try:
-            api = ctypes.CDLL(str(self.lasting_path))
+            api = ctypes.CDLL(str(self.descriptor_path))
         except OSError as error:
             raise LibraryError(f"{self.path} does not load: {error}") from None
         api.kdx_last_error.restype = ctypes.c_char_p
@@ -81,6 +84,7 @@ class NativeLibrary(Selector):
         return api
 
     def check(self, status: int) -> None:
+        """Raises the library's last error, unless `status` is that of success."""
         if status != _OK:
             cause = self.api.kdx_last_error().decode(errors="replace")
             raise (ArgumentError if status in (_REFUSED, _BAD_ARGUMENT) else DeviceError)(cause)
@@ -93,6 +97,7 @@ class NativeLibrary(Selector):
         )
 
     def best(self, query: Query, fields: Fields) -> Choice | None:
+        """The cost model's choice for `query`, whose problem encodes as `fields`, or None."""
         found = _Choice(
             _ANY if query.instance is None else self.place_of(query.instance), query.k_batch or _ANY
         )
@@ -103,7 +108,7 @@ class NativeLibrary(Selector):
         return self._choice(found)
 
     def candidates(self, query: Query) -> list[Choice]:
-        """Each accepting instance with each k_batch worth trying, the model's best first."""
+        """Each instance that accepts `query`, with each k_batch worth trying, best first."""
         found = (_Choice * (len(self.places) * len(self.catalog.splits)))()
         problem = self._problem(query, self.fields(query.problem))
         count = self.api.kdx_raw_candidates(problem, found, len(found))
@@ -118,6 +123,7 @@ class NativeLibrary(Selector):
         )
 
     def plan(self, query: Query, choice: Choice, ordinal: int) -> "NativePlan":
+        """Loads the kernels of `choice` on GPU number `ordinal`, for the problem of `query`."""
         chosen, handle = _Choice(self.place_of(choice.instance.id), choice.k_batch), _POINTER()
         self.check(
             self.api.kdx_raw_plan_create(
@@ -130,20 +136,29 @@ class NativeLibrary(Selector):
         return NativePlan(self, handle, choice)
 
     def order_waves(self, order: int) -> None:
-        """This thread's emulated waves: 0 runs them forwards, 1 backwards; more seeds a shuffle."""
+        """Sets the order in which this thread's emulated waves run.
+
+        An `order` of 0 is forwards and 1 is backwards. A larger one seeds a shuffle.
+        """
         self.api.kdx_emulate_order(order)
 
 
 class NativePlan:
+    """A chosen instance with its kernels loaded, for one problem on one device."""
+
     def __init__(self, library: NativeLibrary, handle: _POINTER, choice: Choice) -> None:
         self.library, self.handle, self.choice = library, handle, choice
         weakref.finalize(self, library.api.kdx_raw_plan_destroy, handle).atexit = False
 
     def launch(self, addresses: Sequence[Any], stream: int) -> None:
+        """Launches it on `stream`, with the `addresses` that `bound` takes."""
         self.bound(addresses, stream)()
 
     def bound(self, addresses: Sequence[Any], stream: int) -> Callable[[], None]:
-        """What launches it there. An address may be a list of them. The last is the workspace's."""
+        """A function that launches it on `stream`.
+
+        `addresses` has each tensor's address, or a list of them, and last the workspace's.
+        """
         lists = {
             place: (_POINTER * len(items))(*items)
             for place, items in enumerate(addresses)

@@ -78,7 +78,7 @@ class Cluster:
         self._absence = f"it has no {resource}"
         projects = {name: os.environ[name] for name in {PROJECT_VARIABLE} & os.environ.keys()}
         actor_class = ray.remote(**needs, runtime_env={"env_vars": projects})(_Actor)
-        code = ray.put(library.lasting_path.read_bytes())
+        code = ray.put(library.descriptor_path.read_bytes())
         self._actors = [actor_class.remote(code) for _ in range(self._slots)]
         # What each is busy with: giving its compute units, or the trials at an index. A GPU that
         # another job holds joins in when it comes free.

@@ -40,7 +40,7 @@ class Hardware(Protocol):
 
 class _ThisMachine:
     def __init__(self, library: NativeLibrary, compute_units: int) -> None:
-        self._compute_units, self._worker = compute_units, Worker(library.lasting_path)
+        self._compute_units, self._worker = compute_units, Worker(library.descriptor_path)
 
     def compute_units(self) -> int:
         return self._compute_units

@@ -12,13 +12,17 @@ _BASE_ALIGNMENT = 256
 
 
 def random_values(layout: Layout, random: np.random.Generator) -> Array:
+    """Values for a tensor of that `layout` from `random`: normal floats, or integers of 8 bits."""
     if DTYPES[layout.dtype].numpy.kind == "i":
         return random.integers(-127, 128, layout.shape)
     return random.standard_normal(layout.shape, np.float32)
 
 
 class Buffer:
-    """All of it holds NaN at first, or a large number if its type has no NaN."""
+    """A tensor of that `layout` between guard zones.
+
+    All of it holds NaN at first, or the most negative integer.
+    """
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
@@ -36,6 +40,7 @@ class Buffer:
 
     @property
     def tensor(self) -> Array:
+        """The tensor, as a view of the host's copy."""
         return self._within(self.whole)
 
     def _within(self, whole: Array) -> Array:
@@ -49,10 +54,11 @@ class Buffer:
         )
 
     def randomize(self, random: np.random.Generator) -> None:
+        """Fills the tensor from `random`."""
         self.tensor[...] = random_values(self.layout, random)
 
     def lend(self, place: Place) -> Array | DeviceArray:
-        """The tensor, for a kernel to work on."""
+        """The tensor at `place`, for a kernel to work on."""
         self._before = self.whole.copy()
         if place == HOST:
             return self.tensor
@@ -60,11 +66,12 @@ class Buffer:
         return DeviceArray(self._on_device.memory, *self.layout[:3], self._offset)
 
     def take_back(self) -> None:
+        """Brings what the kernel left back to the host's copy."""
         if self._on_device is not None:
             self.whole[:] = self._on_device.to_host()
 
     def stray_writes(self, may_change: bool) -> int:
-        """How many elements changed since it was lent, outside the tensor if that may change."""
+        """How many elements the kernel changed. With `may_change`, only outside the tensor."""
         if may_change:
             self._within(self._before)[...] = self.tensor
         bits = f"u{self.whole.itemsize}"

@@ -22,7 +22,7 @@ from kerndex.ops.base import AnyOp, Expected, Layout
 from kerndex.pipeline.subnormals import checking_for, flush_subnormals
 from kerndex.targets import Target
 from kerndex.verify.buffers import random_values
-from kerndex.verify.judging import bounds
+from kerndex.verify.comparison import bounds
 
 _AXES, _THREADS, _LANES, _RUN = 4, 256, 32, 4096
 _BLOCKS_A_UNIT = 8
@@ -169,11 +169,15 @@ class Pattern:
 
     @classmethod
     def of_nan(cls, library: NativeLibrary, place: Place, layout: Layout) -> "Pattern":
-        """All bits set, which is -1 in an integer."""
+        """Sets all bits of a tensor of that `layout` at `place`, with the kernel in `library`.
+
+        That is NaN in a float, and -1 in an integer.
+        """
         ones = np.full((1,) * len(layout.shape), -1, f"i{size_of(layout.dtype)}")
         return cls(library, place, layout, ones)
 
     def fill(self, address: int, stream: int) -> None:
+        """Repeats the small array over the tensor at `address`, on `stream`."""
         if self._arguments.blocks:
             self._arguments.tensor = address
             self._library.check(
@@ -183,7 +187,10 @@ class Pattern:
             )
 
     def wrong_element(self, address: int, stream: int) -> str | None:
-        """Describes one that is out of its bounds. After that, the pattern is spent."""
+        """Checks the tensor at `address` on `stream`, and describes an element out of bounds.
+
+        Once it has found one, the pattern cannot be used again.
+        """
         assert self._verdict is not None
         self.fill(address, stream)
         place = int(self._verdict.read().view(np.int64)[0])

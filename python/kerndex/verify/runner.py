@@ -1,4 +1,4 @@
-"""Gives each instance its op's cases, through the public plan, and judges what it wrote."""
+"""Gives each instance its op's cases, through the public plan, and checks what it wrote."""
 
 import zlib
 from collections.abc import Iterable, Iterator
@@ -17,10 +17,12 @@ from kerndex.ops.base import Case, Layout
 from kerndex.pipeline.subnormals import checking_for, flush_subnormals
 from kerndex.targets import TARGETS
 from kerndex.verify.buffers import Buffer
-from kerndex.verify.judging import first_wrong_row
+from kerndex.verify.comparison import first_wrong_row
 
 
 class Verdict(NamedTuple):
+    """An instance, how many cases it ran, and a message for each failure."""
+
     instance: Instance
     cases: int
     failures: list[str]
@@ -29,7 +31,10 @@ class Verdict(NamedTuple):
 
 
 def verify(library: Library, instances: Iterable[Instance], jobs: int = 1) -> Iterator[Verdict]:
-    """A verdict for each instance, in order, up to the first that loses the GPU."""
+    """Checks the `instances` of `library` in `jobs` threads, and yields their verdicts in order.
+
+    It stops after the first whose kernel faults on a GPU.
+    """
     pool = ThreadPoolExecutor(jobs)
     try:
         for verdict in pool.map(lambda instance: _verify_one(library, instance), instances):
@@ -62,7 +67,10 @@ def _verify_one(library: Library, instance: Instance) -> Verdict:
 def check_case(
     library: Library, instance: Instance, case: Case[Any], wave_order: int = 0
 ) -> list[str]:
-    """What the instance gets wrong in that case."""
+    """Runs `case` on that `instance` of `library`, and returns a message for each fault.
+
+    `wave_order` is for an emulator, as `NativeLibrary.order_waves` takes it.
+    """
     op, place = op_named(instance.op), library.place_for(instance.target)
     target = TARGETS[instance.target]
     plan = library.plan(

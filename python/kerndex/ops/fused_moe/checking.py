@@ -75,7 +75,7 @@ def _problem(
     )
 
 
-def _spread(c: FusedMoeConfig, problem: FusedMoe) -> FusedMoe:
+def _strided(c: FusedMoeConfig, problem: FusedMoe) -> FusedMoe:
     """With gaps in every tensor, at the least alignment that the instance takes."""
     storage = []
     for name, (dtype, shape, *_) in problem.layouts().items():
@@ -89,8 +89,11 @@ def _spread(c: FusedMoeConfig, problem: FusedMoe) -> FusedMoe:
     return replace(problem, storage=tuple(storage))
 
 
-def moderate(problem: FusedMoe, name: str, values: Array) -> None:
-    """Scales a random input so that every stage sees values near 1, where the activations bend."""
+def normalize_input(problem: FusedMoe, name: str, values: Array) -> None:
+    """Scales the random `values` of the input `name` of `problem`, in place.
+
+    Every stage then sees values near 1, where the activations are not linear.
+    """
     matrix = "x" if name == "a_scale" else name.removesuffix("_scale")
     if matrix not in ("x", "g", "d"):
         return
@@ -108,21 +111,22 @@ def _case(
     def adjust(tensor: str, values: Array) -> None:
         if tensor == "topk_ids" and routing is not None:
             values[...] = routing
-        moderate(problem, tensor, values)
+        normalize_input(problem, tensor, values)
 
     return Case(name, problem, adjust=adjust, **more)
 
 
 def cases(c: FusedMoeConfig) -> Iterator[Case[FusedMoe]]:
+    """The problems on which `kerndex verify` runs an instance with the config `c`."""
     rows = c.tile.m
     yield _case("whole tiles", _problem(c, rows, (2, 2), 0, experts=1, topk=1))
-    yield _case("the least of everything", _problem(c, 1, (1, 1), 1, 2, topk=5, experts=7))
+    yield _case("the smallest problem", _problem(c, 1, (1, 1), 1, 2, topk=5, experts=7))
 
     # One expert takes over a tile, one gets nothing, and some tokens have no expert or one twice.
     tails = _problem(c, rows + 3, (2, 2), 3, 1, experts=4, topk=3)
     skewed = np.tile([3, -1, 4], (tails.tokens, 1))
     skewed[1::5, 1], skewed[2::7, 2], skewed[0] = 0, 0, (-7, 2**31 - 1, 4)
-    yield _case("tails, strides and any routing", _spread(c, tails), skewed)
+    yield _case("tails, strides and any routing", _strided(c, tails), skewed)
     masked = _problem(c, 9, (1, 1), -1, 3, experts=5, topk=4, local_experts=2, mask_dtype="int8")
     yield _case("an expert mask", masked)
     yield _case("I of 0", _problem(c, 2, (1, 0), 1))

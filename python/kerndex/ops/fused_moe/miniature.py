@@ -64,7 +64,7 @@ def structure(problem: FusedMoe) -> dict[str, Array]:
             if name not in (*inputs, "out"):
                 values = random.standard_normal(shape, np.float32) * (48 if dtype == "int8" else 1)
                 inputs[name] = values.clip(-127, 127).astype(DTYPES[dtype].numpy)
-                checking.moderate(problem, name, inputs[name])
+                checking.normalize_input(problem, name, inputs[name])
         # Experts with the same weights would otherwise cancel.
         inputs["topk_weights"] = np.abs(inputs["topk_weights"])
     return inputs

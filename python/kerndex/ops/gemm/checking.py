@@ -31,6 +31,7 @@ def _operand(values: Array, op: Functor, dtype: str) -> tuple[Array, Array | flo
 
 
 def reference(problem: Gemm, inputs: Mapping[str, Array]) -> dict[str, Expected]:
+    """The outputs of `problem` with their tolerances, from its `inputs` in float64."""
     a, a_slack = _operand(inputs["a"], problem.a_op, problem.dtype)
     b, b_slack = _operand(inputs["b"], problem.b_op, problem.dtype)
     a_scale, b_scale = (inputs.get(name, np.ones(1)) for name in ("a_scale", "b_scale"))
@@ -61,22 +62,28 @@ def reference(problem: Gemm, inputs: Mapping[str, Array]) -> dict[str, Expected]
     }
 
 
-def _granules(c: GemmConfig) -> dict[str, int]:
+def _extent_steps(c: GemmConfig) -> dict[str, int]:
     """The step in which each padded dimension may vary."""
-    granules = dict.fromkeys("mnk", 1)
+    steps = dict.fromkeys("mnk", 1)
     for name, letter in zip("abc", c.layouts, strict=True):
         if name == "c" or not c.repack:
             inner = DIMENSIONS[name][letter == "r"]
-            granules[inner] = max(granules[inner], getattr(c.vector, name))
-    return granules
+            steps[inner] = max(steps[inner], getattr(c.vector, name))
+    return steps
 
 
-def sized(
+def tiled_problem(
     c: GemmConfig, tiles: tuple[int, int, int], tail: int, k_batch: int = 1, **more: Any
 ) -> Gemm:
-    """So many tiles in each dimension; where it is padded, the last holds `tail` granules."""
+    """A problem for the config `c`, with that many `tiles` along M, N and K.
+
+    Where a dimension is padded, its last tile holds only `tail` vectors. An unpadded K is rounded
+    up to divide into `k_batch` slices. `more` has further arguments of the problem.
+    """
     extents: dict[str, Any] = {}
-    for (dimension, granule), count, tile in zip(_granules(c).items(), tiles, c.tile, strict=True):
+    for (dimension, granule), count, tile in zip(
+        _extent_steps(c).items(), tiles, c.tile, strict=True
+    ):
         if not c.pads(dimension):
             step = k_batch if dimension == "k" else 1
             extents[dimension] = -(-count // step) * step * tile
@@ -100,12 +107,15 @@ def sized(
     return Gemm(**extents | fusions, dtype=c.dtypes.a, out_dtype=c.dtypes.c, layout=c.layouts)
 
 
-def spread(c: GemmConfig, problem: Gemm, wild: bool = False) -> Gemm:
-    """With gaps between rows and matrices, at the least alignment that the instance takes."""
+def strided(c: GemmConfig, problem: Gemm, irregular: bool = False) -> Gemm:
+    """`problem` with gaps between rows and matrices, at the least alignment that `c` accepts.
+
+    With `irregular`, a matrix that is moved by element also has an inner stride and runs backwards.
+    """
     changes: dict[str, Any] = {}
     for name, letter in zip("abc", c.layouts, strict=True):
         width = 1 if c.repack and name != "c" else getattr(c.vector, name)
-        changes |= spread_arguments(name, problem.matrix(name), letter, width, wild)
+        changes |= spread_arguments(name, problem.matrix(name), letter, width, irregular)
     return replace(problem, **changes)
 
 
@@ -115,20 +125,25 @@ def _every_width(c: GemmConfig) -> Iterator[Case[Gemm]]:
     cluster = c.cluster.m * c.cluster.n
     units = 4 if cluster <= 2 else 32
     for width in c.widths:
-        extent = int(clusters_at_once(units, cluster)) * blocks * width - _granules(c)[side] % width
-        problem = sized(c, (1, 1, 2), -1, bias=True, **{side: extent})
-        yield Case(f"a width of {width}", spread(c, problem), compute_units=units)
+        extent = (
+            int(clusters_at_once(units, cluster)) * blocks * width - _extent_steps(c)[side] % width
+        )
+        problem = tiled_problem(c, (1, 1, 2), -1, bias=True, **{side: extent})
+        yield Case(f"a width of {width}", strided(c, problem), compute_units=units)
 
 
 def cases(c: GemmConfig) -> Iterator[Case[Gemm]]:
+    """The problems on which `kerndex verify` runs an instance with the config `c`."""
     deep = c.stages * c.wave_groups + 3
-    yield Case("whole tiles", sized(c, (1, 1, deep), 0))
-    yield Case("the least of everything", sized(c, (1, 1, 1), 1, activation="relu"))
-    tails = sized(c, (2, 2, 2), 3, bias=True, activation="gelu", a_scale="row", b_scale="column")
-    yield Case("tails and strides", spread(c, tails))
-    batched = spread(
+    yield Case("whole tiles", tiled_problem(c, (1, 1, deep), 0))
+    yield Case("the smallest problem", tiled_problem(c, (1, 1, 1), 1, activation="relu"))
+    tails = tiled_problem(
+        c, (2, 2, 2), 3, bias=True, activation="gelu", a_scale="row", b_scale="column"
+    )
+    yield Case("tails and strides", strided(c, tails))
+    batched = strided(
         c,
-        sized(
+        tiled_problem(
             c,
             (1, 1, 2),
             -1,
@@ -138,25 +153,29 @@ def cases(c: GemmConfig) -> Iterator[Case[Gemm]]:
             a_scale="tensor",
             b_scale="column",
         ),
-        wild=True,
+        irregular=True,
     )
     yield Case(
         "a batch that shares B",
         replace(batched, stride_b=0, strides={"bias": (1, 0, 3), "d0": (0, 1, 0)}),
     )
-    yield Case("K of 0", sized(c, (1, 1, 0), -1, bias="f16", activation="gelu_tanh"))
-    split = sized(
+    yield Case("K of 0", tiled_problem(c, (1, 1, 0), -1, bias="f16", activation="gelu_tanh"))
+    split = tiled_problem(
         c, (1, 2, 4), -1, 3, bias="bf16", activation="gelu_tanh", a_scale="row", b_scale="tensor"
     )
-    yield Case("split K", spread(c, split), k_batch=3)
+    yield Case("split K", strided(c, split), k_batch=3)
     if c.is_wgmma:
-        # Few compute units make each block take several tiles, and the order span several bands.
-        many = sized(c, (7, 3, deep), 3, batch=2, bias=True, a_scale="row")
-        yield Case("persistent blocks", spread(c, many), compute_units=4)
+        # With few compute units each block takes several tiles, from several bands of the order.
+        many = tiled_problem(c, (7, 3, deep), 3, batch=2, bias=True, a_scale="row")
+        yield Case("persistent blocks", strided(c, many), compute_units=4)
         slices = MAX_CLUSTER_SLICES + 3
-        split = sized(c, (3, 2, slices - 2), -1, slices, batch=2, activation="relu")
-        yield Case("K split past a cluster", split, k_batch=slices, compute_units=6)
+        split = tiled_problem(c, (3, 2, slices - 2), -1, slices, batch=2, activation="relu")
+        yield Case("split K past a cluster", split, k_batch=slices, compute_units=6)
         if c.narrows:
             yield from _every_width(c)
     elif c.tile.m * c.tile.n <= 64 * 64:
-        yield Case("several bands", sized(c, (5, 3, 1), 1), compute_units=4 * c.target.chiplets)
+        yield Case(
+            "several bands of the tile order",
+            tiled_problem(c, (5, 3, 1), 1),
+            compute_units=4 * c.target.chiplets,
+        )

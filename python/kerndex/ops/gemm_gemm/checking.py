@@ -17,6 +17,7 @@ from kerndex.pipeline.subnormals import slack_with_flushing
 
 
 def reference(problem: GemmGemm, inputs: Mapping[str, Array]) -> dict[str, Expected]:
+    """The outputs of `problem` with their tolerances, from its `inputs` in float64."""
     a, b0, b1, bias = inputs["a"], inputs["b0"], inputs["b1"], inputs.get("bias", np.zeros(1))
     exact = ACTIVATIONS[problem.activation or "none"](a @ b0 + bias)
     error = SUM_ERROR * (np.abs(a) @ np.abs(b0) + np.abs(bias))
@@ -41,29 +42,34 @@ def _problem(c: GemmGemmConfig, tiles: tuple[int, ...], tail: int, **more: Any) 
     return GemmGemm(**extents, dtype=c.dtypes.a, out_dtype=c.dtypes.c, layout=c.layouts, **more)
 
 
-def _spread(c: GemmGemmConfig, problem: GemmGemm, wild: bool = False) -> GemmGemm:
+def _strided(c: GemmGemmConfig, problem: GemmGemm, irregular: bool = False) -> GemmGemm:
     """With gaps between rows and matrices, at the least alignment that the instance takes."""
     changes: dict[str, Any] = {}
     for name in DIMENSIONS:
         width = getattr(c.vector, name)
-        changes |= spread_arguments(name, problem.matrix(name), problem.letter(name), width, wild)
+        changes |= spread_arguments(
+            name, problem.matrix(name), problem.letter(name), width, irregular
+        )
     return replace(problem, **changes)
 
 
 def cases(c: GemmGemmConfig) -> Iterator[Case[GemmGemm]]:
+    """The problems on which `kerndex verify` runs an instance with the config `c`."""
     deep = c.stages + 2
     yield Case("whole tiles", _problem(c, (1, 2, deep, 1), 0))
-    yield Case("the least of everything", _problem(c, (1, 1, 1, 1), 1, activation="relu"))
+    yield Case("the smallest problem", _problem(c, (1, 1, 1, 1), 1, activation="relu"))
     tails = _problem(c, (2, 2, 2, 2), 3, bias=True, activation="gelu")
-    yield Case("tails and strides", _spread(c, tails))
+    yield Case("tails and strides", _strided(c, tails))
     batched = _problem(c, (1, 3, 1, 1), -1, batch=2, bias="f32", activation="silu")
-    shared = replace(_spread(c, batched, wild=True), stride_b1=0, inc_bias=3)
+    shared = replace(_strided(c, batched, irregular=True), stride_b1=0, inc_bias=3)
     yield Case("a batch that shares B1", shared)
     if c.is_wgmma:
         # Few compute units make each block take several tiles. A stays while K fits its ring.
         for n_tiles, k_tiles in ((deep, 1), (1, 1), (3, c.stages), (2, c.stages + 1)):
             many = _problem(c, (3, n_tiles, k_tiles, 2), 3, batch=2, bias="f16", activation="relu")
-            yield Case("persistent blocks", replace(_spread(c, many), stride_b0=0), compute_units=4)
+            yield Case(
+                "persistent blocks", replace(_strided(c, many), stride_b0=0), compute_units=4
+            )
     else:
         yield Case("K of 0", _problem(c, (1, 2, 0, 1), 1, bias="f16", activation="gelu_tanh"))
         yield Case("N of 0", _problem(c, (1, 0, 1, 1), -1, bias="bf16"))

@@ -14,7 +14,7 @@ from kerndex.ops.grouped_gemm.problem import GroupedGemm
 
 
 def structure(problem: GroupedGemm) -> dict[str, Array]:
-    """Offsets that deal the rows out at random."""
+    """Offsets that split the rows of `problem` between its groups at random."""
     if not problem.has_offsets:
         return {}
     counts = np.random.default_rng(0).multinomial(
@@ -24,6 +24,7 @@ def structure(problem: GroupedGemm) -> dict[str, Array]:
 
 
 def reference(problem: GroupedGemm, inputs: Mapping[str, Array]) -> dict[str, Expected]:
+    """The outputs of `problem` with their tolerances, from its `inputs` in float64."""
     if not problem.has_offsets:
         outputs = {}
         for index, member in enumerate(problem.members):
@@ -50,15 +51,17 @@ def reference(problem: GroupedGemm, inputs: Mapping[str, Array]) -> dict[str, Ex
     return {"out": Expected(values, tolerances)}
 
 
-def _wild_offsets(name: str, tensor: Array) -> None:
+def _invalid_offsets(name: str, tensor: Array) -> None:
     if name == "offsets":
         tensor[:] = [-5, tensor[1], 1, tensor[3], 2**31 - 1, -(2**31)]
 
 
 def cases(c: GroupedGemmConfig) -> Iterator[Case[GroupedGemm]]:
-    def listed(k_batch: int, *shapes: tuple[int, int, int]) -> GroupedGemm:
+    """The problems on which `kerndex verify` runs an instance with the config `c`."""
+
+    def as_lists(k_batch: int, *shapes: tuple[int, int, int]) -> GroupedGemm:
         members = (
-            gemm.sized(
+            gemm.tiled_problem(
                 c,
                 tiles,
                 tail,
@@ -70,19 +73,19 @@ def cases(c: GroupedGemmConfig) -> Iterator[Case[GroupedGemm]]:
             )
             for tail, tiles in enumerate(shapes, 1)
         )
-        return GroupedGemm.of([gemm.spread(c, member, wild=True) for member in members])
+        return GroupedGemm.of([gemm.strided(c, member, irregular=True) for member in members])
 
     deep = c.stages * c.wave_groups + 2
     uneven = [(0, 1, 1), (2, 1, 1), (1, 0, 2), (1, 1, 0), (1, 2, deep), (1, 1, 1), (0, 0, 0)]
-    yield Case("uneven and empty groups", listed(1, *uneven), compute_units=2)
-    yield Case("groups with K split", listed(3, (1, 2, 4), (1, 1, 0), (2, 1, 1)), k_batch=3)
+    yield Case("uneven and empty groups", as_lists(1, *uneven), compute_units=2)
+    yield Case("groups with split K", as_lists(3, (1, 2, 4), (1, 1, 0), (2, 1, 1)), k_batch=3)
     if not c.pads("m") or (c.layouts[0] == "c" and c.vector.a > 1):
         return
 
-    def dealt(k_batch: int, tiles: tuple[int, int, int]) -> GroupedGemm:
-        member = gemm.spread(
+    def with_offsets(k_batch: int, tiles: tuple[int, int, int]) -> GroupedGemm:
+        member = gemm.strided(
             c,
-            gemm.sized(
+            gemm.tiled_problem(
                 c,
                 tiles,
                 3,
@@ -104,10 +107,10 @@ def cases(c: GroupedGemmConfig) -> Iterator[Case[GroupedGemm]]:
             2,
         )
 
-    yield Case("offsets", dealt(1, (3, 2, 2)), compute_units=4)
+    yield Case("offsets", with_offsets(1, (3, 2, 2)), compute_units=4)
     yield Case(
-        "offsets that decrease and overrun, with K split",
-        dealt(2, (4, 1, 2)),
+        "offsets that decrease and overrun, with split K",
+        with_offsets(2, (4, 1, 2)),
         k_batch=2,
-        adjust=_wild_offsets,
+        adjust=_invalid_offsets,
     )

@@ -17,6 +17,8 @@ _ERROR = 2.0**-20
 
 
 def reference(problem: RmsNorm2d, inputs: Mapping[str, Array]) -> dict[str, Expected]:
+    """The outputs of `problem` with their tolerances, from its `inputs` in float64."""
+
     def average(values: Array) -> Array:
         return np.asarray(values.sum(axis=-1, keepdims=True) / max(problem.n, 1))
 
@@ -82,7 +84,7 @@ def _problem(c: RmsNormConfig, m: int, n: int, everything: bool, **more: Any) ->
     return RmsNorm2d(m, n, types.x, **arguments | more)
 
 
-def _spread(c: RmsNormConfig, problem: RmsNorm2d) -> RmsNorm2d:
+def _strided(c: RmsNormConfig, problem: RmsNorm2d) -> RmsNorm2d:
     """In two groups, each tensor with gaps and an address of its own, as awkward as it may be."""
     granule = 1 if c.unaligned else c.vector
     step = 2 if c.vector == 1 else 1
@@ -97,7 +99,7 @@ def _spread(c: RmsNormConfig, problem: RmsNorm2d) -> RmsNorm2d:
     return replace(problem, m=2 * problem.m, groups=2, storage=storage)
 
 
-def _awkward_rows(name: str, tensor: Array) -> None:
+def _zero_and_offset_rows(name: str, tensor: Array) -> None:
     """A row of zeros, and one whose mean dwarfs its spread, which E[x^2] - E[x]^2 gets wrong."""
     if name in ("x", "residual"):
         tensor[:, 0] = 0
@@ -116,6 +118,7 @@ def _level_rows(name: str, tensor: Array) -> None:
 
 
 def cases(c: RmsNormConfig) -> Iterator[Case[RmsNorm2d]]:
+    """The problems on which `kerndex verify` runs an instance with the config `c`."""
     granule = c.tile.n if not c.pad_n else 1 if c.unaligned else c.vector
     held = c.tile.n * c.cluster.n
     longest = 2 * held + c.tile.n if c.two_pass else held + (c.vector - 1) * c.unaligned
@@ -127,9 +130,13 @@ def cases(c: RmsNormConfig) -> Iterator[Case[RmsNorm2d]]:
     yield Case("the longest row", _problem(c, c.tile.m + 1, longest, True))
     yield Case("the shortest row", _problem(c, 1, granule, True))
     yield Case("no fusion that is optional", _problem(c, 2, ragged, False, eps=0.25))
-    yield Case("strides and groups", _spread(c, _problem(c, c.tile.m // 2 + 2, ragged, True)))
+    yield Case("strides and groups", _strided(c, _problem(c, c.tile.m // 2 + 2, ragged, True)))
     bare = {"gamma": False, "beta": False}
-    yield Case("awkward rows", _problem(c, 3, ragged, False, **bare), adjust=_awkward_rows)
+    yield Case(
+        "a row of zeros, and one with a large mean",
+        _problem(c, 3, ragged, False, **bare),
+        adjust=_zero_and_offset_rows,
+    )
     if c.centered:
         yield Case("constant rows", _problem(c, 3, ragged, True, eps=1e-12), adjust=_level_rows)
     if c.unaligned:

@@ -7,9 +7,10 @@ from kerndex.ops.base import Expected
 
 
 def bounds(expected: Expected, dtype: str) -> tuple[Array, Array]:
-    """An element is right if it is the rounding of some value within the tolerance.
+    """The least and the greatest values of type `dtype` that are right for `expected`.
 
-    That tells rounding to nearest from truncation, which a tolerance on the result would not.
+    An element is right if it is the rounding of some value within the tolerance. That tells
+    rounding to nearest from truncation, which a tolerance on the result would not.
     """
     value = np.asarray(expected.value, np.float64)
     # The last f32 operation rounds too, before any narrowing.
@@ -19,6 +20,7 @@ def bounds(expected: Expected, dtype: str) -> tuple[Array, Array]:
 
 
 def first_wrong_row(found: Array, expected: Expected, dtype: str) -> str | None:
+    """Describes where `found`, of type `dtype`, differs from `expected`; None if it is right."""
     got = np.atleast_2d(found.astype(np.float64))
     value, low, high = (
         np.broadcast_to(array, found.shape).reshape(got.shape)
