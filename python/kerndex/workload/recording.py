@@ -36,7 +36,7 @@ class NewerVersion(Exception):
 
 
 def record_text(problem: Any, count: int, place: str | None = None) -> str:
-    """The line for `count` calls of `problem`, whose tensors' `place` was "host" or a GPU's vendor."""
+    """The line for `count` calls of `problem`, made at `place`: "host" or a GPU's vendor."""
     record = {MARK: VERSION, "count": count, "problem": problem_to_json(problem)}
     if place:
         record["place"] = place
