@@ -27,8 +27,9 @@ from kerndex.dispatch.devices import HOST, Place, driver_of
 from kerndex.dtypes import DTYPES, bits_of
 from kerndex.limits import VECTOR_BYTES
 from kerndex.ops import op_named
-from kerndex.ops.base import Case, Layout
+from kerndex.ops.base import Case
 from kerndex.ops.gemm.checking import strided, tiled_problem
+from kerndex.signature import Layout
 
 TOOLS = ("memcheck", "racecheck")
 PLANTED = "planted"

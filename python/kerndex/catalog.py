@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from kerndex.checksum import BLANK, checked_catalog
-from kerndex.errors import LibraryError
+from kerndex.errors import ArgumentError, LibraryError
 from kerndex.formula import Program
 from kerndex.instance import Instance
 from kerndex.ops import op_named
@@ -74,6 +74,18 @@ def read_catalog(file: Path, shown_as: Path | None = None) -> Catalog:
         raise LibraryError(f"{library} is damaged ({cause}); build it again") from None
 
 
+def _check_signature(name: str, built: dict[str, Any]) -> None:
+    """Fields and tensors are passed by their places, so an op may only add to their ends."""
+    op = op_named(name)
+    for old, new in ((built["fields"], op.fields._fields), (built["tensors"], op.tensors)):
+        for was, now in zip(old, new, strict=False):
+            if was.removesuffix("_bits") != now.removesuffix("_bits"):
+                raise ArgumentError(
+                    f"op, {name}, that was built with {was} where its signature now has {now}; "
+                    "build it again"
+                )
+
+
 def _catalog(whole: dict[str, Any]) -> Catalog:
     instances = [
         Instance(
@@ -87,5 +99,7 @@ def _catalog(whole: dict[str, Any]) -> Catalog:
         )
         for row in whole["instances"]
     ]
+    for name, built in whole["ops"].items():
+        _check_signature(name, built)
     fields = {name: op["fields"] for name, op in whole["ops"].items()}
     return Catalog(target_named(whole["target"]), instances, fields, whole["splits"])

@@ -105,6 +105,9 @@ class Value:
     def __gt__(self, other: "Number") -> "Value":
         return self.tracer.apply("equal", self <= other, 0)
 
+    def __abs__(self) -> "Value":
+        return self.tracer.apply("maximum", self, 0 - self)
+
     def __invert__(self) -> "Value":
         return self == 0
 

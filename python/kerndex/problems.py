@@ -21,7 +21,7 @@ Fields: TypeAlias = tuple[tuple[int, ...], ...]
 
 def fields_of(problem: Any) -> Fields:
     op = op_of(problem)
-    return op.encode(problem), *op.parts(problem)
+    return op.encode(problem), *op.signature.parts(problem)
 
 
 def problem_to_json(problem: Any) -> dict[str, Any]:

@@ -25,8 +25,8 @@ struct Library : kdx_library {
 
 struct Plan : kdx_plan {
   Where where;
-  const Vocabulary* vocabulary;
-  Statement statement;
+  const Signature* signature;
+  ParsedProblem parsed;
   kdx_raw_problem problem;
   kdx_raw_choice choice;
   const char* source;
@@ -85,7 +85,7 @@ kdx_status open(const char* folder, int32_t ordinal, int32_t needs_the_device, k
 void destroy(kdx_plan* handle) {
   Plan* plan = static_cast<Plan*>(handle);
   kdx_raw_plan_destroy(plan->raw);
-  free(plan->statement.parts);
+  free(plan->parsed.parts);
   free(plan);
 }
 
@@ -93,21 +93,20 @@ void destroy(kdx_plan* handle) {
 kdx_status read(const char* text, const char* instance, Plan& plan) {
   Words words(text);
   if (!words.is_sound()) return KDX_BAD_ARGUMENT;
-  if (!(plan.vocabulary = vocabulary_named(words.op()))) {
+  if (!(plan.signature = signature_named(words.op()))) {
     fail("the %s library has no instance of an op '%s'", kTarget, words.op());
     return KDX_REFUSED;
   }
-  const int32_t units = words.number("compute_units", "", plan.where.compute_units, 1, INT32_MAX);
-  const int32_t k_batch = words.number("k_batch", "", kAny, 1, INT32_MAX);
+  const int32_t units = words.number("compute_units", plan.where.compute_units, 1, INT32_MAX);
+  const int32_t k_batch = words.number("k_batch", kAny, 1, INT32_MAX);
   if (const char* stated = words.text("instance"); !instance) instance = stated;
   plan.choice = {instance ? instance_named(instance) : kAny, k_batch, 0, 0};
   words.require(!instance || plan.choice.instance != kAny, "unknown %s instance '%s'", kTarget,
                 instance);
-  Statement& statement = plan.statement;
-  plan.vocabulary->state(words, statement);
-  const Op& op = *plan.vocabulary->op;
-  plan.problem = {op.name, statement.fields, op.fields,
-                  units,   statement.parts,  statement.part_count};
+  ParsedProblem& parsed = plan.parsed;
+  parse_problem(*plan.signature, words, parsed);
+  const Op& op = *plan.signature->op;
+  plan.problem = {op.name, parsed.fields, op.fields, units, parsed.parts, parsed.part_count};
   return words.finish() ? KDX_OK : KDX_BAD_ARGUMENT;
 }
 
@@ -139,7 +138,7 @@ kdx_status supports(const kdx_library* handle, const char* problem, const char* 
   if (status == KDX_OK) status = choose_by_model(plan.problem, &choice);
   if (status == KDX_OK)
     status = avoid_disqualified(library.tuning, plan.problem, plan.choice, &choice);
-  free(plan.statement.parts);
+  free(plan.parsed.parts);
   return reported(status, error);
 }
 
@@ -181,12 +180,12 @@ bool is_aligned(const void* address, int bytes) {
 
 // Puts the tensors into the launcher's order, and holds them to what the problem says of them.
 bool arrange(const Plan& plan, const kdx_tensor* tensors, int count, void** addresses) {
-  const char* names = plan.vocabulary->tensors;
+  const char* names = plan.signature->tensors;
   for (const kdx_tensor* tensor = tensors; tensor < tensors + count; ++tensor) {
     const int place = place_among(names, tensor->name);
     if (place < 0) return fail("unknown tensor '%s'; use one of %s", tensor->name, names);
     if (!tensor->data) continue;
-    const auto [kind, alignment] = plan.statement.needs[place];
+    const auto [kind, alignment] = plan.parsed.needs[place];
     if (kind == Need::kNothing) return fail("the plan's problem has no %s", tensor->name);
     if (addresses[place]) return fail("%s is given twice", tensor->name);
     addresses[place] = const_cast<void*>(tensor->data);
@@ -200,7 +199,7 @@ bool arrange(const Plan& plan, const kdx_tensor* tensors, int count, void** addr
   }
   for (int place = 0; *names; ++place) {
     const int length = strcspn(names, "|");
-    if (plan.statement.needs[place].kind >= Need::kTensor && !addresses[place])
+    if (plan.parsed.needs[place].kind >= Need::kTensor && !addresses[place])
       return fail("the plan needs the tensor %.*s", length, names);
     names += length + (names[length] != 0);
   }

@@ -115,7 +115,7 @@ Parsed parse_fields(const char* text, int width, int64_t* fields) {
 
 bool same_fields(const Record& record, const int64_t* fields, const int64_t* parts,
                  int64_t part_count) {
-  const int width = record.vocabulary->op->fields;
+  const int width = record.signature->op->fields;
   const size_t bytes = width * sizeof(int64_t);
   return record.part_count == part_count && memcmp(record.fields(), fields, bytes) == 0 &&
          (!part_count || memcmp(record.fields() + width, parts, part_count * bytes) == 0);
@@ -129,7 +129,7 @@ double distance(const Record& record, const kdx_raw_problem& problem) {
   if (record.part_count || problem.part_count) return 0;
   const auto alignment = [](int64_t stride) { return (stride | 16) & -(stride | 16); };
   double product = 1;
-  for (int i = 0; const char role = record.vocabulary->roles[i]; ++i) {
+  for (int i = 0; const char role = record.signature->roles[i]; ++i) {
     const int64_t one = record.fields()[i], other = problem.fields[i];
     if (one == other) continue;
     if (role == kSame || (role == kSameAlignment && alignment(one) != alignment(other))) return 0;
@@ -143,7 +143,7 @@ double distance(const Record& record, const kdx_raw_problem& problem) {
 
 // By the first size in which they differ.
 bool is_larger(const Record& one, const Record& other) {
-  for (int i = 0; const char role = one.vocabulary->roles[i]; ++i) {
+  for (int i = 0; const char role = one.signature->roles[i]; ++i) {
     if (role == kSize && one.fields()[i] != other.fields()[i])
       return one.fields()[i] > other.fields()[i];
   }
@@ -162,16 +162,16 @@ int instance_of_row(const Database& database) {
 
 bool read_records(Database& database, Record** records) {
   return database.query(kTuningFormat.records_query, [&] {
-    const Vocabulary* vocabulary = vocabulary_named(database.text(kOp));
-    if (!vocabulary) return true;
+    const Signature* signature = signature_named(database.text(kOp));
+    if (!signature) return true;
     int64_t part_count = 0;
     for (const char* at = database.text(kFields); *at; ++at) part_count += *at == ';';
-    const int width = vocabulary->op->fields;
+    const int width = signature->op->fields;
     auto* record = static_cast<Record*>(
         calloc(1, sizeof(Record) + (1 + part_count) * width * sizeof(int64_t)));
     if (!record) return fail("out of host memory");
     *record = {nullptr,
-               vocabulary,
+               signature,
                instance_of_row(database),
                int(database.number(kKBatch)),
                int(database.number(kUnits)),
@@ -208,11 +208,11 @@ bool read_faults(Database& database, char**& faults) {
 const Record* stale_record(const Record* records) {
   for (const Record* stale = records; stale; stale = stale->next) {
     if (stale->instance != kAny) continue;
-    const int64_t* parts = stale->fields() + stale->vocabulary->op->fields;
+    const int64_t* parts = stale->fields() + stale->signature->op->fields;
     const Record* newer = records;
-    while (newer != stale && (newer->vocabulary != stale->vocabulary ||
-                              newer->compute_units != stale->compute_units ||
-                              !same_fields(*newer, stale->fields(), parts, stale->part_count)))
+    while (newer != stale &&
+           (newer->signature != stale->signature || newer->compute_units != stale->compute_units ||
+            !same_fields(*newer, stale->fields(), parts, stale->part_count)))
       newer = newer->next;
     if (newer == stale) return stale;
   }
@@ -228,8 +228,8 @@ int instance_named(const char* id) {
   return kAny;
 }
 
-const Vocabulary* vocabulary_named(const char* op) {
-  const Vocabulary* const* found = kVocabularies;
+const Signature* signature_named(const char* op) {
+  const Signature* const* found = kSignatures;
   while (*found && strcasecmp((*found)->op->name, op) != 0) ++found;
   return *found;
 }
@@ -276,7 +276,7 @@ const char* choose_by_record(const Tuning& tuning, const kdx_raw_problem& proble
   for (const Record* record = tuning.records; record; record = record->next) {
     if (record->instance == kAny || tuning.fault_of(record->instance) ||
         record->compute_units != problem.compute_units ||
-        strcmp(record->vocabulary->op->name, problem.op) != 0 ||
+        strcmp(record->signature->op->name, problem.op) != 0 ||
         (wanted.instance != kAny && wanted.instance != record->instance) ||
         (wanted.k_batch != kAny && wanted.k_batch != record->k_batch))
       continue;

@@ -2,7 +2,7 @@
 // kerndex/select/store.py defines the file, and kerndex/select/records.py explains neighbours.
 #pragma once
 
-#include "c/statement.h"
+#include "c/parser.h"
 #include "raw.h"
 
 namespace kdx {
@@ -16,7 +16,7 @@ extern const TuningFormat kTuningFormat;
 
 struct Record {
   Record* next;
-  const Vocabulary* vocabulary;
+  const Signature* signature;
   // The instance is kAny if it is gone, or if its code has changed.
   int instance, k_batch, compute_units;
   int64_t part_count;
@@ -53,6 +53,6 @@ kdx_status avoid_disqualified(const Tuning& tuning, const kdx_raw_problem& probl
 
 // Each gives kAny, or null, for a name that the library lacks.
 int instance_named(const char* id);
-const Vocabulary* vocabulary_named(const char* op);
+const Signature* signature_named(const char* op);
 
 }  // namespace kdx

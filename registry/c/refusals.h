@@ -4,14 +4,16 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "c/statement.h"
+#include "c/parser.h"
 #include "evaluation.h"
 #include "queue.h"
 
 namespace kdx {
 
-// Fills the slots that kerndex/formula.py leaves: {7:}, {7:dtype} and {7:this|that}.
-inline void fill_slots(const char* format, const double* values, char* text, size_t room) {
+// Fills the slots that kerndex/formula.py leaves: {7:}, {7:dtype} and {7:this|that}. A signature's
+// program also has `symbols`.
+inline void fill_slots(const char* format, const double* values, char* text, size_t room,
+                       const char* const* symbols = nullptr) {
   const char* end = text + room - 1;
   while (*format && text < end) {
     if (*format != '{' || format[1] == '{') {
@@ -30,6 +32,7 @@ inline void fill_slots(const char* format, const double* values, char* text, siz
       else if (i)
         name = name[strcspn(name, "|}")] == '|' ? strchr(name, '|') + 1 : nullptr;
     }
+    if (symbols && value >= kFirstSymbol) name = symbols[value - int64_t(kFirstSymbol)];
     const size_t left = end - text + 1;
     name ? snprintf(text, left, "%.*s", int(strcspn(name, "|}")), name)
          : snprintf(text, left, "%lld", value);

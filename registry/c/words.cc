@@ -6,7 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "c/statement.h"
 #include "queue.h"
 
 namespace kdx {
@@ -42,7 +41,7 @@ Words::Words(const char* problem) : copy_(strdup(problem ? problem : "")) {
     require(count_ < kMostWords, "a problem has at most %d words", kMostWords);
     if (!is_sound_) return;
     *equals = 0;
-    require(!find(word, ""), "%s is given twice", word);
+    require(!find(word), "%s is given twice", word);
     words_[count_++] = {word, equals + 1, equals + 1, 0, false};
   }
 }
@@ -63,11 +62,9 @@ void Words::require(bool holds, const char* format, ...) {
   is_sound_ = fail("%s", cause);
 }
 
-Words::Word* Words::find(const char* name, const char* suffix) {
-  const size_t length = strlen(name);
+Words::Word* Words::find(const char* name) {
   for (Word* word = words_; word < words_ + count_; ++word) {
-    if (strncasecmp(word->name, name, length) == 0 &&
-        strcasecmp(word->name + length, suffix) == 0) {
+    if (strcasecmp(word->name, name) == 0) {
       word->was_read = true;
       return word;
     }
@@ -75,8 +72,8 @@ Words::Word* Words::find(const char* name, const char* suffix) {
   return nullptr;
 }
 
-const char* Words::text(const char* name, const char* suffix) {
-  const Word* word = find(name, suffix);
+const char* Words::text(const char* name) {
+  const Word* word = find(name);
   return word ? word->value : nullptr;
 }
 
@@ -87,11 +84,10 @@ int Words::length(const char* name) {
   return count;
 }
 
-int64_t Words::number(const char* name, const char* suffix, int64_t usual, int64_t least,
-                      int64_t most) {
-  Word* word = find(name, suffix);
-  require(word || usual != kRequired, "a %s problem needs %s%s=", op_, name, suffix);
-  if (!word) return usual == kRequired ? least : usual;
+int64_t Words::number(const char* name, int64_t usual, int64_t least, int64_t most) {
+  Word* word = find(name);
+  if (!word) return usual;
+  if (word->item > item_) word->cursor = word->value, word->item = 0;
   for (const char* comma; word->item < item_ && (comma = strchr(word->cursor, ',')); ++word->item)
     word->cursor = comma + 1;
   char* end;
@@ -103,50 +99,6 @@ int64_t Words::number(const char* name, const char* suffix, int64_t usual, int64
   require(is_single || (word->item == item_ && is_last == !*end), "%s must be one number%s",
           word->name, items_ > 1 ? ", or one for each group" : "");
   return is_sound_ ? value : least;
-}
-
-int64_t Words::alignment(const char* name, const char* suffix) {
-  const int64_t given = number(name, suffix, kVectorBytes, 1, kMostStride) | kVectorBytes;
-  return given & -given;
-}
-
-int64_t Words::float_bits(const char* name, double usual) {
-  const char* given = text(name);
-  if (!given) return bits_of(usual);
-  char* end;
-  const double value = strtod(given, &end);
-  require(end != given && !*end && __builtin_fabs(value) < 3.4e38,
-          "%s must be a finite number, not '%s'", name, given);
-  return bits_of(value);
-}
-
-int Words::choice(const char* name, const char* names, int usual) {
-  const char* given = text(name);
-  const int place = given ? place_among(names, given) : usual;
-  require(!given || place >= 0, "unknown %s '%s'; use one of %s", name, given, names);
-  return given && place < 0 ? 0 : place;
-}
-
-int64_t Words::type_named(const char* spelling, int length) {
-  for (int64_t type = 1; kTypes[type].spellings; ++type) {
-    if (place_among(kTypes[type].spellings, spelling, length) >= 0) return type;
-  }
-  require(false, "unknown data type '%.*s'", length, spelling);
-  return 0;
-}
-
-int64_t Words::type(const char* name, int64_t usual, int64_t if_true) {
-  const char* given = text(name);
-  require(given || usual != kRequired, "a %s problem needs %s=", op_, name);
-  if (!given) return usual == kRequired ? 0 : usual;
-  const int answer = if_true ? place_among("true|false|none", given) : -1;
-  return answer < 0 ? type_named(given, strlen(given)) : answer == 0 ? if_true : 0;
-}
-
-int64_t Words::float_type(const char* name, int64_t usual, int64_t if_true) {
-  const int64_t found = type(name, usual, if_true);
-  require(!found || is_wide_float(found), "%s must be one of f32, f16, bf16", name);
-  return found;
 }
 
 bool Words::finish() {

@@ -32,6 +32,8 @@ struct alignas(16) Band {
 
 struct Totals {
   u32 rows, tiles;
+  // What each token's sum starts from: 0, or NaN if the mask holds anything but 0 and 1.
+  float start;
 };
 
 // What sorting leaves in the workspace.
@@ -46,12 +48,13 @@ struct Routing {
 };
 
 struct SortArguments {
-  Strided ids, weights, x_scale, mask;
+  Strided ids, weights, x_scale, mask, map;
   Routing routing;
   // How many pairs each block has for each expert. One block needs none.
   u32* counts;
   Divisor topk;
-  u32 pairs, pairs_a_block, blocks, experts, local_experts;
+  // With a map, `experts` counts those that are here, and `mapped` its entries.
+  u32 pairs, pairs_a_block, blocks, experts, local_experts, mapped;
 };
 
 struct SortShared {
@@ -93,6 +96,7 @@ struct QuantizeArguments {
 struct CombineArguments {
   float* terms;
   const int* rows;
+  const Totals* totals;  // null without a mask
   i64 pitch, slice_stride;
   Strided out;
   int hidden, topk, slices;

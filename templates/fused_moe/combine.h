@@ -69,6 +69,10 @@ KDX_DEVICE void combine(const CombineArguments& args, char* shared) {
   const auto [token, column] = place_of_thread<I>(args);
   await_earlier_kernels();
   float sums[I::kCombineWidth] = {};
+  if (args.totals) {
+#pragma unroll
+    for (float& sum : sums) sum = args.totals->start;
+  }
   if (column < (I::kWovenTerms ? args.pitch : args.hidden)) add_terms<I>(args, token, column, sums);
   if constexpr (I::kWovenTerms) {
     float* in_order = reinterpret_cast<float*>(shared);

@@ -19,18 +19,23 @@ class Launches {
 
   bool sort() const {
     const u32 pairs = p_.tokens * p_.topk;
+    const Strided map{p_.expert_map_type ? tensors_[kExpertMap] : nullptr,
+                      {p_.expert_map_first_stride, 0, 0},
+                      DataType(p_.expert_map_type)};
     const SortArguments args{tensor(kTopkIds),
                              tensor(kTopkWeights),
                              tensor(kAScale),
                              tensor(kExpertMask),
+                             map,
                              routing(),
                              at<u32>(s_.counts_offset),
                              Divisor::of(p_.topk),
                              pairs,
                              ceil_div<u32>(pairs, s_.sort_blocks),
                              u32(s_.sort_blocks),
-                             u32(p_.experts),
-                             u32(p_.local_experts)};
+                             u32(map.data ? p_.local_experts : p_.experts),
+                             u32(p_.local_experts),
+                             u32(p_.experts)};
     const Grid grid{s_.sort_blocks, kHelperThreads, sizeof(SortShared)};
     return (s_.sort_blocks == 1 || queue_.launch(kCount, grid, args)) &&
            queue_.launch(kSort, grid, args);
@@ -62,9 +67,11 @@ class Launches {
   bool over_output(Kernel kernel, i64 terms_a_token) const {
     return queue_.launch(
         kernel, {p_.tokens * s_.combine_blocks_a_token, kHelperThreads, s_.helper_shared_bytes},
-        CombineArguments{at<float>(s_.terms_offset), routing().rows, s_.terms_pitch,
-                         s_.slice_stride, tensor(kOut), int(p_.hidden), int(terms_a_token),
-                         int(s_.slices), Divisor::of(s_.combine_blocks_a_token)});
+        CombineArguments{at<float>(s_.terms_offset), routing().rows,
+                         terms_a_token && p_.expert_mask_type ? routing().totals : nullptr,
+                         s_.terms_pitch, s_.slice_stride, tensor(kOut), int(p_.hidden),
+                         int(terms_a_token), int(s_.slices),
+                         Divisor::of(s_.combine_blocks_a_token)});
   }
 
  private:
@@ -73,7 +80,7 @@ class Launches {
     return reinterpret_cast<T*>(workspace_ + offset);
   }
 
-  // From x_type on, each tensor has four fields: its type and three strides.
+  // From x to out, each tensor has four fields: its type and three strides.
   Strided tensor(Tensor which) const {
     int64_t fields[4];
     memcpy(fields,

@@ -29,6 +29,10 @@ KDX_DEVICE void each_pair(const SortArguments& args, Visit visit) {
       ids[i] = integer<I::kIndex>(args.ids, tokens[i], slot);
       weights[i] = Factor<I::kTopkWeight>::load(args.weights, tokens[i], slot);
     }
+    if (args.map.data) {
+#pragma unroll
+      for (u64& id : ids) id = id < args.mapped ? integer(args.map, id) : -1;
+    }
 #pragma unroll
     for (u32 i = 0; i < kTogether; ++i) {
       const u32 pair = at + i * kHelperThreads, expert = least<u64>(ids[i], args.experts);
@@ -79,13 +83,17 @@ KDX_DEVICE void place_experts(const SortArguments& args, SortShared& shared) {
   const auto add = [](u64 a, u64 b) { return a + b; };
 
   bool kept[kMostShare];
-  u32 local = 0;
+  // The kept experts in the low half, and in the high one the values that no mask has.
+  u64 counted = 0;
 #pragma unroll
   for (u32 i = 0; i < kMostShare; ++i) {
-    kept[i] = is_own(i) && (!args.mask.data || integer(args.mask, first + i));
-    local += kept[i];
+    const u64 value = is_own(i) && args.mask.data ? integer(args.mask, first + i) : is_own(i);
+    kept[i] = value;
+    counted += u64(value > 1) << 32 | kept[i];
   }
-  local = args.mask.data ? scan_before<u64>(local, busy, shared.scan, add) : first;
+  const u64 before = args.mask.data ? scan_before(counted, busy, shared.scan, add) : first;
+  const float sum_start = (before + counted) >> 32 ? __builtin_bit_cast(float, 0x7fc00000) : 0;
+  u32 local = before;
 
   u32 rows[kMostShare] = {}, earlier[kMostShare] = {}, experts[kMostShare];
   // Tiles in the high half and rows in the low one, so that one scan serves both.
@@ -118,7 +126,7 @@ KDX_DEVICE void place_experts(const SortArguments& args, SortShared& shared) {
     start += extent(i);
   }
   if (block_index() == 0 && thread_index() == busy - 1)
-    *args.routing.totals = {u32(start), u32(start >> 32)};
+    *args.routing.totals = {u32(start), u32(start >> 32), sum_start};
   block_barrier();
 }
 

@@ -70,7 +70,7 @@ for found in (lib.softmax(x, scale=2), lib.softmax(x=x.numpy(), scale=2), call(x
     torch.testing.assert_close(torch.as_tensor(found), (2 * x).softmax(1))
 for cause, bad in {
     "x must be contiguous": lambda: lib.softmax(x.T),
-    "x must be .m,n.": lambda: lib.softmax(x[0]),
+    "x must be .m, n.": lambda: lib.softmax(x[0]),
     "out must have shape": lambda: lib.softmax(x, out=torch.empty(5, 7)),
     "but out is f16": lambda: lib.softmax(x, out=x.half()),
     "did you mean scale": lambda: lib.softmax(x, scales=2),

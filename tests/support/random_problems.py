@@ -211,7 +211,7 @@ def _norm(draw, c):
         **centered,
     )
     storage = {}
-    for name, dtype in problem.types().items():
+    for name, (dtype, *_) in problem.layouts().items():
         if name in ("x", "residual", "out", "residual_out"):
             (apart, leading, step), aligned = draw.storage(
                 (groups, rows, n), dtype, width, "out" in name

@@ -24,7 +24,7 @@ from support.mutants import Checkout
 from support.tuning import OTHER_OPS, copied
 
 EMULATOR = "emu-gfx942"
-# Each is larger than its miniature.
+# Each is larger than its reference_problem.
 OF_EACH_OP = [
     Gemm(40, 72, 64, "bf16", batch=4, stride_b=0, bias=True, activation="gelu"),
     Gemm(33, 41, 19, "bf16", "crr", out_dtype="f32", lda=35, align_b=2, ldc=-90, inc_c=2),

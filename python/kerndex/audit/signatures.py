@@ -158,7 +158,10 @@ def _tensors(op: AnyOp, problem: Any) -> set[tuple[str, str, int]]:
 
 def _plainer(op: AnyOp, problem: Any, signature: Signature) -> Any:
     """The problem without each field that says only how its tensors lie, and with one part."""
-    whole, essence = problem_to_json(problem), (_tensors(op, problem), op.options(problem))
+    whole, essence = (
+        problem_to_json(problem),
+        (_tensors(op, problem), op.signature.option_values(problem)),
+    )
     for items in whole.values():
         if isinstance(items, list) and items and isinstance(items[0], dict):
             del items[1:]
@@ -168,7 +171,7 @@ def _plainer(op: AnyOp, problem: Any, signature: Signature) -> Any:
             value = own.pop(name)
             try:
                 without = problem_from_json(whole)
-                same = (_tensors(op, without), op.options(without)) == essence
+                same = (_tensors(op, without), op.signature.option_values(without)) == essence
                 same = same and is_of(signature, point_of(op, without))
             except ArgumentError:
                 same = False

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import torch
 
 from kerndex.dtypes import DTYPES
-from kerndex.ops.base import Layout
+from kerndex.signature import Layout
 
 _CACHE_MULTIPLE = 3
 _MOST_SETS = 64

@@ -5,7 +5,7 @@ import shutil
 import tempfile
 from dataclasses import replace
 from functools import cache, cached_property
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from types import SimpleNamespace
 
 import kerndex
@@ -21,8 +21,9 @@ from kerndex.errors import BuildError
 from kerndex.instance import Instance
 from kerndex.ops import op_named
 from kerndex.ops.base import AnyOp
-from kerndex.resources import REGISTRY, TEMPLATES, source_folders
+from kerndex.resources import REGISTRY, TEMPLATES
 from kerndex.select.records import field_roles
+from kerndex.signature.words import Words
 from kerndex.targets import Target
 
 # What a C program builds against: each file's place beside the libraries, and its source.
@@ -90,7 +91,9 @@ class LibraryBuild:
             # Branches follow a program's steps better than one indirect jump does.
             ("registry.cc",): toolchain.host_recipe("-O3", "-fno-jump-tables"),
             ("call_memo.cc",): plain,
-            ("c/interface.cc", "c/records.cc", "c/words.cc"): toolchain.host_recipe("-O1"),
+            ("c/interface.cc", "c/parser.cc", "c/records.cc", "c/words.cc"): toolchain.host_recipe(
+                "-O1"
+            ),
         }
         if target.emulated:
             recipes["drivers/emulated.cc", "probes/emulated.cc"] = toolchain.host_recipe(
@@ -171,12 +174,13 @@ def _amd_resources(code_object: Path, listing: str) -> dict[str, dict[str, float
 
 
 def _op_source(op: AnyOp) -> str:
-    """Its launcher, and what reads its problems for C callers."""
-    beside = (str(PurePosixPath(op.launcher).with_name(f"statement.{end}")) for end in ("h", "j2"))
-    found = (name for name in beside for folder in source_folders() if (folder / name).is_file())
+    """Its launcher, and its signature as the table and the program that C reads words by."""
+    words = Words()
+    words.conclude(op.signature.parse(words))
+    tables = list({str(word.spellings): word.spellings for word in words.table}.values())
     roles = field_roles(op.name, op.fields._fields)
     return render("op.cc.j2", op=op) + render(
-        "statement.cc.j2", op=op, reader=next(found, ""), roles=roles
+        "signature.cc.j2", op=op, words=words, program=words.finish(), tables=tables, roles=roles
     )
 
 

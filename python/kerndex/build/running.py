@@ -16,8 +16,8 @@ from kerndex.build.request import Request, default_targets
 from kerndex.catalog import library_name
 from kerndex.errors import BuildError
 from kerndex.limits import MAX_EXTENT
-from kerndex.ops.access import whole
 from kerndex.resources import SCONSTRUCT
+from kerndex.signature.layout import whole
 
 Folder: TypeAlias = str | os.PathLike[str]
 Names: TypeAlias = str | Iterable[str]

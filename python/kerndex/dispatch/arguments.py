@@ -11,8 +11,9 @@ from kerndex.dispatch.frameworks import View, framework_of
 from kerndex.dtypes import SPELLINGS, Array, dtype_name, size_of
 from kerndex.errors import ArgumentError
 from kerndex.limits import VECTOR_BYTES
-from kerndex.ops.access import alignment
-from kerndex.ops.base import AnyOp, Layout
+from kerndex.ops.base import AnyOp
+from kerndex.signature import Layout
+from kerndex.signature.layout import alignment
 
 WORKSPACE = "workspace"
 # A Dispatch's options are the instance, the target, k_batch, the stream, and then the op's own.

@@ -11,8 +11,8 @@ from kerndex.dispatch.devices import VENDORS, Place, driver_at, found_gpus, gpu_
 from kerndex.dtypes import DTYPES, Array, dtype_name, size_of
 from kerndex.errors import ArgumentError, DeviceError
 from kerndex.limits import MAX_EXTENT
-from kerndex.ops.access import whole
-from kerndex.ops.base import dense_strides
+from kerndex.signature import dense_strides
+from kerndex.signature.layout import whole
 
 
 class DeviceMemory:

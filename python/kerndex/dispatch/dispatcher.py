@@ -18,7 +18,8 @@ from kerndex.dispatch.devices import HOST, Place, driver_at
 from kerndex.dispatch.frameworks import TORCH, Framework, View, framework_of, stream_handle
 from kerndex.dispatch.memo import Memo
 from kerndex.dispatch.native import NativePlan
-from kerndex.ops.base import AnyOp, Blank
+from kerndex.ops.base import AnyOp
+from kerndex.signature import Blank
 from kerndex.workload.recording import active_recorder
 
 _MOST_OPTION_SETS = 256
@@ -87,7 +88,7 @@ class Dispatcher:
         make_result: Callable[[tuple[Any, ...]], Any] | None = None,
     ) -> None:
         self._op, self._plan_for = op, plan_for
-        self._result = make_result or op.result
+        self._result = make_result or op.signature.result
         self._recorder = active_recorder()
         self.memos: dict[tuple[Any, ...], Memo] = {}
 
@@ -107,7 +108,7 @@ class Dispatcher:
         flat, stream = flattened(op, given), stream_handle(stream)
         views, leader = read_tensors(flat, stream), next(iter(flat))
         framework, place = framework_of(flat[leader]), views[leader].place
-        problem, blanks = op.describe(layouts_of(views), *own_options)
+        problem, blanks = op.signature.infer(layouts_of(views), *own_options)
         # Counted first, since a problem that no instance takes matters most.
         if count := self._recorder and self._recorder.counter(problem, place.vendor):
             count()

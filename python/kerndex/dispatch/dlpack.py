@@ -6,7 +6,7 @@ from typing import Any
 from kerndex.dispatch.devices import HOST, Place
 from kerndex.dtypes import DTYPES
 from kerndex.errors import ArgumentError
-from kerndex.ops.base import dense_strides
+from kerndex.signature import dense_strides
 
 # By DLDeviceType. Pinned memory is the host's, and managed memory the GPU's.
 _VENDORS = {1: "host", 2: "nvidia", 3: "host", 10: "amd", 11: "host", 13: "nvidia"}

@@ -14,7 +14,7 @@ from kerndex.dispatch.devices import HOST, Gpu, Place, driver_at, gpu_at
 from kerndex.dispatch.dlpack import NO_STREAM, Export
 from kerndex.dtypes import DTYPES, size_of
 from kerndex.errors import ArgumentError
-from kerndex.ops.base import Blank, Layout
+from kerndex.signature import Blank, Layout
 from kerndex.targets import canonical_name
 
 

@@ -106,6 +106,7 @@ class Memo:
             return ctypes.PYFUNCTYPE(*signature)((name, library.api))
 
         self._library, self._names = library, (*op.tensors, WORKSPACE)
+        self._positional = len(op.signature.leading_inputs)
         written = sum(1 << self._names.index(name) for name in (*op.outputs, WORKSPACE))
         # An op whose result is one of the tensors gives back its name here.
         probed = make_result(self._names)
@@ -167,7 +168,7 @@ class Memo:
         """
         places = {name: place for place, name in enumerate(self._names)}
         objects = (places, options, otherwise)
-        call = _words(self._handle, len(places), places["out"], *map(id, objects))
+        call = _words(self._handle, len(places), self._positional, *map(id, objects))
         return self._built_in("kdx_memo_run_plan", ctypes.addressof(call), call, objects)
 
     def _built_in(self, name: str, address: int, *kept: Any) -> Callable[..., Any]:

@@ -13,13 +13,15 @@ from kerndex.errors import ArgumentError, unknown
 from kerndex.instance import Instance
 from kerndex.limits import MAX_EXTENT
 from kerndex.ops import op_of
-from kerndex.ops.access import whole
 from kerndex.ops.base import AnyOp
 from kerndex.select import Choice, Query
+from kerndex.signature.layout import whole
 
 
 def _serves(op: AnyOp, planned: Any, given: Any) -> bool:
-    ours, theirs = ([op.encode(problem), *op.parts(problem)] for problem in (planned, given))
+    ours, theirs = (
+        [op.encode(problem), *op.signature.parts(problem)] for problem in (planned, given)
+    )
     return len(ours) == len(theirs) and all(
         found >= expected if name.endswith("_alignment") else found == expected
         for own, other in zip(ours, theirs, strict=True)
@@ -29,7 +31,7 @@ def _serves(op: AnyOp, planned: Any, given: Any) -> bool:
 
 def _as_posed(op: AnyOp, problem: Any) -> Any:
     """What a problem's own tensors pose. That may be simpler, as when groups of rows merge."""
-    return op.describe(op.layouts(problem), *op.options(problem))[0]
+    return op.signature.infer(op.layouts(problem), *op.signature.option_values(problem))[0]
 
 
 class Plan:
@@ -45,11 +47,8 @@ class Plan:
         self._library, self._choose, self._check_place = library, choose, check_place
         self._op = op = op_of(query.problem)
         self.problem, self.target = query.problem, library.target.name
-        self._options = (None, self.target, None, None, *op.options(self.problem))
-        self._out = op.tensors.index("out")
-        # For each number of positional tensors, what fills the places up to `out` and after it.
-        self._after_out = (None,) * (len(op.tensors) - self._out - 1)
-        self._before_out = {count: (None,) * (self._out - count) for count in range(self._out + 1)}
+        self._options = (None, self.target, None, None, *op.signature.option_values(self.problem))
+        self._positional = op.signature.leading_inputs
         self._fix(query)
 
     def _fix(self, query: Query) -> None:
@@ -95,15 +94,15 @@ class Plan:
     def _call_in_python(
         self, *inputs: Any, out: Any = None, workspace: Any = None, stream: Any = None, **named: Any
     ) -> Any:
-        gap = self._before_out.get(len(inputs))
-        if gap is None:
+        if len(inputs) > len(self._positional):
             raise ArgumentError(
-                f"a {self._op.name} plan takes {', '.join(self._op.tensors[: self._out])}; pass "
-                "out by name"
+                f"a {self._op.name} plan takes {', '.join(self._positional)}; pass the rest by name"
             )
-        tensors = (*inputs, *gap, out, *self._after_out, workspace)
+        tensors = (*inputs, *[None] * (len(self._op.tensors) - len(inputs)), workspace)
+        if out is not None:
+            named["out"] = out
         if named:
-            tensors = self._with_named(tensors, self._op.tensors_named(named))
+            tensors = self._with_named(tensors, self._op.signature.by_name(named))
         options = self._options
         if stream is not None:
             return self._run(tensors, (*options[:STREAM], stream, *options[STREAM + 1 :]))

@@ -1,39 +1,40 @@
-"""A base for an op of one kernel over dense tensors of one type. It writes the rest of an Op."""
+"""A base for an op that launches each of its kernels once, and so needs no launcher."""
 
-import dataclasses
-import inspect
 import math
-import numbers
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from types import SimpleNamespace
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 from kerndex.config import Config, Estimate, Fault, Run
-from kerndex.dtypes import FLOATS, dtype_code, dtype_name, size_of
-from kerndex.errors import ArgumentError, unknown
+from kerndex.dtypes import FLOATS, bytes_of, dtype_code
+from kerndex.extend.arguments import Member, members_of
 from kerndex.formula import Number, Rule, ceil_div, maximum
-from kerndex.keys import Integer, Params, Record, data_type, key
-from kerndex.limits import MAX_EXTENT, VECTOR_BYTES
-from kerndex.ops.access import alignment, expect_shape, float_bits, required, whole
-from kerndex.ops.base import Blank, Dispatch, Layout, Op, dense_strides, named_numbers
+from kerndex.keys import Integer, Key, Params, Record, data_type, key
+from kerndex.limits import MAX_EXTENT
+from kerndex.ops.base import Op, named_numbers
 from kerndex.pipeline.access import dtype_rule
+from kerndex.signature import DataType, Extent, In, Out, Problem, Scalar, Storage
+from kerndex.signature.parameters import Alignment
+from kerndex.signature.words import REQUIRED
 from kerndex.targets import Target
 
-# As in templates/simple/launch.cc.
-_MOST_TENSORS = 16
 _MOST_THREADS = 2**32 - 1
 # A rough guess at how many threads keep a compute unit's share of the bandwidth busy.
 _THREADS_A_UNIT = 1024
 _BLOCK_MICROSECONDS = 1.0
+_ON_EVERY_TARGET = (*FLOATS, "int32", "int64", "bool")
 
 
 @dataclass(frozen=True)
 class SimpleConfig(Config):
+    """The manifest keys of a SimpleOp. A subclass adds its own with `key()`."""
+
     dtypes: SimpleNamespace = key(
         Record({"x": data_type()}, spread=("x",)),
-        "The type of every tensor.",
+        "The tensors' types. One type stands for the first tensor's.",
         lambda target, params: {"x": "f16"},
         always=True,
     )
@@ -41,57 +42,84 @@ class SimpleConfig(Config):
 
     @property
     def dtype(self) -> str:
-        return str(self.dtypes.x)
+        """The type of the first tensor."""
+        return str(next(iter(vars(self.dtypes).values())))
 
     @property
     def waves(self) -> int:
+        """The waves of a block."""
         return self.threads // self.target.wave_size
 
 
-class _Settings(NamedTuple):
-    blocks: Number
-    threads: Number
-    shared_bytes: Number
-    tensors: Number
-
-
 class SimpleOp(Op[Any, Any]):
-    """A subclass gives `name`, `shapes`, `template`, `blocks`, `cases` and `reference`."""
+    """A subclass gives `name`, `problem`, `template`, `blocks`, `cases` and `reference`.
+
+    For dense tensors of one type and one output, `shapes` and `scalars` declare the `problem`.
+    """
 
     # Each tensor's extents by name, such as {"x": "m n", "out": "m n"}. `out` comes last.
     shapes: ClassVar[Mapping[str, str]]
     # Each number that a call may pass, with its default.
     scalars: ClassVar[Mapping[str, float]] = {}
     config: type[Any] = SimpleConfig
-    settings = _Settings
-    outputs = ("out",)
-    launcher = "simple/launch.cc"
-    extents: ClassVar[tuple[str, ...]]
+    launcher = "simple/launch.j2"
 
     def __init_subclass__(cls) -> None:
-        if not hasattr(cls, "shapes") or not hasattr(cls, "name"):
-            return
-        cls.tensors = tuple(cls.shapes)
-        *inputs, last = cls.tensors
-        cls.extents = tuple(dict.fromkeys(" ".join(map(cls.shapes.__getitem__, inputs)).split()))
-        if last != "out" or not 0 < len(inputs) < _MOST_TENSORS:
-            raise ArgumentError(f"shapes must name 1 to {_MOST_TENSORS - 1} inputs, and then out")
-        if strange := set(cls.shapes["out"].split()) - set(cls.extents):
-            raise ArgumentError(f"no input has the extent {min(strange)} of out")
-        names = (*cls.extents, "dtype", "least_alignment", *cls.scalars)
-        cls.fields = named_numbers("Fields", names)
-        cls.problem = _problem_class(cls.name, cls.extents, cls.scalars)
-        cls.call = staticmethod(
-            _method(inputs, {n: float(v) for n, v in cls.scalars.items()}, cls.__doc__)
-        )
+        if hasattr(cls, "shapes") and hasattr(cls, "name"):
+            cls.problem = _problem_class(cls.name, cls.__doc__, cls.shapes, cls.scalars)
+        blocks = (f"{kernel}_blocks" for kernel in cls.kernels)
+        cls.settings = named_numbers("Settings", ("threads", "shared_bytes", *blocks))
+        super().__init_subclass__()
 
     @abstractmethod
-    def blocks(self, config: Any, fields: Any, /) -> Number:
-        """How many blocks to launch."""
+    def blocks(self, config: Any, fields: Any, /) -> Any:
+        """The blocks that a `config` launches for a problem's `fields`; a tuple by kernel."""
 
     def limits(self, config: Any, fields: Any, /) -> Iterator[Rule]:
-        """What the kernel asks of a problem, beside its data type."""
+        """What a `config`'s kernels ask of a problem's `fields`, beside its data types."""
         return iter(())
+
+    def workspace_bytes(self, config: Any, fields: Any, /) -> Number:
+        """How much scratch memory a `config`'s kernels share for a problem's `fields`."""
+        return 0
+
+    @cached_property
+    def types(self) -> dict[str, DataType]:
+        """The signature's types, each under the name that it has among a manifest's `dtypes`."""
+        first: dict[DataType, str] = {}
+        for name, tensor in self.signature.tensors.items():
+            if isinstance(tensor.dtype, DataType):
+                first.setdefault(tensor.dtype, "x" if hasattr(self, "shapes") else name)
+        return {name: dtype for dtype, name in first.items()}
+
+    @cached_property
+    def keys(self) -> dict[str, Key]:
+        kinds = {name: data_type(*own.legal) for name, own in self.types.items()}
+        keys = super().keys
+        record = Record(kinds, spread=tuple(kinds)[:1])
+        return keys | {"dtypes": keys["dtypes"]._replace(kind=record, default=self._usual_types)}
+
+    def _usual_types(self, target: Target, params: Params) -> Params:
+        """Each type that an entry leaves out has its default, or else follows the first."""
+        p, found = SimpleNamespace(), dict[str, str]()
+        for name, own in self.types.items():
+            first = next(iter(found.values()), "f16")
+            usual = own.complete(p, True if own.true else own.usual)
+            if usual is REQUIRED:
+                usual = first if first in own.legal else own.legal[0]
+            found[name] = vars(p)[own.name] = params.get("dtypes", {}).get(name, usual)
+        return found
+
+    def type_of(self, config: Any, tensor: str) -> str:
+        """The type that the `tensor` of that name has in a `config`."""
+        own = self.signature.tensors[tensor].dtype
+        named = (name for name, dtype in self.types.items() if dtype is own)
+        return own if isinstance(own, str) else str(getattr(config.dtypes, next(named)))
+
+    @cached_property
+    def members(self) -> list[Member]:
+        """What its kernels find in `args`."""
+        return members_of(self.signature)
 
     def faults(self, config: Any, /) -> Iterator[Fault]:
         target = config.target
@@ -106,134 +134,70 @@ class SimpleOp(Op[Any, Any]):
                 f"it needs {config.shared_bytes} bytes of shared memory, and {target.name} has "
                 f"{target.shared_bytes}",
             )
-        if config.dtype not in (*FLOATS, "int32", *target.instructions):
-            yield Fault("dtypes", f"{target.name} has no {config.dtype}")
+        for dtype in dict.fromkeys(vars(config.dtypes).values()):
+            if dtype not in (*_ON_EVERY_TARGET, *target.instructions):
+                yield Fault("dtypes", f"{target.name} has no {dtype}")
+
+    def _grids(self, config: Any, fields: Any) -> tuple[Number, ...]:
+        blocks = self.blocks(config, fields)
+        return blocks if isinstance(blocks, tuple) else (blocks,) * len(self.kernels)
 
     def rules(self, config: Any, fields: Any, run: Run, /) -> Iterator[Rule]:
-        yield dtype_rule(self.tensors[0], fields.dtype, config.dtype)
+        for name, own in self.types.items():
+            code = getattr(fields, own.name)
+            shown = name if name in self.tensors else self.tensors[0]
+            rule = dtype_rule(shown, code, getattr(config.dtypes, name))
+            yield rule._replace(holds=rule.holds | (code == dtype_code(None))) if own.true else rule
         yield from self.limits(config, fields)
-        blocks = self.blocks(config, fields)
+        extents = (own for own in self.signature.parameters.values() if isinstance(own, Extent))
+        longest = maximum(0, *(getattr(fields, own.name) for own in extents))
+        yield Rule("limit", longest <= MAX_EXTENT, f"an extent of {longest} is past {MAX_EXTENT}")
+        blocks = maximum(*self._grids(config, fields))
         yield Rule(
             "limit", blocks * config.threads <= _MOST_THREADS, f"{blocks} blocks are too many"
         )
-        yield Rule("limit", run.k_batch == 1, f"{self.name} has no K to split")
+        yield Rule("limit", run.k_batch == 1, f"{self.name} does not split its work")
 
     def estimate(self, config: Any, fields: Any, run: Run, /) -> Estimate:
         """Every tensor crosses the memory bus once, at a rate that too few threads cannot reach."""
-        elements = sum(math.prod(self._shape(name, fields)) for name in self.tensors)
-        moving = elements * size_of(config.dtype) / (config.target.terabytes_a_second * 1e6)
-        threads = maximum(self.blocks(config, fields), 1) * config.threads
+        moved = sum(
+            bytes_of(math.prod(own.shape.of(fields)), self.type_of(config, name))
+            * (own.is_read + own.is_written)
+            for name, own in self.signature.tensors.items()
+        )
+        moving = moved / (config.target.terabytes_a_second * 1e6)
+        threads = maximum(*self._grids(config, fields), 1) * config.threads
         room = run.compute_units * _THREADS_A_UNIT
         return Estimate(
             moving * maximum(room / threads, 1) + ceil_div(threads, room) * _BLOCK_MICROSECONDS
         )
 
-    def arrange(self, config: Any, fields: Any, run: Run, /) -> tuple[Number, _Settings]:
-        blocks = self.blocks(config, fields)
-        return 0, _Settings(blocks, config.threads, config.shared_bytes, len(self.tensors))
-
-    def _shape(self, tensor: str, sizes: Any) -> tuple[Any, ...]:
-        return tuple(getattr(sizes, extent) for extent in self.shapes[tensor].split())
-
-    def encode(self, problem: Any, /) -> Any:
-        return self.fields(
-            *(getattr(problem, extent) for extent in self.extents),
-            dtype_code(problem.dtype),
-            problem.align,
-            *map(float_bits, self.options(problem)),
-        )
+    def arrange(self, config: Any, fields: Any, run: Run, /) -> tuple[Number, Any]:
+        settings = self.settings(config.threads, config.shared_bytes, *self._grids(config, fields))
+        return self.workspace_bytes(config, fields), settings
 
     def suggest(self, problem: Any, target: Target, /) -> Params:
-        return {"dtypes": problem.dtype}
-
-    def describe(
-        self, tensors: Mapping[str, Layout], /, *options: Any
-    ) -> tuple[Any, dict[str, Blank]]:
-        sizes = SimpleNamespace()
-        dtype = required(tensors, self.tensors[0]).dtype
-        for name in self.tensors if "out" in tensors else self.tensors[:-1]:
-            tensor, extents = required(tensors, name), self.shapes[name].split()
-            if len(tensor.shape) != len(extents):
-                raise ArgumentError(
-                    f"{name} must be [{','.join(extents)}], not {list(tensor.shape)}"
-                )
-            for extent, size in zip(extents, tensor.shape, strict=True):
-                vars(sizes).setdefault(extent, size)
-            expect_shape(name, tensor, self._shape(name, sizes))
-            if tensor.dtype != dtype:
-                raise ArgumentError(f"{self.tensors[0]} is {dtype}, but {name} is {tensor.dtype}")
-            if not tensor.is_dense:
-                raise ArgumentError(f"{name} must be contiguous")
-        aligned = min(tensor.alignment for tensor in tensors.values())
-        problem = self.problem(*vars(sizes).values(), dtype, aligned, *options)
-        return problem, {"out": Blank(dtype, self._shape("out", sizes))}
-
-    def options(self, problem: Any, /) -> tuple[Any, ...]:
-        return tuple(getattr(problem, name) for name in self.scalars)
-
-    def layouts(self, problem: Any, /) -> dict[str, Layout]:
-        shapes = {name: self._shape(name, problem) for name in self.tensors}
-        return {
-            name: Layout(problem.dtype, shape, dense_strides(shape), problem.align)
-            for name, shape in shapes.items()
-        }
-
-    def result(self, tensors: tuple[Any, ...], /) -> Any:
-        return tensors[-2]
+        types = {name: getattr(problem, own.name) for name, own in self.types.items()}
+        stated = {name: dtype for name, dtype in types.items() if dtype}
+        return {"dtypes": stated if len(stated) > 1 else next(iter(stated.values()))}
 
 
-def _problem_class(op_name: str, extents: tuple[str, ...], scalars: Mapping[str, float]) -> type:
-    def clean(problem: Any) -> None:
-        values = vars(problem)
-        values |= {name: whole(name, values[name], 0, MAX_EXTENT) for name in extents}
-        values |= {"dtype": dtype_name(problem.dtype), "align": alignment("align", problem.align)}
-        for name in scalars:
-            if not (isinstance(values[name], numbers.Real) and abs(values[name]) < 3.4e38):
-                raise ArgumentError(f"{name} must be a finite number, not {values[name]!r}")
-            values[name] = float(values[name])
+def _problem_class(
+    op_name: str, doc: str | None, shapes: Mapping[str, str], scalars: Mapping[str, float]
+) -> type:
+    """The signature that `shapes` and `scalars` stand for."""
+    dtype, align = DataType("The type of every tensor."), Alignment("That of every address.")
+    align.keyword_only = False
+    tensors = {
+        name: (Out if name == "out" else In)(shape, dtype, strides=Storage(align="align"))
+        for name, shape in shapes.items()
+    }
+    extents = dict.fromkeys(name for own in tensors.values() for name in own.shape.names)
 
-    fields: list[Any] = [
-        *((name, int) for name in extents),
-        ("dtype", str),
-        ("align", int, VECTOR_BYTES),
-    ]
-    fields += [(name, float, float(default)) for name, default in scalars.items()]
-    kind = dataclasses.make_dataclass(
-        op_name.title().replace("_", ""), fields, namespace={"__post_init__": clean}, frozen=True
-    )
-    # Where it is published, and so where pickle finds it.
-    kind.__module__ = "kerndex"
-    return kind
-
-
-def _method(inputs: list[str], scalars: dict[str, float], doc: str | None) -> Any:
-    keywords = scalars | dict.fromkeys(("out", "stream", "workspace", "instance", "target"))
-
-    def call(dispatch: Dispatch, *tensors: Any, **named: Any) -> Any:
-        for name in named:
-            if name not in inputs[len(tensors) :] and name not in keywords:
-                raise ArgumentError(unknown("argument", name, [*inputs[len(tensors) :], *keywords]))
-        if len(tensors) > len(inputs):
-            raise ArgumentError(f"the inputs are {', '.join(inputs)}; pass the rest by name")
-        given = {**keywords, **named}
-        return dispatch(
-            (
-                *tensors,
-                *[given.get(name) for name in inputs[len(tensors) :]],
-                given["out"],
-                given["workspace"],
-            ),
-            (
-                given["instance"],
-                given["target"],
-                None,
-                given["stream"],
-                *[given[name] for name in scalars],
-            ),
-        )
-
-    kind = inspect.Parameter
-    parameters = [kind(name, kind.POSITIONAL_OR_KEYWORD) for name in ("dispatch", *inputs)]
-    parameters += [kind(name, kind.KEYWORD_ONLY, default=value) for name, value in keywords.items()]
-    vars(call)["__signature__"], call.__doc__ = inspect.Signature(parameters), doc
-    return call
+    declared = {name: Scalar("A number.", default) for name, default in scalars.items()}
+    order = (*extents, "dtype", "least_alignment", *(f"{name}_bits" for name in scalars))
+    members: dict[str, Any] = {"dtype": dtype, "align": align, **declared, **tensors}
+    members |= {"derived": lambda p: {"least_alignment": p.align}, "field_order": order}
+    # Its module is where it is published, and so where pickle finds it.
+    members |= {"__module__": "kerndex", "__doc__": doc}
+    return type(op_name.title().replace("_", ""), (Problem,), members)

@@ -12,9 +12,9 @@ from kerndex.errors import ArgumentError, NoInstanceError, unknown
 from kerndex.instance import Instance
 from kerndex.manifest import read_manifests
 from kerndex.ops import all_ops, op_named, op_of
-from kerndex.ops.access import whole
 from kerndex.select.explanation import Explanation
 from kerndex.select.selector import Choice, Query, Selector
+from kerndex.signature.layout import whole
 from kerndex.targets import TARGETS, Target, target_named
 
 REMEMBERED = 4096

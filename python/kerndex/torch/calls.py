@@ -81,4 +81,4 @@ def _call_operator(
     for place, name in enumerate(op.outputs):
         if named[name] is None:
             named[name] = results if len(op.outputs) == 1 else results[place]
-    return op.result((*named.values(), None))
+    return op.signature.result((*named.values(), None))

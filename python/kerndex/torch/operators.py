@@ -19,7 +19,8 @@ from kerndex.dispatch.torch_state import is_plain, tensors_in
 from kerndex.dtypes import DTYPES, dtype_name
 from kerndex.errors import ArgumentError
 from kerndex.ops import op_named
-from kerndex.ops.base import AnyOp, Layout, dense_strides
+from kerndex.ops.base import AnyOp
+from kerndex.signature import Layout, dense_strides
 from kerndex.torch.gradients import call_without_gradient
 from kerndex.torch.options import options_of
 
@@ -142,7 +143,7 @@ class _Operator:
         op, (tensors, options, _) = self._op, self._read(given)
         flat = flattened(op, tensors)
         layouts = {name: _layout(name, tensor) for name, tensor in flat.items()}
-        _, blanks = op.describe(layouts, *options[STREAM + 1 :])
+        blanks = op.signature.blanks(layouts, *options[STREAM + 1 :])
         if any(type(extent) is int for blank in blanks.values() for extent in blank.shape):
             # The op computed that extent, so the graph is good for these sizes alone.
             for tensor in flat.values():

@@ -14,9 +14,9 @@ from kerndex.dtypes import size_of
 from kerndex.formula import ceil_div, round_up
 from kerndex.limits import VECTOR_BYTES
 from kerndex.ops import op_of
-from kerndex.ops.base import Layout
 from kerndex.select import Query
 from kerndex.select.store import WRONG_RESULT
+from kerndex.signature import Layout
 from kerndex.verify.patterns import Memory, Pattern, sample_of
 
 # Three times an H100's last cache, and twice an MI300X's.
@@ -81,7 +81,12 @@ class Runner:
         self._bounds, self._blanks = {}, {}
         for name, bounds in sample.outputs.items():
             self._bounds[name] = Pattern(library, place, layouts[name], *bounds)
-            self._blanks[name] = Pattern.of_nan(library, place, layouts[name])
+            # A tensor that is updated in place starts each trial as the input that it was.
+            self._blanks[name] = (
+                Pattern(library, place, layouts[name], sample.inputs[name])
+                if name in sample.inputs
+                else Pattern.of_nan(library, place, layouts[name])
+            )
         words = Layout("int64", (ceil_div(workspace_bytes, 8),), (1,))
         self._blank_workspace = Pattern.of_nan(library, place, words)
 

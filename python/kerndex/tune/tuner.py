@@ -14,9 +14,9 @@ from kerndex.dispatch.loading import load
 from kerndex.dispatch.native import NativeLibrary
 from kerndex.errors import ArgumentError, KerndexError, counted
 from kerndex.limits import MAX_EXTENT
-from kerndex.ops.access import whole
 from kerndex.select import Query, card_of
 from kerndex.select.store import STORE_NAME, Store, Timing, stored
+from kerndex.signature.layout import whole
 from kerndex.tune.trials import Result, Trials, run_trials
 from kerndex.tune.tuning_state import Outcome, TuningState
 from kerndex.tune.worker import Worker

@@ -5,7 +5,7 @@ import numpy as np
 from kerndex.dispatch.device_array import DeviceArray, to_device
 from kerndex.dispatch.devices import HOST, Place
 from kerndex.dtypes import DTYPES, Array
-from kerndex.ops.base import Layout
+from kerndex.signature import Layout
 
 _GUARD_BYTES = 4096
 _BASE_ALIGNMENT = 256

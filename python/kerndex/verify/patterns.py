@@ -1,6 +1,6 @@
 """Checks every element of a large problem, on the device, against the reference of a small one.
 
-The large inputs are those of the op's `miniature`, repeated. So then are the right outputs.
+The large inputs are those of the op's `reference_problem`, repeated. So then are the right outputs.
 """
 
 import ctypes
@@ -18,8 +18,9 @@ from kerndex.dispatch.native import NativeLibrary
 from kerndex.dtypes import DTYPES, Array, size_of
 from kerndex.errors import ArgumentError
 from kerndex.ops import op_of
-from kerndex.ops.base import AnyOp, Expected, Layout
+from kerndex.ops.base import AnyOp, Expected
 from kerndex.pipeline.subnormals import checking_for, flush_subnormals
+from kerndex.signature import Layout
 from kerndex.targets import Target
 from kerndex.verify.buffers import random_values
 from kerndex.verify.comparison import bounds
@@ -81,17 +82,17 @@ def sample_of(problem: Any, target: Target) -> Sample:
         for axis, stride in enumerate(layout.strides)
         if stride == 0
     )
-    return _sample(op, op.miniature(problem), shared, target)
+    return _sample(op, op.reference_problem(problem), shared, target)
 
 
-# A workload's neighbouring problems often differ only in M, and so have one miniature.
+# A workload's neighbouring problems often differ only in M, and so have one reference problem.
 @lru_cache(2)
 def _sample(op: AnyOp, small: Any, shared: frozenset[tuple[str, int]], target: Target) -> Sample:
     layouts, structure = op.layouts(small), op.structure(small)
     random = np.random.default_rng(zlib.crc32(repr(small).encode()))
     inputs = {}
     for name, layout in layouts.items():
-        if base_name(name) not in op.outputs:
+        if base_name(name) in op.inputs:
             values = structure[name] if name in structure else random_values(layout, random)
             own = tuple(slice(1 if (name, axis) in shared else None) for axis in range(values.ndim))
             stored = values[own].astype(DTYPES[layout.dtype].numpy)

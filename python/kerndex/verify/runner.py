@@ -13,8 +13,9 @@ from kerndex.dispatch.library import Library
 from kerndex.errors import ArgumentError, DeviceError, NoInstanceError
 from kerndex.instance import Instance
 from kerndex.ops import op_named
-from kerndex.ops.base import Case, Layout
+from kerndex.ops.base import Case
 from kerndex.pipeline.subnormals import checking_for, flush_subnormals
+from kerndex.signature import Layout
 from kerndex.targets import TARGETS
 from kerndex.verify.buffers import Buffer
 from kerndex.verify.comparison import first_wrong_row
@@ -83,7 +84,7 @@ def check_case(
     buffers = {name: Buffer(layout) for name, layout in op.layouts(case.problem).items()}
     random = np.random.default_rng(zlib.crc32(repr(case.problem).encode()))
     inputs = {}
-    for name in (name for name in buffers if base_name(name) not in op.outputs):
+    for name in (name for name in buffers if base_name(name) in op.inputs):
         buffers[name].randomize(random)
         if name in (structure := op.structure(case.problem)):
             buffers[name].tensor[...] = structure[name]
@@ -102,11 +103,10 @@ def check_case(
     faults = []
     for name, buffer in buffers.items():
         buffer.take_back()
-        if strays := buffer.stray_writes(may_change=name not in inputs):
-            faults.append(
-                f"{strays} elements {'in or ' if name in inputs else ''}beside {name} were "
-                "overwritten"
-            )
+        may_change = base_name(name) in (*op.outputs, "workspace")
+        if strays := buffer.stray_writes(may_change):
+            where = "beside" if may_change else "in or beside"
+            faults.append(f"{strays} elements {where} {name} were overwritten")
     with checking_for(target):
         outputs = op.reference(case.problem, inputs)
     for name, expected in outputs.items():

@@ -144,9 +144,9 @@ def test_a_plan_needs_no_workspace(machine):
     ("name", "shape", "message"),
     [
         ("a", (32,), "a must be"),
-        ("b0", (31, 24), "K = 32"),
-        ("b0", (2, 32, 24), "batch of a"),
-        ("b1", (25, 40), "N = 24"),
+        ("b0", (31, 24), "a has k = 32"),
+        ("b0", (2, 32, 24), r"b0 must have shape \[32, 24\]"),
+        ("b1", (25, 40), "b0 has n = 24"),
         ("bias", (40,), "bias must have shape"),
         ("out", (16, 24), "out must have shape"),
     ],

@@ -139,9 +139,9 @@ def test_a_bad_call_is_named(machine):
     same = machine.full((4, 8), 0)
     for arguments, options, cause in (
         ((a, b[:1]), {}, r"there is no b\[1\]"),
-        ((a, [b[0], b[1][:8]]), {}, "group 1: .* must have K = 16"),
+        ((a, [b[0], b[1][:8]]), {}, "group 1: .* a has k = 16"),
         (([a[0], a[1].half()], [b[0], b[1].half()]), {}, "share their types"),
-        ((a[0], b[0]), {}, "without offsets, a must be a list"),
+        ((a[0], b[0]), {}, "a must be .* a list without them"),
         ((a, b), {"out": [same, same]}, r"out\[1\] overlaps out\[0\]"),
         ((a[0], torch.stack(b)), {"offsets": ends.long()}, "offsets must be int32"),
         ((a, b), {"offsets": ends}, "not a list"),

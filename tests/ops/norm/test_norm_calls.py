@@ -209,7 +209,7 @@ def test_a_mismatch_is_named_before_anything_is_written(machine, name, make, cau
 
 
 def test_three_leading_strides_are_refused(machine):
-    with pytest.raises(kerndex.ArgumentError, match="merge into two or fewer"):
+    with pytest.raises(kerndex.ArgumentError, match="merge into 2 or fewer"):
         machine.lib.rmsnorm2d(machine.normal(3, 3, 3, 8)[:2, :2, :2])
 
 

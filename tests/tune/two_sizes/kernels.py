@@ -1,16 +1,20 @@
 """An op with two sizes, neither of which is its first extent."""
 
-from typing import ClassVar
-
-from kerndex.extend import Case, Expected, SimpleOp
+from kerndex.extend import Case, DataType, Expected, Extent, In, Out, Problem, SimpleOp
 
 
-class Negate(SimpleOp):
+class Negate(Problem):
     """-x."""
 
+    queries, keys = Extent(tuned=True), Extent(tuned=True)
+    dtype = DataType()
+    x = In("heads queries keys", dtype)
+    out = Out("heads queries keys", dtype)
+
+
+class NegateOp(SimpleOp):
     name = "negate"
-    shapes: ClassVar = {"x": "heads queries keys", "out": "heads queries keys"}
-    sizes = ("queries", "keys")
+    problem = Negate
     template = "negate.hip.j2"
 
     def blocks(self, c, p):
@@ -23,4 +27,4 @@ class Negate(SimpleOp):
         return {"out": Expected(-inputs["x"], 0)}
 
 
-OPS = (Negate(),)
+OPS = (NegateOp(),)

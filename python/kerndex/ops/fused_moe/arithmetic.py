@@ -75,10 +75,15 @@ def weights_of(problem: FusedMoe, inputs: Mapping[str, Array], place: int) -> It
         yield scaled(problem, own[0], scale, by_row=False)
 
 
-def held_experts(problem: FusedMoe, inputs: Mapping[str, Array]) -> Array:
-    """The ids that add something, in the order in which g and d hold them."""
-    kept = np.flatnonzero(inputs.get("expert_mask", np.ones(problem.experts)))
-    return kept[: problem.held_experts * bool(problem.intermediate)]
+def places_of(problem: FusedMoe, inputs: Mapping[str, Array]) -> Array:
+    """For each token and slot: where g and d hold its expert, or -1 if it adds nothing."""
+    kept = inputs.get("expert_mask", np.ones(problem.experts))
+    places = np.append(inputs.get("expert_map", np.where(kept, kept.cumsum() - 1, -1)), -1)
+    places[(places < 0) | (places >= problem.held * bool(problem.intermediate))] = -1
+    ids = inputs["topk_ids"]
+    return np.asarray(
+        places[np.where((ids >= 0) & (ids < problem.experts), ids, -1).astype(int)], int
+    )
 
 
 def _expert(
@@ -100,8 +105,9 @@ def _expert(
 def reference(problem: FusedMoe, inputs: Mapping[str, Array]) -> dict[str, Expected]:
     x = scaled(problem, inputs["x"], inputs.get("a_scale"))
     out, tolerance = np.zeros(x.shape), np.zeros(x.shape)
-    for place, expert in enumerate(held_experts(problem, inputs)):
-        tokens, slots = np.nonzero(inputs["topk_ids"] == expert)
+    places = places_of(problem, inputs)
+    for place in range(problem.held):
+        tokens, slots = np.nonzero(places == place)
         if tokens.size:
             terms, error = _expert(problem, inputs, x[tokens], place)
             weights = inputs["topk_weights"][tokens, slots, None]

@@ -1,7 +1,6 @@
 """The problems and inputs on which `kerndex verify` holds an instance to the reference."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from math import lcm
 from typing import Any
 
@@ -13,17 +12,22 @@ from kerndex.ops.fused_moe.config import ANY, FusedMoeConfig
 from kerndex.ops.fused_moe.problem import MATRICES, SCALES, FusedMoe
 from kerndex.ops.fused_moe.shuffling import GROUP_ROWS
 from kerndex.pipeline.instruction import WGMMA_LINES
+from kerndex.signature import replace
 
 
 def structure(problem: FusedMoe) -> dict[str, Array]:
-    """Each token picks different experts at random, and the mask keeps the held ones at random."""
+    """Each token picks different experts at random, and a mask or map keeps some at random."""
     random, experts = np.random.default_rng(0), max(problem.experts, 1)
     picks = random.random((problem.tokens, experts), np.float32).argsort(axis=1)
     ids = picks.take(np.arange(problem.topk) % experts, axis=1)
-    return {
+    order = random.permutation(problem.experts)
+    kept = order < problem.held
+    values = {
         "topk_ids": ids.astype(problem.index_dtype),
-        "expert_mask": random.permutation(problem.experts) < problem.held_experts,
+        "expert_mask": kept,
+        "expert_map": np.where(kept, order, -1),
     }
+    return {name: own for name, own in values.items() if name in problem.layouts()}
 
 
 def _extent(tiles: tuple[int, ...], count: int, padded: bool, unit: int, tail: int) -> int:
@@ -129,6 +133,7 @@ def cases(c: FusedMoeConfig) -> Iterator[Case[FusedMoe]]:
     yield _case("tails, strides and any routing", _strided(c, tails), skewed)
     masked = _problem(c, 9, (1, 1), -1, 3, experts=5, topk=4, local_experts=2, mask_dtype="int8")
     yield _case("an expert mask", masked)
+    yield _case("an expert map", replace(masked, local_experts=3, expert_map="int64"))
     yield _case("I of 0", _problem(c, 2, (1, 0), 1))
     # Two blocks sort so many pairs, and one compute unit's blocks take several tiles each.
     crowd = _problem(c, 40, (1, 1), 1, experts=35, topk=27)

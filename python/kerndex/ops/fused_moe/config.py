@@ -9,7 +9,7 @@ from kerndex.config import Config
 from kerndex.dtypes import DTYPES, FLOATS, SPELLINGS, bytes_of
 from kerndex.keys import Choice, Extents, Flag, Integer, Params, Record, Shape, data_type, key
 from kerndex.limits import VECTOR_BYTES
-from kerndex.ops.fused_moe.problem import EIGHT_BIT, INDICES, SCALES, SPANS, default_output
+from kerndex.ops.fused_moe.problem import EIGHT_BIT, INDICES, SCALES, SPANS
 from kerndex.pipeline.access import full_vector
 from kerndex.pipeline.activations import ACTIVATIONS
 from kerndex.pipeline.block_gemm import MAX_STAGES, BlockGemm, tile_bytes
@@ -49,7 +49,13 @@ def _default_dtypes(target: Target, params: Params) -> Params:
     a = given.get("a", "bf16")
     g = given.get("g", a)
     acc = accumulator_type(a)
-    return dict.fromkeys(_TYPES, ANY) | {"a": a, "g": g, "d": g, "acc": acc, "o": default_output(a)}
+    return dict.fromkeys(_TYPES, ANY) | {
+        "a": a,
+        "g": g,
+        "d": g,
+        "acc": acc,
+        "o": "bf16" if a in EIGHT_BIT else a,
+    }
 
 
 def _is_wgmma(target: Target, wave_tile: str) -> bool:

@@ -1,213 +1,218 @@
-"""A fused_moe problem: as users state it, and as formulas see it."""
+"""The signature of fused_moe."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from types import SimpleNamespace
 from typing import Any
 
-from kerndex.dtypes import FLOATS, dtype_code, dtype_name, size_of
-from kerndex.errors import ArgumentError, unknown
+from kerndex.dtypes import DTYPES, FLOATS, bits_of
+from kerndex.errors import ArgumentError
+from kerndex.formula import Number, where
 from kerndex.limits import VECTOR_BYTES
-from kerndex.ops.access import alignment, stride, whole
-from kerndex.ops.base import Layout, brief_repr, dense_strides, named_numbers
-from kerndex.ops.fused_moe.shuffling import check_shuffled
-from kerndex.pipeline.activations import activation_code, activation_name
+from kerndex.ops.fused_moe.shuffling import GROUP_ROWS
+from kerndex.pipeline.options import activation_option
 from kerndex.scales import B_BLOCK_SCALES
+from kerndex.signature import (
+    DataType,
+    Extent,
+    In,
+    Layout,
+    Option,
+    Out,
+    Problem,
+    Storage,
+    StorageMap,
+    Switch,
+    given,
+    lookup,
+    otherwise,
+)
 
 SCALES = ("a_scale", "g_scale", "d_scale", "y_smooth_scale")
-TENSORS = ("x", "g", "d", "topk_ids", "topk_weights", *SCALES, "expert_mask", "out")
 # The tensors that are moved in vectors, by their names among a manifest's `vector`.
 MATRICES = {"x": "a", "g": "g", "d": "d", "out": "o"}
 AXES = ("first", "second", "third")
 EIGHT_BIT = ("fp8", "fp8_fnuz", "int8")
 INDICES = ("int32", "int64")
-MASKS = ("bool", "int8", *INDICES)
 SPANS = ("row", "block")
-_EXTENTS = ("tokens", "hidden", "intermediate", "experts", "topk")
-_FLAGS = ("gate_only", "block_scales", "shuffled", "atomic")
 
-# An absent tensor has type 0. A stride is 0 along an extent of 1, and past the tensor's last axis.
-Fields = named_numbers(
-    "Fields",
-    [
-        *_EXTENTS,
-        "local_experts",
-        *_FLAGS,
-        "y_span",
-        "activation",
+_STORAGE = StorageMap(
+    "(name, strides, alignment) of each tensor that is not dense.", (*AXES, "align")
+)
+_MATRIX = Storage(AXES, within=_STORAGE, nested=False)
+_SMALL = replace(_MATRIX, align=None)
+_BLOCK_SCALES = Switch("Whether the scales are by block. It implies the first three.", option=False)
+
+
+def _scale(by_row: str, by_block: str, doc: str) -> In:
+    shapes = {False: by_row, True: by_block.format(B_BLOCK_SCALES.depth)}
+    return In(shapes, FLOATS, doc, optional=True, by=_BLOCK_SCALES, strides=_SMALL)
+
+
+def _bits(dtype: Any) -> Number:
+    return lookup(dtype, DTYPES, bits_of)
+
+
+class FusedMoe(Problem):
+    """Each token through the experts that topk_ids names, weighted by topk_weights and summed."""
+
+    tokens = Extent("The rows of x.")
+    hidden = Extent("The length of a token.")
+    intermediate = Extent("The width inside an expert.")
+    experts = Extent("How many experts the ids count.")
+    topk = Extent("How many experts each token has.")
+    dtype = DataType("The type of x.", (*FLOATS, *EIGHT_BIT))
+    g_dtype = DataType("The type of g: x's, or 8 bits beside 16.", dtype.legal, lambda p: p.dtype)
+    d_dtype = DataType("The type of d. By default g's.", dtype.legal, lambda p: p.g_dtype)
+    out_dtype = DataType(
+        "The type of the result. By default x's, or bf16 for 8 bits.",
+        FLOATS,
+        lambda p: where(p.is_quantized, "bf16", p.dtype),
+        option=True,
+    )
+    activation = activation_option("the gate", "silu")
+    gate_only = Switch("Whether g has no up projection.", option=False)
+    index_dtype = DataType("The type of topk_ids.", INDICES, "int32")
+    topk_weight_dtype = DataType("The type of topk_weights.", FLOATS, "f32")
+    mask_dtype = DataType("The type of expert_mask.", ("bool", "int8", *INDICES), "int32")
+    x = In("tokens hidden", dtype, "The tokens.", strides=_MATRIX)
+    g = In(
+        {False: "held 2*intermediate hidden", True: "held intermediate hidden"},
+        g_dtype,
+        "[held, 2*intermediate, hidden]: the gate's rows, then the up projection's if any.",
+        by=gate_only,
+        strides=_MATRIX,
+    )
+    d = In("held hidden intermediate", d_dtype, "Each expert's down projection.", strides=_MATRIX)
+    topk_ids = In("tokens topk", index_dtype, "An id out of range adds nothing.", strides=_SMALL)
+    topk_weights = In("tokens topk", topk_weight_dtype, "They are used as given.", strides=_SMALL)
+    a_scale = _scale("tokens?", "tokens hidden/{0}", "x's: by token, or by block of 128.")
+    g_scale = _scale("held? g_rows?", "held g_rows/{0} hidden/{0}", "g's: by row, or by 128 x 128.")
+    d_scale = _scale("held? hidden?", "held hidden/{0} intermediate/{0}", "d's, as g's.")
+    y_smooth_scale = In(
+        "held? intermediate?", FLOATS, "Multiplies the activations.", optional=True, strides=_SMALL
+    )
+    block_scales = _BLOCK_SCALES
+    y_span = Option(
+        "What a scale of 8-bit activations spans: a row, or a block of 128, as block scales do.",
+        ("none", *SPANS),
+        lambda p: where(p.block_scales, "block", "row"),
+        aliases={"128": "block"},
+    )
+    local_experts = Extent("How many experts g and d hold, with an expert mask or map.", None)
+    shuffled = Switch("Whether g and d are from kerndex.shuffle_weights.")
+    atomic = Switch("Whether a token's terms may be added by atomics, in no fixed order.")
+    expert_mask = In(
+        "experts",
+        mask_dtype,
+        "1 for each expert that g and d hold, in order, else 0. Other values give NaN.",
+        when=lambda p: given(p.local_experts) > given(p.expert_map),
+        strides=_SMALL,
+    )
+    out = Out("tokens hidden", out_dtype, "It may be x.", strides=_MATRIX, may_be=["x"])
+    expert_map = In(
+        "experts", INDICES, "Each expert's place in g and d, or -1.", optional=True, strides=_SMALL
+    )
+    storage = _STORAGE
+
+    field_order = (
+        *("tokens", "hidden", "intermediate", "experts", "topk", "local_experts"),
+        *("gate_only", "block_scales", "shuffled", "atomic", "y_span", "activation"),
         *(
-            f"{name}_{field}"
-            for name in TENSORS
-            for field in ("type", *(f"{axis}_stride" for axis in AXES))
+            f"{name}_{own}"
+            for name in ("x", "g", "d", "topk_ids", "topk_weights", *SCALES, "expert_mask", "out")
+            for own in ("type", *_MATRIX.suffixes)
         ),
         *(f"{name}_alignment" for name in MATRICES),
-    ],
-)
-
-
-def blocks(extent: int) -> int:
-    return -(-extent // B_BLOCK_SCALES.depth)
-
-
-def _one_of(name: str, value: Any, legal: tuple[str, ...]) -> str:
-    dtype = dtype_name(value, f"type of {name}")
-    if dtype not in legal:
-        raise ArgumentError(f"{name} must be one of {', '.join(legal)}, not {dtype}")
-    return dtype
-
-
-@dataclass(frozen=True, repr=False)
-class FusedMoe:
-    """`tokens` rows of `hidden`, each through `topk` of `experts` MLPs of width `intermediate`.
-
-    `dtype` is that of x, and by default that of g and d. Each scale is its data type, or True for
-    f32; `block_scales` alone implies the first three. `y_span` says whether an 8-bit intermediate
-    has a scale for each "row" or each "block" of 128. With `local_experts` there is an expert mask,
-    and g and d hold that many. `atomic` allows a sum in no fixed order. `storage` lists (name,
-    strides, alignment in bytes) for each tensor that is not dense and aligned.
-    """
-
-    tokens: int
-    hidden: int
-    intermediate: int
-    experts: int
-    topk: int
-    dtype: str
-    g_dtype: str | None = None
-    d_dtype: str | None = None
-    out_dtype: str | None = None
-    activation: str | None = "silu"
-    gate_only: bool = False
-    a_scale: str | bool | None = None
-    g_scale: str | bool | None = None
-    d_scale: str | bool | None = None
-    y_smooth_scale: str | bool | None = None
-    block_scales: bool = False
-    y_span: str | None = None
-    local_experts: int | None = None
-    shuffled: bool = False
-    atomic: bool = False
-    index_dtype: str = "int32"
-    topk_weight_dtype: str = "f32"
-    mask_dtype: str = "int32"
-    storage: tuple[tuple[str, tuple[int, ...], int], ...] = ()
-
-    def __post_init__(self) -> None:
-        own = vars(self)
-        own |= {name: whole(name, own[name]) for name in _EXTENTS}
-        own |= {name: bool(own[name]) for name in _FLAGS}
-        own["activation"] = activation_name(self.activation)
-        if self.local_experts is not None:
-            own["local_experts"] = whole("local_experts", self.local_experts)
-        own |= self._checked_types()
-        own["y_span"] = self._checked_span()
-        own["storage"] = self._checked_storage()
-        for name in ("g", "d") * self.shuffled:
-            check_shuffled(name, self.layouts()[name])
-
-    def _checked_types(self) -> dict[str, Any]:
-        dtype = _one_of("x", self.dtype, (*FLOATS, *EIGHT_BIT))
-        weights = (dtype, *EIGHT_BIT) if size_of(dtype) == 2 else (dtype,)
-        g_dtype = _one_of(f"with {dtype} x, g", self.g_dtype or dtype, weights)
-        scales = {name: vars(self)[name] for name in SCALES}
-        if self.block_scales and not any(scales[name] for name in SCALES[:3]):
-            scales |= {"a_scale": dtype in EIGHT_BIT, "g_scale": True, "d_scale": True}
-        masked = self.local_experts is not None
-        return {
-            "dtype": dtype,
-            "g_dtype": g_dtype,
-            "d_dtype": _one_of(f"with {dtype} x, d", self.d_dtype or g_dtype, weights),
-            "out_dtype": _one_of("out", self.out_dtype or default_output(dtype), FLOATS),
-            "index_dtype": _one_of("topk_ids", self.index_dtype, INDICES),
-            "topk_weight_dtype": _one_of("topk_weights", self.topk_weight_dtype, FLOATS),
-            "mask_dtype": _one_of("expert_mask", self.mask_dtype if masked else "int32", MASKS),
-        } | {
-            name: _one_of(name, "f32" if given is True else given, FLOATS) if given else None
-            for name, given in scales.items()
-        }
-
-    def _checked_span(self) -> str | None:
-        span = str(self.y_span or SPANS[self.block_scales]).strip().lower().replace("128", "block")
-        if span not in SPANS:
-            raise ArgumentError(unknown("y_span", self.y_span, SPANS))
-        if self.block_scales and span == "row":
-            raise ArgumentError("with block scales y has a scale for each block, not for each row")
-        return span if self.dtype in EIGHT_BIT else None
-
-    def _checked_storage(self) -> tuple[tuple[str, tuple[int, ...], int], ...]:
-        shapes, kept = self._dense(), {}
-        for entry in self.storage:
-            try:
-                name, (*strides,), aligned = entry
-            except (TypeError, ValueError):
-                raise ArgumentError(
-                    f"storage lists (name, strides, alignment), not {entry!r}"
-                ) from None
-            if name not in list(shapes):
-                raise ArgumentError(unknown("tensor of this problem", name, shapes))
-            _, shape, dense, _ = shapes[name]
-            if len(strides) != len(shape):
-                raise ArgumentError(f"{name} has {len(shape)} strides, not {len(strides)}")
-            axes = zip(shape, strides, dense, strict=True)
-            steps = tuple(
-                stride(name, step) if extent > 1 else usual for extent, step, usual in axes
-            )
-            aligned = alignment(name, aligned) if name in MATRICES else VECTOR_BYTES
-            if 0 not in shape and (steps, aligned) != (dense, VECTOR_BYTES):
-                kept[name] = (name, steps, aligned)
-        return tuple(kept[name] for name in TENSORS if name in kept)
-
-    def __repr__(self) -> str:
-        return brief_repr(
-            self,
-            g_dtype=self.dtype,
-            d_dtype=self.g_dtype,
-            out_dtype=default_output(self.dtype),
-            y_span=self.y_span and SPANS[self.block_scales],
-        )
+        *("expert_map_type", "expert_map_first_stride"),
+    )
 
     @property
-    def held_experts(self) -> int:
-        return self.experts if self.local_experts is None else self.local_experts
+    def held(self) -> Number:
+        """How many experts g and d hold."""
+        return otherwise(self.local_experts, self.experts)
 
-    def _dense(self) -> dict[str, Layout]:
-        t, h, i, e = self.tokens, self.hidden, self.intermediate, self.held_experts
-        n, by_block = i if self.gate_only else 2 * i, self.block_scales
-        tensors: dict[str, tuple[Any, tuple[int, ...]]] = {
-            "x": (self.dtype, (t, h)),
-            "g": (self.g_dtype, (e, n, h)),
-            "d": (self.d_dtype, (e, h, i)),
-            "topk_ids": (self.index_dtype, (t, self.topk)),
-            "topk_weights": (self.topk_weight_dtype, (t, self.topk)),
-            "a_scale": (self.a_scale, (t, blocks(h)) if by_block else (t,)),
-            "g_scale": (self.g_scale, (e, blocks(n), blocks(h)) if by_block else (e, n)),
-            "d_scale": (self.d_scale, (e, blocks(h), blocks(i)) if by_block else (e, h)),
-            "y_smooth_scale": (self.y_smooth_scale, (e, i)),
-            "expert_mask": (self.local_experts is not None and self.mask_dtype, (self.experts,)),
-            "out": (self.out_dtype, (t, h)),
-        }
+    @property
+    def g_rows(self) -> Number:
+        return (2 - self.gate_only) * self.intermediate
+
+    @property
+    def is_quantized(self) -> Number:
+        return _bits(self.dtype) == 8
+
+    def checks(self) -> Iterator[tuple[Number, str]]:
+        yield (
+            (self.y_span != "row") | (self.block_scales == 0),
+            "with block scales y has a scale for each block, not for each row",
+        )
+        yield (
+            (self.held <= self.experts) >= given(self.expert_map),
+            f"g holds {self.held} experts, but expert_map has only {self.experts}",
+        )
+        for name, dtype in (("g", self.g_dtype), ("d", self.d_dtype)):
+            widened = (_bits(self.dtype) == 16) & (_bits(dtype) == 8)
+            legal = f"with {self.dtype} x, {name} must be that, or 8 bits beside 16; not {dtype}"
+            yield (dtype == self.dtype) | widened, legal
+            if self.shuffled is not False:
+                _, (held, rows, depth), (_, leading, step), _ = self.tensor(name)
+                run = VECTOR_BYTES * 8 // _bits(dtype)
+                fits = (rows % GROUP_ROWS == 0) & (depth % run == 0)
+                wanted = f"[experts, a multiple of {GROUP_ROWS}, a multiple of {run}]"
+                yield fits >= self.shuffled, f"to be shuffled, {name} must be {wanted}"
+                is_dense = (leading == depth) & (step == 1) | (held * rows * depth == 0)
+                yield is_dense >= self.shuffled, f"each expert of a shuffled {name} must be dense"
+
+    def normalize(self) -> dict[str, Any]:
+        scaled = given(self.a_scale) | given(self.g_scale) | given(self.d_scale)
+        implied = self.block_scales > scaled
         return {
-            name: Layout(dtype, shape, dense_strides(shape))
-            for name, (dtype, shape) in tensors.items()
-            if dtype
+            "a_scale": where(implied & self.is_quantized, "f32", self.a_scale),
+            "g_scale": where(implied, "f32", self.g_scale),
+            "d_scale": where(implied, "f32", self.d_scale),
+            "y_span": where(self.is_quantized, self.y_span, None),
+            "mask_dtype": where(given(self.local_experts), self.mask_dtype, "int32"),
         }
 
-    def layouts(self) -> dict[str, Layout]:
-        tensors = self._dense()
-        for name, strides, aligned in self.storage:
-            tensors[name] = tensors[name]._replace(strides=strides, alignment=aligned)
-        return tensors
+    def derived(self) -> dict[str, Number]:
+        return {"local_experts": self.held, "y_span": (self.y_span == "block") + 0}
+
+    @classmethod
+    def infer(cls, values: dict[str, Any], tensors: dict[str, Layout]) -> None:
+        held = values["held"]
+        values["local_experts"] = held if "experts" in values else None
+        if held > values.setdefault("experts", held):
+            raise ArgumentError(f"g holds {held} experts, but there are only {values['experts']}")
+        values["gate_only"] = tensors["g"].shape[1:2] != (2 * values["intermediate"],)
+        p = SimpleNamespace(**values, g_rows=(2 - values["gate_only"]) * values["intermediate"])
+        declared = {name: cls.signature.tensors[name] for name in SCALES if name in tensors}
+        by_block = {name: own.shapes[True].of(p) for name, own in declared.items() if own.varies}
+        p.block_scales = values["block_scales"] = _are_by_block(by_block, tensors, p.y_span)
+        tensors |= {
+            name: _reshaped(tensors[name], own.shape_of(p)) for name, own in declared.items()
+        }
 
 
-def default_output(dtype: str) -> str:
-    return "bf16" if dtype in EIGHT_BIT else dtype
+def _long(shape: tuple[int, ...]) -> list[int]:
+    return [extent for extent in shape if extent != 1]
 
 
-def encode(problem: FusedMoe) -> Any:
-    own, tensors = vars(problem), problem.layouts()
-    values = [*(own[name] for name in _EXTENTS), problem.held_experts]
-    values += [int(own[name]) for name in _FLAGS]
-    values += [int(problem.y_span == "block"), activation_code(problem.activation)]
-    for name in TENSORS:
-        dtype, shape, strides, _ = tensors.get(name, (None, (), (), 0))
-        steps = [step * (extent > 1) for extent, step in zip(shape, strides, strict=True)]
-        values += [dtype_code(dtype), *steps, *[0] * (len(AXES) - len(steps))]
-    return Fields._make([*values, *(tensors[name].alignment for name in MATRICES)])
+def _are_by_block(by_block: Mapping[str, Any], tensors: Mapping[str, Layout], y_span: Any) -> bool:
+    fitting = {name for name, shape in by_block.items() if tensors[name].shape == shape}
+    # [T,1] is a scale for each token either way. [E,1,1] is one block, or one value an expert,
+    # which comes to the same. It is taken for the block unless the rest of the call rules that out.
+    return any(math.prod(by_block[name][1:]) > 1 for name in fitting) or (
+        bool(fitting - {"a_scale"})
+        and y_span != "row"
+        and all(_long(tensors[name].shape) in ([], _long(own)) for name, own in by_block.items())
+    )
+
+
+def _reshaped(scale: Layout, shape: tuple[int, ...]) -> Layout:
+    """A scale may have further axes of 1, or be one value an expert, or one in all."""
+    if _long(scale.shape) in ([], _long(shape)):
+        steps = (step for extent, step in zip(*scale[1:3], strict=True) if extent != 1)
+        return Layout(scale.dtype, shape, tuple(0 if own == 1 else next(steps, 0) for own in shape))
+    kept = (*scale.shape, 1)[: len(shape)]
+    is_whole = math.prod(kept) == math.prod(scale.shape)
+    return Layout(scale.dtype, kept, (*scale.strides, 0)[: len(kept)]) if is_whole else scale

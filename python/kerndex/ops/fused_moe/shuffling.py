@@ -5,7 +5,6 @@ from typing import Any
 from kerndex.dtypes import Array, size_of
 from kerndex.errors import ArgumentError
 from kerndex.limits import VECTOR_BYTES
-from kerndex.ops.base import Layout
 
 GROUP_ROWS = 16
 
@@ -16,15 +15,6 @@ def _check_shape(name: str, shape: tuple[int, ...], element_bytes: int) -> None:
         raise ArgumentError(
             f"to be shuffled, {name} must be [experts, a multiple of {GROUP_ROWS}, a multiple of "
             f"{run}], not {list(shape)}"
-        )
-
-
-def check_shuffled(name: str, tensor: Layout) -> None:
-    _check_shape(name, tensor.shape, size_of(tensor.dtype))
-    if not Layout(tensor.dtype, tensor.shape[1:], tensor.strides[1:]).is_dense:
-        raise ArgumentError(
-            f"each expert of a shuffled {name} must be dense, but its strides are "
-            f"{list(tensor.strides)}"
         )
 
 

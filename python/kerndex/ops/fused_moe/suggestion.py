@@ -2,12 +2,12 @@
 
 from kerndex.dtypes import bits_of, bytes_of, elements_in
 from kerndex.keys import Params
-from kerndex.ops.base import Layout
 from kerndex.ops.fused_moe.problem import MATRICES, SCALES, FusedMoe
 from kerndex.pipeline.access import full_vector
 from kerndex.pipeline.block_gemm import SLAB_BYTES
 from kerndex.pipeline.instruction import WGMMA_LINES, wgmma_depth
 from kerndex.scales import B_BLOCK_SCALES
+from kerndex.signature import Layout
 from kerndex.targets import Target
 
 

@@ -1,23 +1,23 @@
 """The reference, and the problems on which `kerndex verify` holds an instance to it."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from kerndex.dtypes import Array, rounded
 from kerndex.ops.base import Case, Expected
-from kerndex.ops.gemm.config import DS, GemmConfig
-from kerndex.ops.gemm.problem import DIMENSIONS, Gemm
-from kerndex.ops.matrices import spread_arguments
+from kerndex.ops.gemm.config import DIMENSIONS, DS, GemmConfig
+from kerndex.ops.gemm.problem import Gemm
 from kerndex.pipeline.accuracy import SUM_ERROR, sum_error
 from kerndex.pipeline.activations import ACTIVATIONS
 from kerndex.pipeline.block_gemm import MAX_CLUSTER_SLICES
 from kerndex.pipeline.functors import PASS_THROUGH, Functor
 from kerndex.pipeline.launch import clusters_at_once
+from kerndex.pipeline.matrices import spread_arguments
 from kerndex.pipeline.subnormals import slack_with_flushing
 from kerndex.scales import A_BLOCK_SCALES, B_BLOCK_SCALES, expand_scales
+from kerndex.signature import replace
 
 
 def _operand(values: Array, op: Functor, dtype: str) -> tuple[Array, Array | float]:

@@ -9,6 +9,8 @@ from kerndex.pipeline.functors import FUNCTORS, MAX_DS, PASS_THROUGH, FunctorKin
 from kerndex.pipeline.launch import block_size_key
 
 DS = tuple(f"d{index}" for index in range(MAX_DS))
+# The extents of each matrix's rows and columns.
+DIMENSIONS = {"a": ("m", "k"), "b": ("k", "n"), "c": ("m", "n")}
 REDUCE_THREADS = 256
 _D = Record(
     {"dtype": MATRIX_TYPE, "layout": Choice("layout", "rc")},

@@ -1,250 +1,239 @@
-"""A GEMM problem: as users state it, and as formulas see it."""
+"""The signature of gemm."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import takewhile
 from typing import Any
 
-from kerndex.dtypes import FLOATS, dtype_code, dtype_name
+from kerndex.dtypes import DTYPES, FLOATS, SPELLINGS, dtype_name
 from kerndex.errors import ArgumentError, unknown
-from kerndex.limits import VECTOR_BYTES
-from kerndex.ops.access import float_bits, stride, whole
-from kerndex.ops.base import Layout, brief_repr, named_numbers
+from kerndex.formula import Number, where
 from kerndex.ops.gemm.config import DS
-from kerndex.ops.matrices import checked_storage, matrix_layout
-from kerndex.pipeline.activations import activation_code, activation_name
 from kerndex.pipeline.block_gemm import LAYOUTS, default_output
-from kerndex.pipeline.functors import FUNCTORS, OPERAND_OPS, Functor
+from kerndex.pipeline.functors import FUNCTORS, OPERAND_OPS, PASS_THROUGH
+from kerndex.pipeline.options import FunctorOption, activation_option
 from kerndex.scales import A_BLOCK_SCALES, B_BLOCK_SCALES, SCALE_KINDS
+from kerndex.signature import (
+    BLAS,
+    DataType,
+    Extent,
+    In,
+    Layout,
+    Layouts,
+    Out,
+    Problem,
+    Storage,
+    StorageMap,
+    given,
+    lookup,
+    otherwise,
+)
+from kerndex.signature.inference import is_column_major
+from kerndex.signature.parameters import Parameter
+from kerndex.signature.symbols import float_bits
+from kerndex.signature.words import Words
 
 # The tensors beside A, B and C.
 SIDES = ("bias", "a_scale", "b_scale", *DS)
-_STRIDES = ("batch_stride", "row_stride", "column_stride")
-# Layouts are 0 for r and 1 for c. The type of an absent tensor is 0, and so is the stride along an
-# extent of 1.
-FIELD_NAMES = (
-    *("m", "n", "k", "batch"),
-    *(f"{name}_{field}" for name in "abc" for field in ("type", "layout", *_STRIDES, "alignment")),
-    *("activation", "scales", "a_op", "b_op", "functor"),
-    *("a_alpha_bits", "b_alpha_bits", "alpha_bits", "beta_bits"),
-    *(f"{name}_{field}" for name in SIDES for field in ("type", *_STRIDES)),
+_STRIDES = StorageMap(
+    "The batch, row and column strides of bias, the scales and the Ds.", BLAS.axes
 )
-Fields = named_numbers("Fields", FIELD_NAMES)
-
-# The dimensions of each matrix's rows and columns.
-DIMENSIONS = {"a": ("m", "k"), "b": ("k", "n"), "c": ("m", "n")}
-# A matrix that is one row or one column has both layouts. It is then said to have nn.Linear's.
-USUAL_LAYOUT = dict(zip("abc", "rcr", strict=True))
-_KINDS = {"a_scale": ("tensor", "row", "block"), "b_scale": ("tensor", "column", "block")}
+_SIDE = Storage(BLAS.axes, align=None, within=_STRIDES, nested=False, unused=(0, 0, 0))
 
 
-def _clean_ds(given: Any) -> tuple[tuple[str, str], ...]:
-    listed = given.split(",") if isinstance(given, str) else given or ()
-    if not isinstance(listed, Sequence) or len(listed) > len(DS):
-        raise ArgumentError(f"ds must be a sequence of at most {len(DS)}, not {given!r}")
-    cleaned = []
-    for d in listed:
-        dtype, layout = d if isinstance(d, tuple | list) else [*str(d).split(":"), "r"][:2]
-        if layout not in ("r", "c"):
-            raise ArgumentError(unknown("layout of a D", layout, "rc"))
-        cleaned.append((dtype_name(dtype, "type of a D"), layout))
-    return tuple(cleaned)
+class _Ds(Parameter):
+    """Each D's type and layout, as in [("bf16", "r")], ["bf16"] or "bf16,f32:c"."""
+
+    def clean(self, value: Any) -> tuple[tuple[str, str], ...]:
+        listed = value.split(",") if isinstance(value, str) else value or ()
+        if not isinstance(listed, Sequence) or len(listed) > len(DS):
+            raise ArgumentError(f"ds must be a sequence of at most {len(DS)}, not {value!r}")
+        ds = [d if isinstance(d, tuple | list) else [*str(d).split(":"), "r"][:2] for d in listed]
+        for letter in {letter for _, letter in ds} - {"r", "c"}:
+            raise ArgumentError(unknown("layout of a D", letter, "rc"))
+        return tuple((dtype_name(dtype, "type of a D"), letter) for dtype, letter in ds)
+
+    def read(self, words: Words) -> Any:
+        ds = {
+            text + end: self.clean(text + end)[0] for text in SPELLINGS for end in ("", ":r", ":c")
+        }
+        read = partial(
+            words.read, self.name, "choice", None, listing=[*DTYPES, "each with :c or not"]
+        )
+        tables = [{text: d[part] for text, d in ds.items()} for part in (0, 1)]
+        items = (("item", index, len(DS)) for index in range(len(DS)))
+        return [[read(spellings=table, piece=item) for table in tables] for item in items]
 
 
-def _clean_strides(given: Any) -> tuple[tuple[str, tuple[int, ...]], ...]:
-    if not isinstance(given, Mapping | tuple):
-        raise ArgumentError(f"strides must map names to three strides each, not be {given!r}")
-    cleaned = {}
-    for name, steps in dict(given).items():
-        if name not in SIDES or len(steps) != 3:
-            raise ArgumentError(
-                f"strides takes the batch, row and column strides of {', '.join(SIDES)}"
-            )
-        cleaned[name] = tuple(stride(f"a stride of {name}", step) for step in steps)
-    return tuple(sorted(cleaned.items()))
+def _d(index: int) -> In:
+    return In(
+        "batch? m? n?",
+        lambda p: p.ds[index][0],
+        "A tuple of up to 8 tensors for the epilogue. Each broadcasts to C's shape.",
+        strides=_SIDE,
+        when=lambda p: index < len(p.ds) and given(p.ds[index][0]),
+        column_major=lambda p: p.ds[index][1] == "c",
+        argument="ds",
+    )
 
 
-@dataclass(frozen=True, repr=False)
-class Gemm:
-    """C = activation(epilogue(a_scale b_scale (a_op(A) @ b_op(B)), Ds) + bias), `batch` times.
+def _usual_output(p: Any) -> Any:
+    scaled = (p.dtype == "int8") & (given(p.a_scale) | given(p.b_scale))
+    return where(scaled, "bf16", lookup(p.dtype, DTYPES, default_output))
 
-    `bias` is its data type, or True for the output's. `a_scale` is tensor, row or block, and
-    `b_scale` tensor, column or block. Each of `ds` is a type, or a type and a layout.
 
-    For each of A, B and C: `ld` is the leading stride, `inc` the distance between neighbours along
-    the contiguous extent, `stride` that between the matrices of a batch, all in elements, and
-    `align` the address's alignment in bytes. `strides` maps bias, a_scale, b_scale, d0 and so on to
-    their batch, row and column strides. The default is dense and aligned.
-    """
+def _usual_bias(p: Any) -> Any:
+    return lookup(p.out_dtype, DTYPES, lambda dtype: dtype if dtype in FLOATS else "f32")
 
-    m: int
-    n: int
-    k: int
-    dtype: str
-    layout: str = "rcr"
-    batch: int = 1
-    out_dtype: str | None = None
-    bias: str | bool | None = None
-    activation: str | None = None
-    a_scale: str | None = None
-    b_scale: str | None = None
-    ds: Any = ()
-    a_op: Any = None
-    b_op: Any = None
-    epilogue: Any = None
-    lda: int | None = None
-    ldb: int | None = None
-    ldc: int | None = None
-    inc_a: int = 1
-    inc_b: int = 1
-    inc_c: int = 1
-    stride_a: int | None = None
-    stride_b: int | None = None
-    stride_c: int | None = None
-    align_a: int = VECTOR_BYTES
-    align_b: int = VECTOR_BYTES
-    align_c: int = VECTOR_BYTES
-    strides: Any = ()
 
-    def __post_init__(self) -> None:
-        clean = vars(self)
-        clean |= {name: whole(name, clean[name]) for name in ("m", "n", "k", "batch")}
-        clean["dtype"] = dtype_name(self.dtype)
-        clean["layout"] = str(self.layout).strip().lower()
-        if self.layout not in LAYOUTS:
-            raise ArgumentError(unknown("layout", self.layout, LAYOUTS))
-        clean |= checked_storage(self)
-        clean |= {"ds": _clean_ds(self.ds), "strides": _clean_strides(self.strides)}
-        self._clean_scales()
-        self._clean_functors()
-        out = clean["out_dtype"] = dtype_name(self.out_dtype or self._usual_output, "out_dtype")
-        bias = (out if out in FLOATS else "f32") if self.bias is True else self.bias
-        clean["bias"] = dtype_name(bias, "bias type") if bias else None
-        if self.bias not in (None, *FLOATS):
-            raise ArgumentError(f"bias must be one of {', '.join(FLOATS)}, not {self.bias}")
+class Gemm(Problem):
+    """C = activation(epilogue(a_scale * b_scale * (a_op(A) @ b_op(B)), Ds) + bias)."""
 
-    def _clean_scales(self) -> None:
-        for name, kinds in _KINDS.items():
-            if getattr(self, name) not in (None, *kinds):
-                raise ArgumentError(unknown(name, getattr(self, name), kinds))
-        # One block is no different from none.
-        if 0 < self.k <= A_BLOCK_SCALES.depth and self.a_scale == "block":
-            vars(self)["a_scale"] = "row"
-        one_block = 0 < self.k <= B_BLOCK_SCALES.depth and self.n <= B_BLOCK_SCALES.lines
-        if one_block and self.b_scale == "block":
-            vars(self)["b_scale"] = "tensor"
-        if (self.a_scale, self.b_scale) == ("block", "column"):
-            raise ArgumentError("with a_scale by block, b_scale must be by block or one value")
+    m = Extent("The rows of A and C.")
+    n = Extent("The columns of B and C.")
+    k = Extent("The length of each sum.")
+    dtype = DataType("The type of A and B.")
+    layout = Layouts(
+        "A letter each for A, B and C: r is row-major, c column-major.", LAYOUTS, "rcr"
+    )
+    batch = Extent("How many such products there are.", 1)
+    out_dtype = DataType(
+        "The type of C. By default A's; bf16 for fp8 and scaled int8; int32 for plain int8.",
+        default=_usual_output,
+        option=True,
+    )
+    a = In("batch? m k", dtype, "The left matrix.", strides=BLAS, column_major=layout.letter(0))
+    b = In("batch? k n", dtype, "The right matrix.", strides=BLAS, column_major=layout.letter(1))
+    bias = In(
+        "batch? 1? n",
+        DataType(legal=FLOATS, true=_usual_bias),
+        "Added to each row. It may be [n] or [batch, n].",
+        optional=True,
+        strides=_SIDE,
+        shared=lambda p: True,
+    )
+    activation = activation_option("C, last of all")
+    a_scale = In(
+        {
+            "tensor": "batch? 1 1",
+            "row": "batch? m 1",
+            "block": f"batch? m k/{A_BLOCK_SCALES.depth}",
+        },
+        A_BLOCK_SCALES.dtype,
+        "f32 scales of A: one value, [m] or [m, 1], or by block [m, k/128].",
+        optional=True,
+        strides=_SIDE,
+        shared=lambda p: p.a_scale == "tensor",
+    )
+    b_scale = In(
+        {
+            "tensor": "batch? 1 1",
+            "column": "batch? 1 n",
+            "block": f"batch? k/{B_BLOCK_SCALES.depth} n/{B_BLOCK_SCALES.lines}",
+        },
+        B_BLOCK_SCALES.dtype,
+        "f32 scales of B: one value, [n] or [1, n], or by block [k/128, n/128].",
+        optional=True,
+        strides=_SIDE,
+        shared=lambda p: p.b_scale == "tensor",
+    )
+    ds = _Ds("The type of each D, or its type and its layout.", ())
+    d0, d1, d2, d3, d4, d5, d6, d7 = map(_d, range(len(DS)))
+    a_op = FunctorOption("A functor for A's elements: scale, an activation, or both.", OPERAND_OPS)
+    b_op = FunctorOption("The same for B's.", OPERAND_OPS)
+    epilogue = FunctorOption(
+        "A functor of the sum and the Ds, such as bilinear(0.5, 2). With Ds, add by default.",
+        FUNCTORS.fused_names,
+        lambda p: where(p.has_ds, "add", PASS_THROUGH),
+    )
+    out = Out("batch? m n", out_dtype, "C.", strides=BLAS, column_major=layout.letter(2), label="c")
+    strides = _STRIDES
 
-    def _clean_functors(self) -> None:
-        clean = vars(self)
-        for name in ("a_op", "b_op"):
-            clean[name] = Functor.of(clean[name])
-            if clean[name].name not in OPERAND_OPS:
-                raise ArgumentError(unknown(name, clean[name].name, OPERAND_OPS))
-        epilogue = Functor.of("add" if self.ds and self.epilogue is None else self.epilogue)
-        if bool(self.ds) != FUNCTORS[epilogue.kind].takes_ds:
-            raise ArgumentError(
-                f"the epilogue {epilogue.name} {'takes no' if self.ds else 'needs'} ds"
-            )
-        activations = {activation_name(self.activation), epilogue.activation} - {None}
-        if len(activations) > 1:
-            raise ArgumentError(
-                f"the epilogue is {epilogue.name}, but activation is {self.activation}"
-            )
-        clean |= {
-            "epilogue": epilogue.without_activation(),
-            "activation": next(iter(activations), None),
+    split = "Split-K: how many slices of K to sum apart. By default the registry chooses."
+    field_order = (
+        *("m", "n", "k", "batch"),
+        *(f"{x}_{own}" for x in "abc" for own in ("type", "layout", *BLAS.suffixes, "alignment")),
+        *("activation", "scales", "a_op", "b_op", "functor"),
+        *("a_alpha_bits", "b_alpha_bits", "alpha_bits", "beta_bits"),
+        *(f"{name}_{own}" for name in SIDES for own in ("type", *BLAS.suffixes)),
+    )
+
+    @property
+    def has_ds(self) -> Number:
+        return len(self.ds) > 0 and given(self.ds[0][0])
+
+    @property
+    def scales(self) -> Any:
+        by_block = (self.a_scale == "block") | (self.b_scale == "block")
+        scaled = given(self.a_scale) | given(self.b_scale)
+        return where(by_block, "block", where(scaled, "row_column", "none"))
+
+    @property
+    def _is_one_block_deep(self) -> Number:
+        return (self.k > 0) & (self.k <= A_BLOCK_SCALES.depth)
+
+    def checks(self) -> Iterator[tuple[Number, str]]:
+        kind, fused = self.epilogue.kind, self.epilogue.activation
+        yield (
+            (self.a_scale != "block") | (self.b_scale != "column") | self._is_one_block_deep,
+            "with a_scale by block, b_scale must be by block or one value",
+        )
+        takes_ds = lookup(kind, FUNCTORS, lambda name: FUNCTORS[name].takes_ds)
+        yield takes_ds <= self.has_ds, f"the epilogue {kind} needs ds"
+        yield takes_ds >= self.has_ds, f"the epilogue {kind} takes no ds"
+        yield (
+            otherwise(fused, self.activation) == otherwise(self.activation, fused),
+            f"the epilogue ends in {fused}, but activation is {self.activation}",
+        )
+
+    def normalize(self) -> dict[str, Any]:
+        """Scales of one block are no different from scales by row, or by tensor."""
+        a_is_one = (self.a_scale == "block") & self._is_one_block_deep
+        b_is_one = (self.b_scale == "block") & self._is_one_block_deep
+        return {
+            "a_scale": where(a_is_one, "row", self.a_scale),
+            "b_scale": where(b_is_one & (self.n <= B_BLOCK_SCALES.lines), "tensor", self.b_scale),
+            "activation": otherwise(self.activation, self.epilogue.activation),
+            "epilogue": self.epilogue.without_activation(),
         }
 
-    @property
-    def _usual_output(self) -> str:
-        scaled = self.dtype == "int8" and (self.a_scale or self.b_scale)
-        return "bf16" if scaled else default_output(self.dtype)
+    def derived(self) -> dict[str, Number]:
+        return {
+            "scales": lookup(self.scales, SCALE_KINDS, SCALE_KINDS.index),
+            "a_op": lookup(self.a_op.name, OPERAND_OPS, OPERAND_OPS.index),
+            "b_op": lookup(self.b_op.name, OPERAND_OPS, OPERAND_OPS.index),
+            "functor": lookup(self.epilogue.kind, FUNCTORS, FUNCTORS.code),
+            "a_alpha_bits": float_bits(self.a_op.alpha),
+            "b_alpha_bits": float_bits(self.b_op.alpha),
+            "alpha_bits": float_bits(self.epilogue.alpha),
+            "beta_bits": float_bits(self.epilogue.beta),
+        }
 
-    @property
-    def scales(self) -> str:
-        kinds = {self.a_scale, self.b_scale} - {None}
-        return "block" if "block" in kinds else "row_column" if kinds else "none"
-
-    def __repr__(self) -> str:
-        functors = dict.fromkeys(("a_op", "b_op", "epilogue"), Functor())
-        return brief_repr(self, layout=None, out_dtype=self._usual_output, **functors)
+    @classmethod
+    def infer(cls, values: dict[str, Any], tensors: dict[str, Layout]) -> None:
+        batch, m, n = values["batch"], values["m"], values["n"]
+        shapes = {name: own.shape for name, own in tensors.items()}
+        # The bias and the scales by line may lack their axis of 1.
+        if len(shapes.get("bias", ())) == 2:
+            tensors["bias"] = tensors["bias"].unsqueezed(1)
+        if shapes.get("b_scale") == (batch, n) and min(batch, n) > 1:
+            tensors["b_scale"] = tensors["b_scale"].unsqueezed(1)
+        if len(own := shapes.get("a_scale", ())) == 1 or (own == (batch, m) and min(own) > 1):
+            if own == A_BLOCK_SCALES.shape(m, values["k"]):
+                raise ArgumentError(
+                    f"an a_scale of {list(own)} may be by row or by block; give it as "
+                    f"{[*own, 1]} or as {[1, *own]}"
+                )
+            tensors["a_scale"] = tensors["a_scale"].unsqueezed(len(own))
+        ds = [tensors[name] for name in takewhile(tensors.__contains__, DS)]
+        if later := tensors.keys() & DS[len(ds) :]:
+            raise ArgumentError(f"{min(later)} is given without the Ds before it")
+        values["ds"] = [(d.dtype, "rc"[is_column_major(d) and 0 not in d.strides[-2:]]) for d in ds]
 
     def matrix(self, name: str) -> Layout:
         """A, B or C as [batch, rows, columns]."""
-        dtype = str(self.out_dtype) if name == "c" else self.dtype
-        return matrix_layout(self, name, DIMENSIONS[name], self.layout["abc".index(name)], dtype)
+        return self.tensor("out" if name == "c" else name)
 
     def sides(self) -> dict[str, Layout]:
         """The bias, scales and Ds that it has, each as [batch, rows, columns]."""
-        if not (self.bias or self.a_scale or self.b_scale or self.ds):
-            return {}
-        m, n = self.m, self.n
-        a_shapes = {"tensor": (1, 1), "row": (m, 1), "block": A_BLOCK_SCALES.shape(m, self.k)}
-        b_shapes = {
-            "tensor": (1, 1),
-            "column": (1, n),
-            "block": B_BLOCK_SCALES.shape(n, self.k)[::-1],
-        }
-        found = {
-            name: (dtype, layout, (m, n))
-            for name, (dtype, layout) in zip(DS, self.ds, strict=False)
-        }
-        if self.bias:
-            found["bias"] = (self.bias, "r", (1, n))
-        for name, shapes in (("a_scale", a_shapes), ("b_scale", b_shapes)):
-            if kind := getattr(self, name):
-                found[name] = ("f32", "r", shapes[kind])
-        sides = {}
-        for name, (dtype, layout, (rows, columns)) in found.items():
-            shared = name == "bias" or getattr(self, name, None) == "tensor"
-            dense = (
-                0 if shared else rows * columns,
-                *((columns, 1) if layout == "r" else (1, rows)),
-            )
-            sides[name] = Layout(
-                dtype, (self.batch, rows, columns), dict(self.strides).get(name, dense)
-            )
-        return sides
-
-
-def steps_of(tensor: Layout) -> list[int]:
-    """Its strides, but 0 where one is never used: frameworks make those up as they like."""
-    _, (batch, rows, columns), (apart, down, across), _ = tensor
-    if not (batch and rows and columns):
-        return [0, 0, 0]
-    return [apart * (batch > 1), down * (rows > 1), across * (columns > 1)]
-
-
-def encode(problem: Gemm) -> Any:
-    values = [problem.m, problem.n, problem.k, problem.batch]
-    for name, letter in zip("abc", problem.layout, strict=True):
-        matrix = problem.matrix(name)
-        layout = "rc".index(USUAL_LAYOUT[name] if min(matrix.shape[1:]) <= 1 else letter)
-        aligned = VECTOR_BYTES if 0 in matrix.shape else matrix.alignment
-        values += [dtype_code(matrix.dtype), layout, *steps_of(matrix), aligned]
-    values += [activation_code(problem.activation), SCALE_KINDS.index(problem.scales)]
-    values += [OPERAND_OPS.index(op.name) for op in (problem.a_op, problem.b_op)]
-    values.append(FUNCTORS.code(problem.epilogue.name))
-    scalars = (
-        problem.a_op.alpha,
-        problem.b_op.alpha,
-        problem.epilogue.alpha,
-        problem.epilogue.beta,
-    )
-    values += map(float_bits, scalars)
-    sides = problem.sides()
-    first = len(values)
-    values += [0] * (4 * len(SIDES))
-    for name, side in sides.items():
-        at = first + 4 * SIDES.index(name)
-        values[at : at + 4] = dtype_code(side.dtype), *steps_of(side)
-    return Fields._make(values)
-
-
-def layouts(problem: Gemm) -> dict[str, Layout]:
-    return {
-        "a": problem.matrix("a"),
-        "b": problem.matrix("b"),
-        "out": problem.matrix("c"),
-    } | problem.sides()
+        return {name: own for name, own in self.layouts().items() if name in SIDES}

@@ -4,11 +4,11 @@ from kerndex.dtypes import bits_of, elements_in
 from kerndex.keys import Params
 from kerndex.ops.gemm.config import DS
 from kerndex.ops.gemm.problem import Gemm
-from kerndex.ops.matrices import widest_vector
 from kerndex.pipeline.access import full_vector
 from kerndex.pipeline.block_gemm import SLAB_BYTES
 from kerndex.pipeline.functors import PASS_THROUGH
 from kerndex.pipeline.instruction import wgmma_depth
+from kerndex.pipeline.matrices import widest_vector
 from kerndex.scales import A_BLOCK_SCALES
 from kerndex.targets import Target
 

@@ -7,8 +7,7 @@ from kerndex.config import Run
 from kerndex.dtypes import bits_of, bytes_of, elements_in
 from kerndex.formula import Number, ceil_div, maximum, minimum, root, round_up, where
 from kerndex.limits import TMA_STRIDE, VECTOR_BYTES
-from kerndex.ops.gemm.config import REDUCE_THREADS, GemmConfig
-from kerndex.ops.gemm.problem import DIMENSIONS
+from kerndex.ops.gemm.config import DIMENSIONS, REDUCE_THREADS, GemmConfig
 from kerndex.pipeline.access import MatrixView, matrix_view
 from kerndex.pipeline.block_gemm import MAX_STAGES, Operand
 from kerndex.pipeline.functors import PASS_THROUGH

@@ -1,7 +1,6 @@
 """The reference, and the problems on which `kerndex verify` holds an instance to it."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,10 +9,11 @@ from kerndex.dtypes import DTYPES, Array
 from kerndex.ops.base import Case, Expected
 from kerndex.ops.gemm_gemm.config import DIMENSIONS, GemmGemmConfig
 from kerndex.ops.gemm_gemm.problem import GemmGemm
-from kerndex.ops.matrices import spread_arguments
 from kerndex.pipeline.accuracy import SUM_ERROR
 from kerndex.pipeline.activations import ACTIVATIONS
+from kerndex.pipeline.matrices import spread_arguments
 from kerndex.pipeline.subnormals import slack_with_flushing
+from kerndex.signature import replace
 
 
 def reference(problem: GemmGemm, inputs: Mapping[str, Array]) -> dict[str, Expected]:

@@ -1,11 +1,12 @@
 """How long a gemm_gemm instance should take: tile waste, wave fill and memory traffic."""
 
+from typing import Any
+
 from kerndex.config import Estimate, Run
 from kerndex.dtypes import bits_of, bytes_of
 from kerndex.formula import Number, ceil_div, minimum, where
 from kerndex.limits import VECTOR_BYTES
 from kerndex.ops.gemm_gemm.config import GemmGemmConfig
-from kerndex.ops.gemm_gemm.problem import Fields
 from kerndex.ops.gemm_gemm.tiling import settings, tiles_of_c
 from kerndex.pipeline.cost import LAUNCH_MICROSECONDS, MASK_SHARE, bytes_a_microsecond, overlapped
 
@@ -15,7 +16,7 @@ _ACTIVATION_CYCLES = 300
 _CACHE_BYTES_A_CYCLE = 40
 
 
-def estimate(c: GemmGemmConfig, p: Fields, run: Run) -> Estimate:
+def estimate(c: GemmGemmConfig, p: Any, run: Run) -> Estimate:
     s = settings(c, p, run)
     rounds = ceil_div(tiles_of_c(s, p), run.compute_units)
     cycles = rounds * (s.n_tiles * _step_cycles(c, s.k_tiles, rounds) + _LOAD_LATENCY_CYCLES)

@@ -1,11 +1,11 @@
 """Which problems a gemm_gemm instance accepts."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from kerndex.config import Run
 from kerndex.formula import Rule, minimum
 from kerndex.ops.gemm_gemm.config import DIMENSIONS, GemmGemmConfig
-from kerndex.ops.gemm_gemm.problem import Fields
 from kerndex.ops.gemm_gemm.tiling import settings, tiles_of_c
 from kerndex.pipeline.access import (
     dtype_rule,
@@ -17,7 +17,7 @@ from kerndex.pipeline.access import (
 from kerndex.pipeline.launch import extent_rule, grid_rule, no_split_k_rule
 
 
-def rules(c: GemmGemmConfig, p: Fields, run: Run) -> Iterator[Rule]:
+def rules(c: GemmGemmConfig, p: Any, run: Run) -> Iterator[Rule]:
     yield from _signature(c, p)
     for dimension, tile in c.tiles.items():
         if not c.pads(dimension):
@@ -27,7 +27,7 @@ def rules(c: GemmGemmConfig, p: Fields, run: Run) -> Iterator[Rule]:
     yield from _limits(c, p, run)
 
 
-def _signature(c: GemmGemmConfig, p: Fields) -> Iterator[Rule]:
+def _signature(c: GemmGemmConfig, p: Any) -> Iterator[Rule]:
     yield dtype_rule("the input", p.a_type, c.dtypes.a)
     yield dtype_rule("the output", p.c_type, c.dtypes.c)
     for name, layout in (("b0", p.b0_layout), ("b1", p.b1_layout)):
@@ -39,7 +39,7 @@ def _signature(c: GemmGemmConfig, p: Fields) -> Iterator[Rule]:
         )
 
 
-def _access(c: GemmGemmConfig, p: Fields, name: str) -> Iterator[Rule]:
+def _access(c: GemmGemmConfig, p: Any, name: str) -> Iterator[Rule]:
     width = getattr(c.vector, name)
     if width == 1:
         return
@@ -53,7 +53,7 @@ def _access(c: GemmGemmConfig, p: Fields, name: str) -> Iterator[Rule]:
         yield window_rule(name, dtype, view.leading, c.tiles[outer])
 
 
-def _limits(c: GemmGemmConfig, p: Fields, run: Run) -> Iterator[Rule]:
+def _limits(c: GemmGemmConfig, p: Any, run: Run) -> Iterator[Rule]:
     yield extent_rule(p.m, p.n, p.k, p.o, p.batch)
     yield no_split_k_rule(run)
     if c.is_wgmma:

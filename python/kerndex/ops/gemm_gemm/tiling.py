@@ -1,11 +1,10 @@
 """How an instance divides a problem: shared by its rules, its cost and its launcher."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kerndex.config import Run
 from kerndex.formula import Number, ceil_div, maximum, minimum
 from kerndex.ops.gemm_gemm.config import GemmGemmConfig
-from kerndex.ops.gemm_gemm.problem import Fields
 from kerndex.pipeline.instruction import WGMMA_LINES
 
 
@@ -27,7 +26,7 @@ class Settings(NamedTuple):
     b1_box_rows: Number
 
 
-def settings(c: GemmGemmConfig, p: Fields, run: Run) -> Settings:
+def settings(c: GemmGemmConfig, p: Any, run: Run) -> Settings:
     # A tile here is what a whole cluster covers.
     rows, columns = ceil_div(p.m, c.tile.m * c.cluster.m), ceil_div(p.o, c.tile_o)
     blocks = rows * columns * p.batch
@@ -54,5 +53,5 @@ def settings(c: GemmGemmConfig, p: Fields, run: Run) -> Settings:
     )
 
 
-def tiles_of_c(s: Settings, p: Fields) -> Number:
+def tiles_of_c(s: Settings, p: Any) -> Number:
     return s.tile_rows * s.cluster * s.tile_columns * p.batch

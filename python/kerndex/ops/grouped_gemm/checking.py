@@ -1,7 +1,6 @@
 """The reference, and the problems on which `kerndex verify` holds a grouped instance to it."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from kerndex.ops.gemm import checking as gemm
 from kerndex.ops.gemm.config import DS
 from kerndex.ops.grouped_gemm.config import GroupedGemmConfig
 from kerndex.ops.grouped_gemm.problem import GroupedGemm
+from kerndex.signature import replace
 
 
 def structure(problem: GroupedGemm) -> dict[str, Array]:

@@ -1,40 +1,24 @@
-"""A grouped GEMM problem: a list of GEMMs, or one whose rows are dealt out by offsets."""
+"""The signature of grouped_gemm: gemm's, for a list of problems or for one with offsets."""
 
 import inspect
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 from kerndex.errors import ArgumentError
-from kerndex.ops.access import required, stride, whole
-from kerndex.ops.base import Blank, Layout, named_numbers
-from kerndex.ops.gemm import problem as gemm
+from kerndex.formula import Number, maximum, minimum, where
 from kerndex.ops.gemm.config import DS
-from kerndex.ops.gemm.describing import describe as describe_gemm
 from kerndex.ops.gemm.problem import Gemm
 from kerndex.ops.gemm.tiling import partials_pitch
+from kerndex.signature import Blank, In, Layout, Signature, given, otherwise, replace
+from kerndex.signature.layout import stride, whole
+from kerndex.signature.symbols import type_code
+from kerndex.signature.words import Need, Parsed, Words
 
 MAX_GROUPS = 65536
 # With offsets, these have a row for each of A's, and are no batch.
 _BY_ROW = ("a", "out", "a_scale", *DS)
-
-# gemm's fields are those of the first group, or with offsets of the whole. The typical extents are
-# for the cost model. `place` is a part's own in the lists.
-Fields = named_numbers(
-    "Fields",
-    (
-        *gemm.FIELD_NAMES,
-        "groups",
-        "has_offsets",
-        "offsets_stride",
-        "place",
-        "busy_groups",
-        "typical_m",
-        "typical_n",
-        "typical_k",
-        "partial_elements",
-    ),
-)
+_GEMM = Gemm.signature
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -44,6 +28,7 @@ class GroupedGemm:
     Both take Gemm's other arguments. GroupedGemm.of(gemms) gives each group its own.
     """
 
+    signature: ClassVar[Signature]
     members: tuple[Gemm, ...]
     # The stride of the offsets, if there are any. The one member's batch is then the groups.
     offsets_stride: int | None
@@ -54,52 +39,38 @@ class GroupedGemm:
         lists = {len(extent) for extent in (m, n, k) if isinstance(extent, Sequence)}
         if len(lists) != (groups is None) or "batch" in more:
             raise ArgumentError(
-                "give either lists of one length among m, n and k, or groups; and no batch"
+                "give lists of one length among m, n and k, or groups; and no batch"
             )
         if groups is None:
-            count = lists.pop()
             extents = (
-                extent if isinstance(extent, Sequence) else [extent] * count for extent in (m, n, k)
+                own if isinstance(own, Sequence) else [own] * max(lists) for own in (m, n, k)
             )
-            self._set(
-                [Gemm(m, n, k, dtype, **more) for m, n, k in zip(*extents, strict=True)], None
-            )
-            return
-        member = Gemm(
-            m, n, k, dtype, batch=whole("groups", groups, 1), stride_a=0, stride_c=0, **more
-        )
-        by_row = {
-            name: (0, *side.strides[1:]) for name, side in member.sides().items() if name in _BY_ROW
-        }
-        self._set([replace(member, strides=by_row | dict(member.strides))], 1)
+            self._set([Gemm(*own, dtype, **more) for own in zip(*extents, strict=True)], None)
+        else:
+            member = Gemm(m, n, k, dtype, batch=whole("groups", groups, 1), **more)
+            by_row = {name: {"batch": 0} for name in _BY_ROW[2:]} | dict(member.strides)
+            self._set([replace(member, stride_a=0, stride_c=0, strides=by_row)], 1)
 
     __init__.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
         [
             inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD),
-            *(
-                parameter
-                for parameter in inspect.signature(Gemm).parameters.values()
-                if parameter.name != "batch"
-            ),
+            *(own for own in inspect.signature(Gemm).parameters.values() if own.name != "batch"),
             inspect.Parameter("groups", inspect.Parameter.KEYWORD_ONLY, default=None),
         ]
     )
 
     @classmethod
     def of(cls, members: Sequence[Gemm], offsets_stride: int | None = None) -> "GroupedGemm":
+        """From a Gemm for each group in `members`; or from one, with the `offsets_stride`."""
         problem = cls.__new__(cls)
         problem._set(members, offsets_stride)
         return problem
 
-    def _set(self, members: Sequence[Gemm], offsets_stride: int | None) -> None:
-        vars(self).update(
-            members=tuple(members),
-            offsets_stride=None
-            if offsets_stride is None
-            else stride("the stride of offsets", offsets_stride),
-        )
+    def _set(self, members: Sequence[Gemm], step: int | None) -> None:
+        step = None if step is None else stride("the stride of offsets", step)
+        vars(self).update(members=tuple(members), offsets_stride=step)
         whole("the number of groups", self.groups if members else 0, 1, MAX_GROUPS)
-        shared = {(g.dtype, g.out_dtype, g.activation, g.a_op, g.b_op, g.epilogue) for g in members}
+        shared = {(g.dtype, *_GEMM.option_values(g)) for g in members}
         if len(shared) > 1 or (not self.has_offsets and any(g.batch != 1 for g in members)):
             raise ArgumentError(
                 "the groups must be single matrices that share their types, functors and activation"
@@ -113,117 +84,140 @@ class GroupedGemm:
     def groups(self) -> int:
         return self.members[0].batch if self.has_offsets else len(self.members)
 
+    def layouts(self) -> dict[str, Layout]:
+        each = [member.layouts() for member in self.members]
+        if not self.has_offsets:
+            return {f"{x}[{at}]": own[x].first() for x in each[0] for at, own in enumerate(each)}
+        shared = [x for x, own in each[0].items() if own.strides[0] == 0 or self.groups == 1]
+        by_row = {name: each[0][name].first() for name in shared if name in _BY_ROW}
+        offsets = Layout("int32", (self.groups,), (self.offsets_stride or 0,))
+        return each[0] | by_row | {"offsets": offsets}
+
     def __repr__(self) -> str:
         more = f", and {len(self.members) - 3} more" * (len(self.members) > 3)
         form = f"{self.groups} groups by offsets: " * self.has_offsets
         return f"GroupedGemm({form}{', '.join(map(repr, self.members[:3]))}{more})"
 
 
-def encode(problem: GroupedGemm) -> Any:
-    members = problem.members
-    busy = [g for g in members if g.m and g.n]
-    rows, area = sum(g.m for g in busy), sum(g.m * g.n for g in busy)
-    busy_groups = min(problem.groups, rows) if problem.has_offsets else len(busy)
-    return Fields(
-        *gemm.encode(members[0]),
-        groups=problem.groups,
-        has_offsets=int(problem.has_offsets),
-        offsets_stride=(problem.offsets_stride or 0) * (problem.groups > 1),
-        place=0,
-        busy_groups=busy_groups,
-        typical_m=rows // max(busy_groups, 1),
-        typical_n=area // max(rows, 1),
-        typical_k=sum(g.m * g.n * g.k for g in busy) // max(area, 1),
-        partial_elements=sum(g.m * partials_pitch(g.n) for g in busy),
-    )
+def _terms(m: Number, n: Number, k: Number) -> list[Number]:
+    """What a group adds to each of the totals of `_summary`."""
+    return [(m * n > 0) * own for own in (1, m, m * n, m * n * k, m * partials_pitch(n))]
 
 
-def parts(problem: GroupedGemm) -> list[Any]:
-    """The deepest groups come first, so that the tiles left at the end are the quickest."""
-    if problem.has_offsets:
-        return []
-    common = encode(problem)[len(gemm.FIELD_NAMES) :]
-    deepest_first = sorted(enumerate(problem.members), key=lambda group: -group[1].k)
-    return [
-        Fields(*gemm.encode(member), *common)._replace(place=place)
-        for place, member in deepest_first
-    ]
-
-
-def _without_batch(tensor: Layout) -> Layout:
-    return tensor._replace(shape=tensor.shape[1:], strides=tensor.strides[1:])
-
-
-def layouts(problem: GroupedGemm) -> dict[str, Layout]:
-    if not problem.has_offsets:
-        each = [gemm.layouts(member) for member in problem.members]
-        return {
-            f"{name}[{index}]": _without_batch(own[name])
-            for name in each[0]
-            for index, own in enumerate(each)
-        }
-    tensors = gemm.layouts(problem.members[0])
-    tensors |= {
-        name: _without_batch(tensor)
-        for name, tensor in tensors.items()
-        if name in _BY_ROW and not tensor.strides[0]
+def _summary(groups: Number, step: Any, totals: Sequence[Number]) -> dict[str, Number]:
+    """The fields of all groups together. The typical extents are for the cost model."""
+    busy, rows, area, volume, partials, *_ = totals
+    busy = where(given(step), minimum(groups, rows), busy)
+    return {
+        "groups": groups,
+        "has_offsets": given(step) + 0,
+        "offsets_stride": otherwise(step, 0) * (groups > 1),
+        "place": 0,
+        "busy_groups": busy,
+        "typical_m": rows // maximum(busy, 1),
+        "typical_n": area // maximum(rows, 1),
+        "typical_k": volume // maximum(area, 1),
+        "partial_elements": partials,
     }
-    return tensors | {"offsets": Layout("int32", (problem.groups,), (problem.offsets_stride or 0,))}
 
 
-def describe(tensors: Mapping[str, Layout], *options: Any) -> tuple[GroupedGemm, dict[str, Blank]]:
-    return (_describe_offsets if "offsets" in tensors else _describe_lists)(tensors, options)
+class _GroupedSignature(Signature):
+    """Its fields are gemm's, of the first group or with offsets of the whole, and the summary."""
+
+    takes_lists = True
+
+    def encode(self, problem: GroupedGemm) -> Any:
+        terms = zip(*(_terms(g.m, g.n, g.k) for g in problem.members), strict=True)
+        summary = _summary(problem.groups, problem.offsets_stride, list(map(sum, terms)))
+        return self.fields(*_GEMM.encode(problem.members[0]), **summary)
+
+    def parts(self, problem: GroupedGemm) -> list[Any]:
+        """The deepest groups come first, so that the tiles left at the end are the quickest."""
+        summary = self.encode(problem)[len(Gemm.field_order) :]
+        members = sorted(enumerate(problem.members), key=lambda group: -group[1].k)
+        rows = (self.fields(*_GEMM.encode(g), *summary)._replace(place=at) for at, g in members)
+        return [] if problem.has_offsets else list(rows)
+
+    def parse(self, words: Words) -> Parsed:
+        groups = words.read("groups", "integer", None, least=1, most=MAX_GROUPS)
+        words.check(given(groups) <= (words.parts == 1), "with groups, no number may be a list")
+        fixed = {"batch": otherwise(groups, 1), "stride_a": 0, "stride_c": 0}
+        row, needs = _GEMM.trace(words, fixed, {f"{name}_batch_stride": 0 for name in _BY_ROW})
+        row |= _summary(otherwise(groups, words.parts), where(given(groups), 1, None), words.totals)
+        fields = [(row | {"place": words.part})[name] for name in self.fields._fields]
+        needs.insert(-1, Need(given(groups) * type_code("int32"), False, 1))
+        return Parsed(fields, needs, 1 - given(groups), 0 - row["k"], _terms(*fields[:3]))
+
+    def option_values(self, problem: GroupedGemm) -> tuple[Any, ...]:
+        return _GEMM.option_values(problem.members[0])
+
+    def spread(self, argument: str, tensors: Any) -> tuple[Any, ...]:
+        """With lists, `ds` has a tuple for each group. Each D is then a list of the groups'."""
+        if isinstance(tensors, list | tuple) and tensors and isinstance(tensors[0], list | tuple):
+            if len({len(own) if isinstance(own, list | tuple) else None for own in tensors}) != 1:
+                raise ArgumentError("each group must have the same number of ds")
+            tensors = [list(d) for d in zip(*tensors, strict=True)]
+        return super().spread(argument, tensors)
+
+    def blanks(self, tensors: Mapping[str, Layout], *options: Any) -> dict[str, Blank]:
+        return _each_group(lambda own: (None, _GEMM.blanks(own, *options)), tensors)[1]
+
+    def infer(self, tensors: Mapping[str, Layout], *options: Any) -> tuple[Any, dict[str, Blank]]:
+        members, blanks = _each_group(lambda own: _GEMM.infer(own, *options), tensors)
+        if (offsets := tensors.get("offsets")) is None:
+            return GroupedGemm.of(members), blanks
+        if offsets[:2] != ("int32", tensors["b"].shape[:1]):
+            found = f"{offsets.dtype} of {list(offsets.shape)}"
+            raise ArgumentError(f"offsets must be int32 of [{tensors['b'].shape[0]}], not {found}")
+        return GroupedGemm.of(
+            [replace(members[0], stride_a=0, stride_c=0)], *offsets.strides
+        ), blanks
 
 
-def _describe_offsets(
-    tensors: Mapping[str, Layout], options: Sequence[Any]
-) -> tuple[GroupedGemm, dict[str, Blank]]:
-    if any("[" in name for name in tensors):
-        raise ArgumentError("with offsets, each argument is one tensor and not a list")
-    a, b, offsets = required(tensors, "a"), required(tensors, "b"), tensors["offsets"]
-    if (len(a.shape), len(b.shape)) != (2, 3):
-        raise ArgumentError(
-            f"with offsets, a must be [rows,K] and b [G,K,N]; they are {list(a.shape)} and "
-            f"{list(b.shape)}"
-        )
-    if (offsets.dtype, offsets.shape) != ("int32", b.shape[:1]):
-        raise ArgumentError(
-            f"offsets must be int32 of shape {list(b.shape[:1])}, not {offsets.dtype} of "
-            f"{list(offsets.shape)}"
-        )
-    if "out" in tensors and tensors["out"].shape != (a.shape[0], b.shape[2]):
-        raise ArgumentError(
-            f"out must have shape {[a.shape[0], b.shape[2]]}, not {list(tensors['out'].shape)}"
-        )
-    batched = {
-        name: tensor._replace(shape=(b.shape[0], *tensor.shape), strides=(0, *tensor.strides))
-        for name, tensor in tensors.items()
-        if name in ("a", "out")
-    }
-    member, blanks = describe_gemm({**tensors, **batched}, *options)
-    problem = GroupedGemm.of([replace(member, stride_a=0, stride_c=0)], offsets.strides[0])
-    return problem, {"out": blanks["out"]._replace(shape=blanks["out"].shape[1:])}
-
-
-def _describe_lists(
-    tensors: Mapping[str, Layout], options: Sequence[Any]
-) -> tuple[GroupedGemm, dict[str, Blank]]:
-    groups: dict[str, dict[str, Layout]] = {}
+def _each_group(
+    infer: Callable[[dict[str, Layout]], tuple[Any, dict[str, Blank]]],
+    tensors: Mapping[str, Layout],
+) -> tuple[list[Any], dict[str, Blank]]:
+    """Runs `infer` on each group's tensors, or with offsets on all of them as one batch."""
+    has_offsets, groups = "offsets" in tensors, dict[str, dict[str, Layout]]()
     for spelled, tensor in tensors.items():
         name, bracket, index = spelled.partition("[")
-        if not bracket:
-            raise ArgumentError(
-                f"without offsets, {name} must be a list with a tensor for each group"
-            )
+        if bool(bracket) == has_offsets:
+            raise ArgumentError(f"{name} must be one tensor with offsets, and a list without them")
         groups.setdefault(index[:-1], {})[name] = tensor
+    if has_offsets:
+        own = {name: tensor for name, tensor in tensors.items() if name != "offsets"}
+        if [len(own[name].shape) for name in ("a", "b") if name in own] != [2, 3]:
+            raise ArgumentError("with offsets, a must be [rows, k] and b [groups, k, n]")
+        batched = (
+            name for name in ("a", "out", "a_scale") if name in own and len(own[name].shape) == 2
+        )
+        member, blanks = infer(
+            own | {name: own[name].unsqueezed(0, own["b"].shape[0]) for name in batched}
+        )
+        return [member], {"out": blanks["out"]._replace(shape=blanks["out"].shape[1:])}
     members, blanks = [], {}
     for index, own in groups.items():
         if missing := groups["0"].keys() - own.keys():
             raise ArgumentError(f"the lists differ in length: there is no {min(missing)}[{index}]")
         try:
-            member, blank = describe_gemm(own, *options)
+            member, made = infer(own)
         except ArgumentError as error:
             raise ArgumentError(f"group {index}: {error}") from None
         members.append(member)
-        blanks[f"out[{index}]"] = blank["out"]
-    return GroupedGemm.of(members), blanks
+        blanks[f"out[{index}]"] = made["out"]
+    return members, blanks
+
+
+_OFFSETS = In("batch", "int32", "Where each group's rows of a end.", when=lambda p: False)
+_OFFSETS.name = "offsets"
+GroupedGemm.signature = _GroupedSignature(
+    Gemm,
+    {name: own for name, own in _GEMM.declared.items() if name != "out"}
+    | {"offsets": _OFFSETS, "out": _GEMM.tensors["out"]},
+    """gemm for each of several groups, in one launch.
+
+    Each tensor is a list, with one for each group. Or with `offsets`, a is [rows, k], b is
+    [groups, k, n], and bias and b_scale may lead with the groups.""",
+    (*Gemm.field_order, *_summary(1, None, _terms(1, 1, 1))),
+)

@@ -1,7 +1,6 @@
 """The reference, and the problems on which `kerndex verify` holds a norm instance to it."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,8 @@ from kerndex.dtypes import DTYPES, Array, size_of
 from kerndex.limits import VECTOR_BYTES
 from kerndex.ops.base import Case, Expected
 from kerndex.ops.norm.config import ALWAYS, NEVER, RmsNormConfig
-from kerndex.ops.norm.problem import MATRICES, WEIGHTS, LayerNorm2d, RmsNorm2d, Storage
+from kerndex.ops.norm.problem import MATRICES, WEIGHTS, LayerNorm2d, RmsNorm2d
+from kerndex.signature import replace
 
 # A few f32 roundings, as a sum in a tree or an approximate reciprocal makes.
 _ERROR = 2.0**-20
@@ -58,7 +58,7 @@ def reference(problem: RmsNorm2d, inputs: Mapping[str, Array]) -> dict[str, Expe
         scale = np.where(largest == 0, 1, largest / qmax)
         outputs["out"] = Expected(u / scale, (error + largest_error) / scale)
         outputs["y_scale_out"] = Expected(scale[..., 0], largest_error[..., 0] / qmax)
-    return {name: expected for name, expected in outputs.items() if name in problem.types()}
+    return {name: expected for name, expected in outputs.items() if name in problem.layouts()}
 
 
 def _problem(c: RmsNormConfig, m: int, n: int, everything: bool, **more: Any) -> RmsNorm2d:
@@ -88,14 +88,14 @@ def _strided(c: RmsNormConfig, problem: RmsNorm2d) -> RmsNorm2d:
     """In two groups, each tensor with gaps and an address of its own, as awkward as it may be."""
     granule = 1 if c.unaligned else c.vector
     step = 2 if c.vector == 1 else 1
-    storage = {}
-    for number, (name, dtype) in enumerate(problem.types().items()):
+    storage: dict[str, tuple[int | None, ...]] = {}
+    for number, (name, (dtype, *_)) in enumerate(problem.layouts().items()):
         align = min(granule * size_of(dtype) << number % 3 * c.unaligned, VECTOR_BYTES)
         leading = problem.n * step + (number + 1) * granule
         if name in MATRICES:
-            storage[name] = Storage(leading, step, problem.m * leading + granule, align)
+            storage[name] = (leading, step, problem.m * leading + granule, align)
         elif name in WEIGHTS:
-            storage[name] = Storage(inc=step, align=align)
+            storage[name] = (None, step, None, align)
     return replace(problem, m=2 * problem.m, groups=2, storage=storage)
 
 

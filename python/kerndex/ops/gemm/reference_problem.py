@@ -1,10 +1,9 @@
 """The small problem whose tensors, repeated, make those of a large one."""
 
-from dataclasses import replace
-
 from kerndex.ops.gemm.problem import Gemm
 from kerndex.pipeline.accuracy import COLUMNS, MATRICES, ROWS
 from kerndex.scales import B_BLOCK_SCALES
+from kerndex.signature import replace
 
 
 def fewer_columns(problem: Gemm) -> Gemm:
@@ -12,7 +11,7 @@ def fewer_columns(problem: Gemm) -> Gemm:
     return replace(problem, n=min(problem.n, period))
 
 
-def miniature(problem: Gemm) -> Gemm:
+def reference_problem(problem: Gemm) -> Gemm:
     return replace(
         fewer_columns(problem), m=min(problem.m, ROWS), batch=min(problem.batch, MATRICES)
     )

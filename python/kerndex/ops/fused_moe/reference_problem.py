@@ -5,25 +5,25 @@ routing all of its experts, so the small tensors pose no problem that FusedMoe c
 """
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from kerndex.dtypes import DTYPES, Array
-from kerndex.ops.base import Expected, Layout
+from kerndex.ops.base import Expected
 from kerndex.ops.fused_moe import arithmetic, checking
-from kerndex.ops.fused_moe.problem import FusedMoe, blocks
+from kerndex.ops.fused_moe.problem import FusedMoe
 from kerndex.ops.fused_moe.shuffling import GROUP_ROWS
 from kerndex.pipeline.accuracy import SUM_ERROR
 from kerndex.scales import B_BLOCK_SCALES
+from kerndex.signature import Layout, replace
 
 # Enough tokens are kept for each expert to get about this many, so that the load stays even.
 _PICKS_AN_EXPERT = 16
 _TOKEN_PERIODS, _EXPERT_PERIOD = (61, 127, 257, 509), 3
 
 
-class Miniature(FusedMoe):
+class ReferenceProblem(FusedMoe):
     """Has the large problem's extents, but for its tokens."""
 
     def _row_period(self) -> int:
@@ -34,7 +34,7 @@ class Miniature(FusedMoe):
 
     def layouts(self) -> dict[str, Layout]:
         rows = self._row_period()
-        scales = (_EXPERT_PERIOD, blocks(rows) if self.block_scales else rows)
+        scales = (_EXPERT_PERIOD, rows // B_BLOCK_SCALES.lines if self.block_scales else rows)
         periods = {
             **dict.fromkeys(("g", "d"), (_EXPERT_PERIOD, rows)),
             **dict.fromkeys(("g_scale", "d_scale"), scales),
@@ -49,16 +49,18 @@ class Miniature(FusedMoe):
         return tensors
 
 
-def miniature(problem: FusedMoe) -> Miniature:
+def reference_problem(problem: FusedMoe) -> ReferenceProblem:
     wanted = _PICKS_AN_EXPERT * problem.experts / max(problem.topk, 1)
     period = next((own for own in _TOKEN_PERIODS if own >= wanted), _TOKEN_PERIODS[-1])
-    return Miniature(**vars(replace(problem, tokens=min(problem.tokens, period), storage=())))
+    return ReferenceProblem(
+        **vars(replace(problem, tokens=min(problem.tokens, period), storage=()))
+    )
 
 
 def structure(problem: FusedMoe) -> dict[str, Array]:
-    """For a miniature, also values of such a size that no stage overflows."""
+    """For a reference problem, also values of such a size that no stage overflows."""
     inputs = checking.structure(problem)
-    if isinstance(problem, Miniature):
+    if isinstance(problem, ReferenceProblem):
         random = np.random.default_rng(0)
         for name, (dtype, shape, *_) in problem.layouts().items():
             if name not in (*inputs, "out"):
@@ -70,7 +72,7 @@ def structure(problem: FusedMoe) -> dict[str, Array]:
     return inputs
 
 
-def _expert(problem: Miniature, inputs: Mapping[str, Array], x: Array, place: int) -> Any:
+def _expert(problem: ReferenceProblem, inputs: Mapping[str, Array], x: Array, place: int) -> Any:
     g, d = arithmetic.weights_of(problem, inputs, place)
     columns = np.arange(problem.intermediate * (2 - problem.gate_only)) % len(g)
     u, error = arithmetic.gated(
@@ -86,14 +88,14 @@ def _expert(problem: Miniature, inputs: Mapping[str, Array], x: Array, place: in
 
 
 def reference(problem: FusedMoe, inputs: Mapping[str, Array]) -> dict[str, Expected]:
-    if not isinstance(problem, Miniature):
+    if not isinstance(problem, ReferenceProblem):
         return arithmetic.reference(problem, inputs)
     x = arithmetic.scaled(problem, inputs["x"], inputs.get("a_scale"))
     out, tolerance = np.zeros((2, *problem.layouts()["out"].shape))
-    kept = arithmetic.held_experts(problem, inputs)
-    for place in range(min(len(kept), _EXPERT_PERIOD)):
+    places = arithmetic.places_of(problem, inputs)
+    for place in range(min(places.max(initial=-1) + 1, _EXPERT_PERIOD)):
         terms, error = _expert(problem, inputs, x, place)
-        weights = inputs["topk_weights"] * np.isin(inputs["topk_ids"], kept[place::_EXPERT_PERIOD])
+        weights = inputs["topk_weights"] * (places >= 0) * (places % _EXPERT_PERIOD == place)
         out += weights.sum(axis=1, keepdims=True) * terms
         tolerance += np.abs(weights).sum(axis=1, keepdims=True) * error
     return {"out": Expected(out, tolerance)}

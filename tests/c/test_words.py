@@ -111,6 +111,7 @@ PROBLEMS = {
             "activation": activations,
             "local_experts": st.integers(0, 2),
             "mask_dtype": "bool",
+            "expert_map": "int32",
             "index_dtype": "int64",
             "topk_weight_dtype": "bf16",
             "atomic": True,
@@ -223,7 +224,7 @@ def test_what_python_takes_as_a_map_has_words(folder, text, problem):
     [
         ("gemm m=8 n=8 dtype=bf16", "a gemm problem needs k="),
         ("gemm m=8 n=8 k=8", "needs dtype="),
-        ("gemm m=8 n=8 k=8 dtype=f64", "unknown data type 'f64'"),
+        ("gemm m=8 n=8 k=8 dtype=f64", "unknown dtype 'f64'"),
         ("gemm m=8 n=8 k=8 dtype=bf16 lad=8", "unknown gemm parameter 'lad'"),
         ("gemm m=8 M=9", "M is given twice"),
         ("gemm m 8", "'m' is not NAME=VALUE"),
@@ -231,23 +232,25 @@ def test_what_python_takes_as_a_map_has_words(folder, text, problem):
         ("gemm m=8.5 n=8 k=8 dtype=bf16", "not '8.5'"),
         ("gemm m=8,9 n=8 k=8 dtype=bf16", "m must be one number"),
         ("gemm m=8 n=8 k=8 dtype=bf16 layout=nt", "unknown layout 'nt'"),
-        ("gemm m=8 n=8 k=8 dtype=bf16 bias=int8", "bias must be one of f32"),
+        ("gemm m=8 n=8 k=8 dtype=bf16 bias=int8", "unknown bias 'int8'; use one of f32"),
         ("gemm m=8 n=8 k=8 dtype=bf16 epilogue=scale(", "must be written as in"),
         ("gemm m=8 n=8 k=8 dtype=bf16 instance=%s", "unknown emu-gfx942 instance '%s'"),
         (
             "grouped_gemm m=1,2,3 n=1,2 k=8 dtype=bf16",
             "n must be one number, or one for each group",
         ),
-        ("rmsnorm2d m=8 n=8 dtype=bf16 groups=3", "groups must divide m"),
+        ("gemm m=8 n=8 k=8 dtype=bf16 epilogue=relu(2)", "the epilogue pass_through has no alpha"),
+        ("rmsnorm2d m=8 n=8 dtype=bf16 quant=int8 out_dtype=f16", "quant is int8, but out is f16"),
+        ("rmsnorm2d m=8 n=8 dtype=bf16 groups=3", "3 groups do not divide m = 8"),
     ],
 )
-def test_a_senseless_statement_is_named(folder, text, cause):
+def test_a_senseless_problem_is_named(folder, text, cause):
     with pytest.raises(c.Failure) as raised:
         c.Plan(c.opened(folder, TARGET), text)
     assert cause in str(raised.value) and raised.value.status == c.BAD_ARGUMENT
 
 
-def test_no_statement_crashes(folder):
+def test_no_words_crash(folder):
     library = c.opened(folder, TARGET)
     ops = st.sampled_from(sorted({kind.split()[0] for kind in PROBLEMS}))
     names = st.sampled_from(

@@ -1,0 +1,76 @@
+"""The options that the signatures of several ops have: an activation, and a functor."""
+
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from kerndex.errors import ArgumentError, unknown
+from kerndex.formula import Number
+from kerndex.pipeline.activations import ACTIVATIONS
+from kerndex.pipeline.functors import ALIASES, FUNCTORS, PASS_THROUGH, Functor
+from kerndex.signature import Option, lookup, otherwise
+from kerndex.signature.parameters import Parameter
+from kerndex.signature.symbols import float_bits
+from kerndex.signature.words import Words
+
+
+def activation_option(what: str, default: str | None = None) -> Option:
+    """An op's `activation`. `what` says what it is applied to."""
+    return Option(f"Applied to {what}: {', '.join(ACTIVATIONS)}.", ACTIVATIONS, default)
+
+
+class _TracedFunctor(NamedTuple):
+    name: Number
+    kind: Number
+    activation: Number
+    alpha: Number
+    beta: Number
+
+    def without_activation(self) -> "_TracedFunctor":
+        return self._replace(name=self.kind, activation=None)
+
+
+class FunctorOption(Parameter):
+    """A Functor, its name, or text such as bilinear(0.5, 2)."""
+
+    def __init__(
+        self, doc: str, names: Collection[str], default: Any = lambda p: PASS_THROUGH
+    ) -> None:
+        """`names` are the legal ones, and `default` gives a name from the problem."""
+        super().__init__(doc, default, option=True)
+        self.names = names
+
+    def clean(self, value: Any) -> Functor:
+        functor = Functor.of(value)
+        if functor.name not in self.names:
+            raise ArgumentError(unknown(self.name, functor.name, self.names))
+        return functor
+
+    def read(self, words: Words) -> Any:
+        functors = {name: Functor(name) for name in self.names}
+        for alias, kind in (ALIASES | {"none": PASS_THROUGH}).items():
+            spelled = {name.replace(kind, alias, 1): name for name in self.names}
+            functors |= {text: functors[name] for text, name in spelled.items() if kind in name}
+
+        def part(name: str) -> Any:
+            spellings = {text: getattr(own, name) for text, own in functors.items()}
+            head, kinds = ("head", 0, 0), list(dict.fromkeys(own.kind for own in functors.values()))
+            return words.read(
+                self.name, "choice", None, spellings=spellings, listing=kinds, piece=head
+            )
+
+        one, kind, scalars = float_bits(1), part("kind"), []
+        for place, name in enumerate(("alpha", "beta")):
+            piece = ("argument", place, 2)
+            bits = words.read(self.name, "scalar", one, least=-3.4e38, most=3.4e38, piece=piece)
+            takes = lookup(
+                kind, FUNCTORS, {key: name in own.scalars for key, own in FUNCTORS.items()}.get
+            )
+            words.check((bits == one) | takes, f"the {self.name} {kind} has no {name}")
+            scalars.append(bits)
+        return _TracedFunctor(part("name"), kind, part("activation"), *scalars)
+
+    def complete(self, p: Any, value: Any) -> Any:
+        if not isinstance(value, _TracedFunctor):
+            return value or Functor.of(None if (name := self.default(p)) == PASS_THROUGH else name)
+        name, kind = (otherwise(own, self.default(p)) for own in value[:2])
+        return value._replace(name=name, kind=kind)
