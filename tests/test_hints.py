@@ -1,5 +1,6 @@
 """A hint never proposes a name that means something else."""
 
+import numpy as np
 import pytest
 
 import kerndex
@@ -77,3 +78,16 @@ def test_the_hints_reach_the_user():
         Gemm(8, 8, 8, "f16", activation="relu6")
     with pytest.raises(ArgumentError, match="did you mean emu-gfx942"):
         target_named("emu-mi300x")
+
+
+def test_a_wrong_argument_names_the_op_that_was_called(emulated):
+    with pytest.raises(TypeError, match=r"argument of rmsnorm2d 'epsilon'.* eps,") as raised:
+        emulated.rmsnorm2d(np.ones((2, 8), np.float16), epsilon=1)
+    assert "layernorm" not in str(raised.value)
+
+
+def test_a_scale_of_a_wrong_shape_is_told_each_that_would_do(emulated):
+    ones = np.ones((256, 256), np.int8)
+    forms = r"\[1, 1\] \(by tensor\) or \[1, 256\] \(by column\) or \[2, 2\] \(by block\)"
+    with pytest.raises(kerndex.ArgumentError, match=forms):
+        emulated.gemm(ones, ones.T, b_scale=np.ones((256, 1), np.float32))

@@ -1,7 +1,7 @@
 """A declarative registry and build system for GPU kernel instances."""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kerndex.dispatch.device_array import DeviceArray, to_device
 from kerndex.dispatch.library import Library
@@ -23,6 +23,9 @@ from kerndex.instance import Instance
 from kerndex.ops import all_ops, known_ops
 from kerndex.ops.base import AnyOp
 from kerndex.select import Choice, Explanation, ManifestRegistry
+
+if TYPE_CHECKING:
+    from kerndex.ops.problems import *  # noqa: F403
 
 __version__ = "0.1.0"
 

@@ -21,7 +21,9 @@ _FILTERS = {"target": "target", "op": "op", "dtype": "input type"}
 
 def add_command(commands: Commands, name: str, run: Callable[[Namespace], int]) -> ArgumentParser:
     """Adds the command `name` to `commands`. It calls `run`, whose docstring is its help."""
-    parser: ArgumentParser = commands.add_parser(name, help=run.__doc__, description=run.__doc__)
+    parser: ArgumentParser = commands.add_parser(
+        name, help=run.__doc__, description=run.__doc__, conflict_handler="resolve"
+    )
     parser.set_defaults(run=run)
     return parser
 

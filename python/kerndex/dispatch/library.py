@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 from types import MethodType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kerndex.dispatch.devices import HOST, Gpu, Place, found_gpus, query_gpus
 from kerndex.dispatch.dispatcher import Dispatcher, Posed
@@ -15,8 +15,13 @@ from kerndex.select import Query, Registry
 from kerndex.select.registry import REMEMBERED
 from kerndex.targets import EMULATED, Target, target_named
 
+if TYPE_CHECKING:
+    from kerndex.dispatch.methods import Methods
+else:
+    Methods = object
 
-class Library(Registry):
+
+class Library(Registry, Methods):
     """Has a method for each op, such as `gemm`. `kerndex.load` makes one."""
 
     def __init__(self, libraries: list[NativeLibrary]) -> None:
@@ -35,7 +40,7 @@ class Library(Registry):
             setattr(self, op.name, MethodType(op.call, dispatch))
 
     def __getattr__(self, name: str) -> Any:
-        # Reached only for a name that is missing. It tells type checkers that the ops exist.
+        # Reached only for a name that is missing. It tells type checkers that projects add ops.
         raise AttributeError(f"a Library has no {name!r}; its ops are {', '.join(all_ops())}")
 
     def plan(

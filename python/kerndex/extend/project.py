@@ -93,3 +93,5 @@ def _add(op: AnyOp) -> None:
     if op.name in (*known_ops(), *dir(Library)) or op.problem.__name__ in problems:
         raise ArgumentError(f"the name {op.name} is taken")
     known_ops()[op.name] = op
+    # That is where it is published, and so where pickle must look for it.
+    op.problem.__module__, op.problem.__qualname__ = "kerndex", op.problem.__name__

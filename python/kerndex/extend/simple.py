@@ -198,6 +198,4 @@ def _problem_class(
     order = (*extents, "dtype", "least_alignment", *(f"{name}_bits" for name in scalars))
     members: dict[str, Any] = {"dtype": dtype, "align": align, **declared, **tensors}
     members |= {"derived": lambda p: {"least_alignment": p.align}, "field_order": order}
-    # Its module is where it is published, and so where pickle finds it.
-    members |= {"__module__": "kerndex", "__doc__": doc}
-    return type(op_name.title().replace("_", ""), (Problem,), members)
+    return type(op_name.title().replace("_", ""), (Problem,), members | {"__doc__": doc})

@@ -66,8 +66,12 @@ def definition(name: str, signature: Any, first: str, *last: str) -> str:
     positional, named = arguments_of(signature)
     listed = ", ".join(map(str, (first, *positional, "*", *named, *last)))
     doc = documented(signature.summary, {own.name: own.doc for own in (*positional, *named)})
-    escaped = doc.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\n    ")
-    return f'def {name}({listed}) -> Any:\n    """{escaped}\n    """\n'
+    return f"def {name}({listed}) -> Any:\n{textwrap.indent(quoted(doc), '    ')}\n"
+
+
+def quoted(doc: str) -> str:
+    """As a docstring in Python."""
+    return '"""' + doc.replace("\\", "\\\\").replace('"', '\\"') + '\n"""'
 
 
 def method_of(name: str, signature: Any) -> Callable[..., Any]:

@@ -130,6 +130,28 @@ def test_a_mask_that_keeps_more_experts_than_there_are_weights_reads_none_past_t
     )
 
 
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+def test_an_expert_map_gives_each_global_id_its_place(machine, dtype):
+    t = layer(machine)
+    ranks = [
+        machine.lib.fused_moe(
+            **t | {name: t[name][held] for name in "gd"},
+            expert_map=torch.tensor(places, dtype=dtype, device=machine.device),
+        )
+        for held, places in (([2, 3], [-1, -1, 0, 1]), ([1, 0], [1, 0, -1, 2**31 - 1]))
+    ]
+    assert_close(sum(rank.double() for rank in ranks), formula(**t), 2**-7)
+
+
+@pytest.mark.parametrize("places", [[-1, -1, 0, 1], [0, 1, 2, 3]])
+@pytest.mark.parametrize("atomic", [False, True])
+def test_a_map_given_as_a_mask_gives_nothing_plausible(machine, places, atomic):
+    t = layer(machine)
+    mask = torch.tensor(places, dtype=torch.int32, device=machine.device)
+    t |= {name: t[name][mask >= 0] for name in "gd"}
+    assert machine.lib.fused_moe(**t, expert_mask=mask, atomic=atomic).isnan().all()
+
+
 def test_shuffled_weights(machine):
     t = layer(machine)
     shuffled = t | {name: kerndex.shuffle_weights(t[name]) for name in "gd"}

@@ -135,3 +135,14 @@ def test_a_bad_scale_d_or_functor_is_named(emulated, options, cause):
     a, b = torch.ones(4, 256, dtype=torch.int8), torch.ones(256, 8, dtype=torch.int8)
     with pytest.raises(ArgumentError, match=cause):
         emulated.gemm(a, b, **options)
+
+
+def test_scales_by_line_may_lead_with_the_batch(machine):
+    a, b = (machine.integers(2, lines, 256, dtype=torch.int8) for lines in (4, 8))
+    rows, columns = (machine.integers(2, lines, dtype=torch.float32) for lines in (4, 8))
+    expected = a.double() @ b.mT.double() * rows[:, :, None] * columns[:, None]
+    assert torch.equal(
+        machine.lib.gemm(a, b.mT, a_scale=rows, b_scale=columns), expected.bfloat16()
+    )
+    with pytest.raises(kerndex.ArgumentError, match=r"by row or by block; give it as \[2, 2, 1\]"):
+        machine.lib.gemm(a[:, :2], b.mT, a_scale=rows[:, :2])

@@ -14,6 +14,7 @@ MANIFEST = """\
 version: 1
 op: grouped_gemm
 instances:
+  - {targets: gfx942, dtypes: {a: int8, c: bf16}, tile: 32x32x64, waves: 2x2, wave_tile: 16x16x32}
   - targets: gfx942
     layouts: [rcr, rrr]
     block: {tile: 32x32x32, waves: 2x2, wave_tile: 16x16x16, vector: [1, 8]}
@@ -133,6 +134,17 @@ def test_each_group_has_its_own_ds(machine):
         assert torch.equal(result, (left.double() @ right.double() * d0 * d1).relu().bfloat16())
 
 
+def test_b_scale_may_lead_with_the_groups(machine):
+    a, b = (machine.integers(*shape, dtype=torch.int8) for shape in ((5, 32), (2, 16, 32)))
+    ends = torch.tensor([2, 5], dtype=torch.int32, device=machine.device)
+    scale = machine.integers(2, 16, dtype=torch.float32)
+    expected = [
+        a[rows].double() @ b[g].T.double() * scale[g] for g, rows in enumerate(([0, 1], [2, 3, 4]))
+    ]
+    found = machine.lib.grouped_gemm(a, b.mT, offsets=ends, b_scale=scale)
+    assert torch.equal(found, torch.cat(expected).bfloat16())
+
+
 def test_a_bad_call_is_named(machine):
     call, (a, b) = machine.lib.grouped_gemm, operands(machine, [(4, 8, 16)] * 2)
     ends = torch.tensor([2, 4], dtype=torch.int32, device=machine.device)
@@ -144,7 +156,7 @@ def test_a_bad_call_is_named(machine):
         ((a[0], b[0]), {}, "a must be .* a list without them"),
         ((a, b), {"out": [same, same]}, r"out\[1\] overlaps out\[0\]"),
         ((a[0], torch.stack(b)), {"offsets": ends.long()}, "offsets must be int32"),
-        ((a, b), {"offsets": ends}, "not a list"),
+        ((a, b), {"offsets": ends}, "a must be one tensor with offsets"),
     ):
         with pytest.raises(ArgumentError, match=cause):
             call(*arguments, **options)
