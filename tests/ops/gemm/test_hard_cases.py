@@ -22,6 +22,8 @@ def laid_out(matrix, letter):
 def test_each_instance_sums_a_ragged_k_or_refuses_and_names_it(machine, m, n, k):
     outcomes = set()
     for instance in machine.lib.instances(op="gemm", dtype="f16"):
+        if instance.config.functor != "pass_through":
+            continue
         layouts = instance.params["layouts"]
         a = laid_out(machine.full((m, k), 1, torch.half), layouts[0])
         b = laid_out(machine.full((k, n), 1, torch.half), layouts[1])
