@@ -70,6 +70,9 @@ instances:
       - {tile: 16x256, waves: 4x1, lanes: 4x16, unaligned: [false, true]}
       - {tile: 4x1024, waves: 4x1, unaligned: [false, true]}
       - {tile: 1x4096, waves: 1x4, unaligned: [false, true]}
+      # With 32 values a lane, the fixed cost of a row is spread over twice as many.
+      - {tile: 1x4096, waves: 1x2}
+      - {tile: 1x8192, waves: 1x4}
       - {tile: 1x16384, waves: 1x8}
   - <<: *entry
     targets: *cdna
@@ -77,7 +80,7 @@ instances:
     fused_quant: optional_smooth
     block:
       - {tile: 4x1024, waves: 4x1}
-      - {tile: 1x4096, waves: 1x4}
+      - {tile: 1x4096, waves: [1x2, 1x4]}
       - {tile: 1x8192, waves: 1x4}
     exclude: *lacks_the_type
   - <<: *entry

@@ -2,6 +2,7 @@
 // builtins, in terms of the emulator. Nothing here knows any op.
 #pragma once
 
+#include "emulator/conversions.h"
 #include "emulator/machine.h"
 
 #define KDX_EMULATOR
@@ -27,6 +28,11 @@ const char* buffer_address(Buffer buffer, unsigned long offset, unsigned long by
   inline Type name(kdx::Vector<kdx::u32, 4> buffer, kdx::u32 offset, int, int) { \
     const char* address = buffer_address(buffer, offset, sizeof(Type));          \
     return address ? *reinterpret_cast<const Type*>(address) : Type{};           \
+  }
+#define KDX_BUFFER_STORE(Type, name, suffix)                                                 \
+  inline void name(Type value, kdx::Vector<kdx::u32, 4> buffer, kdx::u32 offset, int, int) { \
+    const char* address = buffer_address(buffer, offset, sizeof(Type));                      \
+    if (address) *reinterpret_cast<Type*>(const_cast<char*>(address)) = value;               \
   }
 #define KDX_LDS
 template <class Buffer>

@@ -1,8 +1,23 @@
-// Layernorm and RMSNorm. A row stays in registers, of one block or of a cluster, and is read once;
-// with two passes it is any length, and is read again for each step that needs it.
+// Layernorm and RMSNorm.
+//
+// The threads that share a row are some lanes of a wave, several waves, or on Hopper the blocks of
+// a cluster. Each holds a few vectors of the row in registers, in f32. A row goes through:
+//
+//   load       x, plus x_bias and the residual; the sum may be stored
+//   reduce     the mean and the variance: over lanes, then over waves through shared memory.
+//              Layernorm takes one reduction with Welford's method and two without; RMSNorm one
+//   normalize  subtract the mean, scale by inv_std, apply gamma, beta and smooth_scale
+//   reduce     for 8-bit output only: the largest magnitude, which gives the row's scale
+//   store      y
+//
+// So a row is read once. A two-pass instance instead takes a row of any length, a tile at a time,
+// and reads it again for each step.
+//
+// columns.h has the accesses to memory, fragment.h a thread's arithmetic, and tile/row_reduction.h
+// the reductions.
 #pragma once
 
-#include "norm/runs.h"
+#include "norm/fragment.h"
 
 namespace kdx::norm {
 
@@ -12,7 +27,7 @@ namespace kdx::norm {
 // either side of it, which the first threads take one each. No vector then needs a mask.
 template <class I>
 class Sweeper {
-  static constexpr int kThreads = I::kWavesN * I::kLanesN, kHop = kThreads * I::kVector;
+  static constexpr int kThreads = I::kWavesN * I::kLanesN, kStride = kThreads * I::kVector;
 
  public:
   KDX_DEVICE Sweeper(const Arguments& args, const Row<I>& row, u32 along, u32 rank)
@@ -48,7 +63,7 @@ class Sweeper {
   template <class Value, class Measure>
   KDX_DEVICE Value gather(Measure measure) {
     Value value{};
-    sweep([&](auto& runs) { value.merge(measure(runs)); });
+    sweep([&](auto& part) { value.merge(measure(part)); });
     return value;
   }
 
@@ -70,8 +85,8 @@ class Sweeper {
   const Row<I>& row_;
   int first_, end_, edge_ = 0;
   bool has_edge_ = false;
-  Runs<I, I::kVector, I::kTileN / kHop, kHop> body_;
-  Runs<I, 1, 1, 1> edges_;
+  Fragment<I, I::kVector, I::kTileN / kStride, kStride> body_;
+  Fragment<I, 1, 1, 1> edges_;
 };
 
 template <class I>
@@ -101,16 +116,16 @@ KDX_DEVICE Statistics statistics(const Arguments& args, Sweeper<I>& sweeper,
   float squares;
   if constexpr (I::kWelford) {
     const Moments moments = reduction.template reduce<0>(
-        sweeper.template gather<Moments>([](auto& runs) { return runs.moments(); }));
+        sweeper.template gather<Moments>([](auto& part) { return part.moments(); }));
     mean = moments.mean;
     squares = moments.squares;
   } else {
     if constexpr (I::kCentered) {
       mean = reduction.template reduce<0>(
-          sweeper.template gather<Mean>([](auto& runs) { return runs.moments().mean; }));
+          sweeper.template gather<Mean>([](auto& part) { return part.moments().mean; }));
     }
     const Total mine = sweeper.template gather<Total>(
-        [&](auto& runs) { return runs.squares_about(mean.rounded()); });
+        [&](auto& part) { return part.squares_about(mean.rounded()); });
     squares = reduction.template reduce<kStatisticsRounds<I> - 1>(mine).value;
     if constexpr (I::kCentered) squares = mean.recenter(squares, mean.rounded());
   }
@@ -139,7 +154,7 @@ KDX_DEVICE void normalize_row(const Arguments& args, int index, u32 rank,
   await_earlier_kernels();
   if (reduction.along == 0) prefetch_later_row<I>(args, index, rank);
   Sweeper<I> sweeper(args, row, reduction.along, rank);
-  if constexpr (!I::kTwoPass) sweeper.sweep([&](auto& runs) { runs.store_sum(args, row); });
+  if constexpr (!I::kTwoPass) sweeper.sweep([&](auto& part) { part.store_sum(args, row); });
   const Statistics found = statistics(args, sweeper, reduction);
   const bool leads = row.exists && rank == 0 && reduction.along == 0;
   if (leads && in_use<I::kStatistics>(args.inv_std)) {
@@ -151,17 +166,17 @@ KDX_DEVICE void normalize_row(const Arguments& args, int index, u32 rank,
   }
   // Values that stay in registers are standardized at once, which frees the statistics' registers.
   if constexpr (!I::kTwoPass)
-    sweeper.sweep([&](auto& runs) { runs.standardize(found.mean, found.inv_std); });
-  const auto normalize = [&](auto& runs) {
-    if constexpr (I::kTwoPass) runs.standardize(found.mean, found.inv_std);
-    runs.apply_weights(args);
+    sweeper.sweep([&](auto& part) { part.standardize(found.mean, found.inv_std); });
+  const auto normalize = [&](auto& part) {
+    if constexpr (I::kTwoPass) part.standardize(found.mean, found.inv_std);
+    part.apply_weights(args);
   };
 
   float scale = 1;
   if constexpr (I::kQuantized) {
-    const Largest mine = sweeper.template gather<Largest>([&](auto& runs) {
-      normalize(runs);
-      return runs.largest();
+    const Largest mine = sweeper.template gather<Largest>([&](auto& part) {
+      normalize(part);
+      return part.largest();
     });
     const u32 largest = reduction.template reduce<kStatisticsRounds<I>>(mine).bits;
     // No less than the smallest normal number, whose reciprocal is finite.
@@ -170,11 +185,11 @@ KDX_DEVICE void normalize_row(const Arguments& args, int index, u32 rank,
   }
 
   const float reciprocal = fast_reciprocal(scale);
-  sweeper.sweep([&](auto& runs) {
+  sweeper.sweep([&](auto& part) {
     // The sum may replace the residual, so with two passes it is stored in the last.
-    if constexpr (I::kTwoPass) runs.store_sum(args, row);
-    if constexpr (I::kTwoPass || !I::kQuantized) normalize(runs);
-    runs.store(args, row, [&](float u) {
+    if constexpr (I::kTwoPass) part.store_sum(args, row);
+    if constexpr (I::kTwoPass || !I::kQuantized) normalize(part);
+    part.store(args, row, [&](float u) {
       return !I::kQuantized ? u : I::kFastDivision ? u * reciprocal : u / scale;
     });
   });

@@ -42,6 +42,9 @@ KDX_DEVICE To bit_cast(From from) {
 #define KDX_BUFFER_LOAD(Type, name, suffix)                             \
   __attribute__((device)) Type name(kdx::Vector<kdx::u32, 4>, int, int, \
                                     int) __asm("llvm.amdgcn.raw.buffer.load." suffix)
+#define KDX_BUFFER_STORE(Type, name, suffix)                                  \
+  __attribute__((device)) void name(Type, kdx::Vector<kdx::u32, 4>, int, int, \
+                                    int) __asm("llvm.amdgcn.raw.buffer.store." suffix)
 #define KDX_LDS __attribute__((address_space(3)))
 __attribute__((device)) void buffer_load_lds(kdx::Vector<kdx::u32, 4>, KDX_LDS char*, int, int, int,
                                              int, int) __asm("llvm.amdgcn.raw.buffer.load.lds");
@@ -55,6 +58,9 @@ KDX_BUFFER_LOAD(u16, buffer_load_b16, "i16");
 KDX_BUFFER_LOAD(u32, buffer_load_b32, "i32");
 KDX_BUFFER_LOAD(Words2, buffer_load_b64, "v2i32");
 KDX_BUFFER_LOAD(Words4, buffer_load_b128, "v4i32");
+KDX_BUFFER_STORE(u32, buffer_store_b32, "i32");
+KDX_BUFFER_STORE(Words2, buffer_store_b64, "v2i32");
+KDX_BUFFER_STORE(Words4, buffer_store_b128, "v4i32");
 
 KDX_DEVICE u32 thread_index() { return __builtin_amdgcn_workitem_id_x(); }
 KDX_DEVICE u32 block_index() { return __builtin_amdgcn_workgroup_id_x(); }
@@ -174,6 +180,28 @@ class Window {
     }
   }
 
+  // Only the first `bytes` bytes: loads past them give zeros, and stores past them are dropped.
+  static KDX_DEVICE Window of_bytes(const void* base, u32 bytes) {
+    Window window(base, false);
+    window.descriptor_[2] = bytes;
+    return window;
+  }
+
+  template <class T, int N>
+  KDX_DEVICE void store(u32 offset, Pack<T, N> pack) const {
+    if constexpr (pack.kBytes > 16) {
+      store(offset, pack.template part<N / 2>(0));
+      store(offset + pack.kBytes / 2, pack.template part<N / 2>(1));
+    } else if constexpr (pack.kBytes == 16) {
+      buffer_store_b128(bit_cast<Words4>(pack), descriptor_, offset, 0, 0);
+    } else if constexpr (pack.kBytes == 8) {
+      buffer_store_b64(bit_cast<Words2>(pack), descriptor_, offset, 0, 0);
+    } else {
+      static_assert(pack.kBytes == 4);
+      buffer_store_b32(pack.words[0], descriptor_, offset, 0, 0);
+    }
+  }
+
   // gfx950: starts to copy 16 bytes a lane to consecutive places from `shared`, which the whole
   // wave must agree on. Any time before await_direct_loads returns, they may or may not be there.
   KDX_DEVICE void load_directly(u32 offset, char* shared) const {
@@ -205,13 +233,43 @@ KDX_DEVICE f16 float_to_f16(float x) { return bit_cast<f16>(_Float16(x)); }
 #endif
 #if KDX_CDNA >= 4 && !defined(KDX_EMULATOR)
 KDX_DEVICE bf16 float_to_bf16(float x) { return bit_cast<bf16>(__bf16(x)); }
+KDX_DEVICE u32 narrow_word(bf16, const float* x) {
+  return bit_cast<u32>(__builtin_convertvector(Vector<float, 2>{x[0], x[1]}, Vector<__bf16, 2>));
+}
 #else
+#define KDX_SOFTWARE_BF16
 KDX_DEVICE bf16 float_to_bf16(float x) { return encode_bf16(x); }
+KDX_DEVICE u32 narrow_word(bf16, const float* x) {
+  return pick_bytes<2, 3, 6, 7>(round_to_bf16(x[0]), round_to_bf16(x[1]));
+}
 #endif
-KDX_DEVICE fp8 float_to_fp8(float x) { return encode_fp8(x); }
 
-// No type has a conversion that fills a whole word at once.
+// NativeFp8 is the 8-bit float that the hardware converts.
+#if KDX_CDNA >= 3 || KDX_RDNA >= 4
+#if KDX_CDNA == 3
+using NativeFp8 = fp8_fnuz;
+#else
+using NativeFp8 = fp8;
+#endif
+KDX_DEVICE u32 narrow_word(NativeFp8, const float* x) {
+  constexpr float kLargest = kSame<NativeFp8, fp8> ? 448 : 240;
+  // The instruction rounds to nearest even, but makes NaN of what is too large. And v_med3_f32,
+  // which clamps, would make a number of a NaN.
+  const auto clamped = [&](int i) {
+    return x[i] != x[i] ? x[i] : __builtin_amdgcn_fmed3f(x[i], -kLargest, kLargest);
+  };
+  const float first = clamped(0);
+  // Each fills half of a register. Starting from a dead value saves clearing one.
+  const int low = __builtin_amdgcn_cvt_pk_fp8_f32(first, clamped(1), bit_cast<int>(first), false);
+  return __builtin_amdgcn_cvt_pk_fp8_f32(clamped(2), clamped(3), low, true);
+}
+KDX_DEVICE float widen_native(NativeFp8 x) { return __builtin_amdgcn_cvt_f32_fp8(x.bits, 0); }
+#else
+using NativeFp8 = void;
+#endif
+
+// Whether narrow_word converts that type, a whole word at once.
 template <class T>
-constexpr bool kNarrowsByWord = false;
+constexpr bool kNarrowsByWord = kSame<T, bf16> || kSame<T, NativeFp8>;
 
 }  // namespace kdx

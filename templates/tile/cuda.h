@@ -142,6 +142,5 @@ KDX_DEVICE T narrow_one(float x) {
 }
 KDX_DEVICE f16 float_to_f16(float x) { return narrow_one<f16>(x); }
 KDX_DEVICE bf16 float_to_bf16(float x) { return narrow_one<bf16>(x); }
-KDX_DEVICE fp8 float_to_fp8(float x) { return narrow_one<fp8>(x); }
 
 }  // namespace kdx

@@ -34,10 +34,15 @@ KDX_DEVICE float with_sign(float magnitude, u32 sign) {
   return bit_cast<float>(bit_cast<u32>(magnitude) | sign << 31);
 }
 
-KDX_DEVICE bf16 encode_bf16(float x) {
+// Each leaves the bf16 in the upper half of a word. The first may make a number of a NaN whose
+// lower half is not zero.
+KDX_DEVICE u32 round_number_to_bf16(float x) {
   const u32 bits = bit_cast<u32>(x);
-  return {u16(x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16)};
+  return bits + 0x7fff + (bits >> 16 & 1);
 }
+KDX_DEVICE u32 round_to_bf16(float x) { return x != x ? 0x7fff0000 : round_number_to_bf16(x); }
+
+KDX_DEVICE bf16 encode_bf16(float x) { return {u16(round_to_bf16(x) >> 16)}; }
 KDX_DEVICE fp8 encode_fp8(float x) {
   if (x != x) return {0x7f};
   return {u8(sign_of(x) << 7 | Minifloat<3, 7>::encode(least(magnitude_of(x), 448.0f)))};

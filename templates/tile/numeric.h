@@ -11,6 +11,10 @@ template <class T>
 KDX_DEVICE float widen(T x) {
   if constexpr (kSame<T, f16>) {
     return f16_to_float(x);
+#ifndef __CUDA_ARCH__
+  } else if constexpr (kSame<T, NativeFp8>) {
+    return widen_native(x);
+#endif
   } else if constexpr (kSame<T, bf16> || kSame<T, fp8> || kSame<T, fp8_fnuz>) {
     return decode(x);
   } else {
@@ -26,8 +30,11 @@ KDX_DEVICE T narrow(float x) {
     return float_to_f16(x);
   } else if constexpr (kSame<T, bf16>) {
     return float_to_bf16(x);
+  } else if constexpr (kNarrowsByWord<T> && !kSame<T, int8>) {
+    const float word[4] = {x};
+    return {u8(narrow_word(T{}, word))};
   } else if constexpr (kSame<T, fp8>) {
-    return float_to_fp8(x);
+    return encode_fp8(x);
   } else if constexpr (kSame<T, fp8_fnuz>) {
     return encode_fp8_fnuz(x);
   } else if constexpr (kSame<T, int8>) {
@@ -49,6 +56,24 @@ KDX_DEVICE Pack<T, N> narrow_all(const float* values) {
     for (int i = 0; i < N; ++i) pack.set(i, narrow<T>(values[i]));
   }
   return pack;
+}
+
+// For values that arithmetic has made from bf16 inputs alone. A NaN among them has a lower half of
+// zeros, as an input's or the hardware's own does, so rounding in software needs no test for one.
+template <int N>
+KDX_DEVICE Pack<bf16, N> narrow_from_bf16(const float* x) {
+#ifdef KDX_SOFTWARE_BF16
+  if constexpr (N > 1) {
+    Pack<bf16, N> pack;
+#pragma unroll
+    for (int i = 0; i < N; i += 2) {
+      pack.words[i / 2] =
+          pick_bytes<2, 3, 6, 7>(round_number_to_bf16(x[i]), round_number_to_bf16(x[i + 1]));
+    }
+    return pack;
+  }
+#endif
+  return narrow_all<bf16, N>(x);
 }
 
 // An element whose type (f32, f16 or bf16) is known only at run time. Loading and widening are

@@ -102,6 +102,10 @@ class RowReduction {
       : shared_(shared), rank_(rank), blocks_(blocks) {
     const u32 wave = thread_index() / kWaveSize, lane = thread_index() % kWaveSize;
     row = wave / Shape::kWavesN * Shape::kLanesM + lane / Shape::kLanesN;
+#ifndef __CUDA_ARCH__
+    // The row's addresses are then computed once for the wave, in scalar registers.
+    if constexpr (Shape::kLanesM == 1) row = Shape::kWavesM == 1 ? 0 : uniform(row);
+#endif
     along = wave % Shape::kWavesN * Shape::kLanesN + lane % Shape::kLanesN;
 #ifdef __CUDA_ARCH__
     if (Shape::kCluster > 1 && blocks > 1) {

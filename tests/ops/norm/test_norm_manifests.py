@@ -1,10 +1,11 @@
 import pytest
 
 import kerndex
+from kerndex.build.amd_listing import Kernel, listing
 from kerndex.manifest import manifest_text, read_text
 from kerndex.targets import REAL_TARGETS, TARGETS
 from support import c_interface as c
-from support.building import folder_of, library_of, offered_manifest, written
+from support.building import CACHE, folder_of, library_of, offered_manifest, written
 from support.machine_code import instruction_bytes
 
 BASE = {"dtypes": {"x": "bf16", "y": "int8"}, "tile": "2x1024", "waves": "1x2"}
@@ -57,12 +58,11 @@ def test_reductions_are_compiled_in_only_where_the_shape_needs_them(
 ):
     entry = {"targets": "gfx942", "tile": "128x256", "waves": waves, "lanes": lanes}
     entry |= {"tile": "128x16"} if lanes == "64x1" else {}
-    (instance,) = library_of(manifest_text("rmsnorm2d", [entry]), "gfx942").instances()
-    code = instruction_bytes(instance)
-    words = [int.from_bytes(code[at : at + 4], "little") for at in range(0, len(code), 4)]
-    # The encodings of ds_bpermute_b32 and s_barrier.
-    assert any(word >> 16 == 0xD87E for word in words) == shuffles
-    assert (0xBF8A0000 in words) == barriers == (instance.resources["main"]["shared_bytes"] > 0)
+    (instance,) = read_text(manifest_text("rmsnorm2d", [entry]), "m.yaml")
+    kernel = Kernel(listing(instance, CACHE), instance.id)
+    assert any("_dpp" in line for line in kernel.instructions) == shuffles
+    assert not any(line.startswith("ds_bpermute") for line in kernel.instructions)
+    assert bool(kernel.barriers) == barriers == (instance.config.shared_bytes > 0)
 
 
 @pytest.mark.parametrize(
