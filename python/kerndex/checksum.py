@@ -4,7 +4,7 @@ The catalog is an ELF section of JSON, and begins `{"checksum":"0123abcd",`. The
 CRC-32 of every other byte of the file. C programs check the same in kerndex_inline.h, and they
 open libraries of later versions too, so neither the place nor the algorithm may ever change.
 
-The first libraries had no checksum. They are known by how their own catalog begins, and never by
+Libraries of format 1 have no checksum. They are known by how their own catalog begins, and never by
 what they lack, so no damage can make a newer library pass for one of them.
 """
 
