@@ -112,7 +112,7 @@ class Tensor:
             self.whole[self.offset :].view(f"u{size}"), self.layout.shape, strides
         ).view(self.whole.dtype)
 
-    def lend(self, place: Place) -> Any:
+    def upload(self, place: Place) -> Any:
         if place == HOST:
             return self.view
         return DeviceArray(to_device(self.whole, place).memory, *self.layout[:3], self.offset)
@@ -142,8 +142,8 @@ def run(library: kerndex.Library, instance: kerndex.Instance, case: Case[Any], p
             tensor.whole = np.pad(tensor.whole, (0, spare))
     if plant:
         tensors["out"].whole = tensors["out"].whole[:-1].copy()
-    lent = {name: tensor.lend(place) for name, tensor in tensors.items()}
-    plan(**nested(lent))
+    uploaded = {name: tensor.upload(place) for name, tensor in tensors.items()}
+    plan(**nested(uploaded))
     if place != HOST:
         with driver_of(place.vendor).using(place.ordinal):
             driver_of(place.vendor).synchronize()

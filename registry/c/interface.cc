@@ -11,20 +11,20 @@ KDX_EXPORT const kdx_functions kdx_interface;
 namespace kdx {
 namespace {
 
-struct Where {
+struct Placement {
   int device, compute_units;
   // Why nothing can be launched there; empty if it can.
-  char absence[512];
+  char unavailable[512];
 };
 
 struct Library : kdx_library {
-  Where where;
+  Placement placement;
   Tuning tuning;
   char warning[1024];
 };
 
 struct Plan : kdx_plan {
-  Where where;
+  Placement placement;
   const Signature* signature;
   ParsedProblem parsed;
   kdx_raw_problem problem;
@@ -33,7 +33,7 @@ struct Plan : kdx_plan {
   kdx_raw_plan* raw;
 };
 
-kdx_status reported(kdx_status status, kdx_error* error) {
+kdx_status copy_error(kdx_status status, kdx_error* error) {
   if (status != KDX_OK && error) snprintf(error->text, sizeof error->text, "%s", kdx_last_error());
   return status;
 }
@@ -55,27 +55,27 @@ void close(kdx_library* handle) {
 
 kdx_status open(const char* folder, int32_t ordinal, int32_t needs_the_device, kdx_library** result,
                 kdx_error* error) {
-  Where where{ordinal, kUsualComputeUnits, ""};
+  Placement placement{ordinal, kUsualComputeUnits, ""};
   Device device;
   if (probe(ordinal, &device) &&
       (strcmp(device.target, kTarget) == 0 ||
        fail("GPU %d is %s, but the library is for %s; build it with --target %s", ordinal,
             device.target, kTarget, device.target))) {
-    where.compute_units = device.compute_units;
+    placement.compute_units = device.compute_units;
   } else if (needs_the_device) {
-    return reported(KDX_DRIVER_ERROR, error);
+    return copy_error(KDX_DRIVER_ERROR, error);
   } else {
-    snprintf(where.absence, sizeof where.absence, "%s", kdx_last_error());
+    snprintf(placement.unavailable, sizeof placement.unavailable, "%s", kdx_last_error());
   }
 
   Library* library = make<Library>();
-  if (!library) return reported(KDX_DRIVER_ERROR, error);
-  library->where = where;
+  if (!library) return copy_error(KDX_DRIVER_ERROR, error);
+  library->placement = placement;
   char path[4200];
   snprintf(path, sizeof path, "%s/tuning.sqlite", folder);
   if (!read_tuning(path, &library->tuning)) {
     close(library);
-    return reported(KDX_LIBRARY_ERROR, error);
+    return copy_error(KDX_LIBRARY_ERROR, error);
   }
   describe_tuning(library->tuning, path, library->warning, sizeof library->warning);
   *result = library;
@@ -97,7 +97,7 @@ kdx_status read(const char* text, const char* instance, Plan& plan) {
     fail("the %s library has no instance of an op '%s'", kTarget, words.op());
     return KDX_REFUSED;
   }
-  const int32_t units = words.number("compute_units", plan.where.compute_units, 1, INT32_MAX);
+  const int32_t units = words.number("compute_units", plan.placement.compute_units, 1, INT32_MAX);
   const int32_t k_batch = words.number("k_batch", kAny, 1, INT32_MAX);
   if (const char* stated = words.text("instance"); !instance) instance = stated;
   plan.choice = {instance ? instance_named(instance) : kAny, k_batch, 0, 0};
@@ -116,11 +116,11 @@ kdx_status choose_by_model(const kdx_raw_problem& problem, kdx_raw_choice* choic
   return status;
 }
 
-kdx_status adopt(Plan& plan, const kdx_raw_choice& choice, const char* source) {
+kdx_status set_choice(Plan& plan, const kdx_raw_choice& choice, const char* source) {
   kdx_raw_plan* raw = nullptr;
-  if (!*plan.where.absence) {
+  if (!*plan.placement.unavailable) {
     if (const kdx_status status =
-            kdx_raw_plan_create(&plan.problem, &choice, plan.where.device, &raw))
+            kdx_raw_plan_create(&plan.problem, &choice, plan.placement.device, &raw))
       return status;
   }
   kdx_raw_plan_destroy(plan.raw);
@@ -132,14 +132,14 @@ kdx_status supports(const kdx_library* handle, const char* problem, const char* 
                     kdx_error* error) {
   const Library& library = *static_cast<const Library*>(handle);
   Plan plan{};
-  plan.where = library.where;
+  plan.placement = library.placement;
   kdx_status status = read(problem, instance, plan);
   kdx_raw_choice choice = plan.choice;
   if (status == KDX_OK) status = choose_by_model(plan.problem, &choice);
   if (status == KDX_OK)
     status = avoid_disqualified(library.tuning, plan.problem, plan.choice, &choice);
   free(plan.parsed.parts);
-  return reported(status, error);
+  return copy_error(status, error);
 }
 
 kdx_status create(const kdx_library* handle, const char* problem, kdx_plan** result,
@@ -147,8 +147,8 @@ kdx_status create(const kdx_library* handle, const char* problem, kdx_plan** res
   const Library& library = *static_cast<const Library*>(handle);
   *result = nullptr;
   Plan* plan = make<Plan>();
-  if (!plan) return reported(KDX_DRIVER_ERROR, error);
-  plan->where = library.where;
+  if (!plan) return copy_error(KDX_DRIVER_ERROR, error);
+  plan->placement = library.placement;
   kdx_status status = read(problem, nullptr, *plan);
   if (status == KDX_OK) {
     kdx_raw_choice choice = plan->choice;
@@ -157,13 +157,13 @@ kdx_status create(const kdx_library* handle, const char* problem, kdx_plan** res
     // An instance that the caller names runs even so, which is how its fault is debugged.
     if (status == KDX_OK && plan->choice.instance == kAny)
       status = avoid_disqualified(library.tuning, plan->problem, plan->choice, &choice);
-    if (status == KDX_OK) status = adopt(*plan, choice, source ? source : "model");
+    if (status == KDX_OK) status = set_choice(*plan, choice, source ? source : "model");
   }
   if (status == KDX_OK)
     *result = plan;
   else
     destroy(plan);
-  return reported(status, error);
+  return copy_error(status, error);
 }
 
 kdx_status set_k_batch(kdx_plan* handle, int32_t k_batch, kdx_error* error) {
@@ -171,7 +171,7 @@ kdx_status set_k_batch(kdx_plan* handle, int32_t k_batch, kdx_error* error) {
   if (k_batch == plan.choice.k_batch) return KDX_OK;
   kdx_raw_choice choice{plan.choice.instance, most(k_batch, 0), 0, 0};
   const kdx_status status = choose_by_model(plan.problem, &choice);
-  return reported(status == KDX_OK ? adopt(plan, choice, "model") : status, error);
+  return copy_error(status == KDX_OK ? set_choice(plan, choice, "model") : status, error);
 }
 
 bool is_aligned(const void* address, int bytes) {
@@ -179,7 +179,7 @@ bool is_aligned(const void* address, int bytes) {
 }
 
 // Puts the tensors into the launcher's order, and holds them to what the problem says of them.
-bool arrange(const Plan& plan, const kdx_tensor* tensors, int count, void** addresses) {
+bool bind_tensors(const Plan& plan, const kdx_tensor* tensors, int count, void** addresses) {
   const char* names = plan.signature->tensors;
   for (const kdx_tensor* tensor = tensors; tensor < tensors + count; ++tensor) {
     const int place = place_among(names, tensor->name);
@@ -210,16 +210,17 @@ kdx_status launch(const kdx_plan* handle, const kdx_tensor* tensors, int32_t cou
                   int64_t workspace_bytes, void* stream, kdx_error* error) {
   const Plan& plan = *static_cast<const Plan*>(handle);
   if (!plan.raw) {
-    fail("%s cannot run: %s", kTarget, plan.where.absence);
-    return reported(KDX_DRIVER_ERROR, error);
+    fail("%s cannot run: %s", kTarget, plan.placement.unavailable);
+    return copy_error(KDX_DRIVER_ERROR, error);
   }
   void* addresses[kMaxTensors] = {};
   const long long needed = plan.choice.workspace_bytes;
   const bool fits =
       workspace_bytes >= needed ||
       fail("the workspace must have %lld bytes, not %lld", needed, (long long)workspace_bytes);
-  if (!fits || !arrange(plan, tensors, count, addresses)) return reported(KDX_BAD_ARGUMENT, error);
-  return reported(kdx_raw_launch(plan.raw, addresses, workspace, stream), error);
+  if (!fits || !bind_tensors(plan, tensors, count, addresses))
+    return copy_error(KDX_BAD_ARGUMENT, error);
+  return copy_error(kdx_raw_launch(plan.raw, addresses, workspace, stream), error);
 }
 
 const char* target(const kdx_library*) { return kTarget; }

@@ -45,13 +45,13 @@ class Driver(ABC):
         try:
             status, *results = getattr(self._api, name)(*arguments)
         except (RuntimeError, OSError) as error:
-            raise DeviceError(self._absence(error)) from None
+            raise DeviceError(self._load_failure(error)) from None
         if int(status) != 0:
             self._forget_failure()
             raise DeviceError(f"the {self.vendor.upper()} driver answers {name} with {status.name}")
         return results[0] if results else None
 
-    def _absence(self, error: Exception) -> str:
+    def _load_failure(self, error: Exception) -> str:
         cause = str(error).strip().partition("\n")[0]
         return f"no {self.vendor.upper()} driver is installed, or it does not load: {cause}"
 

@@ -57,7 +57,7 @@ class Buffer:
         """Fills the tensor from `random`."""
         self.tensor[...] = random_values(self.layout, random)
 
-    def lend(self, place: Place) -> Array | DeviceArray:
+    def upload(self, place: Place) -> Array | DeviceArray:
         """The tensor at `place`, for a kernel to work on."""
         self._before = self.whole.copy()
         if place == HOST:
@@ -65,7 +65,7 @@ class Buffer:
         self._on_device = to_device(self.whole, place)
         return DeviceArray(self._on_device.memory, *self.layout[:3], self._offset)
 
-    def take_back(self) -> None:
+    def download(self) -> None:
         """Brings what the kernel left back to the host's copy."""
         if self._on_device is not None:
             self.whole[:] = self._on_device.to_host()

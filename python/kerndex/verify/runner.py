@@ -98,11 +98,11 @@ def check_case(
 
     if place == HOST:
         library.native(instance.target).order_waves(wave_order)
-    plan(**nested({name: buffer.lend(place) for name, buffer in buffers.items()}))
+    plan(**nested({name: buffer.upload(place) for name, buffer in buffers.items()}))
 
     faults = []
     for name, buffer in buffers.items():
-        buffer.take_back()
+        buffer.download()
         may_change = base_name(name) in (*op.outputs, "workspace")
         if strays := buffer.stray_writes(may_change):
             where = "beside" if may_change else "in or beside"
