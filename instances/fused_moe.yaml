@@ -32,6 +32,32 @@ instances:
     scales: block
     block: {tile: 16x64x128, waves: 1x4, wave_tile: 16x16x64}
     exclude: *lacks_the_type
+  # Block scales in f32, as DeepSeek's are, take half the loads of those whose type is left open.
+  - targets: gfx942
+    dtypes: {a: fp8_fnuz, a_scale: f32, g_scale: f32, d_scale: f32}
+    scales: block
+    block: {tile: 128x128x128, waves: 4x2, wave_tile: 16x16x64}
+  - targets: gfx950
+    dtypes: {a: fp8, a_scale: f32, g_scale: f32, d_scale: f32}
+    scales: block
+    block: {tile: 128x128x128, waves: 4x2, wave_tile: 32x32x64}
+  # Decoding, with weights that go straight to registers.
+  - targets: *cdna
+    dtypes: *halves
+    shuffled: [false, true]
+    block: {tile: 16x32x64, waves: 1x1, wave_tile: 16x16x32, wave_groups: 8, pipeline: skinny,
+            down_tile: 16x64x64, down_wave_groups: 4}
+  - targets: *cdna
+    dtypes: *bytes
+    shuffled: [false, true]
+    block: &skinny {tile: 16x32x128, waves: 1x1, wave_tile: 16x16x128, wave_groups: 8, pipeline: skinny,
+                    down_tile: 16x64x128, down_wave_groups: 2}
+    exclude: *lacks_the_type
+  - targets: *cdna
+    dtypes: {a: [fp8, fp8_fnuz], a_scale: f32, g_scale: f32, d_scale: f32}
+    scales: block
+    block: *skinny
+    exclude: *lacks_the_type
 
   # RDNA.
   - targets: &rdna [gfx1100, gfx1101, gfx1102, gfx1151, gfx1200, gfx1201]

@@ -75,6 +75,14 @@ instances:
     dtypes: f32
     block: {tile: 16x64x64, waves: 1x4, wave_tile: 16x16x16}
 
+  # Decoding, at M up to 16. A block of eight waves keeps 64 KiB of weights in flight (docs/gemm.md).
+  - targets: *cdna
+    dtypes: *halves
+    pipeline: skinny
+    block:
+      - {tile: 16x16x128, waves: 1x1, wave_tile: 16x16x32, wave_groups: 8}
+      - {tile: 16x32x64, waves: 1x1, wave_tile: 16x16x32, wave_groups: 8}
+
   # RDNA.
   - targets: &rdna [gfx1100, gfx1101, gfx1102, gfx1151, gfx1200, gfx1201]
     dtypes: *linear
@@ -234,6 +242,19 @@ instances:
       - {tile: 64x64x128, waves: 4x1, wave_tile: 16x16x128}
       - {tile: 64x128x128, waves: 4x1, wave_tile: 16x16x128}
       - {tile: 128x128x128, waves: 4x2, wave_tile: 16x16x128}
+    exclude: *lacks_the_type
+  - targets: gfx950
+    dtypes: {a: fp8, c: bf16}
+    scales: block
+    block: {tile: 128x128x128, waves: 2x2, wave_tile: 32x32x64, direct_loads: true}
+  - targets: *cdna
+    dtypes: {a: [int8, fp8, fp8_fnuz], c: bf16}
+    block: {tile: 16x16x256, waves: 1x1, wave_tile: 16x16x128, wave_groups: 8, pipeline: skinny}
+    exclude: *lacks_the_type
+  - targets: [gfx942, gfx950]
+    dtypes: *fp8s
+    scales: block
+    block: {tile: 16x16x128, waves: 1x1, wave_tile: 16x16x128, wave_groups: 8, stages: 4, pipeline: skinny}
     exclude: *lacks_the_type
   - targets: [gfx1200, gfx1201]
     dtypes: {a: fp8, c: bf16}

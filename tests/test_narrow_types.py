@@ -72,7 +72,7 @@ def test_a_pack_and_a_shared_tile_of_a_4_bit_type(tmp_path):
         struct B {
           using Type = nibble;
           static constexpr int kLines = 128, kDepth = 256;
-          static constexpr bool kAlongK = true;
+          static constexpr bool kKMajor = true;
         };
         static_assert(bytes_of<nibble>(33) == 17 && elements_in<nibble>(16) == 32);
         static_assert(sizeof(Pack<nibble, 32>) == 16 && Pack<nibble, 32>::kPerWord == 8);

@@ -23,7 +23,7 @@ const char* buffer_address(Buffer buffer, unsigned long offset, unsigned long by
   return reinterpret_cast<const char*>((buffer[0] | static_cast<unsigned long>(buffer[1]) << 32) +
                                        offset);
 }
-// The kernels use no scalar or immediate offset, and no cache policy.
+// The kernels use no scalar or immediate offset. A cache policy changes no value.
 #define KDX_BUFFER_LOAD(Type, name, suffix)                                      \
   inline Type name(kdx::Vector<kdx::u32, 4> buffer, kdx::u32 offset, int, int) { \
     const char* address = buffer_address(buffer, offset, sizeof(Type));          \

@@ -10,20 +10,16 @@
 
 namespace kdx::moe {
 
-struct LineSource {
-  const void* origin;
-  i64 line_stride, k_stride;
-  int first_k, end_k;
-};
-
 template <class Operand, int kThreads>
 class LineLoader {
   using T = typename Operand::Type;
   using Stored = typename Operand::Stored;
   static constexpr int kVector = Operand::kVector, kAcross = Operand::kDepth / kVector;
   static constexpr int kVectors = Operand::kLines * kAcross;
-  // Shuffled weights hold 16 bytes of each of 16 lines, and then the next 16 bytes of each.
-  static constexpr int kGroup = Operand::kShuffled ? 16 : 1, kRun = elements_in<Stored>(16);
+  using Order = LineOrder<Stored, Operand::kShuffled>;
+  static constexpr int kGroup = Order::kGroup;
+  // With buffer loads an offset is in bytes, and holds the place along K too.
+  static constexpr bool kBuffered = kVector > 1 && !Operand::kOnChip;
   using Offset = Choose<kVector == 1, i64, u32>;
 
  public:
@@ -40,8 +36,22 @@ class LineLoader {
     for (int pass = 0; pass < kLoads; ++pass) {
       const Patch patch = patch_of(pass);
       const Offset line = source_line(patch.exists ? patch.line : 0);
-      line_offsets_[pass] =
-          line / kGroup * kGroup * Offset(source.line_stride) + line % kGroup * kRun;
+      const Offset elements =
+          Order::of_line(line, Offset(source.line_stride)) + (kBuffered ? along_k(patch.k) : 0);
+      offsets_[pass] = kBuffered ? bytes_of<Stored>(u32(elements)) : elements;
+    }
+    trim();
+  }
+
+  // Masks a last tile that K cuts short, as TileLoader's does.
+  KDX_DEVICE void trim() {
+    if constexpr (kBuffered && Operand::kPadK) {
+      if (__builtin_expect(depth_ >= Operand::kDepth, true)) return;
+      keep_branch();
+#pragma unroll
+      for (int pass = 0; pass < kLoads; ++pass) {
+        if (patch_of(pass).k >= depth_) offsets_[pass] = Window::kOutside;
+      }
     }
   }
 
@@ -50,16 +60,11 @@ class LineLoader {
     const Window window(origin_, depth_ > 0);
 #pragma unroll
     for (int pass = 0; pass < kLoads; ++pass) {
-      const u32 k = patch_of(pass).k;
-      const bool inside = int(k) < depth_;
-      const Offset elements =
-          line_offsets_[pass] + (k / kRun * kRun * kGroup + k % kRun) * Offset(k_stride_);
-      if constexpr (kVector == 1 || Operand::kOnChip) {
-        staged_[pass] = inside ? Run::load(origin_ + elements) : Run{};
+      if constexpr (kBuffered) {
+        staged_[pass] = window.load<Stored, kVector>(offsets_[pass]);
       } else {
-        const u32 offset = bytes_of<Stored>(u32(elements));
-        staged_[pass] =
-            window.load<Stored, kVector>(inside || !Operand::kPadK ? offset : Window::kOutside);
+        const int k = patch_of(pass).k;
+        staged_[pass] = k < depth_ ? Run::load(origin_ + (offsets_[pass] + along_k(k))) : Run{};
       }
     }
     origin_ += Operand::kDepth * kGroup * k_stride_;
@@ -81,6 +86,8 @@ class LineLoader {
     int line, k;
     bool exists;
   };
+
+  KDX_DEVICE Offset along_k(u32 k) const { return Order::of_k(k) * Offset(k_stride_); }
 
   // Neighbouring threads take neighbouring addresses.
   KDX_DEVICE Patch patch_of(int pass) const {
@@ -110,7 +117,7 @@ class LineLoader {
   const Stored* origin_;
   int depth_;
   u32 thread_;
-  Offset line_offsets_[kLoads];
+  Offset offsets_[kLoads];
   Run staged_[kLoads];
 };
 

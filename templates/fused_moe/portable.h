@@ -1,62 +1,78 @@
-// Both products on GEMM's portable main loop: as two kernels, or as one that keeps y on chip.
+// The portable MoE kernels. sort.h has ordered the (token, expert) pairs by expert, as rows. A work
+// item is a tile of one expert's rows by a tile of its weights, on the portable main loop:
+//   up    gathers the rows' tokens from x, multiplies by the gate and up weights, and activates;
+//   down  multiplies that by the down weights, and writes each row's weighted term.
+// combine.h then adds each token's terms. `two_stage` runs up and down as two kernels, with y in
+// the workspace. `on_chip` runs both in one, with a slice of y in shared memory. `skinny` is
+// two_stage on the skinny main loop, whose weights go straight to registers.
 #pragma once
 
 #include "fused_moe/line_loader.h"
+#include "fused_moe/portable_epilogue.h"
 #include "fused_moe/quantize.h"
-#include "fused_moe/schedule.h"
+#include "pipeline/block_scales.h"
 #include "pipeline/portable_results.h"
 #include "pipeline/schedule.h"
-#include "tile/atomic.h"
+
+#ifndef __CUDA_ARCH__
+#include "pipeline/skinny_loop.h"
+#endif
 
 namespace kdx::moe {
 
-// So many neighbouring sums of a row are finished together.
-constexpr int kRun = 8;
+// What BlockScaling needs to know of product P. Each aligned run of kColumns columns shares a
+// block.
+template <class P, int kProjections, int kColumns>
+struct ScaleLayout {
+  static constexpr bool kRowBlocks = P::kRowBlocks, kColumnBlocks = P::kWeightBlocks;
+  static constexpr bool kRowsInShared = P::A::kOnChip;
+  static constexpr DataType kRowType = P::kRowScale, kColumnType = P::kWeightScale;
+  static constexpr int kParts = kProjections;
+  static constexpr int kSharedLines =
+      least(power_of_two_in(P::B::kLines / kParts), kColumns) * kParts;
+};
 
-// One tile of product P. `a_line` and `b_line` map the tile's lines to those of the sources;
-// a_scale(line, block) is the scale of a block of K; visit(row, line, sums) finishes a run.
-template <class P, class LineA, class LineB, class ScaleA, class Visit>
+// One tile of product P. `a_line` and `b_line` map the tile's lines to those of the sources, and
+// so of their block scales.
+template <class P, class Layout, class LineA, class LineB, class Epilogue>
 KDX_DEVICE void multiply_tile(const LineSource& a, const LineSource& b, LineA a_line, LineB b_line,
-                              ScaleA a_scale, const Strided& b_scale, const Work& work,
-                              char* shared, Visit visit) {
+                              const Strided& a_scale, const Strided& b_scale, u32 expert,
+                              char* shared, const Epilogue& epilogue) {
   using Wave = pipeline::WaveTile<P>;
-  using Stream = pipeline::OperandStream<P, LineLoader<typename P::A, Wave::kThreads>,
-                                         LineLoader<typename P::B, Wave::kThreads>>;
-  static_assert(P::kStages * Stream::kStageBytes <= P::kSharedBytes);
   const u32 thread = opaque(thread_index()) % Wave::kThreads;
+  const int group = P::kWaveGroups == 1 ? 0 : uniform(thread_index() / Wave::kThreads);
   const int k_tiles = ceil_div(b.end_k - b.first_k, P::A::kDepth);
-  Stream stream{{a, thread, a_line}, {b, thread, b_line}};
   Wave wave(thread);
-  const auto finish = [&](int row, int line, auto& sums) __attribute__((always_inline)) {
-    if (row >= work.rows) return;
-    float values[kRun];
-#pragma unroll
-    for (int i = 0; i < kRun; ++i) {
-      values[i] = float(sums[i]);
-      if constexpr (!P::kWeightBlocks)
-        values[i] *= factor<P::kWeightScale>(b_scale, work.expert, b_line(line + i));
+  pipeline::ResultWriter<P, kRun, Epilogue> writer(wave, epilogue);
+  const auto multiply = [&](auto& scaling) __attribute__((always_inline)) {
+    if constexpr (P::kSkinny) {
+      multiply_skinny(wave, a, b, a_line, b_line, group, scaling,
+                      [&]() __attribute__((always_inline)) { writer.start(); });
+    } else {
+      pipeline::OperandStream<P, LineLoader<typename P::A, Wave::kThreads>,
+                              LineLoader<typename P::B, Wave::kThreads>>
+          stream{{a, thread, a_line}, {b, thread, b_line}};
+      static_assert(P::kStages * decltype(stream)::kStageBytes <= P::kSharedBytes);
+      multiply_pipelined(wave, stream, shared, k_tiles, scaling);
+      writer.start();
     }
-    visit(row, line, values);
   };
 
   if constexpr (P::kRowBlocks || P::kWeightBlocks) {
     static_assert(P::A::kDepth == kScaleBlock);
-    pipeline::ScaledSums<P> scaled;
-    pipeline::multiply_pipelined(
-        wave, stream, shared, k_tiles, [&](int tile) __attribute__((always_inline)) {
-          scaled.take(
-              wave, [&](int row) { return P::kRowBlocks ? a_scale(a_line(row), tile) : 1.0f; },
-              [&](int first, int within) {
-                if constexpr (!P::kWeightBlocks) return 1.0f;
-                return factor<P::kWeightScale>(b_scale, work.expert,
-                                               b_line(first + within) / kScaleBlock,
-                                               b.first_k / kScaleBlock + tile);
-              });
+    pipeline::BlockScaling<P, Layout> scaling(
+        wave, group, {a_scale.data, a_scale.type, a_scale.strides[1], k_tiles},
+        [&](int row) { return a_scale.index(a_line(row)); },
+        {b_scale.data, b_scale.type, b_scale.strides[2], k_tiles},
+        [&](int line) {
+          return b_scale.index(expert, b_line(line) / kScaleBlock, b.first_k / kScaleBlock);
         });
-    pipeline::each_run<P, kRun>(wave, scaled.sums, shared, 0, finish);
+    multiply(scaling);
+    writer.write(scaling.sums, shared, group);
   } else {
-    pipeline::multiply_pipelined(wave, stream, shared, k_tiles);
-    pipeline::each_run<P, kRun>(wave, wave.sums.fragments, shared, 0, finish);
+    pipeline::NoScaling none;
+    multiply(none);
+    writer.write(wave.sums.fragments, shared, group);
   }
 }
 
@@ -72,34 +88,21 @@ template <class I>
 KDX_DEVICE void up_tile(const Arguments& args, const Work& work, typename I::U* origin, i64 pitch,
                         char* shared) {
   using P = typename I::Up;
-  constexpr int kParts = I::kProjections, kWidth = kRun / kParts;
+  constexpr int kParts = I::kProjections;
+  // The up projection's rows start at I, which may be no more than a multiple of d's vectors.
+  using Layout =
+      ScaleLayout<P, kParts, kParts == 2 && I::kPadI ? I::Down::B::kVector : kScaleBlock>;
   const Product& up = args.up;
   const int first_column = work.column_tile * (P::B::kLines / kParts);
   const auto column_at = [&](int own) {
     return I::kPadI ? least(first_column + own, up.n - 1) : first_column + own;
   };
-  multiply_tile<P>(
+  multiply_tile<P, Layout>(
       {up.rows.data, up.rows.strides[0], up.rows.strides[1], 0, up.k},
       weights_of<P>(up, work.expert, 0, up.k),
       [&](int row) { return args.routing.tokens[work.nearest(row)]; },
-      [&](int line) { return line % kParts * up.n + column_at(line / kParts); },
-      [&](u32 token, int block) { return factor<P::kRowScale>(up.row_scale, token, block); },
-      up.weight_scale, work, shared,
-      [&](int row, int line, const float (&sums)[kRun]) __attribute__((always_inline)) {
-        if (I::kPadI && first_column + line / kParts >= up.n) return;
-        const float x_factor = args.routing.x_factors[work.first_row + row];
-        float u[kWidth];
-#pragma unroll
-        for (int i = 0; i < kWidth; ++i) u[i] = sums[i * kParts] * x_factor;
-        activate(u, activation_of<I>(args));
-#pragma unroll
-        for (int i = 0; i < kWidth; ++i) {
-          if constexpr (kParts == 2) u[i] *= sums[i * 2 + 1] * x_factor;
-          u[i] *=
-              factor<I::kSmoothScale>(args.smooth_scale, work.expert, column_at(line / kParts + i));
-        }
-        narrow_all<typename I::U, kWidth>(u).store(origin + row * pitch + line / kParts);
-      });
+      [&](int line) { return line % kParts * up.n + column_at(line / kParts); }, up.row_scale,
+      up.weight_scale, work.expert, shared, UpEpilogue<I>{args, work, first_column, origin, pitch});
 }
 
 // A row tile of y, from column `first_k` on, with its factors and the scales of its blocks.
@@ -116,30 +119,15 @@ KDX_DEVICE void down_tile(const Arguments& args, const Work& work, const Rows& r
   using P = typename I::Down;
   const Product& down = args.down;
   const int first_column = work.column_tile * P::B::kLines;
-  multiply_tile<P>(
+  multiply_tile<P, ScaleLayout<P, 1, kScaleBlock>>(
       {rows.y, rows.pitch, 1, 0, rows.end_k - rows.first_k},
       weights_of<P>(down, work.expert, rows.first_k, rows.end_k),
       [&](int row) { return least(row, work.rows - 1); },
       [&](int line) {
         return I::kPadH ? least(first_column + line, down.n - 1) : first_column + line;
       },
-      [&](int row, int block) { return rows.scales[row * rows.scales_pitch + block]; },
-      down.weight_scale, work, shared,
-      [&](int row, int line, const float (&sums)[kRun]) __attribute__((always_inline)) {
-        if (I::kPadH && first_column + line >= down.n) return;
-        const u32 place =
-            I::kAtomic ? args.routing.tokens[work.first_row + row] : work.first_row + row;
-        float* destination = terms + place * down.pitch + first_column + line;
-        Pack<f32, kRun> run;
-#pragma unroll
-        for (int i = 0; i < kRun; ++i) run.set(i, sums[i] * rows.factors[row]);
-        if constexpr (I::kAtomic) {
-#pragma unroll
-          for (int i = 0; i < kRun; ++i) add_in_global(destination + i, run.get(i));
-        } else {
-          run.store(destination);
-        }
-      });
+      {rows.scales, {rows.scales_pitch, 1, 0}, DataType::kF32}, down.weight_scale, work.expert,
+      shared, DownEpilogue<I>{args, work, first_column, rows.factors, terms});
 }
 
 // The grid has a block for the most items that any routing can make, or fewer that take turns.

@@ -1,8 +1,10 @@
-// From a finished sum to C: the one place that applies the epilogue to a run of a row, shared by
-// both main loops and by the kernel that adds up K slices.
+// From a finished sum to C:  activation(functor(a_scale * b_scale * sum, Ds) + bias).
+// The portable kernel and the split-K reductions finish runs of a row with RunEpilogue. The wgmma
+// kernel holds its sums in another order, and shares the arithmetic.
 #pragma once
 
 #include "gemm/arguments.h"
+#include "pipeline/epilogue_loads.h"
 #include "pipeline/functors.h"
 
 namespace kdx::gemm {
@@ -26,75 +28,226 @@ KDX_DEVICE typename I::Sum* partial_at(const Arguments& args, int slice, int bat
   return static_cast<typename I::Sum*>(args.partials) + line * args.partials_pitch + column;
 }
 
-// The instance's functor on one element, with that element of each D. An element past an edge
-// takes the Ds at the edge, and is never stored.
+// A float would lose the low bits of a large integer sum, so the way to an int32 is in doubles.
 template <class I>
-KDX_DEVICE float apply_functor(const Arguments& args, float value, int batch, int row, int column) {
-  row = least(row, args.m - 1);
-  column = least(column, args.n - 1);
-  float ds[kMaxDs];
-  int count = 0;
-  I::each_d([&](auto type, bool row_major) {
-    const Side& d = args.epilogue.ds[count];
-    // Along its layout's contiguous direction, a D's stride is 0 or 1.
-    const i64 index =
-        batch * d.batch_stride + (row_major ? row * d.row_stride + column * int(d.column_stride)
-                                            : column * d.column_stride + row * int(d.row_stride));
-    ds[count++] = widen(static_cast<const decltype(type)*>(d.data)[index]);
-  });
-  return I::Functor::apply(value, ds, count, {args.epilogue.alpha, args.epilogue.beta});
-}
+constexpr bool kExact = kSame<typename I::C, int32> && kSame<typename I::Sum, int32> &&
+                        kTakesDoubles<typename I::Functor>;
+template <class I>
+using Real = Choose<kExact<I>, double, float>;
 
-// A float would lose the low bits of a large integer sum, so one that nothing altered is kept.
-template <class I, int N>
-KDX_DEVICE Pack<typename I::C, N> narrow_result(const Epilogue& epilogue, const float* values,
-                                                const typename I::Sum* sums) {
-  auto pack = narrow_all<typename I::C, N>(values);
-  if constexpr (kSame<typename I::C, int32> && kSame<typename I::Sum, int32> &&
-                kSame<typename I::Functor, PassThrough>) {
-    const bool altered = epilogue.bias.data || epilogue.a_scale.data || epilogue.b_scale.data ||
-                         epilogue.activation != Activation::kNone;
+// Whether such a sum needs no arithmetic but perhaps a ReLU, which integer_result then applies.
+template <class I>
+KDX_DEVICE bool stays_integer(const Epilogue& epilogue) {
+  return kSame<typename I::Functor, PassThrough> && !epilogue.bias.data && !epilogue.a_scale.data &&
+         !epilogue.b_scale.data && epilogue.activation <= Activation::kRelu;
+}
+template <int N>
+KDX_DEVICE Pack<int32, N> integer_result(const Epilogue& epilogue, const int32* sums) {
+  const int32 lowest = epilogue.activation == Activation::kRelu ? 0 : -0x7fffffff - 1;
+  Pack<int32, N> pack;
 #pragma unroll
-    for (int i = 0; i < N; ++i) pack.set(i, altered ? pack.get(i) : sums[i]);
-  }
+  for (int i = 0; i < N; ++i) pack.set(i, most(sums[i], lowest));
   return pack;
 }
 
-// Stores N columns of one row, a declared vector at a time.
+// Every activation leaves a large value as it is, and then all of its bits are kept.
+template <int N>
+KDX_DEVICE void activate(double (&x)[N], Activation activation) {
+  if (activation == Activation::kNone) return;
+  float rounded[N];
+#pragma unroll
+  for (int i = 0; i < N; ++i) rounded[i] = float(x[i]);
+  kdx::activate(rounded, activation);
+#pragma unroll
+  for (int i = 0; i < N; ++i) x[i] = rounded[i] == float(x[i]) ? x[i] : rounded[i];
+}
+using kdx::activate;
+
+template <class I, int N>
+KDX_DEVICE Pack<typename I::C, N> narrow_result(const Real<I>* values) {
+  if constexpr (kExact<I>) {
+    Pack<int32, N> pack;
+#pragma unroll
+    for (int i = 0; i < N; ++i) pack.set(i, double_to_int(values[i]));
+    return pack;
+  } else {
+    return narrow_all<typename I::C, N>(values);
+  }
+}
+
+// As in BLAS, a term whose alpha or beta is 0 is left out, even if it holds NaNs.
+template <class I>
+KDX_DEVICE bool reads_ds(const Epilogue& epilogue) {
+  return !kSame<typename I::Functor, Bilinear> || epilogue.beta != 0;
+}
+template <class I>
+KDX_DEVICE Real<I> apply_functor(const Epilogue& epilogue, Real<I> value, const Real<I>* ds) {
+  using Functor = typename I::Functor;
+  if constexpr (kSame<Functor, Bilinear> || kSame<Functor, Scale>)
+    value = epilogue.alpha == 0 ? 0 : value;
+  return Functor::apply(value, ds, I::kDs, {epilogue.alpha, epilogue.beta});
+}
+
+template <class I, class T>
+KDX_DEVICE Real<I> widen_d(T d) {
+  if constexpr (kSame<T, int32>) {
+    return d;
+  } else {
+    return widen(d);
+  }
+}
+
+// Along its layout's contiguous direction, a D's stride fits 32 bits.
+KDX_DEVICE i64 d_index(const Side& d, bool row_major, int batch, int row, int column) {
+  return batch * d.batch_stride + (row_major ? row * d.row_stride + column * int(d.column_stride)
+                                             : column * d.column_stride + row * int(d.row_stride));
+}
+
+// The functor on one element, with that element of each D. An element past an edge takes the Ds at
+// the edge, and is never stored.
+template <class I>
+KDX_DEVICE Real<I> apply_functor(const Arguments& args, Real<I> value, int batch, int row,
+                                 int column) {
+  row = least(row, args.m - 1);
+  column = least(column, args.n - 1);
+  Real<I> ds[kMaxDs];
+  int count = 0;
+  I::each_d([&](auto type, bool row_major) {
+    const Side& d = args.epilogue.ds[count];
+    const auto* at =
+        static_cast<const decltype(type)*>(d.data) + d_index(d, row_major, batch, row, column);
+    ds[count++] = widen_d<I>(reads_ds<I>(args.epilogue) ? *at : type);
+  });
+  return apply_functor<I>(args.epilogue, value, ds);
+}
+
+// The epilogue of N neighbouring columns of a row, in the steps that ResultWriter takes. Rows and
+// columns count from (top, left). If `is_slice`, raw sums go to the split-K workspace instead.
+template <class I, int N>
+struct RunEpilogue {
+  static constexpr bool kRowScales = I::kScales == Scales::kRowColumn;
+  struct LoadedColumns {
+    FloatRun<N> bias, scale;
+  };
+  struct Columns {
+    Pack<f32, N> bias, scale;
+  };
+  struct Ds {
+    u32 words[most(I::kDs, 1)][N];
+  };
+
+  const Arguments& args;
+  int batch, top, left;
+  bool is_slice;
+  int slice;
+
+  KDX_DEVICE float load_row(int y) const {
+    const Side& scale = args.epilogue.a_scale;
+    if (is_slice || !scale.data) return 1.0f;
+    return static_cast<const float*>(scale.data)[scale.index(batch, least(top + y, args.m - 1), 0)];
+  }
+
+  KDX_DEVICE LoadedColumns load_columns(int x) const {
+    const int column = least(left + x, args.n - 1);
+    const auto load = [&](FloatRun<N>& run, const Side& side, DataType type) {
+      if (is_slice || !side.data || left + x >= args.n) return;
+      run.load(side.data, type, side.index(batch, 0, column), side.column_stride, args.n - column);
+    };
+    LoadedColumns loaded;
+    loaded.scale.fill(1.0f);
+    if constexpr (I::kEpilogue) load(loaded.bias, args.epilogue.bias, args.epilogue.bias_type);
+    if constexpr (kRowScales) load(loaded.scale, args.epilogue.b_scale, DataType::kF32);
+    return loaded;
+  }
+
+  KDX_DEVICE Columns widen_columns(const LoadedColumns& loaded) const {
+    return {loaded.bias.widened(I::kEpilogue ? args.epilogue.bias_type : DataType::kF32),
+            loaded.scale.widened(DataType::kF32)};
+  }
+
+  KDX_DEVICE Ds load_elements(int y, int x) const {
+    const int row = top + y, column = left + x;
+    Ds ds = {};
+    if (I::kDs == 0 || is_slice || row >= args.m || column >= args.n || !reads_ds<I>(args.epilogue))
+      return ds;
+    int count = 0;
+    I::each_d([&](auto type, bool row_major) __attribute__((always_inline)) {
+      const Side& d = args.epilogue.ds[count];
+      const auto* first =
+          static_cast<const decltype(type)*>(d.data) + d_index(d, row_major, batch, row, column);
+      const auto run = load_run<N>(first, d.column_stride, args.n - column);
+#pragma unroll
+      for (int w = 0; w < run.kWords; ++w) ds.words[count][w] = run.words[w];
+      ++count;
+    });
+    return ds;
+  }
+
+  KDX_DEVICE void finish(int y, int x, const typename I::Sum (&sums)[N], float row_scale,
+                         const Columns& columns, const Ds& ds) const {
+    const Epilogue& epilogue = args.epilogue;
+    const int row = top + y, column = left + x;
+    if (!inside<I>(args, row, column)) return;
+    if (is_slice) {
+      Pack<typename I::Sum, N> partial;
+#pragma unroll
+      for (int i = 0; i < N; ++i) partial.set(i, sums[i]);
+      return partial.store(partial_at<I>(args, slice, batch, row, column));
+    }
+    if constexpr (kExact<I>) {
+      if (stays_integer<I>(epilogue))
+        return store(row, column,
+                     [&](int i) { return integer_result<kVector>(epilogue, sums + i); });
+    }
+
+    Real<I> values[N];
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      values[i] = Real<I>(sums[i]);
+      if constexpr (kRowScales) values[i] = values[i] * row_scale * columns.scale.get(i);
+      Real<I> own[kMaxDs];
+      int count = 0;
+      I::each_d([&](auto type, bool) __attribute__((always_inline)) {
+        Pack<decltype(type), N> run;
+#pragma unroll
+        for (int w = 0; w < run.kWords; ++w) run.words[w] = ds.words[count][w];
+        own[count++] = widen_d<I>(run.get(i));
+      });
+      values[i] = apply_functor<I>(epilogue, values[i], own);
+    }
+    if constexpr (I::kEpilogue) {
+      if (epilogue.bias.data) {
+        keep_branch();
+#pragma unroll
+        for (int i = 0; i < N; ++i) values[i] += columns.bias.get(i);
+      }
+      if (epilogue.activation != Activation::kNone) activate(values, epilogue.activation);
+    }
+    store(row, column, [&](int i) { return narrow_result<I, kVector>(values + i); });
+  }
+
+ private:
+  static constexpr int kVector = least(I::kVectorC, N);
+
+  template <class VectorAt>
+  KDX_DEVICE void store(int row, int column, VectorAt vector_at) const {
+#pragma unroll
+    for (int i = 0; i < N; i += kVector) {
+      if (i == 0 || inside<I>(args, row, column + i))
+        vector_at(i).store(output_at<I>(args.c, batch, row, column + i));
+    }
+  }
+};
+
+// All of those steps, for a run whose split-K slices have been added.
 template <class I, int N>
 KDX_DEVICE void finish(const Arguments& args, const typename I::Sum (&sums)[N], int batch, int row,
                        int column) {
-  constexpr int kVector = least(I::kVectorC, N);
-  const Epilogue& epilogue = args.epilogue;
-  const auto column_of = [&](int i) { return least(column + i, args.n - 1); };
-  float values[N];
-#pragma unroll
-  for (int i = 0; i < N; ++i) {
-    values[i] = float(sums[i]);
-    if constexpr (I::kScales == Scales::kRowColumn) {
-      values[i] = values[i] * epilogue.a_scale.scale(batch, row, 0) *
-                  epilogue.b_scale.scale(batch, 0, column_of(i));
-    }
-    values[i] = apply_functor<I>(args, values[i], batch, row, column + i);
-  }
-  if constexpr (I::kEpilogue) {
-    if (epilogue.bias.data) {
-#pragma unroll
-      for (int i = 0; i < N; ++i) {
-        const i64 index = epilogue.bias.index(batch, 0, column_of(i));
-        values[i] += widen_bits(load_bits(epilogue.bias.data, index, epilogue.bias_type),
-                                epilogue.bias_type);
-      }
-    }
-    activate(values, epilogue.activation);
-  }
-
-#pragma unroll
-  for (int first = 0; first < N; first += kVector) {
-    if (!inside<I>(args, row, column + first)) continue;
-    narrow_result<I, kVector>(epilogue, values + first, sums + first)
-        .store(output_at<I>(args.c, batch, row, column + first));
-  }
+  const RunEpilogue<I, N> epilogue{args, batch, row, column, false, 0};
+  const float row_scale = epilogue.kRowScales ? epilogue.load_row(0) : 1.0f;
+  const auto loaded = epilogue.load_columns(0);
+  const auto ds = epilogue.load_elements(0, 0);
+  epilogue.finish(0, 0, sums, row_scale, epilogue.widen_columns(loaded), ds);
 }
 
 }  // namespace kdx::gemm

@@ -38,9 +38,9 @@ struct OneProblem {
     if (launch.gemm.k > 0) {
       prefetch_tensor_map(launch.a_map);
       prefetch_tensor_map(launch.b_map);
-      if (I::A::kAlongK && launch.gemm.m % ring.a.box_rows())
+      if (I::A::kKMajor && launch.gemm.m % ring.a.box_rows())
         prefetch_tensor_map(launch.a_edge_map);
-      if (I::B::kAlongK && launch.gemm.n % ring.b.box_rows())
+      if (I::B::kKMajor && launch.gemm.n % ring.b.box_rows())
         prefetch_tensor_map(launch.b_edge_map);
     }
     if constexpr (I::kStoresByTma) prefetch_tensor_map(launch.c_map);

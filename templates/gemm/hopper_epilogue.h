@@ -43,7 +43,7 @@ class LineValues {
 
   // `values` stand for tile.sums[i][first] onwards.
   template <int N, class Combine>
-  KDX_DEVICE void combine(float (&values)[N], int i, int first, u32 lane, DataType type,
+  KDX_DEVICE void combine(Real<I> (&values)[N], int i, int first, u32 lane, DataType type,
                           Combine with) const {
 #pragma unroll
     for (int e = 0; e < N; ++e) {
@@ -62,7 +62,7 @@ class LineValues {
   u32 bits_[kCount] = {};
 };
 
-// Does what `finish` in epilogue.h does, but in wgmma's register layout. Constructed before the
+// Does what RunEpilogue in epilogue.h does, but in wgmma's register layout. Constructed before the
 // main loop, so that its loads run under that.
 template <class I>
 class TileEpilogue {
@@ -82,12 +82,32 @@ class TileEpilogue {
   // For tile.sums[i][first] onwards. Runs are short so that few extra registers are live.
   template <int N>
   KDX_DEVICE Pack<typename I::C, N> run(int i, int first) const {
-    const Epilogue& epilogue = args_.epilogue;
-    float values[N];
+    if constexpr (kExact<I>) {
+      if (stays_integer<I>(args_.epilogue))
+        return integer_result<N>(args_.epilogue, tile_.sums[i] + first);
+      // Doubles take twice the registers, so only four are live at a time.
+      Pack<int32, N> pack;
 #pragma unroll
-    for (int e = 0; e < N; ++e) values[e] = float(tile_.sums[i][first + e]);
+      for (int at = 0; at < N; at += 4) {
+        const auto part = computed<4>(i, first + at);
+#pragma unroll
+        for (int e = 0; e < 4; ++e) pack.set(at + e, part.get(e));
+      }
+      return pack;
+    } else {
+      return computed<N>(i, first);
+    }
+  }
+
+ private:
+  template <int N>
+  KDX_DEVICE Pack<typename I::C, N> computed(int i, int first) const {
+    const Epilogue& epilogue = args_.epilogue;
+    Real<I> values[N];
+#pragma unroll
+    for (int e = 0; e < N; ++e) values[e] = Real<I>(tile_.sums[i][first + e]);
     if constexpr (I::kScales == Scales::kRowColumn) {
-      const auto times = [](float value, float scale) { return value * scale; };
+      const auto times = [](Real<I> value, float scale) { return value * scale; };
       if (epilogue.a_scale.data)
         a_scale_.combine(values, i, first, tile_.lane, DataType::kF32, times);
       if (epilogue.b_scale.data)
@@ -102,16 +122,15 @@ class TileEpilogue {
     if constexpr (I::kEpilogue) {
       if (epilogue.bias.data) {
         bias_.combine(values, i, first, tile_.lane, epilogue.bias_type,
-                      [](float value, float bias) { return value + bias; });
+                      [](Real<I> value, float bias) { return value + bias; });
       }
       // Unlikely, so that its long code lies apart and a plain GEMM never fetches it.
       if (__builtin_expect(epilogue.activation != Activation::kNone, 0))
         activate(values, epilogue.activation);
     }
-    return narrow_result<I, N>(epilogue, values, tile_.sums[i] + first);
+    return narrow_result<I, N>(values);
   }
 
- private:
   const Arguments& args_;
   const Work& work_;
   const Tile& tile_;

@@ -1,33 +1,21 @@
-// The portable GEMM kernel: finds its tile, runs the main loop, and writes the result.
+// The portable GEMM kernel. A block computes one tile of C, or one split-K slice of it:
+//   1. it finds its tile, by the XCD-aware order of pipeline/schedule.h;
+//   2. it multiplies along K in one of the pipeline layer's main loops, with any block scales;
+//   3. it passes the sums through shared memory to the epilogue, which stores runs of a row.
 #pragma once
 
 #include "gemm/epilogue.h"
+#include "pipeline/block_scales.h"
 #include "pipeline/portable_results.h"
 
+#ifndef __CUDA_ARCH__
+#include "pipeline/skinny_loop.h"
+#endif
 #if KDX_CDNA >= 4
 #include "pipeline/direct_loop.h"
 #endif
 
 namespace kdx::gemm {
-
-template <class I, class Sums>
-KDX_DEVICE void write_tile(const Arguments& args, const Work& work, const WaveTile<I>& wave,
-                           const Sums& results, char* shared, u32 group) {
-  constexpr int kVector = I::kVectorC;
-  each_run<I, kVector>(wave, results, shared, group,
-                       [&](int y, int x, auto& sums) __attribute__((always_inline)) {
-                         const int row = work.row + y, column = work.column + x;
-                         if (!inside<I>(args, row, column)) return;
-                         if (args.partials) {
-                           Pack<typename I::Sum, kVector> partial;
-#pragma unroll
-                           for (int i = 0; i < kVector; ++i) partial.set(i, sums[i]);
-                           partial.store(partial_at<I>(args, work.slice, work.batch, row, column));
-                         } else {
-                           finish<I>(args, sums, work.batch, row, column);
-                         }
-                       });
-}
 
 template <class Operand>
 KDX_DEVICE TileSource tile_source(const Input& input, int batch, int line, int lines, int k,
@@ -50,54 +38,78 @@ struct FunctorStream : OperandStream<I> {
 };
 
 template <class I>
+struct ScaleLayout {
+  static constexpr bool kRowBlocks = true, kColumnBlocks = true, kRowsInShared = false;
+  static constexpr DataType kRowType = DataType::kF32, kColumnType = DataType::kF32;
+  static constexpr int kParts = 1, kSharedLines = least(power_of_two_in(I::B::kLines), kScaleBlock);
+};
+
+template <class I>
+KDX_DEVICE BlockScaling<I, ScaleLayout<I>> block_scaling(const Arguments& args, const Work& work,
+                                                         const WaveTile<I>& wave, int group) {
+  const Side &a = args.epilogue.a_scale, &b = args.epilogue.b_scale;
+  const int first = work.first_k_tile;
+  return {wave,
+          group,
+          {a.data, DataType::kF32, a.column_stride, work.k_tiles},
+          [&](int row) { return a.index(work.batch, least(work.row + row, args.m - 1), first); },
+          {b.data, DataType::kF32, b.row_stride, work.k_tiles},
+          [&](int line) {
+            return b.index(work.batch, first, least(work.column + line, args.n - 1) / kScaleBlock);
+          }};
+}
+
+template <class I>
 KDX_DEVICE void compute_tile(const Arguments& args, u32 item, char* shared) {
   using A = typename I::A;
   using B = typename I::B;
   constexpr int kGroupThreads = WaveTile<I>::kThreads, kHop = I::kWaveGroups * A::kDepth;
-  static_assert(I::kStages * I::kWaveGroups * OperandStream<I>::kStageBytes <= I::kSharedBytes);
+  static_assert(I::kSkinny ||
+                I::kStages * I::kWaveGroups * OperandStream<I>::kStageBytes <= I::kSharedBytes);
   const u32 thread = thread_index() % kGroupThreads;
   const u32 group = I::kWaveGroups == 1 ? 0 : uniform(thread_index() / kGroupThreads);
   const Work work = work_at(args.schedule, item, A::kLines, B::kLines);
-
-  const int k = (work.first_k_tile + group) * A::kDepth;
+  const int first_k = work.first_k_tile * A::kDepth, k = first_k + group * A::kDepth;
   const int k_end = least((work.first_k_tile + work.k_tiles) * A::kDepth, args.k);
-  const TileSource a = tile_source<A>(args.a, work.batch, work.row, args.m, k, k_end);
-  const TileSource b = tile_source<B>(args.b, work.batch, work.column, args.n, k, k_end);
+
   WaveTile<I> wave(thread);
-  const auto multiply = [&](auto after_tile) __attribute__((always_inline)) {
-    if constexpr (I::kDirectLoads) {
-      multiply_directly(wave, a, b, thread, shared, work.k_tiles);
+  using Finish = RunEpilogue<I, I::kVectorC>;
+  const Finish epilogue{args, work.batch, work.row, work.column, bool(args.partials), work.slice};
+  ResultWriter<I, I::kVectorC, Finish> writer(wave, epilogue);
+  const auto multiply = [&](auto& scaling) __attribute__((always_inline)) {
+    const int from = I::kSkinny ? 0 : k;
+    const TileSource a = tile_source<A>(args.a, work.batch, work.row, args.m, from, k_end);
+    const TileSource b = tile_source<B>(args.b, work.batch, work.column, args.n, from, k_end);
+    if constexpr (I::kSkinny) {
+      multiply_skinny(
+          wave, LineSource{a.origin, a.line_stride, 1, first_k, k_end},
+          LineSource{b.origin, b.line_stride, 1, first_k, k_end},
+          [&](int line) { return A::kPadLines ? least(line, a.lines - 1) : line; },
+          [&](int line) { return B::kPadLines ? least(line, b.lines - 1) : line; }, group, scaling,
+          [&]() __attribute__((always_inline)) { writer.start(); });
+      return;
+    } else if constexpr (I::kDirectLoads) {
+      multiply_directly(wave, a, b, thread, shared, work.k_tiles, scaling);
     } else {
       FunctorStream<I> stream{{{a, thread, kHop}, {b, thread, kHop}}, args.a_alpha, args.b_alpha};
       if constexpr (I::kWaveGroups == 1) {
-        multiply_pipelined(wave, stream, shared, work.k_tiles, after_tile);
+        multiply_pipelined(wave, stream, shared, work.k_tiles, scaling);
       } else {
-        multiply_ping_pong(wave, stream, shared, work.k_tiles, group, after_tile);
+        multiply_ping_pong(wave, stream, shared, work.k_tiles, group, scaling);
       }
     }
+    writer.start();
   };
 
   await_earlier_kernels();
   if constexpr (I::kScales == Scales::kBlock) {
-    ScaledSums<I> scaled;
-    multiply([&](int tile) __attribute__((always_inline)) {
-      // A second wave group may run one tile of zeros past the end.
-      const int block = work.first_k_tile + least(tile, work.k_tiles - 1);
-      const Side &a_scale = args.epilogue.a_scale, &b_scale = args.epilogue.b_scale;
-      scaled.take(
-          wave,
-          [&](int row) {
-            return a_scale.scale(work.batch, least(work.row + row, args.m - 1), block);
-          },
-          [&](int first, int) {
-            return b_scale.scale(work.batch, block,
-                                 least(work.column + first, args.n - 1) / kScaleBlock);
-          });
-    });
-    write_tile(args, work, wave, scaled.sums, shared, group);
+    auto scaling = block_scaling(args, work, wave, group);
+    multiply(scaling);
+    writer.write(scaling.sums, shared, group);
   } else {
-    multiply(Nothing{});
-    write_tile(args, work, wave, wave.sums.fragments, shared, group);
+    NoScaling none;
+    multiply(none);
+    writer.write(wave.sums.fragments, shared, group);
   }
 }
 

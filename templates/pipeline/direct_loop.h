@@ -1,4 +1,6 @@
-// gfx950's main loop, whose loads go straight into shared memory and take no registers.
+// gfx950's main loop, whose loads go straight into shared memory and take no registers. Each round
+// waits for one stage, and multiplies it while the other fills. A tile's last step, and so its
+// block scales, are left to the start of the next round.
 #pragma once
 
 #include "pipeline/portable_loop.h"
@@ -17,17 +19,22 @@ KDX_DEVICE void fill(DirectStream<I>& stream, char* stage) {
 
 // Reads one stage while the other fills. Fragments come a step ahead, so this starts with the last
 // step of the tile before. Without __restrict__, the compiler has each read wait for the loads.
-template <class I>
+template <class I, class Scaling>
 KDX_DEVICE_INLINED_LAST void multiply_stage(WaveTile<I>& wave,
                                             typename WaveTile<I>::Fragments& fragments,
-                                            DirectStream<I>& stream, const char* __restrict__ ready,
+                                            DirectStream<I>& stream, Scaling& scaling,
+                                            const char* __restrict__ ready,
                                             char* __restrict__ filling) {
   using Wave = WaveTile<I>;
 #pragma unroll
   for (int step = 0; step < Wave::kSteps; ++step) {
     const auto following = wave.read(ready, step);
-    if (step == 0) fill<I>(stream, filling);
+    if (step == 0) {
+      fill<I>(stream, filling);
+      scaling.fetch();
+    }
     wave.multiply(fragments);
+    if (step == 0) scaling.promote(wave);
     fragments = following;
     if (step == 0) {
       interleave<Wave::kMultiplies, Wave::kReads, 0, DirectStream<I>::kLoads>();
@@ -38,9 +45,9 @@ KDX_DEVICE_INLINED_LAST void multiply_stage(WaveTile<I>& wave,
   }
 }
 
-template <class I>
+template <class I, class Scaling>
 KDX_DEVICE void multiply_directly(WaveTile<I>& wave, const TileSource& a, const TileSource& b,
-                                  u32 thread, char* shared, int k_tiles) {
+                                  u32 thread, char* shared, int k_tiles, Scaling&& scaling) {
   DirectStream<I> stream{{a, thread, I::A::kDepth}, {b, thread, I::A::kDepth}};
   fill<I>(stream, shared);
   typename WaveTile<I>::Fragments fragments = {};
@@ -52,12 +59,15 @@ KDX_DEVICE void multiply_directly(WaveTile<I>& wave, const TileSource& a, const 
     stream.trim();
     await_direct_loads();
     block_barrier();
+    scaling.prepare();
     schedule_boundary();
-    multiply_stage(wave, fragments, stream, shared + current, shared + next);
+    multiply_stage(wave, fragments, stream, scaling, shared + current, shared + next);
     current = next;
   }
   wave.hold();
   wave.multiply(fragments);
+  scaling.prepare();
+  scaling.promote(wave);
   wave.hold();
   // A tile of zeros is still on its way, to where the results will pass.
   await_direct_loads();

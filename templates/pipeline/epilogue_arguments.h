@@ -13,9 +13,6 @@ struct Side {
   KDX_DEVICE i64 index(int batch, int row, int column) const {
     return batch * batch_stride + row * row_stride + column * column_stride;
   }
-  KDX_DEVICE float scale(int batch, int row, int column) const {
-    return data ? static_cast<const float*>(data)[index(batch, row, column)] : 1.0f;
-  }
 };
 
 struct Epilogue {

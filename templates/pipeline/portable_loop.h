@@ -1,4 +1,9 @@
 // The portable main loop: one block multiplies one output tile on MFMA, WMMA, mma.sync or FMA.
+//
+// Each tile of K goes from global memory to registers (a loader's `fetch`), from there to a
+// swizzled stage in shared memory (`stash`), and out again as the waves' register tiles (`read`).
+// There are two schedules: multiply_pipelined, a software pipeline for one group of waves, and
+// multiply_ping_pong for two. An op chooses the loaders, and so can gather or widen an operand.
 #pragma once
 
 #include "tile/operand_tile.h"
@@ -16,17 +21,23 @@ struct WaveTile {
   using SharedB = SharedTile<typename I::B>;
   static constexpr int kRepeatsM = I::A::kLines / (I::kWavesM * I::kWaveTileM);
   static constexpr int kRepeatsN = I::B::kLines / (I::kWavesN * I::kWaveTileN);
-  static constexpr int kSteps = I::A::kDepth / I::kWaveTileK;
-  static constexpr int kChained = I::kWaveTileK / I::kInstructionK;
-  static constexpr int kLaneK = Mma::kLaneK * kChained;
+  // A lane reads kRunK consecutive K of each line for a wave tile. If the tile of K is just one of
+  // those, and long enough, it is taken in two steps, so that one is read while the other is used.
+  static constexpr int kRunK = Mma::kLaneK * (I::kWaveTileK / I::kInstructionK);
+  static constexpr int kHalves = I::A::kDepth == I::kWaveTileK && kRunK > Mma::kLaneK &&
+                                         bytes_of<T>(kRunK) >= 32
+                                     ? 2
+                                     : 1;
+  static constexpr int kStepK = I::kWaveTileK / kHalves, kSteps = I::A::kDepth / kStepK;
+  static constexpr int kChained = kStepK / I::kInstructionK, kLaneK = kRunK / kHalves;
   static constexpr int kMultiplies = kRepeatsM * kRepeatsN * kChained;
   static constexpr int kReads =
       (kRepeatsM * Mma::kLinesA + kRepeatsN) * ceil_div<int>(bytes_of<T>(kLaneK), 16);
   static constexpr int kThreads = I::kWavesM * I::kWavesN * kWaveSize;
 
   struct Fragments {
-    TileA<T, kRepeatsM * Mma::kM, I::kWaveTileK, Mma> a;
-    TileB<T, I::kWaveTileK, kRepeatsN * Mma::kN, Mma> b;
+    TileA<T, kRepeatsM * Mma::kM, kStepK, Mma> a;
+    TileB<T, kStepK, kRepeatsN * Mma::kN, Mma> b;
   };
 
   Accumulator<T, kRepeatsM * Mma::kM, kRepeatsN * Mma::kN, Mma> sums;
@@ -43,8 +54,18 @@ struct WaveTile {
     return j * I::kWavesN * I::kWaveTileN + first_column;
   }
 
+  // The i-th of the rows in which this lane has sums.
+  KDX_DEVICE int lane_row(int i) const {
+    constexpr int kEach = Mma::kLaneRows;
+    return fragment_row(i / kEach) + Mma::row(lane, i % kEach * (Mma::kSums / kEach));
+  }
+
+  // In a step, this lane takes kLaneK elements of each line from step_k(step) + lane_k() on.
+  static KDX_DEVICE int step_k(int step) { return step * (kHalves == 1 ? kStepK : kLaneK); }
+  KDX_DEVICE int lane_k() const { return Mma::k_group(lane) * kRunK; }
+
   KDX_DEVICE Fragments read(const char* stage, int step) const {
-    const int k = step * I::kWaveTileK + Mma::k_group(lane) * kLaneK;
+    const int k = step_k(step) + lane_k();
     Fragments fragments;
 #pragma unroll
     for (int i = 0; i < kRepeatsM; ++i) {
@@ -74,14 +95,6 @@ struct WaveTile {
   KDX_DEVICE void multiply(const Fragments& fragments) { mma(sums, fragments.a, fragments.b); }
 };
 
-// Other loaders mask K as they fetch.
-template <class Loader>
-KDX_DEVICE void trim_loader(Loader&) {}
-template <class Operand, int kThreads, bool kDirect>
-KDX_DEVICE void trim_loader(TileLoader<Operand, kThreads, kDirect>& loader) {
-  loader.trim();
-}
-
 // Both operands' loaders, moving as one. `trim` must come between one fetch and the next.
 template <class I, class LoaderA = TileLoader<typename I::A, WaveTile<I>::kThreads>,
           class LoaderB = TileLoader<typename I::B, WaveTile<I>::kThreads>>
@@ -98,8 +111,8 @@ struct OperandStream {
     b.fetch();
   }
   KDX_DEVICE void trim() {
-    trim_loader(a);
-    trim_loader(b);
+    a.trim();
+    b.trim();
   }
   // Writes out the tiles in registers, and starts loading the next ones into them.
   KDX_DEVICE void advance(char* stage) {
@@ -126,21 +139,25 @@ KDX_DEVICE void interleave() {
   }
 }
 
-struct Nothing {
-  KDX_DEVICE void operator()(int) const {}
+// What a loop does about block scales when there are none. See pipeline/block_scales.h.
+struct NoScaling {
+  KDX_DEVICE void fetch(int = 0) {}
+  KDX_DEVICE void prepare(int = 0) {}
+  template <class Wave>
+  KDX_DEVICE void promote(Wave&) {}
 };
 
 // One group of waves. Global loads run two tiles ahead of the arithmetic and fragment reads one
 // step ahead, so the barrier falls before a tile's last step, whose multiplies cover its cost.
-// `after_tile` is given each tile's number once its last multiply is issued.
-template <class I, class Stream, class AfterTile = Nothing>
+template <class I, class Stream, class Scaling = NoScaling>
 KDX_DEVICE void multiply_pipelined(WaveTile<I>& wave, Stream& stream, char* shared, int k_tiles,
-                                   AfterTile after_tile = {}) {
+                                   Scaling&& scaling = {}) {
   using Wave = WaveTile<I>;
   constexpr bool kDoubled = I::kStages == 2;
   stream.fetch();
   stream.trim();
   stream.advance(shared);
+  scaling.fetch();
   block_barrier();
   auto fragments = wave.read(shared, 0);
 
@@ -164,41 +181,48 @@ KDX_DEVICE void multiply_pipelined(WaveTile<I>& wave, Stream& stream, char* shar
       schedule_boundary();
     }
 
-    if constexpr (kDoubled) {
-      if constexpr (Wave::kSteps == 1) stream.advance(shared + next);
+    if constexpr (kDoubled && Wave::kSteps > 1) {
+      scaling.prepare();
       block_barrier();
       const auto following = wave.read(shared + next, 0);
+      scaling.fetch();
       wave.multiply(fragments);
+      scaling.promote(wave);
       fragments = following;
       interleave<Wave::kMultiplies, Wave::kReads, 0, 0>();
     } else {
-      block_barrier();
-      stream.advance(shared);
+      if constexpr (!kDoubled) block_barrier();
+      stream.advance(shared + next);
       wave.multiply(fragments);
       interleave<Wave::kMultiplies, 0, Stream::kStores, Stream::kLoads>();
+      scaling.prepare();
       block_barrier();
-      fragments = wave.read(shared, 0);
+      fragments = wave.read(shared + next, 0);
+      scaling.fetch();
+      scaling.promote(wave);
     }
     schedule_boundary();
-    after_tile(tile);
     current = next;
   }
   wave.hold();
 }
 
-// Two groups of waves take alternate tiles of K, each through a stage of its own. The second runs
-// one barrier behind the first, so that one group loads while the other multiplies.
-template <class I, class Stream, class AfterTile = Nothing>
+// Ping-pong: two groups of waves take alternate tiles of K, each through a stage of its own. The
+// second runs one barrier behind the first, so that one group loads while the other multiplies.
+template <class I, class Stream, class Scaling = NoScaling>
 KDX_DEVICE void multiply_ping_pong(WaveTile<I>& wave, Stream& stream, char* shared, int k_tiles,
-                                   u32 group, AfterTile after_tile = {}) {
+                                   u32 group, Scaling&& scaling = {}) {
   char* stage = shared + group * OperandStream<I>::kStageBytes;
   stream.fetch();
+  scaling.fetch();
   if (group == 1) block_barrier();
   wave.hold();
 #pragma unroll 1
   for (int tile = 0; tile < k_tiles; tile += 2) {
     stream.trim();
     stream.advance(stage);
+    scaling.prepare();
+    scaling.fetch();
     block_barrier();
     schedule_boundary();
     set_priority<1>();
@@ -207,7 +231,7 @@ KDX_DEVICE void multiply_ping_pong(WaveTile<I>& wave, Stream& stream, char* shar
     set_priority<0>();
     schedule_boundary();
     block_barrier();
-    after_tile(tile + group);
+    scaling.promote(wave);
   }
   wave.hold();
   if (group == 0) block_barrier();

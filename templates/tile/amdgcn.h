@@ -166,11 +166,15 @@ class Window {
     descriptor_ = Words4{u32(address), u32(address >> 32), open ? kOutside - 1 : 0, kRawBuffer};
   }
 
-  template <class T, int N>
+  // What is never read again takes non-temporal loads, and so leaves the caches to the rest.
+  enum class Reuse { kOften, kNever };
+
+  template <class T, int N, Reuse kReuse = Reuse::kOften>
   KDX_DEVICE Pack<T, N> load(u32 offset) const {
     using Result = Pack<T, N>;
     if constexpr (Result::kBytes == 16) {
-      return bit_cast<Result>(buffer_load_b128(descriptor_, offset, 0, 0));
+      return bit_cast<Result>(
+          buffer_load_b128(descriptor_, offset, 0, kReuse == Reuse::kNever ? kNonTemporal : 0));
     } else if constexpr (Result::kBytes == 8) {
       return bit_cast<Result>(buffer_load_b64(descriptor_, offset, 0, 0));
     } else if constexpr (Result::kBytes == 4) {
@@ -209,6 +213,13 @@ class Window {
   }
 
  private:
+  // RDNA 4's temporal hint; before it, the bit that is called slc or nt.
+#if KDX_RDNA >= 4
+  static constexpr int kNonTemporal = 1;
+#else
+  static constexpr int kNonTemporal = 2;
+#endif
+
   Words4 descriptor_;
 };
 
@@ -222,6 +233,10 @@ KDX_DEVICE float fused_multiply_add(float a, float b, float c) { return __builti
 KDX_DEVICE int round_to_int(float x) {
   if (x >= 2147483648.0f) return 0x7fffffff;
   return x != x ? 0 : int(__builtin_rintf(most(x, -2147483648.0f)));
+}
+
+KDX_DEVICE int double_to_int(double x) {
+  return x != x ? 0 : int(__builtin_rint(least(most(x, -2147483648.0), 2147483647.0)));
 }
 
 #ifdef KDX_EMULATOR

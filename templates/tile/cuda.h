@@ -100,6 +100,7 @@ KDX_DEVICE float fast_rsqrt(float x) { return rsqrtf(x); }
 KDX_DEVICE float square_root(float x) { return sqrtf(x); }
 KDX_DEVICE float fused_multiply_add(float a, float b, float c) { return fmaf(a, b, c); }
 KDX_DEVICE int round_to_int(float x) { return __float2int_rn(x); }
+KDX_DEVICE int double_to_int(double x) { return x != x ? 0 : __double2int_rn(x); }
 
 KDX_DEVICE float f16_to_float(f16 x) {
   float wide;

@@ -10,6 +10,17 @@ KDX_DEVICE bool is_aligned(const void* address) {
   return reinterpret_cast<u64>(address) % least(Run::kBytes, 16) == 0;
 }
 
+// For an address whose origin the compiler cannot see. On AMD it would use a flat load, which
+// waits for shared memory too.
+template <class T>
+KDX_DEVICE T load_global(const void* address) {
+#if defined(__CUDA_ARCH__) || defined(KDX_EMULATOR)
+  return *static_cast<const T*>(address);
+#else
+  return *(const __attribute__((address_space(1))) T*)address;
+#endif
+}
+
 #ifdef __CUDA_ARCH__
 
 // For data that is read once, so that it does not push out of L1 what is read often.

@@ -1,7 +1,7 @@
 // An operand's way from global memory, through registers, into shared memory and out as fragments.
 //
 // A "line" is a row of A or a column of B. `Operand` gives Type, kLines and kDepth (the tile),
-// kAlongK (K is the contiguous direction), kVector, kPadLines and kPadK.
+// kKMajor (K is the contiguous direction), kVector, kPadLines and kPadK.
 #pragma once
 
 #include "tile/pack.h"
@@ -40,7 +40,7 @@ struct SharedTile {
       kAlignment == kLineBytes && kBytes % kBankRowBytes == 0 ? kBankRowBytes : kAlignment;
   // The fewer bits take part, the more addresses are a constant apart, and share a register.
   static constexpr int kLineBits =
-      most(log2_of(kBankRowBytes / 16), Operand::kAlongK ? 0 : log2_of(elements_in<T>(16)) + 3);
+      most(log2_of(kBankRowBytes / 16), Operand::kKMajor ? 0 : log2_of(elements_in<T>(16)) + 3);
 
   template <int kBit = 0>
   static KDX_DEVICE u32 flips(u32 line) {
@@ -79,30 +79,50 @@ struct TileSource {
   int lines, depth;
 };
 
+// A K-major operand whose lines are picked one by one, as gathered tokens are.
+struct LineSource {
+  const void* origin;
+  i64 line_stride, k_stride;
+  int first_k, end_k;
+};
+
+// Where its elements lie. Pre-shuffled weights hold 16 bytes of each of 16 lines, and then the next
+// 16 bytes of each, so that a wave's load of a fragment is one contiguous kilobyte.
+template <class T, bool kShuffled>
+struct LineOrder {
+  static constexpr int kGroup = kShuffled ? 16 : 1, kRun = elements_in<T>(16);
+
+  template <class Offset>
+  static KDX_DEVICE Offset of_line(Offset line, Offset stride) {
+    return line / kGroup * kGroup * stride + line % kGroup * kRun;
+  }
+  static KDX_DEVICE u32 of_k(u32 k) { return k / kRun * kRun * kGroup + k % kRun; }
+};
+
 // Streams the tiles along K. Each thread moves patches of kVector contiguous elements by kRuns
 // strided ones; a patch is deeper than one only where it must be transposed on the way.
 template <class Operand, int kThreads, bool kDirect = false>
 class TileLoader {
   using T = typename Operand::Type;
-  static constexpr bool kAlongK = Operand::kAlongK;
+  static constexpr bool kKMajor = Operand::kKMajor;
   static constexpr int kVector = Operand::kVector;
-  static constexpr int kInner = kAlongK ? Operand::kDepth : Operand::kLines;
-  static constexpr int kOuter = kAlongK ? Operand::kLines : Operand::kDepth;
+  static constexpr int kInner = kKMajor ? Operand::kDepth : Operand::kLines;
+  static constexpr int kOuter = kKMajor ? Operand::kLines : Operand::kDepth;
   static constexpr int kVectors = kInner / kVector * kOuter;
   static constexpr int kRuns =
-      kAlongK ? 1 : least<int>(elements_in<T>(16), power_of_two_in(most(kVectors / kThreads, 1)));
+      kKMajor ? 1 : least<int>(elements_in<T>(16), power_of_two_in(most(kVectors / kThreads, 1)));
   static constexpr int kPatches = kVectors / kRuns;
   static constexpr int kPasses = ceil_div(kPatches, kThreads);
 
  public:
   static constexpr int kLoads = kPasses * kRuns;
-  static constexpr int kStores = kAlongK ? kPasses : kPasses * kVector;
+  static constexpr int kStores = kKMajor ? kPasses : kPasses * kVector;
 
   // `hop` is the distance in K from one tile to the next.
   KDX_DEVICE TileLoader(const TileSource& source, u32 thread, int hop)
       : origin_(static_cast<const T*>(source.origin)),
         line_stride_(source.line_stride),
-        k_stride_(kAlongK && kVector > 1 ? 1 : source.k_stride),
+        k_stride_(kKMajor && kVector > 1 ? 1 : source.k_stride),
         lines_(source.lines),
         depth_(source.depth),
         hop_(hop),
@@ -113,7 +133,7 @@ class TileLoader {
         const Patch patch = patch_of(i / kRuns);
         const int k = patch.k + i % kRuns;
         const u32 elements =
-            kAlongK ? patch.line * u32(line_stride_) + k : k * u32(k_stride_) + patch.line;
+            kKMajor ? patch.line * u32(line_stride_) + k : k * u32(k_stride_) + patch.line;
         offsets_[i] = has_line(patch) ? bytes_of<T>(u32(elements)) : Window::kOutside;
       }
     }
@@ -157,7 +177,7 @@ class TileLoader {
 
   // In place of fetch and stash: starts loading the next tile straight into shared memory.
   KDX_DEVICE void fetch_into(char* tile) {
-    static_assert(kDirect && kAlongK && bytes_of<T>(kVector) == 16 && kVectors % kThreads == 0);
+    static_assert(kDirect && kKMajor && bytes_of<T>(kVector) == 16 && kVectors % kThreads == 0);
     // The type is made to depend on the template, since only AMD's Window loads directly.
     const Choose<kDirect, Window, T> window(origin_, depth_ > 0);
     char* waves_share = tile + first_lane_ * 16;
@@ -181,7 +201,7 @@ class TileLoader {
     for (int pass = 0; pass < kPasses; ++pass) {
       const Patch patch = patch_of(pass);
       if (!patch.exists) continue;
-      if constexpr (kAlongK) {
+      if constexpr (kKMajor) {
         staged_[pass][0].store(tile + SharedTile<Operand>::offset(patch.line, patch.k));
       } else {
 #pragma unroll
@@ -206,7 +226,7 @@ class TileLoader {
     // The transposing stores that are served together should fill whole chunks. So after eight
     // lanes across come the kFill patches along K that share their chunks.
     constexpr u32 kToFill = 16 / bytes_of<T>(kRuns);
-    constexpr u32 kFill = !kAlongK && kVector > 1 && kAcross % 8 == 0 ? kToFill : 1;
+    constexpr u32 kFill = !kKMajor && kVector > 1 && kAcross % 8 == 0 ? kToFill : 1;
     // Spelled apart, the thread's share is computed once and the pass's share is a constant.
     constexpr bool kSeparable = kThreads % (kAcross * kFill) == 0;
     const u32 own = kSeparable ? thread_ : index;
@@ -217,7 +237,7 @@ class TileLoader {
     // A direct load cannot choose its place, so each lane takes the chunk that belongs there.
     if constexpr (kDirect)
       return {outer, int(inner ^ elements_in<T>(SharedTile<Operand>::flips(outer))), exists};
-    return {kAlongK ? outer : inner, kAlongK ? inner : outer, exists};
+    return {kKMajor ? outer : inner, kKMajor ? inner : outer, exists};
   }
 
   KDX_DEVICE bool has_line(const Patch& patch) const {

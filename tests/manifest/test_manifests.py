@@ -123,7 +123,7 @@ def test_a_manifest_as_people_type_it_gives_the_same_instances(old, new):
         ("128x128x32", "512x256x16", 11, "gives each lane 512 sums"),
         ("128x128x32, waves: 2x2", "256x256x16, waves: 8x4", 11, "2048 threads"),
         ("1x2,", "1x2, block_size: 256,", 12, "use block_size: 128"),
-        ("1x2,", "1x2, wave_groups: 3,", 12, "from 1 to 2"),
+        ("1x2,", "1x2, wave_groups: 3,", 12, "use wave_groups: 2"),
         ("1x2,", "1x2, wave_groups: 2, stages: 2,", 12, "use stages: 1"),
         ("1x2,", "1x2, vector: 3,", 12, "use one of [1, 2, 4, 8]"),
         ("1x2,", "1x2, layouts: ccr,", 12, "repeated from line 8"),

@@ -33,6 +33,7 @@ LAYOUTS = tuple("".join(letters) for letters in product("rc", repeat=3))
 SLAB_BYTES = 128
 MAX_CLUSTER_SLICES = 8
 MAX_STAGES = 16
+MAX_WAVE_GROUPS = 16
 _BARRIER_BYTES = (2 * MAX_STAGES + 2) * 8
 MATRIX_TYPE = data_type(*(name for name in DTYPES if name != "int64"))
 _OPERAND_OP = Choice("functor", OPERAND_OPS, ALIASES)
@@ -73,6 +74,8 @@ def _default_stages(target: Target, params: Params) -> int:
     if params["pipeline"] == "wgmma":
         # What is left holds two store buffers for each of eight warps.
         return max(2, min((target.shared_bytes - 33 * 1024) // stage_bytes, 8))
+    if params["pipeline"] == "skinny":
+        return 2
     return 2 if params["wave_groups"] == 1 and 2 * stage_bytes <= target.shared_bytes else 1
 
 
@@ -130,13 +133,17 @@ class BlockGemm(TiledConfig):
     tile: Extents = key(TILE, "The block tile, MxNxK.", tag="t")
     waves: Extents = key(GRID, "The waves of a group, MxN. With wgmma, warpgroups.", tag="w")
     wave_tile: Extents = key(TILE, "A matrix instruction, or a multiple of it in K.", tag="i")
-    pipeline: str = pipeline_key("mn")
+    pipeline: str = pipeline_key("mn", "skinny")
     wave_groups: int = key(
-        Integer(1, 2), "2 is ping-pong: two groups of waves take turns to multiply.", 1, tag="g"
+        Integer(1, MAX_WAVE_GROUPS),
+        "2 is ping-pong: two groups of waves take turns to multiply. skinny: groups that split K.",
+        1,
+        tag="g",
     )
     stages: int = key(
         Integer(1, MAX_STAGES),
-        "Operand tiles held in shared memory. By default as many as fit, up to 2 (wgmma: 8).",
+        "Operand tiles held in shared memory, or with skinny in each wave's registers. By default "
+        "as many as fit, up to 2 (wgmma: 8).",
         _default_stages,
         tag="s",
         always=True,
@@ -166,6 +173,11 @@ class BlockGemm(TiledConfig):
     )
     a_op: str = key(_OPERAND_OP, "What is done to each element of A.", PASS_THROUGH, tag="a_")
     b_op: str = key(_OPERAND_OP, "What is done to each element of B.", PASS_THROUGH, tag="b_")
+
+    @property
+    def is_skinny(self) -> bool:
+        """Whether the operands go straight to registers, and the wave groups split K."""
+        return self.pipeline == "skinny"
 
     @property
     def sum_type(self) -> str:
@@ -240,6 +252,8 @@ class BlockGemm(TiledConfig):
         """A block's shared memory. The portable epilogue reuses the stages'."""
         if self.is_wgmma:
             return self.operand_bytes + self.staging_bytes + _BARRIER_BYTES
+        if self.is_skinny:
+            return self._piece_bytes(self.tile.n // (self.waves.n * self.wave_tile.n))
         return max(self.operand_bytes, self._piece_bytes(1))
 
     # The portable pipeline.

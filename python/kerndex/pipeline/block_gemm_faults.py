@@ -48,6 +48,7 @@ def block_gemm_faults(
             _wgmma_shape(c) if wgmma else _portable_shape(c),
             _narrowing(c),
             _direct_loads(c),
+            _skinny(c),
             _capacity(c, block_size),
         ),
     )
@@ -98,7 +99,16 @@ def _portable_choices(c: BlockGemm) -> Iterator[Fault]:
     has_wgmma = c.target.family == "hopper" and bits_of(c.dtypes.a) < 32
     advice = f", or 64xNx{wgmma_depth(c.dtypes.a)} for wgmma" if has_wgmma else ""
     yield from wave_tile_faults(c.target, c.dtypes.a, c.wave_tile, advice)
-    if c.stages * c.wave_groups > 2:
+    if c.is_skinny:
+        if c.target.vendor != "amd":
+            yield Fault("pipeline", "the skinny pipeline is for AMD targets; use pipeline: wgmma")
+    elif c.wave_groups > 2:
+        yield Fault(
+            "wave_groups",
+            f"ping-pong has two groups, not {c.wave_groups}; use wave_groups: 2, or pipeline: "
+            "skinny",
+        )
+    elif c.stages * c.wave_groups > 2:
         most = 2 // c.wave_groups
         yield Fault(
             "stages",
@@ -196,7 +206,7 @@ def _direct_loads(c: BlockGemm) -> Iterator[Fault]:
         f"vector: {{a: {a}, b: {b}}}": (c.vector.a, c.vector.b) == (a, b),
         f"a_op and b_op: {PASS_THROUGH}": c.a_op == c.b_op == PASS_THROUGH,
         "stages: 2 with wave_groups: 1": c.stages == 2,
-        "scales: row_column": c.scales != "block",
+        "pipeline: portable": not c.is_skinny,
         f"a tile whose M x K and N x K are multiples of {c.threads * max(a, b)}": not any(
             operand.lines * c.tile.k % (c.threads * max(a, b)) for operand in c.operands
         ),
@@ -206,6 +216,27 @@ def _direct_loads(c: BlockGemm) -> Iterator[Fault]:
             "direct_loads",
             "direct loads copy 16 bytes a thread, unchanged, while the other stage is multiplied; "
             f"use {', and '.join(unmet)}, or direct_loads: false",
+        )
+
+
+def _skinny(c: BlockGemm) -> Iterator[Fault]:
+    if not c.is_skinny:
+        return
+    a, b = (full_vector(operand.dtype) for operand in c.operands)
+    # So many lanes share out a line of a wave tile. On RDNA 3, and with FMA, each has all of it.
+    whole = c.target.family == "rdna" and (c.target.generation < 4 or c.dtypes.a == "f32")
+    depth = a * (1 if whole else c.target.wave_size // c.wave_tile.m)
+    needs = {
+        f"layouts: rc{c.layouts[2]}": c.layouts[:2] == "rc",
+        f"vector: {{a: {a}, b: {b}}}": (c.vector.a, c.vector.b) == (a, b),
+        f"a_op and b_op: {PASS_THROUGH}": c.a_op == c.b_op == PASS_THROUGH,
+        f"a wave_tile whose K is a multiple of {depth}": c.wave_tile.k % depth == 0,
+    }
+    if unmet := [need for need, met in needs.items() if not met]:
+        yield Fault(
+            "pipeline",
+            "in the skinny pipeline each lane loads 16 bytes along K, unchanged; use "
+            f"{', and '.join(unmet)}, or another pipeline",
         )
 
 
@@ -289,6 +320,8 @@ def _capacity(c: BlockGemm, block_size: int) -> Iterator[Fault]:
 
 
 def _smaller_footprint(c: BlockGemm) -> str:
+    if c.is_skinny:
+        return "fewer wave_groups, or a tile smaller in N"
     room = c.target.shared_bytes - (c.shared_bytes - c.operand_bytes if c.is_wgmma else 0)
     stages = room * c.stages // c.operand_bytes
     if (2 if c.is_wgmma else 1) <= stages < c.stages:

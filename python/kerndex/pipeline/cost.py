@@ -10,6 +10,7 @@ from kerndex.targets import Target
 # Round figures for hardware that nothing here has timed.
 LAUNCH_MICROSECONDS = 3.0
 _SUSTAINED_BANDWIDTH = 0.8
+_TRIP_MICROSECONDS = 1.0
 # A bounds check or a run-time choice costs a little, so an instance without one wins a tie.
 MASK_SHARE = 0.004
 
@@ -50,9 +51,17 @@ def overlapped(compute: Number, memory: Number, start: Number = None) -> Number:
     return (longer if start is None else start + longer) + 0.1 * minimum(compute, memory)
 
 
+def _wave_bytes(c: BlockGemm) -> int:
+    """What one wave of the skinny pipeline loads for a tile of K."""
+    lines = c.as_a_lines(c.tile.m // c.waves.m, c.tile.n // c.waves.n)
+    return int(lines * c.tile.k * c.a_bytes)
+
+
 def resident_blocks(c: BlockGemm) -> int:
     """The blocks of `c` that fit a compute unit, by shared memory and a guess at registers."""
     registers = c.sums_a_lane + c.stage_bytes // (4 * c.threads) + 64
+    if c.is_skinny:
+        registers = c.sums_a_lane + c.stages * _wave_bytes(c) // (4 * c.target.wave_size) + 48
     register_file = 65536 if c.target.family == "hopper" else 131072
     by_registers = register_file // (registers * c.threads)
     # An RDNA workgroup processor has twice the LDS that one block may take.
@@ -89,6 +98,19 @@ def _step_cycles(c: BlockGemm, together: Number, rates: PortableRates) -> Number
     )
 
 
+def _skinny_cycles(c: BlockGemm, k_tiles: Number, together: Number, rates: PortableRates) -> Number:
+    """What a block's loop takes of a compute unit: its loads, or its round trips to memory."""
+    at_once = c.wave_groups * c.stages
+    trips = ceil_div(k_tiles, at_once)
+    loaded = k_tiles * _wave_bytes(c) * c.waves.m * c.waves.n
+    multiplied = trips * at_once * 2 * c.tile.m * c.tile.n * c.tile.k
+    return slowest(
+        trips * _TRIP_MICROSECONDS * c.target.gigahertz * 1e3 / together,
+        loaded / 1e3 * rates.load,
+        multiplied / _peak_rate(c) * rates.multiply,
+    )
+
+
 def bytes_a_microsecond(target: Target) -> float:
     """The memory bandwidth that a kernel can sustain on the `target`."""
     return target.terabytes_a_second * 1e6 * _SUSTAINED_BANDWIDTH
@@ -111,5 +133,9 @@ def portable_busy(
     mean = maximum(items / compute_units, minimum(most, 1))
     blocks = (most * rates.last_round + mean) / (rates.last_round + 1)
     store = c.tile.m * c.tile.n * VECTOR_BYTES / c.vector.c / 1e3 * rates.store
-    block = k_tiles * _step_cycles(c, together, rates) + store + rates.start / together
+    if c.is_skinny:
+        loop = _skinny_cycles(c, k_tiles, together, rates)
+    else:
+        loop = k_tiles * _step_cycles(c, together, rates)
+    block = loop + store + rates.start / together
     return blocks * block / (c.target.gigahertz * 1e3)

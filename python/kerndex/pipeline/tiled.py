@@ -24,8 +24,11 @@ def specialization_key(default: str) -> Any:
     )
 
 
-def pipeline_key(wgmma_axes: str) -> Any:
-    """The key that names the mainloop. `wgmma_axes` are those where wave_tile may be wgmma's 64."""
+def pipeline_key(wgmma_axes: str, *others: str) -> Any:
+    """The key that names the mainloop: portable, wgmma, or one of the `others`.
+
+    `wgmma_axes` are those where wave_tile may be wgmma's 64.
+    """
 
     def default(target: Target, params: Params) -> str:
         wave_tile = TILE.load(params["wave_tile"])
@@ -33,7 +36,7 @@ def pipeline_key(wgmma_axes: str) -> Any:
         return "wgmma" if target.family == "hopper" and is_wgmma else "portable"
 
     return key(
-        Choice("pipeline", ("portable", "wgmma")),
+        Choice("pipeline", ("portable", "wgmma", *others)),
         "The mainloop. By default wgmma where wave_tile is one of its instructions.",
         default,
     )

@@ -61,16 +61,16 @@ class TmaLoader {
         ranks_(ranks) {
     const int left = most(least(source.lines - line, tile.lines), 0);
     const int own = left - (Operand::kSharers > 1 ? rank * tile.box_rows() : 0);
-    map_ = Operand::kAlongK && own < tile.box_rows() ? source.edge_map : source.map;
-    panels_ = Operand::kAlongK ? own > 0 : ceil_div(left, 64);
-    bytes_ = (Operand::kAlongK ? left * 128 : panels_ * Tile::kPanelBytes) * Tile::kSlabs;
+    map_ = Operand::kKMajor && own < tile.box_rows() ? source.edge_map : source.map;
+    panels_ = Operand::kKMajor ? own > 0 : ceil_div(left, 64);
+    bytes_ = (Operand::kKMajor ? left * 128 : panels_ * Tile::kPanelBytes) * Tile::kSlabs;
   }
 
   // Called by one thread. Arrives once.
   KDX_DEVICE void load(u32 tile, int k_tile, Barrier full) const {
     full.arrive_expect_tx(bytes_);
     tile_.each_box(line_, k_tile, batch_, rank_, [&](u32 offset, BoxOrigin at) {
-      if (int(Operand::kAlongK ? 0 : offset % Tile::kSlabBytes / Tile::kPanelBytes) < panels_)
+      if (int(Operand::kKMajor ? 0 : offset % Tile::kSlabBytes / Tile::kPanelBytes) < panels_)
         tma_load<Operand::kSharers>(tile + offset, *map_, at, full, ranks_);
     });
   }

@@ -4,7 +4,7 @@
 //
 //   Type            its elements
 //   kLines, kDepth  its tile's extent in lines, and in K
-//   kAlongK         whether it is K-major, and not MN-major
+//   kKMajor         whether it is K-major, and not MN-major
 //   kSharers        the blocks of the cluster that need the same tile. Each loads a part of it, and
 //                   multicasts that to all.
 #pragma once
@@ -20,7 +20,7 @@ struct StageTile {
   static constexpr int kSlabK = elements_in<typename Operand::Type>(128);
   static constexpr int kSlabs = Operand::kDepth / kSlabK;
   static constexpr int kSlabBytes = Operand::kLines * 128, kBytes = kSlabs * kSlabBytes;
-  static constexpr int kPanels = Operand::kAlongK ? 1 : Operand::kLines / 64;
+  static constexpr int kPanels = Operand::kKMajor ? 1 : Operand::kLines / 64;
   static constexpr int kPanelBytes = kSlabBytes / kPanels;
 
   // A K-major tile may be narrowed at run time.
@@ -28,7 +28,7 @@ struct StageTile {
 
   KDX_DEVICE int bytes() const { return lines * 128 * kSlabs; }
   KDX_DEVICE int box_rows() const {
-    return u32(Operand::kAlongK ? lines : kPanelBytes / 128) / Operand::kSharers;
+    return u32(Operand::kKMajor ? lines : kPanelBytes / 128) / Operand::kSharers;
   }
 
   // Calls visit(offset in the tile, origin in the tensor) for each TMA box that this block loads.
@@ -41,7 +41,7 @@ struct StageTile {
 #pragma unroll
       for (int panel = 0; panel < kPanels; ++panel) {
         visit(slab * lines * 128 + panel * kPanelBytes + first_row * 128,
-              Operand::kAlongK ? BoxOrigin{k, line + first_row, batch}
+              Operand::kKMajor ? BoxOrigin{k, line + first_row, batch}
                                : BoxOrigin{line + panel * 64, k + first_row, batch});
       }
     }
@@ -49,11 +49,11 @@ struct StageTile {
 
   // wgmma's descriptor of the tile at address `tile`, from that line on.
   static KDX_DEVICE u64 descriptor(u32 tile, int line) {
-    return matrix_descriptor(tile + line * 128, Operand::kAlongK ? 16 : kPanelBytes);
+    return matrix_descriptor(tile + line * 128, Operand::kKMajor ? 16 : kPanelBytes);
   }
   // What to add to a descriptor to move on by lines, and by instructions (32 bytes) along K.
   KDX_DEVICE u32 descriptor_step(int line, int k_step) const {
-    return (k_step / 4 * lines + line) * 8 + k_step % 4 * (Operand::kAlongK ? 2 : 128);
+    return (k_step / 4 * lines + line) * 8 + k_step % 4 * (Operand::kKMajor ? 2 : 128);
   }
 };
 

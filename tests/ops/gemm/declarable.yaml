@@ -41,6 +41,12 @@ instances:
     block:
       - {tile: 32x32x48, waves: 1x1, wave_tile: 16x16x16}
       - {tile: 64x64x16, waves: 2x1, wave_tile: 32x32x8}
+  - targets: [gfx942, gfx1100, gfx1201]
+    dtypes: [f16, f32]
+    specialization: [Default, MNKPadding]
+    pipeline: skinny
+    block: {tile: 32x64x32, waves: 2x2, wave_tile: 16x16x16, wave_groups: 3, stages: 3}
+    exclude: [{targets: gfx942, dtypes: f16}, {targets: [gfx1100, gfx1201], dtypes: f32}]
 
   # The portable loop over mma.sync, so that its logic meets real hardware.
   - targets: sm_90a

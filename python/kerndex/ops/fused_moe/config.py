@@ -12,7 +12,7 @@ from kerndex.limits import VECTOR_BYTES
 from kerndex.ops.fused_moe.problem import EIGHT_BIT, INDICES, SCALES, SPANS
 from kerndex.pipeline.access import full_vector
 from kerndex.pipeline.activations import ACTIVATIONS
-from kerndex.pipeline.block_gemm import MAX_STAGES, BlockGemm, tile_bytes
+from kerndex.pipeline.block_gemm import MAX_STAGES, MAX_WAVE_GROUPS, BlockGemm, tile_bytes
 from kerndex.pipeline.functors import PASS_THROUGH
 from kerndex.pipeline.instruction import WGMMA_LINES, accumulator_type
 from kerndex.pipeline.launch import block_size_key
@@ -74,6 +74,8 @@ def _stages_for(prefix: str) -> Any:
         if params["pipeline"] == "wgmma":
             stage_bytes += _scale_bytes(tile) * (params["y_span"] == "block")
             return max(2, min((target.shared_bytes - 512) // stage_bytes, 12))
+        if params["pipeline"] == "skinny":
+            return 2
         alone = params["pipeline"] == "two_stage"
         return 2 if 2 * stage_bytes <= target.shared_bytes // (1 if alone else 2) else 1
 
@@ -189,15 +191,21 @@ class FusedMoeConfig(Config):
     pipeline: str = key(
         Choice(
             "pipeline",
-            ("two_stage", "on_chip", "wgmma"),
+            ("two_stage", "on_chip", "wgmma", "skinny"),
             {"portable": "two_stage", "single_kernel": "on_chip"},
         ),
-        "on_chip is one kernel. wgmma is Hopper's two-stage one, the default for its instructions.",
+        "on_chip is one kernel. wgmma is Hopper's two-stage one, the default for its instructions. "
+        "skinny is AMD's two-stage one for few tokens, whose weights go straight to registers.",
         lambda target, params: "wgmma" if _is_wgmma(target, params["wave_tile"]) else "two_stage",
     )
-    wave_groups: int = key(Integer(1, 2), "wgmma: 2 is ping-pong, in the first GEMM.", 1, tag="g")
+    wave_groups: int = key(
+        Integer(1, MAX_WAVE_GROUPS),
+        "The first GEMM's ping-pong warpgroups, or with skinny its groups of waves that split K.",
+        1,
+        tag="g",
+    )
     down_wave_groups: int = key(
-        Integer(1, 2),
+        Integer(1, MAX_WAVE_GROUPS),
         "The same for the second.",
         lambda target, params: params["wave_groups"],
         tag="dg",
@@ -288,7 +296,7 @@ class FusedMoeConfig(Config):
             dtypes=SimpleNamespace(a=a, b=a, acc=self.dtypes.acc, c="f32"),
             layouts="rcr",
             specialization="MNKPadding",
-            pipeline="wgmma" if self.is_wgmma else "portable",
+            pipeline=self.pipeline if self.pipeline in ("wgmma", "skinny") else "portable",
             cluster=self.cluster,
             min_width=0,
             vector=SimpleNamespace(a=row_vector, b=weight_vector, c=1 if self.is_wgmma else 4),

@@ -44,11 +44,15 @@ def _signature(c: FusedMoeConfig) -> Iterator[Fault]:
 
 
 def _pipeline(c: FusedMoeConfig) -> Iterator[Fault]:
+    if c.pipeline == "skinny":
+        if {c.dtypes.g, c.dtypes.d} != {c.dtypes.a}:
+            yield Fault("dtypes", "skinny needs one type for a, g and d; use pipeline: two_stage")
+        return
     if not c.is_wgmma:
         for product in c.products:
             if product.gemm.wave_groups != 1:
                 key = f"{product.prefix}wave_groups"
-                yield Fault(key, f"only the wgmma pipeline has wave groups; use {key}: 1")
+                yield Fault(key, f"only wgmma and skinny have wave groups; use {key}: 1")
         return
     other = "use pipeline: two_stage, with a wave_tile such as 16x8x32"
     if c.target.family != "hopper":

@@ -12,7 +12,7 @@ from kerndex.ops.gemm.problem import Gemm
 from kerndex.pipeline.accuracy import SUM_ERROR, sum_error
 from kerndex.pipeline.activations import ACTIVATIONS
 from kerndex.pipeline.block_gemm import MAX_CLUSTER_SLICES
-from kerndex.pipeline.functors import PASS_THROUGH, Functor
+from kerndex.pipeline.functors import FUNCTORS, PASS_THROUGH, Functor
 from kerndex.pipeline.launch import clusters_at_once
 from kerndex.pipeline.matrices import spread_arguments
 from kerndex.pipeline.subnormals import slack_with_flushing
@@ -47,19 +47,22 @@ def reference(problem: Gemm, inputs: Mapping[str, Array]) -> dict[str, Expected]
         )
 
     ds, bias = [inputs[name] for name in DS if name in inputs], inputs.get("bias", np.zeros(1))
-    sums = a @ b
-    value = ACTIVATIONS[problem.activation or "none"](problem.epilogue.combine(sums, ds) + bias)
-    error = problem.epilogue.error_bound(sums, error, ds, SUM_ERROR) + np.abs(bias)
-    altered = (
-        problem.sides()
-        or problem.activation
-        or {problem.a_op, problem.b_op, problem.epilogue} != {Functor()}
+    sums, epilogue = a @ b, problem.epilogue
+    # As in BLAS, a term whose alpha or beta is 0 is left out, whatever it holds.
+    if epilogue.kind in FUNCTORS.shipped and epilogue.alpha == 0:
+        sums = error = np.zeros_like(sums)
+    if epilogue.kind == "bilinear" and epilogue.beta == 0:
+        ds = []
+    value = ACTIVATIONS[problem.activation or "none"](epilogue.combine(sums, ds) + bias)
+    error = epilogue.error_bound(sums, error, ds, SUM_ERROR) + np.abs(bias)
+    exact = (
+        problem.out_dtype == "int32"
+        and problem.scales == "none"
+        and problem.activation in (None, "relu")
+        and epilogue.kind in FUNCTORS.shipped
+        and not (np.any(a_slack) or np.any(b_slack))
     )
-    return {
-        "out": Expected(
-            value, SUM_ERROR * error if altered or problem.out_dtype != "int32" else 0.0
-        )
-    }
+    return {"out": Expected(value, 0.0 if exact else SUM_ERROR * error)}
 
 
 def _extent_steps(c: GemmConfig) -> dict[str, int]:

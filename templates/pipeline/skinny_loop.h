@@ -1,0 +1,108 @@
+// The skinny main loop, for a few rows of A against weights that are read once: decoding.
+//
+// Such a product is bound by memory, so what counts is the bytes in flight. No operand passes
+// through shared memory, and the loop has no barrier. Each lane loads its own fragments straight
+// into registers, the weights with non-temporal loads, and keeps kStages tiles in flight. The wave
+// groups split K: each takes every kWaveGroups-th tile, and ResultWriter adds their sums in order.
+// So split-K needs no workspace and no second launch.
+#pragma once
+
+#include "pipeline/portable_loop.h"
+
+namespace kdx::pipeline {
+
+// Loads a wave's fragments of one K-major operand, whose lines it takes to be `Tile`'s runs.
+template <class I, class Operand, class Tile, Window::Reuse kReuse>
+class FragmentLoader {
+  using Wave = WaveTile<I>;
+  using T = typename Operand::Type;
+  using Order = LineOrder<T, Operand::kShuffled>;
+  static constexpr int kChunk = elements_in<T>(16), kHop = I::kWaveGroups * Operand::kDepth;
+  static_assert(Tile::kRun % kChunk == 0);
+
+ public:
+  // line_of(run) is that run's line of the source, which must exist.
+  template <class LineOf>
+  KDX_DEVICE FragmentLoader(const LineSource& source, const Wave& wave, int group, LineOf line_of)
+      : origin_(static_cast<const T*>(source.origin) +
+                i64(source.first_k + group * Operand::kDepth) * Order::kGroup),
+        depth_(source.end_k - source.first_k - group * Operand::kDepth),
+        lane_k_(wave.lane_k()) {
+#pragma unroll
+    for (int run = 0; run < Tile::kRuns; ++run) {
+      offsets_[run] =
+          (Order::of_line(u32(line_of(run)), u32(source.line_stride)) + Order::of_k(lane_k_)) *
+          u32(sizeof(T));
+    }
+  }
+
+  // Starts loading the next tile into tile_of(step). Past the end of K it gives zeros.
+  template <class TileOf>
+  KDX_DEVICE void fetch(TileOf tile_of) {
+    const Window window(origin_, depth_ > 0);
+#pragma unroll
+    for (int run = 0; run < Tile::kRuns; ++run) {
+#pragma unroll
+      for (int at = 0; at < Wave::kSteps * Tile::kRun; at += kChunk) {
+        const int step = at / Tile::kRun, within = at % Tile::kRun, k = Wave::step_k(step) + within;
+        const bool inside = !Operand::kPadK || lane_k_ < depth_ - k;
+        const auto chunk = window.template load<T, kChunk, kReuse>(
+            (inside ? offsets_[run] : Window::kOutside) + Order::of_k(k) * u32(sizeof(T)));
+#pragma unroll
+        for (int w = 0; w < 4; ++w)
+          tile_of(step).runs[run].words[within / kChunk * 4 + w] = chunk.words[w];
+      }
+    }
+    origin_ += kHop * Order::kGroup;
+    depth_ -= kHop;
+  }
+
+ private:
+  const T* origin_;
+  int depth_, lane_k_;
+  u32 offsets_[Tile::kRuns];
+};
+
+// `a_line` and `b_line` map the tile's lines to those of the sources. `started` is called once the
+// first loads are on their way, for others that can wait behind them.
+template <class I, class LineA, class LineB, class Scaling, class Started>
+KDX_DEVICE void multiply_skinny(WaveTile<I>& wave, const LineSource& a, const LineSource& b,
+                                LineA a_line, LineB b_line, int group, Scaling& scaling,
+                                Started started) {
+  using Wave = WaveTile<I>;
+  using Mma = typename I::Mma;
+  using Fragments = typename Wave::Fragments;
+  FragmentLoader<I, typename I::A, decltype(Fragments::a), Window::Reuse::kOften> rows(
+      a, wave, group,
+      [&](int i) { return a_line(wave.fragment_row(i) + Mma::line_a(wave.lane, 0)); });
+  FragmentLoader<I, typename I::B, decltype(Fragments::b), Window::Reuse::kNever> weights(
+      b, wave, group,
+      [&](int j) { return b_line(wave.fragment_column(j) + Mma::line_b(wave.lane)); });
+  Fragments stages[I::kStages][Wave::kSteps];
+  // Loads arrive in order, so the stages must be requested in the order of their use.
+  const auto fetch = [&](int stage) __attribute__((always_inline)) {
+    schedule_boundary();
+    scaling.fetch(stage);
+    weights.fetch([&](int step) -> auto& { return stages[stage][step].b; });
+    rows.fetch([&](int step) -> auto& { return stages[stage][step].a; });
+    schedule_boundary();
+  };
+
+#pragma unroll
+  for (int stage = 0; stage < I::kStages; ++stage) fetch(stage);
+  started();
+#pragma unroll 1
+  for (int k = b.first_k + group * I::B::kDepth; k < b.end_k;
+       k += I::kStages * I::kWaveGroups * I::B::kDepth) {
+#pragma unroll
+    for (int stage = 0; stage < I::kStages; ++stage) {
+      scaling.prepare(stage);
+#pragma unroll
+      for (int step = 0; step < Wave::kSteps; ++step) wave.multiply(stages[stage][step]);
+      scaling.promote(wave);
+      fetch(stage);
+    }
+  }
+}
+
+}  // namespace kdx::pipeline
