@@ -80,6 +80,11 @@ def _suspects(template: Template, box: Box, doubts: Sequence[Doubt]) -> set[int]
     return {axis for axis, most in enumerate(high) if values(_with(low, axis, most)) != values(low)}
 
 
+def _fallbacks_first(subject: Subject) -> tuple[bool, int]:
+    """What takes more shapes moves single elements, or has more keys set and so a longer id."""
+    return "_v1x" not in subject.instance.id, -len(subject.instance.id)
+
+
 class Prover:
     """For one op. What it has worked out serves all of its targets and signatures."""
 
@@ -140,8 +145,7 @@ class Prover:
             )
             takes = self._taker(template, shape)
             for signature in chain([own], others):
-                # What takes more shapes has more keys set, and so mostly a longer id.
-                likeliest = sorted(groups[signature], key=lambda subject: -len(subject.instance.id))
+                likeliest = sorted(groups[signature], key=_fallbacks_first)
                 if subject := next(filter(takes, likeliest), None):
                     found.append(self._rules(subject))
                     return None

@@ -86,7 +86,9 @@ def estimate(c: FusedMoeConfig, p: Any, run: Run) -> Estimate:
             )
         else:
             busy = portable_busy(gemm, items, k_tiles, run.compute_units)
-        weights = load.busy_experts * columns * product.parts * depth
+        # Non-temporal loads leave no weights in cache for an expert's next tile of rows.
+        readers = load.row_tiles if gemm.is_skinny else load.busy_experts
+        weights = readers * columns * product.parts * depth
         total += slowest(busy, (bytes_of(weights, product.operands[1].dtype) + written) / rate)
         if c.is_wgmma:
             total += _ring_delay(product, items, k_tiles, run)

@@ -1,12 +1,13 @@
 """How an instance divides a problem and its workspace: for its rules, its cost and its launcher."""
 
+from math import lcm
 from typing import Any, NamedTuple
 
 from kerndex.config import Run
 from kerndex.dtypes import bits_of, bytes_of, elements_in
 from kerndex.formula import Number, ceil_div, maximum, minimum, round_up, where
 from kerndex.ops.fused_moe.config import HELPER_THREADS, FusedMoeConfig, Product
-from kerndex.scales import A_BLOCK_SCALES
+from kerndex.scales import A_BLOCK_SCALES, B_BLOCK_SCALES
 
 # As in fused_moe/arguments.h.
 MAX_EXPERTS = 1024
@@ -17,6 +18,10 @@ _PAIRS_A_SORT_BLOCK = 1024
 _MOST_SORT_BLOCKS = 64
 _QUANTIZE_BLOCKS_A_UNIT = 4
 _PORTABLE_BLOCKS_A_UNIT = 32
+# Past this many bytes of terms, AMD takes H in up to so many passes. On an MI300X the terms of a
+# pass then fit the 256 MiB of Infinity Cache.
+_TERM_BYTES_A_UNIT = 768 * 1024
+_MOST_PASSES = 4
 # Rows of the workspace start on a cache line, and hold the widest store that reaches their end.
 _PITCH_BYTES = 128
 
@@ -33,8 +38,9 @@ class Settings(NamedTuple):
     down_blocks: Number
     down_threads: Number
     down_shared_bytes: Number
-    down_column_tiles: Number
-    combine_blocks_a_token: Number
+    down_tile_columns: Number
+    pass_columns: Number
+    combine_columns: Number
     tma_element_bits: Number
     y_box_rows: Number
     helper_shared_bytes: Number
@@ -84,13 +90,36 @@ class Tiling:
         most = self.run.compute_units * (1 if self.c.is_wgmma else _PORTABLE_BLOCKS_A_UNIT)
         return minimum(self.most_items(product), maximum(most // cluster, 1)) * cluster
 
+    def _terms(self) -> tuple[Number, Number, Number]:
+        """The columns of H that a pass takes, and its terms' pitch and bytes.
+
+        A pass is the down product and the combine kernel, on some columns. The bytes never fall as
+        tokens grow, so that a workspace for a large problem serves a smaller one.
+        """
+        c, hidden = self.c, self.p.hidden
+        column_bytes = (self.p.tokens if c.atomic else self.pairs * self.slices) * 4
+        pitch = round_up(hidden, 128 if c.woven_terms else _PITCH_BYTES // 4)
+        if c.target.vendor != "amd" or c.atomic or c.on_chip:
+            return hidden, pitch, column_bytes * pitch
+        step = lcm(c.down.columns, B_BLOCK_SCALES.lines)
+        narrowest = round_up(maximum(ceil_div(hidden, _MOST_PASSES), 1), step)
+        room = maximum(self.run.compute_units * _TERM_BYTES_A_UNIT, column_bytes * narrowest)
+        widest = room // maximum(column_bytes, 1) // step * step
+        columns = round_up(ceil_div(hidden, maximum(ceil_div(hidden, widest), 1)), step)
+        whole = column_bytes * pitch <= room
+        return (
+            where(whole, hidden, columns),
+            where(whole, pitch, columns),
+            minimum(column_bytes * pitch, room),
+        )
+
     def arrange(self) -> tuple[Number, Settings]:
         """The workspace's bytes, and the launcher's settings."""
         c, p, pairs = self.c, self.p, self.pairs
         sort_blocks = minimum(ceil_div(pairs, _PAIRS_A_SORT_BLOCK), _MOST_SORT_BLOCKS)
         y_pitch = round_up(p.intermediate, elements_in(_PITCH_BYTES, c.dtypes.a))
         y_scales_pitch = ceil_div(p.intermediate, A_BLOCK_SCALES.depth) if c.down.row_blocks else 0
-        terms_pitch = round_up(p.hidden, 128 if c.woven_terms else _PITCH_BYTES // 4)
+        pass_columns, terms_pitch, terms_bytes = self._terms()
         stored_rows = 0 if c.on_chip else pairs
         sizes = {
             "bands": (1 + self.row_tiles) * _BAND_BYTES,
@@ -99,7 +128,7 @@ class Tiling:
             "u": stored_rows * y_pitch * 4 if c.qmax else 0,
             "y": bytes_of(stored_rows * y_pitch, c.dtypes.a),
             "y_scales": bytes_of(stored_rows * y_scales_pitch, A_BLOCK_SCALES.dtype),
-            "terms": (p.tokens if c.atomic else pairs * self.slices) * terms_pitch * 4,
+            "terms": terms_bytes,
         }
         offsets: dict[str, Number] = {}
         total: Number = 0
@@ -120,8 +149,9 @@ class Tiling:
             down_blocks=0 if c.on_chip else self._blocks(c.down),
             down_threads=c.down.gemm.threads,
             down_shared_bytes=c.down.shared_bytes,
-            down_column_tiles=self.column_tiles(c.down),
-            combine_blocks_a_token=self.combine_blocks_a_token,
+            down_tile_columns=c.down.columns,
+            pass_columns=pass_columns,
+            combine_columns=HELPER_THREADS * c.combine_width,
             tma_element_bits=bits_of(c.dtypes.a) * c.is_wgmma,
             y_box_rows=c.y_box_rows,
             helper_shared_bytes=c.helper_shared_bytes,

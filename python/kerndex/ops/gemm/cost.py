@@ -40,7 +40,9 @@ def portable_microseconds(tiling: Tiling, rates: PortableRates = PORTABLE) -> Nu
     c, p, run, rate = tiling.c, tiling.p, tiling.run, bytes_a_microsecond(tiling.c.target)
     k_tiles = ceil_div(tiling.k_tiles, run.k_batch)
     busy = portable_busy(c, tiling.items, k_tiles, run.compute_units, rates)
-    memory = (c.as_a_lines(p.m, p.n) * p.k * c.a_bytes + p.m * p.n * c.c_bytes) * p.batch / rate
+    # Non-temporal loads leave no B in cache for the next row of tiles.
+    b_lines = p.n * tiling.tile_rows if c.is_skinny else p.n
+    memory = (c.as_a_lines(p.m, b_lines) * p.k * c.a_bytes + p.m * p.n * c.c_bytes) * p.batch / rate
     reduction = LAUNCH_MICROSECONDS + 2 * tiling.partials_bytes / rate
     return (
         LAUNCH_MICROSECONDS
