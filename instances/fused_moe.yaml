@@ -40,7 +40,7 @@ instances:
   - targets: gfx950
     dtypes: {a: fp8, a_scale: f32, g_scale: f32, d_scale: f32}
     scales: block
-    block: {tile: 128x128x128, waves: 4x2, wave_tile: 32x32x64}
+    block: {tile: 128x128x128, waves: 4x2, wave_tile: 16x16x128}
   # Decoding, with weights that go straight to registers.
   - targets: *cdna
     dtypes: *halves

@@ -11,6 +11,11 @@ namespace {
 
 using namespace moe;
 
+// A range of H.
+struct Columns {
+  i64 first, count;
+};
+
 class Launches {
  public:
   Launches(const Problem& p, const Settings& s, void* const* tensors, char* workspace,
@@ -41,40 +46,59 @@ class Launches {
            queue_.launch(kSort, grid, args);
   }
 
-  bool multiply() const {
-    const Strided y{at<void>(s_.y_offset), {s_.y_pitch, 1, 0}, DataType(p_.x_type)};
-    const Strided y_scales{at<void>(s_.y_scales_offset), {s_.y_scales_pitch, 1, 0}, DataType::kF32};
-    const Arguments args{routing(),
-                         {tensor(kX), tensor(kG), tensor(kAScale), tensor(kGScale),
-                          int(p_.intermediate), int(p_.hidden), Divisor::of(s_.up_column_tiles),
-                          u32(s_.up_blocks), at<void>(s_.u_offset), s_.y_pitch},
-                         {y, tensor(kD), y_scales, tensor(kDScale), int(p_.hidden),
-                          int(p_.intermediate), Divisor::of(s_.down_column_tiles),
-                          u32(s_.down_blocks), at<void>(s_.terms_offset), s_.terms_pitch},
-                         tensor(kYSmoothScale),
-                         Activation(p_.activation),
-                         s_.slice_stride};
+  bool up() const {
+    const Arguments args = arguments({0, p_.hidden});
     return product(kMain, {s_.up_blocks, s_.up_threads, s_.up_shared_bytes, s_.cluster}, args) &&
            (!s_.quantize_blocks ||
             queue_.launch(kQuantize, {s_.quantize_blocks, kHelperThreads, s_.helper_shared_bytes},
-                          QuantizeArguments{args, u32(s_.quantize_blocks)})) &&
-           (!s_.down_blocks ||
-            product(kDown, {s_.down_blocks, s_.down_threads, s_.down_shared_bytes, s_.cluster},
-                    args));
+                          QuantizeArguments{args, u32(s_.quantize_blocks)}));
+  }
+
+  bool down(Columns columns) const {
+    return !s_.down_blocks ||
+           product(kDown, {s_.down_blocks, s_.down_threads, s_.down_shared_bytes, s_.cluster},
+                   arguments(columns));
   }
 
   // With no terms, kCombine writes zeros.
-  bool over_output(Kernel kernel, i64 terms_a_token) const {
+  bool over_output(Kernel kernel, i64 terms_a_token, Columns columns) const {
+    const i64 blocks_a_token = ceil_div<i64>(columns.count, s_.combine_columns);
     return queue_.launch(
-        kernel, {p_.tokens * s_.combine_blocks_a_token, kHelperThreads, s_.helper_shared_bytes},
+        kernel, {p_.tokens * blocks_a_token, kHelperThreads, s_.helper_shared_bytes},
         CombineArguments{at<float>(s_.terms_offset), routing().rows,
                          terms_a_token && p_.expert_mask_type ? routing().totals : nullptr,
-                         s_.terms_pitch, s_.slice_stride, tensor(kOut), int(p_.hidden),
-                         int(terms_a_token), int(s_.slices),
-                         Divisor::of(s_.combine_blocks_a_token)});
+                         s_.terms_pitch, s_.slice_stride, from(kOut, columns.first),
+                         int(columns.count), int(terms_a_token), int(s_.slices),
+                         Divisor::of(blocks_a_token)});
   }
 
  private:
+  Arguments arguments(Columns columns) const {
+    const Strided y{at<void>(s_.y_offset), {s_.y_pitch, 1, 0}, DataType(p_.x_type)};
+    const Strided y_scales{at<void>(s_.y_scales_offset), {s_.y_scales_pitch, 1, 0}, DataType::kF32};
+    const i64 first_scale = p_.block_scales ? columns.first / kScaleBlock : columns.first;
+    return {routing(),
+            {tensor(kX), tensor(kG), tensor(kAScale), tensor(kGScale), int(p_.intermediate),
+             int(p_.hidden), Divisor::of(s_.up_column_tiles), u32(s_.up_blocks),
+             at<void>(s_.u_offset), s_.y_pitch},
+            {y, from(kD, columns.first), y_scales, from(kDScale, first_scale), int(columns.count),
+             int(p_.intermediate), Divisor::of(ceil_div<i64>(columns.count, s_.down_tile_columns)),
+             u32(s_.down_blocks), at<void>(s_.terms_offset), s_.terms_pitch},
+            tensor(kYSmoothScale),
+            Activation(p_.activation),
+            s_.slice_stride};
+  }
+
+  // A tensor from that index of its second axis on.
+  Strided from(Tensor which, i64 first) const {
+    Strided part = tensor(which);
+    if (part.data) {
+      part.data = static_cast<const char*>(part.data) +
+                  part.index(0, first) * kTypeBits[int(part.type)] / 8;
+    }
+    return part;
+  }
+
   template <class T>
   T* at(i64 offset) const {
     return reinterpret_cast<T*>(workspace_ + offset);
@@ -133,10 +157,18 @@ bool launch(const Problem& p, const Settings& s, void* const* tensors, char* wor
             const Queue& queue) {
   if (p.tokens == 0 || p.hidden == 0) return true;
   const Launches launches(p, s, tensors, workspace, queue);
+  const Columns all{0, p.hidden};
   if (p.topk == 0 || p.experts == 0 || p.local_experts == 0 || p.intermediate == 0)
-    return launches.over_output(kCombine, 0);
-  return (!s.atomic || launches.over_output(kClear, 0)) && launches.sort() && launches.multiply() &&
-         launches.over_output(kCombine, s.atomic ? 1 : p.topk);
+    return launches.over_output(kCombine, 0, all);
+  if ((s.atomic && !launches.over_output(kClear, 0, all)) || !launches.sort() || !launches.up())
+    return false;
+  // Each pass reuses the terms' workspace. By now x has been read, so out may be x.
+  for (i64 first = 0; first < p.hidden; first += s.pass_columns) {
+    const Columns pass{first, least<i64>(s.pass_columns, p.hidden - first)};
+    if (!launches.down(pass) || !launches.over_output(kCombine, s.atomic ? 1 : p.topk, pass))
+      return false;
+  }
+  return true;
 }
 
 }  // namespace
