@@ -239,10 +239,16 @@ class Wave:
         if name == "writelane_b32":
             return self.write(result, self.read(sources[0]), self.known(sources[1]))
         carry = sources.pop(0) if re.search(r"_co_|mad_[iu]64|div_scale", name) else None
+        # SDWA takes a byte or a half of each source.
+        fields = re.findall(r"src(\d)_sel:(BYTE|WORD)_(\d)", modifiers)
+        name = name.removesuffix("_sdwa") if "dst_sel:DWORD" in modifiers else name
         function = _function(name, modifiers)
         values: dict[int, Value] = {}
         for lane in active:
             inputs = [self.read(source, lane) for source in sources]
+            for source, unit, place in fields:
+                width = 8 if unit == "BYTE" else 16
+                inputs[int(source)] = _apply(_field, inputs[int(source)], int(place) * width, width)
             if name == "cndmask_b32" or re.match(r"(addc|subb)", name):
                 inputs[-1] = _apply(operator.and_, _apply(operator.rshift, inputs[-1], lane), 1)
             if name == "cndmask_b32":

@@ -33,13 +33,16 @@ instances:
     block: {tile: 16x64x128, waves: 1x4, wave_tile: 16x16x64}
     exclude: *lacks_the_type
   # Block scales in f32, as DeepSeek's are, take half the loads of those whose type is left open.
+  # With I in whole blocks, a tile has one scale for its gate and one for its up projection.
   - targets: gfx942
     dtypes: {a: fp8_fnuz, a_scale: f32, g_scale: f32, d_scale: f32}
     scales: block
+    pad_i: false
     block: {tile: 128x128x128, waves: 4x2, wave_tile: 16x16x64}
   - targets: gfx950
     dtypes: {a: fp8, a_scale: f32, g_scale: f32, d_scale: f32}
     scales: block
+    pad_i: false
     block: {tile: 128x128x128, waves: 4x2, wave_tile: 16x16x128}
   # Decoding, with weights that go straight to registers.
   - targets: *cdna
@@ -56,6 +59,7 @@ instances:
   - targets: *cdna
     dtypes: {a: [fp8, fp8_fnuz], a_scale: f32, g_scale: f32, d_scale: f32}
     scales: block
+    pad_i: false
     block: *skinny
     exclude: *lacks_the_type
 

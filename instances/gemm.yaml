@@ -78,10 +78,7 @@ instances:
   # Decoding, at M up to 16. A block of eight waves keeps 64 KiB of weights in flight (docs/gemm.md).
   - targets: *cdna
     dtypes: *halves
-    pipeline: skinny
-    block:
-      - {tile: 16x16x128, waves: 1x1, wave_tile: 16x16x32, wave_groups: 8}
-      - {tile: 16x32x64, waves: 1x1, wave_tile: 16x16x32, wave_groups: 8}
+    block: {tile: 16x16x128, waves: 1x1, wave_tile: 16x16x32, wave_groups: 8, pipeline: skinny}
 
   # RDNA.
   - targets: &rdna [gfx1100, gfx1101, gfx1102, gfx1151, gfx1200, gfx1201]
@@ -92,6 +89,9 @@ instances:
       - {tile: 32x64x64, waves: 2x2, wave_tile: 16x16x16}
       - {tile: 64x64x64, waves: 2x2, wave_tile: 16x16x16}
       - {tile: 64x128x32, waves: 2x2, wave_tile: 16x16x16}
+  - targets: *rdna
+    dtypes: *halves
+    block: {tile: 16x16x64, waves: 1x1, wave_tile: 16x16x16, wave_groups: 8, pipeline: skinny}
   - targets: *rdna
     dtypes: *halves
     layouts: rrr

@@ -7,7 +7,7 @@ import pytest
 import kerndex
 from kerndex import FusedMoe
 from kerndex.ops.base import Case
-from kerndex.ops.fused_moe.checking import moderate
+from kerndex.ops.fused_moe.checking import normalize_input
 from kerndex.verify.runner import check_case
 from support.building import library_of
 
@@ -34,7 +34,9 @@ def test_passes_are_right_in_less_workspace(problem):
     lib = library_of(MANIFEST, "emu-gfx942")
     passes, whole = (lib.plan(problem, compute_units=units) for units in (1, 304))
     assert passes.workspace_bytes < whole.workspace_bytes
-    case = Case("passes", problem, compute_units=1, adjust=lambda *given: moderate(problem, *given))
+    case = Case(
+        "passes", problem, compute_units=1, adjust=lambda *given: normalize_input(problem, *given)
+    )
     assert check_case(lib, lib.select(problem).instance, case) == []
 
 
