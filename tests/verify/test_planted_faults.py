@@ -16,8 +16,8 @@ instances: {targets: gfx942, tile: 64x64x32, waves: 2x2, wave_tile: 32x32x8}
 FAULTS = {
     "a missing barrier": (
         "pipeline/portable_loop.h",
-        "next);\n      block_barrier();",
-        "next);",
+        "      block_barrier();\n      const auto following",
+        "      const auto following",
         "rows are wrong",
     ),
     "shared memory read unwritten": (
