@@ -40,14 +40,17 @@ class Target:
 
     @property
     def vendor(self) -> str:
+        """Either "amd" or "nvidia"."""
         return "nvidia" if self.family == "hopper" else "amd"
 
     @property
     def emulated(self) -> bool:
+        """Whether it runs a card's kernels on the CPU."""
         return self.name.startswith(EMULATED)
 
     @property
     def real(self) -> "Target":
+        """The card that it emulates, or itself."""
         return TARGETS[self.name.removeprefix(EMULATED)]
 
 

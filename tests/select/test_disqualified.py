@@ -11,6 +11,7 @@ from kerndex import Gemm, ManifestRegistry
 from kerndex.cli import main
 from kerndex.select.store import STORE_NAME, Store
 from kerndex.tune import read_timings, tune
+from kerndex.tune.trials import Result
 from support import c_interface as c
 from support.building import folder_of, written
 from support.gemm_manifest import GEMM_MANIFEST
@@ -108,7 +109,7 @@ def test_a_call_avoids_it_unless_it_is_named(folder):
     assert c.Plan(library, f"{words} instance={only.id}").chosen.instance == only.id
 
 
-def test_coverage_prune_and_a_wheel_leave_it_out(folder, tmp_path, capsys):
+def test_coverage_prune_and_an_export_leave_it_out(folder, tmp_path, capsys):
     first, second, *_ = ranking(folder)
     fallback = kerndex.load(folder).select(Gemm(16, 64, 127, "bf16"), CARD).instance
     record(folder, made_up(PROBLEM, first, 1, 1.0), made_up(PROBLEM, second, 1, 9.0))
@@ -146,6 +147,21 @@ def test_tune_runs_it_only_again_and_only_forgetting_clears_it(folder):
     forget = ["records", f"--library={folder}", f"--forget={first.id}"]
     assert main([*forget, "--target", CARD]) == 2
     assert main(forget) == 0 and first in ranking(folder, EMULATOR)
+
+
+def test_a_winner_that_is_wrong_on_a_later_problem_loses_its_record(folder, monkeypatch):
+    first = ranking(folder, EMULATOR)[0]
+
+    def made_up_trials(trials, worker):
+        for candidate in trials.untimed:
+            own = 1.0 if trials.problem == PROBLEM else WRONG
+            yield Result(candidate, own if candidate[0] == first.id else 2.0, "made up")
+
+    monkeypatch.setattr("kerndex.tune.tuner.run_trials", made_up_trials)
+    outcome, _ = tune(folder, [PROBLEM, Gemm(4096, 64, 128, "bf16")], EMULATOR)
+    choice = kerndex.load(folder).select(PROBLEM, EMULATOR)
+    assert (choice.source, choice.instance.id) == ("tuned", outcome.best.instance)
+    assert choice.instance != first
 
 
 def test_a_library_of_version_1_is_covered_from_python(tmp_path):

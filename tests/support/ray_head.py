@@ -22,7 +22,7 @@ def kill_a_busy_worker():
     while True:
         for process in psutil.Process().children(recursive=True):
             with contextlib.suppress(psutil.Error):
-                if " ".join(process.cmdline()).startswith("ray::Runner.hold"):
+                if " ".join(process.cmdline()).startswith("ray::_Actor.run"):
                     return process.kill()
         time.sleep(0.02)
 

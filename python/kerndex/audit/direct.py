@@ -21,11 +21,12 @@ class _Calculator(Tracer):
 
 
 def number_in(value: Number) -> Number:
+    """The plain number in a `value` that a rule has worked out."""
     return value.place if isinstance(value, Value) else value
 
 
 class Calculated:
-    """A problem's fields, at a k_batch of 1."""
+    """The problem of `op` with the fields `row`, at a k_batch of 1, on so many `compute_units`."""
 
     def __init__(self, op: AnyOp, row: Sequence[int], compute_units: int) -> None:
         calculator = _Calculator()
@@ -34,8 +35,9 @@ class Calculated:
         self._fields = op.fields._make(Value(calculator, number) for number in numbers)
 
     def rules(self, config: Any) -> Iterator[Rule]:
+        """The rules of the instance with that `config`, each worked out for this problem."""
         return self._op.rules(config, self._fields, self._run)
 
     def is_taken_by(self, config: Any) -> bool:
-        """No rule is worked out past one that fails."""
+        """Whether the instance with that `config` accepts it. It stops at a rule that fails."""
         return all(number_in(rule.holds) for rule in self.rules(config))

@@ -24,6 +24,8 @@ class Examined(NamedTuple):
 
 @dataclass
 class Audit:
+    """What `audit` found, and whether it ran the proofs and the search for idle instances."""
+
     signatures: list[Examined] = field(default_factory=list)
     unchosen: list[Unchosen] = field(default_factory=list)
     has_proofs: bool = False
@@ -31,6 +33,10 @@ class Audit:
 
 
 def audit(instances: Sequence[Instance], thorough: bool = False) -> Audit:
+    """Looks among `instances` for shapes that none accepts, and for those that are never chosen.
+
+    Unless `thorough`, it leaves out a part that would take too long.
+    """
     by_op: dict[str, list[Instance]] = {}
     for instance in instances:
         by_op.setdefault(instance.op, []).append(instance)

@@ -40,6 +40,8 @@ Rules: TypeAlias = tuple[Step, ...]
 
 
 class Finding(NamedTuple):
+    """Whether a signature is PROVED to take every shape, has a HOLE, or is UNDECIDED."""
+
     verdict: str
     # With HOLE, a problem that has no instance.
     problem: Any = None
@@ -129,7 +131,10 @@ class Prover:
     def examine(
         self, own: Signature, groups: Mapping[Signature, list[Subject]], template: Template
     ) -> Finding:
-        """`groups` are all of a target's instances, since those of other signatures may help."""
+        """Whether every shape of `template`, a problem of the signature `own`, has an instance.
+
+        `groups` are all of a target's instances, since those of other signatures may help.
+        """
         found: list[int] = []
 
         def is_covered(box: Box) -> bool:

@@ -13,6 +13,7 @@ _TRUE, _FALSE, _EITHER = (1.0, 1.0), (0.0, 0.0), (0.0, 1.0)
 
 
 def is_true(value: Interval) -> bool:
+    """Whether every number in `value` is true, which is to say not 0."""
     return value[0] > 0 or value[1] < 0
 
 
@@ -74,8 +75,10 @@ _WHERE, _AT_MOST = OPCODES.index("where"), OPCODES.index("at_most")
 
 
 def holds(steps: Sequence[Step], inputs: Sequence[Interval], values: list[Interval]) -> bool:
-    """Whether each rule is sure to hold. It goes on from the steps that `values` already has, adds
-    to it, and stops at the first rule in doubt.
+    """Whether each rule among `steps` is sure to hold, for any numbers within the `inputs`.
+
+    It goes on from the steps that `values` already has, adds to it, and stops at the first rule in
+    doubt.
     """
     for opcode, a, b, c, constant in steps[len(values) :]:
         if function := _BY_OPCODE[opcode]:
@@ -103,7 +106,7 @@ class Doubt(NamedTuple):
 
 
 def doubt(steps: Sequence[Step], values: Sequence[Interval]) -> Doubt:
-    """Of the rule at which `holds` stopped."""
+    """What is unsure in the rule at which `holds` stopped, given its `steps` and `values`."""
     found, waiting, seen = Doubt(set(), set()), [steps[len(values)][1]], set()
     while waiting:
         place = waiting.pop()

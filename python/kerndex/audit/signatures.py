@@ -35,7 +35,7 @@ Signature: TypeAlias = tuple[Step, ...]
 
 
 def traced_rules(op: AnyOp, config: Any) -> tuple[Tracer, Iterator[Rule]]:
-    """The rules at a k_batch of 1. Each is traced only once it is asked for."""
+    """The rules of `op` for a `config`, at a k_batch of 1. Each is traced when it is asked for."""
     tracer = Tracer()
     fields = op.fields(*map(tracer.input, range(1, 1 + len(op.fields._fields))))
     return tracer, op.rules(config, fields, Run(1, tracer.input(0)))
@@ -44,7 +44,7 @@ def traced_rules(op: AnyOp, config: Any) -> tuple[Tracer, Iterator[Rule]]:
 def by_signature(
     op: AnyOp, instances: Iterable[Instance]
 ) -> dict[str, dict[Signature, list[Subject]]]:
-    """For each target, the instances of each signature."""
+    """For each target, the `instances` of `op` grouped by signature."""
     numbers: dict[Signature, int] = {}
     blank = Calculated(op, [0] * len(op.fields._fields), 1)
 
@@ -73,7 +73,7 @@ def by_signature(
 
 
 def extents_of(op: AnyOp) -> dict[str, int]:
-    """The names of a shape's extents, each with the most that it can be."""
+    """The names of the extents in a shape of `op`, each with the most that it can be."""
     return {
         name: min(op.largest.get(name, LARGEST_EXTENT), LARGEST_EXTENT)
         for name in required_of(op.problem)
@@ -82,21 +82,26 @@ def extents_of(op: AnyOp) -> dict[str, int]:
 
 
 def awkward_shape(op: AnyOp) -> Shape:
+    """A shape of `op` whose extents are multiples of no tile or vector width."""
     return tuple(min(_AWKWARD, most // 8 | 1) for most in extents_of(op).values())
 
 
 class Point(NamedTuple):
+    """A problem with its fields, and whether it is past the shapes that a proof covers."""
+
     problem: Any
     rows: Fields
     is_too_large: bool
 
 
 def point_of(op: AnyOp, problem: Any) -> Point:
+    """The Point of a `problem` of `op`."""
     sizes = (sum(tensor.reach) for tensor in op.layouts(problem).values())
     return Point(problem, fields_of(problem), max(sizes) >= MOST_ELEMENTS)
 
 
 def is_of(signature: Signature, point: Point) -> bool:
+    """Whether the problem of `point` has that `signature`."""
     return all(holds(signature, [(0, 0), *zip(row, row, strict=True)], []) for row in point.rows)
 
 
@@ -138,7 +143,7 @@ class Template:
         return {index: shape.index(value) for index, value in enumerate(fields) if value in shape}
 
     def at(self, shape: Shape) -> Point | None:
-        """Rounded up where the op has only some shapes. None if it has no such problem even so."""
+        """The problem of that `shape`, rounded up where the op needs multiples; or None."""
         if shape not in self._points:
             for holder, (name, extent) in product(
                 self._holders, zip(self._names, shape, strict=True)
@@ -181,7 +186,10 @@ def _plainer(op: AnyOp, problem: Any, signature: Signature) -> Any:
 
 
 def templates_of(op: AnyOp, signature: Signature, instance: Instance) -> list[Template]:
-    """The signature without its optional tensors and with all of them, from the op's `cases`."""
+    """Problems of that `signature` of `op`: one with no optional tensor, and one with all.
+
+    They come from the `cases` of `instance`, which has the signature.
+    """
     problems = [case.problem for case in op.cases(instance.config)]
     counts = {problem: len(_tensors(op, problem)) for problem in problems}
     found: dict[Any, Template] = {}

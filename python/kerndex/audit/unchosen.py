@@ -20,6 +20,8 @@ _GRANULES = (1, 8, 32, 64, 128, 256)
 
 
 class Unchosen(NamedTuple):
+    """An instance that the cost model chose for no problem."""
+
     instance: Instance
     # If it is proved: the instance with the same rules and cost, which wins each tie.
     twin: Instance | None
@@ -58,7 +60,10 @@ def unchosen(
     groups: Mapping[Signature, list[Subject]],
     templates: Mapping[Signature, list[Template]],
 ) -> list[Unchosen]:
-    """Among one target's instances of the op."""
+    """Those of one target's instances of `op` that the cost model never chooses.
+
+    `groups` has the instances of each signature, and `templates` the problems to search.
+    """
     members = [[subject.instance for subject in group] for group in groups.values()]
     units = TARGETS[members[0][0].target].compute_units
     idle = {found.instance: found for group in members for found in _twins(group)}

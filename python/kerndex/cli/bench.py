@@ -11,6 +11,7 @@ from kerndex.errors import DeviceError
 
 
 def add_commands(commands: Commands) -> None:
+    """Adds `bench` to `commands`."""
     parser = add_command(commands, "bench", run_bench)
     add_problem(parser)
     add_source(parser, manifests=False)

@@ -17,6 +17,7 @@ _WITHIN, _WORST = 3.0, 10.0
 
 
 def percentage(text: str) -> float:
+    """An argparse type: `text` as a percentage, with or without its sign."""
     value = float(text.removesuffix("%"))
     if not 0 <= value <= 1e6:
         raise ArgumentTypeError(f"{text!r} is not a percentage")
@@ -24,6 +25,7 @@ def percentage(text: str) -> float:
 
 
 def add_commands(commands: Commands) -> None:
+    """Adds `prune` to `commands`."""
     parser = add_command(commands, "prune", run_prune)
     add_workload(parser)
     add_instances(parser)

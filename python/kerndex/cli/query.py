@@ -17,6 +17,7 @@ from kerndex.cli.problems import add_problem, problem_from
 
 
 def add_commands(commands: Commands) -> None:
+    """Adds `list`, `select` and `explain` to `commands`."""
     parser = add_command(commands, "list", run_list)
     add_filters(parser)
     add_source(parser)

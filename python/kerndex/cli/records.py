@@ -16,6 +16,7 @@ from kerndex.tune.timings import read_table
 
 
 def add_commands(commands: Commands) -> None:
+    """Adds `records` to `commands`."""
     parser = add_command(commands, "records", run_records)
     add_source(parser, manifests=False)
     add_filters(parser, "target")

@@ -9,6 +9,7 @@ from kerndex.outputs import Kind, check_output, write_output
 
 
 def add_commands(commands: Commands) -> None:
+    """Adds `report` to `commands`."""
     parser = add_command(commands, "report", run_report)
     add_instances(parser)
     parser.add_argument("--out", default="report.html", metavar="FILE", help="default: report.html")

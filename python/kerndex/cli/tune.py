@@ -14,6 +14,7 @@ from kerndex.workload import problem_to_json
 
 
 def add_commands(commands: Commands) -> None:
+    """Adds `tune` to `commands`."""
     parser = add_command(commands, "tune", run_tune)
     add_workload(parser)
     add_source(parser, manifests=False)

@@ -96,13 +96,8 @@ class Registry:
     ) -> Explanation:
         """Why `select` chooses as it does: the records, the ranking and each refusal's cause.
 
-        Args:
-            problem: The problem, such as `kerndex.Gemm(16, 1280, 8192, "bf16")`.
-            target: The target. By default, that of the GPU that is present, or the only one.
-            instance: An instance or its id, to force it.
-            k_batch: Into how many slices to split the work, to force that.
-            compute_units: How many to plan for. By default, those of the GPU that is present, or
-                of the target's largest card.
+        `problem`, `target`, `instance`, `k_batch` and `compute_units` are as for `select`. Where
+        that would raise NoInstanceError, this returns an Explanation whose `choice` is None.
         """
         return Explanation(*self._query(problem, target, instance, k_batch, compute_units))
 

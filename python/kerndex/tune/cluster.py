@@ -123,6 +123,7 @@ class Cluster:
         return self._units
 
     def run(self, all_trials: list[Trials]) -> Iterator[tuple[int, Result | str | None]]:
+        """As `Hardware.run`. Each of `all_trials` goes to an idle worker, anew if that is lost."""
         waiting, losses, left = (
             deque(range(len(all_trials))),
             [0] * len(all_trials),
@@ -145,6 +146,7 @@ class Cluster:
             yield from ((place, event) for event in events)
 
     def close(self) -> None:
+        """Ends the workers, and leaves the cluster if it was this that joined it."""
         for actor in self._actors:
             self._ray.kill(actor)
         if self._is_ours:

@@ -61,7 +61,7 @@ class _ThisMachine:
 
 
 def only_target(library: Library) -> str:
-    """The GPU's if there is one. An emulator is tuned only when it is named."""
+    """The target of `library` to tune: the GPU's if there is one, and an emulator only if alone."""
     real = [name for name in library.targets if not library.native(name).target.emulated]
     present = [name for name in library.runnable_targets() if name in real]
     if len(possible := present or real or library.targets) > 1:
