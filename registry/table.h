@@ -35,14 +35,10 @@ struct Instance {
   KernelEntry kernels[kMaxKernels];
 };
 
-struct Type {
-  const char* spellings;  // with | between, and kerndex's own first
-  int bytes;
-};
-
 extern const char kTarget[], kSignatureRules[];
 extern const int kUsualComputeUnits;
-extern const Type kTypes[];  // by their numbers in problems, ended by null spellings
+// By DataType, ended by null. Each has | between its spellings, and kerndex's own first.
+extern const char* const kTypeSpellings[];
 extern const Instance kInstances[];
 extern const int kInstanceCount;
 extern const Instance kPattern;  // of no op: the kernel of pattern/kernel.h

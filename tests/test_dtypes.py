@@ -4,7 +4,7 @@ from support.building import run_python
 
 def test_the_table_agrees_with_numpy():
     for dtype in DTYPES.values():
-        assert (dtype.numpy.name, dtype.numpy.itemsize) == (dtype.numpy_name, dtype.size)
+        assert (dtype.numpy.name, 8 * dtype.numpy.itemsize) == (dtype.numpy_name, dtype.bits)
 
 
 def test_the_command_line_does_not_wait_for_ml_dtypes():

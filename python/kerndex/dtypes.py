@@ -22,10 +22,6 @@ class DType(NamedTuple):
     qmax: int | None = None
 
     @property
-    def size(self) -> int:
-        return self.bits // 8
-
-    @property
     def numpy(self) -> np.dtype[Any]:
         """The type as NumPy has it."""
         # It takes over a second to import, and building and selecting never need it.
@@ -73,10 +69,6 @@ def dtype_name(value: Any, what: str = "data type") -> str:
 def dtype_code(name: str | None) -> int:
     """The code in problems of the type of that `name`; 0 for None."""
     return NUMBERED.index(name or "none")
-
-
-def size_of(name: str) -> int:
-    return DTYPES[name].size
 
 
 def bits_of(dtype: str) -> int:

@@ -28,7 +28,7 @@ inline void fill_slots(const char* format, const double* values, char* text, siz
     const bool is_type = strncmp(names, "dtype}", 6) == 0;
     for (long long i = 0; name && i <= value; ++i) {
       if (is_type)
-        name = kTypes[i].spellings;
+        name = kTypeSpellings[i];
       else if (i)
         name = name[strcspn(name, "|}")] == '|' ? strchr(name, '|') + 1 : nullptr;
     }

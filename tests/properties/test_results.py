@@ -10,7 +10,7 @@ import torch
 
 import kerndex
 from kerndex.dispatch.arguments import base_name, nested
-from kerndex.dtypes import DTYPES, size_of
+from kerndex.dtypes import DTYPES, bytes_of, elements_in
 from kerndex.ops import op_named
 from kerndex.verify.buffers import Buffer
 from kerndex.verify.runner import check_case
@@ -105,13 +105,13 @@ class Arena:
 
     def size(self, name):
         layout = self.layouts[name]
-        return 0 if 0 in layout.shape else (layout.reach[1] + 1) * size_of(layout.dtype)
+        return 0 if 0 in layout.shape else bytes_of(layout.reach[1] + 1, layout.dtype)
 
     def fresh(self, starts):
         self.memory.copy_(torch.from_numpy(self.first))
         return {
             name: self.memory.view(getattr(torch, DTYPES[dtype].numpy_name)).as_strided(
-                shape, strides, starts[name] // size_of(dtype)
+                shape, strides, elements_in(starts[name], dtype)
             )
             for name, (dtype, shape, strides, _) in self.layouts.items()
         }

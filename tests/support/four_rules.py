@@ -4,7 +4,7 @@ It uses none of the ops' own rules, so that each checks the other. The limits ar
 problems can reach.
 """
 
-from kerndex.dtypes import size_of
+from kerndex.dtypes import bytes_of
 from kerndex.ops import op_named
 
 SIGNATURE, PADDING, ACCESS, LIMIT = "signature", "padding", "access", "limit"
@@ -29,7 +29,7 @@ def _in_vectors(tensor, width, letter="r"):
         extent % width == 0
         and step == 1
         and all(count == 1 or (stride >= 0 and stride % width == 0) for count, stride in axes)
-        and tensor.alignment >= min(width * size_of(tensor.dtype), 16)
+        and tensor.alignment >= min(bytes_of(width, tensor.dtype), 16)
     )
 
 

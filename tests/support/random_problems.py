@@ -6,7 +6,7 @@ from math import lcm
 import numpy as np
 
 import kerndex
-from kerndex.dtypes import size_of
+from kerndex.dtypes import bits_of, bytes_of
 from kerndex.ops.base import Case
 from kerndex.ops.fused_moe import checking as moe_checking
 
@@ -57,7 +57,7 @@ class Draw:
             span = step * extent
             sign = -1 if unit == 1 and self.chance(0.15) else 1
             strides.insert(0, 0 if not written and self.chance(0.1) else sign * step)
-        return tuple(strides), min(self.unit(width) * size_of(dtype) * self.pick(1, 1, 2, 16), 16)
+        return tuple(strides), min(bytes_of(self.unit(width), dtype) * self.pick(1, 1, 2, 16), 16)
 
     def activation(self):
         return self.pick(*ACTIVATIONS)
@@ -247,9 +247,9 @@ def _fused_moe(draw, c):
     experts = draw.pick(*[1, 2, 3, 5, 9] * 4, 33, 0)
     # Sums of 8-bit products overflow f16 unless they are scaled.
     needed = {
-        "a_scale": size_of(c.dtypes.a) == 1,
-        "g_scale": by_block or size_of(c.dtypes.g) == 1,
-        "d_scale": size_of(c.dtypes.d) == 1,
+        "a_scale": bits_of(c.dtypes.a) == 8,
+        "g_scale": by_block or bits_of(c.dtypes.g) == 8,
+        "d_scale": bits_of(c.dtypes.d) == 8,
     }
     problem = kerndex.FusedMoe(
         draw.extent(c.tile.m, 1),

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from kerndex.dtypes import DTYPES
+from kerndex.dtypes import DTYPES, bytes_of, elements_in
 from kerndex.signature import Layout
 
 _CACHE_MULTIPLE = 3
@@ -24,7 +24,7 @@ def random_tensor(layout: Layout, device: str = "cuda") -> Any:
     """A tensor of that `layout` on `device`. Zeros would draw less power, and so run faster."""
     dtype = DTYPES[layout.dtype]
     before, after = layout.reach
-    first = before + -before % 16 + layout.alignment % 16 // dtype.size
+    first = before + -before % 16 + elements_in(layout.alignment % 16, layout.dtype)
     values = torch.randn(first + after + 1, device=device) * (32 if dtype.numpy.kind == "i" else 1)
     return values.to(getattr(torch, dtype.numpy.name)).as_strided(
         layout.shape, layout.strides, first
@@ -33,7 +33,7 @@ def random_tensor(layout: Layout, device: str = "cuda") -> Any:
 
 def tensor_sets(layouts: Mapping[str, Layout]) -> list[dict[str, Any]]:
     """Enough sets of random tensors with these `layouts` to overflow the L2 cache."""
-    size = sum((sum(layout.reach) + 1) * DTYPES[layout.dtype].size for layout in layouts.values())
+    size = sum(bytes_of(sum(layout.reach) + 1, layout.dtype) for layout in layouts.values())
     l2_bytes = torch.cuda.get_device_properties(torch.cuda.current_device()).L2_cache_size
     count = min(max(-(-_CACHE_MULTIPLE * l2_bytes // size), 2), _MOST_SETS)
     return [{name: random_tensor(layout) for name, layout in layouts.items()} for _ in range(count)]

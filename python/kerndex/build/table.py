@@ -79,8 +79,7 @@ def compile_table(
     for name, data in embedded.items():
         (folder / names[name]).write_bytes(data)
     types = [
-        ([spelling for spelling, meant in SPELLINGS.items() if meant == name], dtype.size)
-        for name, dtype in DTYPES.items()
+        [spelling for spelling, meant in SPELLINGS.items() if meant == name] for name in DTYPES
     ]
     source = folder / "table.cc"
     source.write_text(

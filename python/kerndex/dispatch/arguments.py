@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from kerndex.dispatch.frameworks import View, framework_of
-from kerndex.dtypes import SPELLINGS, Array, dtype_name, size_of
+from kerndex.dtypes import SPELLINGS, Array, bytes_of, dtype_name
 from kerndex.errors import ArgumentError
 from kerndex.limits import VECTOR_BYTES
 from kerndex.ops.base import AnyOp
@@ -22,8 +22,8 @@ STREAM = 3
 _OVERLAP_WORK = 100_000
 
 
-def _element_bytes(view: View) -> int:
-    return 1 if view.dtype == "uint8" else size_of(dtype_name(view.dtype))
+def _bytes_of(count: int, view: View) -> int:
+    return count if view.dtype == "uint8" else bytes_of(count, dtype_name(view.dtype))
 
 
 def flattened(op: AnyOp, tensors: tuple[Any, ...]) -> dict[str, Any]:
@@ -65,7 +65,7 @@ def read_tensors(tensors: Mapping[str, Any], stream: int | None = None) -> dict[
         first = views[leader]
         if view.place != first.place:
             raise ArgumentError(f"{leader} is on {first.place}, but {name} is on {view.place}")
-        if 0 not in view.shape and (not view.address or view.address % _element_bytes(view)):
+        if 0 not in view.shape and (not view.address or view.address % _bytes_of(1, view)):
             raise ArgumentError(f"{name} has no memory, or is not aligned to its own elements")
     return views
 
@@ -84,7 +84,7 @@ def layouts_of(views: Mapping[str, View]) -> dict[str, Layout]:
 
 
 def check_workspace(view: View, needed: int) -> None:
-    size = math.prod(view.shape) * _element_bytes(view)
+    size = _bytes_of(math.prod(view.shape), view)
     dense = Layout(view.dtype, view.shape, view.strides).is_dense
     if needed and (size < needed or not dense or view.address % VECTOR_BYTES):
         raise ArgumentError(
@@ -122,8 +122,11 @@ def _neighbours(views: Mapping[str, View]) -> Iterator[tuple[str, str]]:
     ranges = []
     for name, view in views.items():
         before, after = Layout(view.dtype, view.shape, view.strides).reach
-        size = _element_bytes(view)
-        ranges.append((view.address - before * size, view.address + (after + 1) * size, name))
+        start, end = (
+            view.address - _bytes_of(before, view),
+            view.address + _bytes_of(after + 1, view),
+        )
+        ranges.append((start, end, name))
     active: list[tuple[int, str]] = []
     for start, end, name in sorted(ranges):
         active = [entry for entry in active if entry[0] > start]
@@ -142,7 +145,7 @@ def _overlaps_itself(view: View) -> bool:
 
 def _phantom(view: View) -> Array:
     """An array over the tensor's addresses, for NumPy to reason about. It is never read."""
-    size = _element_bytes(view)
+    size = _bytes_of(1, view)
     interface = {
         "version": 3,
         "data": (view.address, True),

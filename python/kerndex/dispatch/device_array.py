@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kerndex.dispatch.devices import VENDORS, Place, driver_at, found_gpus, gpu_at, query_gpus
-from kerndex.dtypes import DTYPES, Array, dtype_name, size_of
+from kerndex.dtypes import DTYPES, Array, bytes_of, dtype_name
 from kerndex.errors import ArgumentError, DeviceError
 from kerndex.limits import MAX_EXTENT
 from kerndex.signature import dense_strides
@@ -48,7 +48,7 @@ class DeviceArray:
     def empty(cls, place: Place, dtype: str, shape: tuple[int, ...]) -> "DeviceArray":
         """A dense, uninitialised array of that `dtype` and `shape`, on the GPU at `place`."""
         return cls(
-            DeviceMemory(place, math.prod(shape) * size_of(dtype)),
+            DeviceMemory(place, bytes_of(math.prod(shape), dtype)),
             dtype,
             shape,
             dense_strides(shape),
@@ -69,7 +69,7 @@ class DeviceArray:
             driver.synchronize()
             if memory.size:
                 driver.download(copy.ctypes.data, memory.address, memory.size)
-        size = size_of(self.dtype)
+        size = DTYPES[self.dtype].numpy.itemsize
         strides = [stride * size for stride in self.strides]
         return np.ndarray(
             self.shape, DTYPES[self.dtype].numpy, copy.data, self.offset * size, strides

@@ -10,7 +10,7 @@ from kerndex.signature import dense_strides
 
 # By DLDeviceType. Pinned memory is the host's, and managed memory the GPU's.
 _VENDORS = {1: "host", 2: "nvidia", 3: "host", 10: "amd", 11: "host", 13: "nvidia"}
-_DTYPES = {(dtype.dlpack_code, dtype.size * 8, 1): dtype.name for dtype in DTYPES.values()}
+_DTYPES = {(dtype.dlpack_code, dtype.bits, 1): dtype.name for dtype in DTYPES.values()}
 _DTYPES[1, 8, 1] = "uint8"
 _READ_ONLY, _IS_COPY = 0b01, 0b10
 # As a stream, it asks the producer to wait for nothing.

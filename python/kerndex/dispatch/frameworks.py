@@ -12,7 +12,7 @@ import numpy as np
 from kerndex.dispatch.device_array import DeviceArray, check_plain_array
 from kerndex.dispatch.devices import HOST, Gpu, Place, driver_at, gpu_at
 from kerndex.dispatch.dlpack import NO_STREAM, Export
-from kerndex.dtypes import DTYPES, size_of
+from kerndex.dtypes import DTYPES, bytes_of
 from kerndex.errors import ArgumentError
 from kerndex.signature import Blank, Layout
 from kerndex.targets import canonical_name
@@ -152,7 +152,7 @@ class _Torch(Framework):
 
 class _Own(Framework):
     def view(self, tensor: DeviceArray, stream: int | None = None) -> View:
-        address = tensor.memory.address + tensor.offset * size_of(tensor.dtype)
+        address = tensor.memory.address + bytes_of(tensor.offset, tensor.dtype)
         return View(address, tensor.memory.place, tensor.dtype, tensor.shape, tensor.strides)
 
     def allocator(

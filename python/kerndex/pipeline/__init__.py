@@ -2,11 +2,14 @@
 
 An op imports from here, and never from another op.
 
+    tiled           the manifest keys that every tiled op has
     instruction     which matrix instruction a wave tile is
     block_gemm      one block's GEMM: its manifest keys, threads and shared memory
-    faults          why such a block cannot exist
+    faults          why an instance cannot exist; block_gemm_faults has a block GEMM's
     access, launch  rules on a problem's strides, alignment and grid
     cost            the cost of the portable mainloop; wgmma_cost has Hopper's
     functors        elementwise functors, with activations and specialization beside them
-    accuracy        how far a sum of products may be from the exact one
+    options         an activation and a functor, as options of an op's signature
+    accuracy        how far a sum of products may be off; subnormals has flushing
+    matrices        strides for checks, and the vectors that strides allow
 """

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from kerndex.dtypes import size_of
+from kerndex.dtypes import bits_of, bytes_of
 from kerndex.ops import op_of
 from kerndex.select import Card
 from kerndex.tune import Timing
@@ -52,7 +52,7 @@ def points(card: Card, timings: Sequence[Timing]) -> Iterator[dict[str, Any]]:
             "microseconds": timing.microseconds,
             "device": f"{timing.device}, {timing.compute_units} compute units",
             "operations": op.operations(timing.problem),
-            "bytes": sum(count * size_of(dtype) for count, dtype in elements),
+            "bytes": sum(bytes_of(count, dtype) for count, dtype in elements),
         }
 
 
@@ -63,11 +63,11 @@ def roofs(card: Card, timings: Sequence[Timing]) -> dict[str, Any] | None:
         return None
     units = max((timing.compute_units for timing in timings), default=card.compute_units)
     dtypes = {selector.catalog.instances[selector.places[t.instance]].dtype for t in timings}
-    rates = {4: target.f32_rate, 2: target.f16_rate, 1: 2 * target.f16_rate}
+    rates = {32: target.f32_rate, 16: target.f16_rate, 8: 2 * target.f16_rate}
     return {
         "bandwidth": target.terabytes_a_second * 1e6,
         "peaks": {
-            f"{8 * size}-bit": rates[size] * units * target.gigahertz * 1e3
-            for size in sorted(set(map(size_of, dtypes)) & rates.keys())
+            f"{bits}-bit": rates[bits] * units * target.gigahertz * 1e3
+            for bits in sorted(set(map(bits_of, dtypes)) & rates.keys())
         },
     }

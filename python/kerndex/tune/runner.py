@@ -10,7 +10,7 @@ from kerndex.dispatch.arguments import nested
 from kerndex.dispatch.devices import HOST, driver_of, gpu_at
 from kerndex.dispatch.library import Library
 from kerndex.dispatch.native import NativeLibrary
-from kerndex.dtypes import size_of
+from kerndex.dtypes import bytes_of
 from kerndex.formula import ceil_div, round_up
 from kerndex.limits import VECTOR_BYTES
 from kerndex.ops import op_of
@@ -54,7 +54,7 @@ class Runner:
         op, library, place = op_of(problem), self._library, self._place
         layouts, offsets, size = op.layouts(problem), {}, 0
         for name, layout in layouts.items():
-            before, after = (count * size_of(layout.dtype) for count in layout.reach)
+            before, after = (bytes_of(count, layout.dtype) for count in layout.reach)
             # The tensor gets exactly the alignment that the problem promises.
             offsets[name] = round_up(size + before, _ALIGNMENT) + layout.alignment % VECTOR_BYTES
             size = round_up(offsets[name] + after + VECTOR_BYTES, _ALIGNMENT)

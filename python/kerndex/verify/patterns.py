@@ -15,7 +15,7 @@ from kerndex.dispatch.arguments import base_name
 from kerndex.dispatch.device_array import DeviceArray, to_device
 from kerndex.dispatch.devices import HOST, Place
 from kerndex.dispatch.native import NativeLibrary
-from kerndex.dtypes import DTYPES, Array, size_of
+from kerndex.dtypes import DTYPES, Array, bytes_of
 from kerndex.errors import ArgumentError
 from kerndex.ops import op_of
 from kerndex.ops.base import AnyOp, Expected
@@ -163,7 +163,7 @@ class Pattern:
             extents=extents,
             strides=padded(layout.strides, 0),
             periods=padded(small[0].shape, 1),
-            element_bytes=size_of(layout.dtype),
+            element_bytes=bytes_of(1, layout.dtype),
             is_float=DTYPES[layout.dtype].numpy.kind != "i",
             blocks=min(-(-runs * _LANES // _THREADS), most),
         )
@@ -174,7 +174,7 @@ class Pattern:
 
         That is NaN in a float, and -1 in an integer.
         """
-        ones = np.full((1,) * len(layout.shape), -1, f"i{size_of(layout.dtype)}")
+        ones = np.full((1,) * len(layout.shape), -1, f"i{bytes_of(1, layout.dtype)}")
         return cls(library, place, layout, ones)
 
     def fill(self, address: int, stream: int) -> None:

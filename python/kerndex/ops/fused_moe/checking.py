@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kerndex.dtypes import Array, size_of
+from kerndex.dtypes import Array, bits_of, bytes_of
 from kerndex.ops.base import Case
 from kerndex.ops.fused_moe.config import ANY, FusedMoeConfig
 from kerndex.ops.fused_moe.problem import MATRICES, SCALES, FusedMoe
@@ -56,7 +56,7 @@ def _problem(
         intermediate = c.up.columns
     factors = ("f32",) if c.is_wgmma and c.scales == "block" else ("f32", "bf16", "f16")
     # Sums of 8-bit products overflow f16 unless they are scaled.
-    scaled = choices or c.scales == "block" or size_of(types.g) == 1 or size_of(types.d) == 1
+    scaled = choices or c.scales == "block" or bits_of(types.g) == 8 or bits_of(types.d) == 8
     scales = {name: chosen(getattr(types, name), factors) for name in SCALES if scaled}
     arguments: dict[str, Any] = {"experts": 3, "topk": 2} | scales | more
     return FusedMoe(
@@ -89,7 +89,7 @@ def _strided(c: FusedMoeConfig, problem: FusedMoe) -> FusedMoe:
         for axis, extent in enumerate(shape[:0:-1]):
             gap = 0 if dense and axis == 0 else 3 * width
             strides.insert(0, abs(strides[0]) * extent + gap)
-        storage.append((name, tuple(strides), width * size_of(dtype)))
+        storage.append((name, tuple(strides), bytes_of(width, dtype)))
     return replace(problem, storage=tuple(storage))
 
 
@@ -103,7 +103,7 @@ def normalize_input(problem: FusedMoe, name: str, values: Array) -> None:
         return
     layouts, scale = problem.layouts(), "a_scale" if matrix == "x" else f"{matrix}_scale"
     # The matrix's scale does it if there is one. 8 bits have no range to spare.
-    if name == scale or (scale not in layouts and size_of(layouts[name].dtype) > 1):
+    if name == scale or (scale not in layouts and bits_of(layouts[name].dtype) > 8):
         size = 64 if layouts[matrix].dtype == "int8" else 1
         depth = {"x": 1, "g": problem.hidden, "d": problem.intermediate}[matrix]
         values[...] = values.astype(np.float32) / (size * max(depth, 1) ** 0.5)

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from kerndex.dtypes import Array, size_of
+from kerndex.dtypes import Array
 from kerndex.errors import ArgumentError
 from kerndex.limits import VECTOR_BYTES
+from kerndex.pipeline.access import full_vector
 
 GROUP_ROWS = 16
 
@@ -33,6 +34,6 @@ def shuffle_weights(weights: Any) -> Any:
 
 def unshuffled(weights: Array, dtype: str) -> Array:
     """The inverse, for values that were `dtype`."""
-    run = VECTOR_BYTES // size_of(dtype)
+    run = full_vector(dtype)
     original: Array = _swapped(weights, weights.shape[2] // run, GROUP_ROWS, run)
     return original

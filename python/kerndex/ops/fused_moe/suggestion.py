@@ -23,6 +23,7 @@ def _widest_vector(tensor: Layout, most: int) -> int:
 
 
 def suggest(problem: FusedMoe, target: Target) -> Params:
+    """The keys of an instance for that `problem` and `target`."""
     tensors, dtype = problem.layouts(), problem.dtype
     entry: Params = {"dtypes": {key: tensors[name].dtype for name, key in MATRICES.items()}}
     entry |= {name: True for name in ("gate_only", "shuffled") if getattr(problem, name)}

@@ -26,6 +26,10 @@ def _fusions(problem: Gemm) -> Params:
 
 
 def suggest(problem: Gemm, target: Target, may_repack: bool = True) -> Params:
+    """The keys of an instance for that `problem` and `target`.
+
+    Unless `may_repack`, unaligned operands get the portable pipeline.
+    """
     entry: Params = {
         "dtypes": {"a": problem.dtype, "c": problem.out_dtype},
         "layouts": problem.layout,

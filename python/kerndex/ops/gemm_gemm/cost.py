@@ -17,6 +17,7 @@ _CACHE_BYTES_A_CYCLE = 40
 
 
 def estimate(c: GemmGemmConfig, p: Any, run: Run) -> Estimate:
+    """The time that the instance `c` should take for the problem's fields `p`, in that `run`."""
     s = settings(c, p, run)
     rounds = ceil_div(tiles_of_c(s, p), run.compute_units)
     cycles = rounds * (s.n_tiles * _step_cycles(c, s.k_tiles, rounds) + _LOAD_LATENCY_CYCLES)

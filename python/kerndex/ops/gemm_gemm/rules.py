@@ -18,6 +18,7 @@ from kerndex.pipeline.launch import extent_rule, grid_rule, no_split_k_rule
 
 
 def rules(c: GemmGemmConfig, p: Any, run: Run) -> Iterator[Rule]:
+    """What the instance `c` asks of the problem's fields `p`, and of the `run`."""
     yield from _signature(c, p)
     for dimension, tile in c.tiles.items():
         if not c.pads(dimension):

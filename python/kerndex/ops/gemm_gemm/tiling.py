@@ -27,6 +27,7 @@ class Settings(NamedTuple):
 
 
 def settings(c: GemmGemmConfig, p: Any, run: Run) -> Settings:
+    """The launcher's settings for the instance `c`, the problem's fields `p` and that `run`."""
     # A tile here is what a whole cluster covers.
     rows, columns = ceil_div(p.m, c.tile.m * c.cluster.m), ceil_div(p.o, c.tile_o)
     blocks = rows * columns * p.batch
@@ -54,4 +55,5 @@ def settings(c: GemmGemmConfig, p: Any, run: Run) -> Settings:
 
 
 def tiles_of_c(s: Settings, p: Any) -> Number:
+    """The block tiles of C that the settings `s` give the problem's fields `p`."""
     return s.tile_rows * s.cluster * s.tile_columns * p.batch

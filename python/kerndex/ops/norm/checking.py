@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from kerndex.dtypes import DTYPES, Array, size_of
+from kerndex.dtypes import DTYPES, Array, bytes_of
 from kerndex.limits import VECTOR_BYTES
 from kerndex.ops.base import Case, Expected
 from kerndex.ops.norm.config import ALWAYS, NEVER, RmsNormConfig
@@ -90,7 +90,7 @@ def _strided(c: RmsNormConfig, problem: RmsNorm2d) -> RmsNorm2d:
     step = 2 if c.vector == 1 else 1
     storage: dict[str, tuple[int | None, ...]] = {}
     for number, (name, (dtype, *_)) in enumerate(problem.layouts().items()):
-        align = min(granule * size_of(dtype) << number % 3 * c.unaligned, VECTOR_BYTES)
+        align = min(bytes_of(granule, dtype) << number % 3 * c.unaligned, VECTOR_BYTES)
         leading = problem.n * step + (number + 1) * granule
         if name in MATRICES:
             storage[name] = (leading, step, problem.m * leading + granule, align)
