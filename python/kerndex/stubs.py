@@ -20,7 +20,11 @@ def _class(name: str, doc: str, *members: str) -> str:
 
 
 def _problem(kind: Any) -> str:
-    arguments = str(inspect.signature(kind).replace(return_annotation=None)).replace("typing.", "")
+    signature = inspect.signature(kind)
+    # Most take several spellings of a value, such as "bf16" and torch.bfloat16.
+    loose = [own.replace(annotation=Any) for own in signature.parameters.values()]
+    arguments = str(signature.replace(parameters=loose, return_annotation=None))
+    arguments = arguments.replace("typing.", "")
     members = [
         f"def __init__(self, {arguments[1:]}: ...",
         "def __getattr__(self, name: str) -> Any: ...",

@@ -35,7 +35,7 @@ def _in_vectors(tensor, width, letter="r"):
 
 def _matrices(c, problem, names):
     for name, declared, given in zip(names, c.layouts, problem.layout, strict=True):
-        tensor = problem.matrix(name)
+        tensor = problem.tensor(name)
         yield SIGNATURE, tensor.dtype == getattr(c.dtypes, name)
         yield SIGNATURE, given == declared or min(tensor.shape[1:]) <= 1
         if name == "c" or not getattr(c, "repack", False):

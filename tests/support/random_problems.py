@@ -70,7 +70,7 @@ def _laid_out(draw, problem, letters, widths):
     """For Gemm and GemmGemm."""
     changes = {}
     for name, letter in letters.items():
-        dtype, (batch, rows, columns), *_ = problem.matrix(name)
+        dtype, (batch, rows, columns), *_ = problem.tensor(name)
         shape = (batch, rows, columns) if letter == "r" else (batch, columns, rows)
         strides, aligned = draw.storage(shape, dtype, widths[name], name == "c")
         prefixes = ("stride_", "ld", "inc_", "align_")

@@ -29,7 +29,7 @@ def _ops_help(op_name: str | None) -> str:
 
 
 class _Help(Action):
-    def __call__(self, parser: ArgumentParser, options: Namespace, *_: Any) -> None:  # type: ignore[override]
+    def __call__(self, parser: ArgumentParser, options: Namespace, *_: Any) -> None:
         if options.project is not None:
             use_project(options.project)
         print(parser.format_help(), _ops_help(options.op), sep="\n")

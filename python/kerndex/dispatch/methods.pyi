@@ -42,8 +42,7 @@ class Methods:
             bias: [batch, 1, n]. Added to each row. It may be [n] or [batch, n].
             a_scale: f32 scales of A: one value, [m] or [m, 1], or by block [m, k/128].
             b_scale: f32 scales of B: one value, [n] or [1, n], or by block [k/128, n/128].
-            ds: [batch, m, n]. A tuple of up to 8 tensors for the epilogue. Each broadcasts to
-                C's shape.
+            ds: [batch, m, n]. A tuple of up to 8 tensors for the epilogue.
             out_dtype: The type of C. By default A's; bf16 for fp8 and scaled int8; int32 for
                 plain int8.
             activation: Applied to C, last of all: none, relu, silu, gelu, gelu_tanh.
@@ -89,8 +88,7 @@ class Methods:
             bias: [batch, 1, n]. Added to each row. It may be [n] or [batch, n].
             a_scale: f32 scales of A: one value, [m] or [m, 1], or by block [m, k/128].
             b_scale: f32 scales of B: one value, [n] or [1, n], or by block [k/128, n/128].
-            ds: [batch, m, n]. A tuple of up to 8 tensors for the epilogue. Each broadcasts to
-                C's shape.
+            ds: [batch, m, n]. A tuple of up to 8 tensors for the epilogue.
             offsets: [batch]. Where each group's rows of a end.
             out_dtype: The type of C. By default A's; bf16 for fp8 and scaled int8; int32 for
                 plain int8.
@@ -122,7 +120,7 @@ class Methods:
             residual: [..., n]. Added to x.
             smooth_scale: [n]. Multiplies each row before it is quantised.
             store_residual: Whether to give x + x_bias + residual too.
-            quant: The 8-bit type to quantise to, by row.
+            quant: Quantises each row to this.
             save_stats: Whether to give inv_std too, and for layernorm2d the mean.
             out_dtype: The type of y. By default quant, or x's.
             out: [..., n]. y. It may be x or residual. By default a new tensor.
@@ -150,7 +148,7 @@ class Methods:
             residual: [..., n]. Added to x.
             smooth_scale: [n]. Multiplies each row before it is quantised.
             store_residual: Whether to give x + x_bias + residual too.
-            quant: The 8-bit type to quantise to, by row.
+            quant: Quantises each row to this.
             save_stats: Whether to give inv_std too, and for layernorm2d the mean.
             out_dtype: The type of y. By default quant, or x's.
             out: [..., n]. y. It may be x or residual. By default a new tensor.

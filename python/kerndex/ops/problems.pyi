@@ -30,9 +30,9 @@ class FusedMoe:
         shuffled: Whether g and d are from kerndex.shuffle_weights.
         atomic: Whether a token's terms may be added by atomics, in no fixed order.
         expert_map: The type of expert_map; True for the usual one, False for none.
-        storage: (name, strides, alignment) of each tensor that is not dense.
+        storage: (name, strides, alignment) of each strided tensor.
     """
-    def __init__(self, tokens: int, hidden: int, intermediate: int, experts: int, topk: int, dtype: str, g_dtype: str | None = None, d_dtype: str | None = None, out_dtype: str | None = None, activation: str | None = 'silu', gate_only: bool = False, index_dtype: str = 'int32', topk_weight_dtype: str = 'f32', mask_dtype: str = 'int32', a_scale: str | bool | None = None, g_scale: str | bool | None = None, d_scale: str | bool | None = None, y_smooth_scale: str | bool | None = None, block_scales: bool = False, y_span: str | None = None, local_experts: int | None = None, shuffled: bool = False, atomic: bool = False, expert_map: str | bool | None = None, *, storage: Any = ()) -> None: ...
+    def __init__(self, tokens: Any, hidden: Any, intermediate: Any, experts: Any, topk: Any, dtype: Any, g_dtype: Any = None, d_dtype: Any = None, out_dtype: Any = None, activation: Any = 'silu', gate_only: Any = False, index_dtype: Any = 'int32', topk_weight_dtype: Any = 'f32', mask_dtype: Any = 'int32', a_scale: Any = None, g_scale: Any = None, d_scale: Any = None, y_smooth_scale: Any = None, block_scales: Any = False, y_span: Any = None, local_experts: Any = None, shuffled: Any = False, atomic: Any = False, expert_map: Any = None, *, storage: Any = ()) -> None: ...
     def __getattr__(self, name: str) -> Any: ...
 
 class Gemm:
@@ -43,7 +43,7 @@ class Gemm:
         n: The columns of B and C.
         k: The length of each sum.
         dtype: The type of A and B.
-        layout: A letter each for A, B and C: r is row-major, c column-major.
+        layout: A letter each for A, B and C: r for row-major, or c.
         batch: How many such products there are.
         out_dtype: The type of C. By default A's; bf16 for fp8 and scaled int8; int32 for
             plain int8.
@@ -51,12 +51,12 @@ class Gemm:
         activation: Applied to C, last of all: none, relu, silu, gelu, gelu_tanh.
         a_scale: Which a_scale: none, tensor, row, block.
         b_scale: Which b_scale: none, tensor, column, block.
-        ds: The type of each D, or its type and its layout.
+        ds: The type of each of d0 and on, or its type and layout.
         a_op: A functor for A's elements: scale, an activation, or both.
         b_op: The same for B's.
         epilogue: A functor of the sum and the Ds, such as bilinear(0.5, 2). With Ds, add by
             default.
-        strides: The batch, row and column strides of bias, the scales and the Ds.
+        strides: Batch, row and column strides of bias, the scales and the Ds.
         stride_a: A stride of a, in elements.
         lda: A stride of a, in elements.
         inc_a: A stride of a, in elements.
@@ -70,7 +70,7 @@ class Gemm:
         inc_c: A stride of out, in elements.
         align_c: The alignment of out, in bytes.
     """
-    def __init__(self, m: int, n: int, k: int, dtype: str, layout: str = 'rcr', batch: int = 1, out_dtype: str | None = None, bias: str | bool | None = None, activation: str | None = None, a_scale: str | None = None, b_scale: str | None = None, ds: Any = (), a_op: Any = None, b_op: Any = None, epilogue: Any = None, *, strides: Any = (), stride_a: int | None = None, lda: int | None = None, inc_a: int | None = 1, align_a: int = 16, stride_b: int | None = None, ldb: int | None = None, inc_b: int | None = 1, align_b: int = 16, stride_c: int | None = None, ldc: int | None = None, inc_c: int | None = 1, align_c: int = 16) -> None: ...
+    def __init__(self, m: Any, n: Any, k: Any, dtype: Any, layout: Any = 'rcr', batch: Any = 1, out_dtype: Any = None, bias: Any = None, activation: Any = None, a_scale: Any = None, b_scale: Any = None, ds: Any = (), a_op: Any = None, b_op: Any = None, epilogue: Any = None, *, strides: Any = (), stride_a: Any = None, lda: Any = None, inc_a: Any = 1, align_a: Any = 16, stride_b: Any = None, ldb: Any = None, inc_b: Any = 1, align_b: Any = 16, stride_c: Any = None, ldc: Any = None, inc_c: Any = 1, align_c: Any = 16) -> None: ...
     def __getattr__(self, name: str) -> Any: ...
 
 class GemmGemm:
@@ -105,7 +105,7 @@ class GemmGemm:
         inc_c: A stride of out, in elements.
         align_c: The alignment of out, in bytes.
     """
-    def __init__(self, m: int, n: int, k: int, o: int, dtype: str, layout: str = 'rcrr', batch: int = 1, out_dtype: str | None = None, bias: str | bool | None = None, activation: str | None = None, *, stride_a: int | None = None, lda: int | None = None, inc_a: int | None = 1, align_a: int = 16, stride_b0: int | None = None, ldb0: int | None = None, inc_b0: int | None = 1, align_b0: int = 16, stride_b1: int | None = None, ldb1: int | None = None, inc_b1: int | None = 1, align_b1: int = 16, inc_bias: int | None = 1, stride_c: int | None = None, ldc: int | None = None, inc_c: int | None = 1, align_c: int = 16) -> None: ...
+    def __init__(self, m: Any, n: Any, k: Any, o: Any, dtype: Any, layout: Any = 'rcrr', batch: Any = 1, out_dtype: Any = None, bias: Any = None, activation: Any = None, *, stride_a: Any = None, lda: Any = None, inc_a: Any = 1, align_a: Any = 16, stride_b0: Any = None, ldb0: Any = None, inc_b0: Any = 1, align_b0: Any = 16, stride_b1: Any = None, ldb1: Any = None, inc_b1: Any = 1, align_b1: Any = 16, inc_bias: Any = 1, stride_c: Any = None, ldc: Any = None, inc_c: Any = 1, align_c: Any = 16) -> None: ...
     def __getattr__(self, name: str) -> Any: ...
 
 class GroupedGemm:
@@ -113,7 +113,7 @@ class GroupedGemm:
     and k may be a list. GroupedGemm(m=rows, n=n, k=k, dtype=\"bf16\", groups=8) is that with offsets.
     Both take Gemm's other arguments. GroupedGemm.of(gemms) gives each group its own.
     """
-    def __init__(self, m: int, n: int, k: int, dtype: str, layout: str = 'rcr', out_dtype: str | None = None, bias: str | bool | None = None, activation: str | None = None, a_scale: str | None = None, b_scale: str | None = None, ds: Any = (), a_op: Any = None, b_op: Any = None, epilogue: Any = None, *, strides: Any = (), stride_a: int | None = None, lda: int | None = None, inc_a: int | None = 1, align_a: int = 16, stride_b: int | None = None, ldb: int | None = None, inc_b: int | None = 1, align_b: int = 16, stride_c: int | None = None, ldc: int | None = None, inc_c: int | None = 1, align_c: int = 16, groups=None) -> None: ...
+    def __init__(self, m: Any, n: Any, k: Any, dtype: Any, layout: Any = 'rcr', out_dtype: Any = None, bias: Any = None, activation: Any = None, a_scale: Any = None, b_scale: Any = None, ds: Any = (), a_op: Any = None, b_op: Any = None, epilogue: Any = None, *, strides: Any = (), stride_a: Any = None, lda: Any = None, inc_a: Any = 1, align_a: Any = 16, stride_b: Any = None, ldb: Any = None, inc_b: Any = 1, align_b: Any = 16, stride_c: Any = None, ldc: Any = None, inc_c: Any = 1, align_c: Any = 16, groups: Any = None) -> None: ...
     def __getattr__(self, name: str) -> Any: ...
     @classmethod
     def of(cls, members: Any, offsets_stride: Any = None) -> Any: ...
@@ -133,7 +133,7 @@ class LayerNorm2d:
         x_bias: The type of x_bias; True for the usual one, False for none.
         residual: Whether there is residual.
         store_residual: Whether to give x + x_bias + residual too.
-        quant: The 8-bit type to quantise to, by row.
+        quant: Quantises each row to this.
         smooth_scale: The type of smooth_scale; True for the usual one, False for none.
         save_stats: Whether to give inv_std too, and for layernorm2d the mean.
         out_dtype: The type of y. By default quant, or x's.
@@ -146,7 +146,7 @@ class LayerNorm2d:
         storage: For any tensor by its name: the strides ld, inc and group_stride, and align
             in bytes.
     """
-    def __init__(self, m: int, n: int, dtype: str, eps: float = 1e-05, gamma: str | bool | None = True, beta: str | bool | None = True, x_bias: str | bool | None = None, residual: bool = False, store_residual: bool = False, quant: str | bool | None = None, smooth_scale: str | bool | None = None, save_stats: bool = False, out_dtype: str | None = None, mean_dtype: str = 'f32', inv_std_dtype: str = 'f32', y_scale_dtype: str = 'f32', groups: int = 1, *, ldx: int | None = None, ldy: int | None = None, storage: Any = ()) -> None: ...
+    def __init__(self, m: Any, n: Any, dtype: Any, eps: Any = 1e-05, gamma: Any = True, beta: Any = True, x_bias: Any = None, residual: Any = False, store_residual: Any = False, quant: Any = None, smooth_scale: Any = None, save_stats: Any = False, out_dtype: Any = None, mean_dtype: Any = 'f32', inv_std_dtype: Any = 'f32', y_scale_dtype: Any = 'f32', groups: Any = 1, *, ldx: Any = None, ldy: Any = None, storage: Any = ()) -> None: ...
     def __getattr__(self, name: str) -> Any: ...
 
 class RmsNorm2d:
@@ -164,7 +164,7 @@ class RmsNorm2d:
         x_bias: The type of x_bias; True for the usual one, False for none.
         residual: Whether there is residual.
         store_residual: Whether to give x + x_bias + residual too.
-        quant: The 8-bit type to quantise to, by row.
+        quant: Quantises each row to this.
         smooth_scale: The type of smooth_scale; True for the usual one, False for none.
         save_stats: Whether to give inv_std too, and for layernorm2d the mean.
         out_dtype: The type of y. By default quant, or x's.
@@ -177,5 +177,5 @@ class RmsNorm2d:
         storage: For any tensor by its name: the strides ld, inc and group_stride, and align
             in bytes.
     """
-    def __init__(self, m: int, n: int, dtype: str, eps: float = 1e-05, gamma: str | bool | None = True, beta: str | bool | None = None, x_bias: str | bool | None = None, residual: bool = False, store_residual: bool = False, quant: str | bool | None = None, smooth_scale: str | bool | None = None, save_stats: bool = False, out_dtype: str | None = None, mean_dtype: str = 'f32', inv_std_dtype: str = 'f32', y_scale_dtype: str = 'f32', groups: int = 1, *, ldx: int | None = None, ldy: int | None = None, storage: Any = ()) -> None: ...
+    def __init__(self, m: Any, n: Any, dtype: Any, eps: Any = 1e-05, gamma: Any = True, beta: Any = None, x_bias: Any = None, residual: Any = False, store_residual: Any = False, quant: Any = None, smooth_scale: Any = None, save_stats: Any = False, out_dtype: Any = None, mean_dtype: Any = 'f32', inv_std_dtype: Any = 'f32', y_scale_dtype: Any = 'f32', groups: Any = 1, *, ldx: Any = None, ldy: Any = None, storage: Any = ()) -> None: ...
     def __getattr__(self, name: str) -> Any: ...

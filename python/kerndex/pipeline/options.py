@@ -7,9 +7,9 @@ from kerndex.errors import ArgumentError, unknown
 from kerndex.formula import Number
 from kerndex.pipeline.activations import ACTIVATIONS
 from kerndex.pipeline.functors import ALIASES, FUNCTORS, PASS_THROUGH, Functor
-from kerndex.signature import Option, lookup, otherwise
+from kerndex.signature import Option
 from kerndex.signature.parameters import Parameter
-from kerndex.signature.symbols import float_bits
+from kerndex.signature.symbols import float_bits, lookup, otherwise
 from kerndex.signature.words import Words
 
 

@@ -15,8 +15,8 @@ from kerndex.signature.layout import Blank, Layout, dense_strides
 from kerndex.signature.parameters import DataType, Extent, Layouts, Option, Scalar, Switch
 from kerndex.signature.problem import Problem, replace
 from kerndex.signature.signature import Signature
-from kerndex.signature.storage import BLAS, Storage, StorageMap
-from kerndex.signature.symbols import given, lookup, otherwise
+from kerndex.signature.storage import BLAS, Storage
+from kerndex.signature.symbols import given
 from kerndex.signature.tensors import In, InOut, Out
 
 __all__ = [
@@ -34,11 +34,8 @@ __all__ = [
     "Scalar",
     "Signature",
     "Storage",
-    "StorageMap",
     "Switch",
     "dense_strides",
     "given",
-    "lookup",
-    "otherwise",
     "replace",
 ]

@@ -107,6 +107,7 @@ class Call:
     def problem(self) -> tuple[Any, dict[str, Blank]]:
         signature, values = self.signature, self.values
         tensors = dict(self.given) | (self._merged() if self.leading is not None else {})
+        values |= {own.name: own.shown_by(tensors) for own in signature.tuples}
         signature.problem.infer(values, tensors)
         for name, layout in tensors.items():
             self._read_form(self.declared[name], layout)
@@ -142,7 +143,7 @@ class Call:
         letter = tensor.column_major
         if isinstance(letter, Letter) and len(layout.shape) > 1 and min(layout.shape[-2:]) > 1:
             letters = list(values.get(letter.layouts.name, letter.layouts.usual))
-            letters[letter.place] = "rc"[is_column_major(layout)]
+            letters[letter.place] = "rc"[layout.is_column_major]
             # Where the op has no such layout, the strides alone say how the matrix lies.
             if "".join(letters) in letter.layouts.values:
                 values[letter.layouts.name] = "".join(letters)
@@ -246,9 +247,3 @@ def _merged_axes(
         elif extent != 1:
             axes.append((extent, strides))
     return iter(axes)
-
-
-def is_column_major(layout: Layout) -> bool:
-    down, across = (0, 0, *layout.strides)[-2:]
-    # A stride of 0 broadcasts, and is never the contiguous direction.
-    return (across == 0, abs(across)) > (down == 0, abs(down))

@@ -36,6 +36,12 @@ class Layout(NamedTuple):
             extent == 1 or found == dense for extent, found, dense in axes
         )
 
+    @property
+    def is_column_major(self) -> bool:
+        down, across = (0, 0, *self.strides)[-2:]
+        # A stride of 0 broadcasts, and is never the contiguous direction.
+        return (across == 0, abs(across)) > (down == 0, abs(down))
+
     def unsqueezed(self, axis: int, extent: int = 1) -> "Layout":
         """With a new axis before that one, along which it repeats."""
         shape, strides = list(self.shape), list(self.strides)

@@ -79,7 +79,7 @@ class Problem:
         return self.signature.layouts(self)
 
     def tensor(self, name: str) -> Layout:
-        """The layout of the tensor of that `name`."""
+        """The layout of the tensor of that `name` or label."""
         return self.signature.layout(self, name)
 
     def normalize(self) -> dict[str, Any]:

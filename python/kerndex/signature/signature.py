@@ -18,6 +18,7 @@ from kerndex.signature.parameters import DataType, Declaration, Extent, Paramete
 from kerndex.signature.storage import StorageMap
 from kerndex.signature.symbols import otherwise, type_code
 from kerndex.signature.tensors import Tensor
+from kerndex.signature.tuples import InTuple
 from kerndex.signature.words import REQUIRED, Need, Parsed, Words
 
 # As in registry/c/parser.h and registry/table.h.
@@ -34,7 +35,11 @@ class Signature:
         """`order` is that of the fields, or None for the usual one."""
         self._order = order
         self.problem, self.declared, self.summary = problem, dict(declared), cleandoc(summary)
-        self.tensors = {name: own for name, own in declared.items() if isinstance(own, Tensor)}
+        self.tuples = [own for own in declared.values() if isinstance(own, InTuple)]
+        self.tensors: dict[str, Tensor] = {}
+        for name, item in declared.items():
+            if isinstance(item, Tensor | InTuple):
+                self.tensors |= {name: item} if isinstance(item, Tensor) else item.tensors
         self.inputs = tuple(name for name, own in self.tensors.items() if own.is_read)
         self.outputs = tuple(name for name, own in self.tensors.items() if own.is_written)
         # Those that a plan takes by position.
@@ -193,7 +198,8 @@ class Signature:
         }
 
     def layout(self, problem: Any, name: str) -> Layout:
-        return self.tensors[name].layout(problem, self._stated(problem))
+        (tensor,) = (own for own in self.tensors.values() if name in (own.name, own.label))
+        return tensor.layout(problem, self._stated(problem))
 
     def row(self, p: Any, layouts: Mapping[str, Layout]) -> dict[str, Number]:
         """Every field that the problem could have, by its name."""

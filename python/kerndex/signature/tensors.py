@@ -31,6 +31,8 @@ Condition = Callable[[Any], Number]
 class Tensor(Declaration):
     is_read: ClassVar[bool]
     is_written: ClassVar[bool]
+    # The method's argument, if that is a tuple of this tensor and others.
+    argument: str | None = None
 
     def __init__(
         self,
@@ -47,7 +49,6 @@ class Tensor(Declaration):
         column_major: Condition | None = None,
         shared: Condition | None = None,
         label: str | None = None,
-        argument: str | None = None,
     ) -> None:
         """
         Args:
@@ -66,7 +67,6 @@ class Tensor(Declaration):
             column_major: A function of the problem: whether it is, if no strides are given.
             shared: A function of the problem: whether, if no strides are given, its first is 0.
             label: Its name in the names of its parameters and fields, if that is another.
-            argument: The method's argument, if that is a tuple of this tensor and others.
         """
         shapes = shape if isinstance(shape, Mapping) else {None: shape}
         self.shapes = {value: Shape(text) for value, text in shapes.items()}
@@ -79,7 +79,7 @@ class Tensor(Declaration):
         self.doc, self.is_optional, self.when, self.by = doc, optional, when, by
         self.indexes = None if indexes is None else Shape(indexes)
         self.may_be, self.column_major, self.shared = may_be, column_major, shared
-        self._label, self.argument = label, argument
+        self._label = label
 
     def _storage(self, free: list[str]) -> Storage:
         names = [axis.extent or f"axis{place}" for place, axis in enumerate(self.shape.axes)]

@@ -153,10 +153,10 @@ def test_a_bad_call_is_named(machine):
         ((a, b[:1]), {}, r"there is no b\[1\]"),
         ((a, [b[0], b[1][:8]]), {}, "group 1: .* a has k = 16"),
         (([a[0], a[1].half()], [b[0], b[1].half()]), {}, "share their types"),
-        ((a[0], b[0]), {}, "a must be .* a list without them"),
+        ((a[0], b[0]), {}, "a must be a list"),
         ((a, b), {"out": [same, same]}, r"out\[1\] overlaps out\[0\]"),
         ((a[0], torch.stack(b)), {"offsets": ends.long()}, "offsets must be int32"),
-        ((a, b), {"offsets": ends}, "a must be one tensor with offsets"),
+        ((a, b), {"offsets": ends}, "with offsets, .* none a list"),
     ):
         with pytest.raises(ArgumentError, match=cause):
             call(*arguments, **options)

@@ -187,7 +187,7 @@ def test_a_repeated_plan_gives_all_its_results_and_keeps_none(machine):
         ("residual", lambda m: m.normal(5, 64), "residual must have shape"),
         ("residual", lambda m: m.normal(4, 64, dtype=torch.half), "x is bf16, but residual is f16"),
         ("residual", lambda m: torch.empty(4, 64, device="meta"), "residual: .*meta"),
-        ("residual_out", lambda m: m.normal(4, 64), "residual_out need a residual"),
+        ("residual_out", lambda m: m.normal(4, 64), "residual_out needs a residual"),
         ("smooth_scale", lambda m: m.normal(64), "smooth_scale needs quant"),
         (
             "mean_out",

@@ -20,13 +20,8 @@ class FusedMoeOp(Op[FusedMoeConfig, FusedMoe]):
     config = FusedMoeConfig
     problem = FusedMoe
     settings = Settings
-    largest: ClassVar[Mapping[str, int]] = {
-        "tokens": 2**16,
-        "hidden": 2**16,
-        "intermediate": 2**16,
-        "experts": MAX_EXPERTS,
-        "topk": 32,
-    }
+    largest: ClassVar = dict.fromkeys(("tokens", "hidden", "intermediate"), 2**16)
+    largest |= {"experts": MAX_EXPERTS, "topk": 32}
     kernels = ("main", "count", "sort", "quantize", "down", "clear", "combine")
     template = "fused_moe/instance.hip.j2"
     launcher = "fused_moe/launch.cc"
@@ -50,14 +45,8 @@ class FusedMoeOp(Op[FusedMoeConfig, FusedMoe]):
         return Tiling(config, fields, run).arrange()
 
     def operations(self, problem: FusedMoe) -> Number:
-        return (
-            2
-            * problem.tokens
-            * problem.topk
-            * problem.hidden
-            * problem.intermediate
-            * (3 - problem.gate_only)
-        )
+        rows = problem.g_rows + problem.intermediate
+        return 2 * problem.tokens * problem.topk * problem.hidden * rows
 
     def multiples(self, problem: FusedMoe) -> Mapping[str, int]:
         return dict.fromkeys(("hidden", "intermediate"), GROUP_ROWS) if problem.shuffled else {}

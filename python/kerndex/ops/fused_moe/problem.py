@@ -13,21 +13,9 @@ from kerndex.limits import VECTOR_BYTES
 from kerndex.ops.fused_moe.shuffling import GROUP_ROWS
 from kerndex.pipeline.options import activation_option
 from kerndex.scales import B_BLOCK_SCALES
-from kerndex.signature import (
-    DataType,
-    Extent,
-    In,
-    Layout,
-    Option,
-    Out,
-    Problem,
-    Storage,
-    StorageMap,
-    Switch,
-    given,
-    lookup,
-    otherwise,
-)
+from kerndex.signature import DataType, Extent, In, Layout, Option, Out, Problem, Storage, Switch
+from kerndex.signature.storage import StorageMap
+from kerndex.signature.symbols import given, lookup, otherwise
 
 SCALES = ("a_scale", "g_scale", "d_scale", "y_smooth_scale")
 # The tensors that are moved in vectors, by their names among a manifest's `vector`.
@@ -37,9 +25,7 @@ EIGHT_BIT = ("fp8", "fp8_fnuz", "int8")
 INDICES = ("int32", "int64")
 SPANS = ("row", "block")
 
-_STORAGE = StorageMap(
-    "(name, strides, alignment) of each tensor that is not dense.", (*AXES, "align")
-)
+_STORAGE = StorageMap("(name, strides, alignment) of each strided tensor.", (*AXES, "align"))
 _MATRIX = Storage(AXES, within=_STORAGE, nested=False)
 _SMALL = replace(_MATRIX, align=None)
 _BLOCK_SCALES = Switch("Whether the scales are by block. It implies the first three.", option=False)

@@ -118,7 +118,7 @@ def strided(c: GemmConfig, problem: Gemm, irregular: bool = False) -> Gemm:
     changes: dict[str, Any] = {}
     for name, letter in zip("abc", c.layouts, strict=True):
         width = 1 if c.repack and name != "c" else getattr(c.vector, name)
-        changes |= spread_arguments(name, problem.matrix(name), letter, width, irregular)
+        changes |= spread_arguments(name, problem.tensor(name), letter, width, irregular)
     return replace(problem, **changes)
 
 

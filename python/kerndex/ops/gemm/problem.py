@@ -1,80 +1,26 @@
 """The signature of gemm."""
 
-from collections.abc import Iterator, Sequence
-from functools import partial
-from itertools import takewhile
+from collections.abc import Iterator
 from typing import Any
 
-from kerndex.dtypes import DTYPES, FLOATS, SPELLINGS, dtype_name
-from kerndex.errors import ArgumentError, unknown
+from kerndex.dtypes import DTYPES, FLOATS
+from kerndex.errors import ArgumentError
 from kerndex.formula import Number, where
 from kerndex.ops.gemm.config import DS
 from kerndex.pipeline.block_gemm import LAYOUTS, default_output
 from kerndex.pipeline.functors import FUNCTORS, OPERAND_OPS, PASS_THROUGH
 from kerndex.pipeline.options import FunctorOption, activation_option
 from kerndex.scales import A_BLOCK_SCALES, B_BLOCK_SCALES, SCALE_KINDS
-from kerndex.signature import (
-    BLAS,
-    DataType,
-    Extent,
-    In,
-    Layout,
-    Layouts,
-    Out,
-    Problem,
-    Storage,
-    StorageMap,
-    given,
-    lookup,
-    otherwise,
-)
-from kerndex.signature.inference import is_column_major
-from kerndex.signature.parameters import Parameter
-from kerndex.signature.symbols import float_bits
-from kerndex.signature.words import Words
+from kerndex.signature import BLAS, DataType, Extent, In, Layout, Layouts, Out, Problem, Storage
+from kerndex.signature.storage import StorageMap
+from kerndex.signature.symbols import float_bits, given, lookup, otherwise
+from kerndex.signature.tuples import InTuple
 
 # The tensors beside A, B and C.
 SIDES = ("bias", "a_scale", "b_scale", *DS)
-_STRIDES = StorageMap(
-    "The batch, row and column strides of bias, the scales and the Ds.", BLAS.axes
-)
+_STRIDES = StorageMap("Batch, row and column strides of bias, the scales and the Ds.", BLAS.axes)
 _SIDE = Storage(BLAS.axes, align=None, within=_STRIDES, nested=False, unused=(0, 0, 0))
-
-
-class _Ds(Parameter):
-    """Each D's type and layout, as in [("bf16", "r")], ["bf16"] or "bf16,f32:c"."""
-
-    def clean(self, value: Any) -> tuple[tuple[str, str], ...]:
-        listed = value.split(",") if isinstance(value, str) else value or ()
-        if not isinstance(listed, Sequence) or len(listed) > len(DS):
-            raise ArgumentError(f"ds must be a sequence of at most {len(DS)}, not {value!r}")
-        ds = [d if isinstance(d, tuple | list) else [*str(d).split(":"), "r"][:2] for d in listed]
-        for letter in {letter for _, letter in ds} - {"r", "c"}:
-            raise ArgumentError(unknown("layout of a D", letter, "rc"))
-        return tuple((dtype_name(dtype, "type of a D"), letter) for dtype, letter in ds)
-
-    def read(self, words: Words) -> Any:
-        ds = {
-            text + end: self.clean(text + end)[0] for text in SPELLINGS for end in ("", ":r", ":c")
-        }
-        read = partial(
-            words.read, self.name, "choice", None, listing=[*DTYPES, "each with :c or not"]
-        )
-        tables = [{text: d[part] for text, d in ds.items()} for part in (0, 1)]
-        items = (("item", index, len(DS)) for index in range(len(DS)))
-        return [[read(spellings=table, piece=item) for table in tables] for item in items]
-
-
-def _d(index: int) -> In:
-    return In(
-        "batch? m? n?",
-        lambda p: p.ds[index][0],
-        "A tuple of up to 8 tensors for the epilogue. Each broadcasts to C's shape.",
-        strides=_SIDE,
-        when=lambda p: index < len(p.ds) and given(p.ds[index][0]),
-        column_major=lambda p: p.ds[index][1] == "c",
-        argument="ds",
-    )
+_DS = InTuple(DS, "batch? m? n?", "A tuple of up to 8 tensors for the epilogue.", strides=_SIDE)
 
 
 def _usual_output(p: Any) -> Any:
@@ -93,9 +39,7 @@ class Gemm(Problem):
     n = Extent("The columns of B and C.")
     k = Extent("The length of each sum.")
     dtype = DataType("The type of A and B.")
-    layout = Layouts(
-        "A letter each for A, B and C: r is row-major, c column-major.", LAYOUTS, "rcr"
-    )
+    layout = Layouts("A letter each for A, B and C: r for row-major, or c.", LAYOUTS, "rcr")
     batch = Extent("How many such products there are.", 1)
     out_dtype = DataType(
         "The type of C. By default A's; bf16 for fp8 and scaled int8; int32 for plain int8.",
@@ -137,14 +81,13 @@ class Gemm(Problem):
         strides=_SIDE,
         shared=lambda p: p.b_scale == "tensor",
     )
-    ds = _Ds("The type of each D, or its type and its layout.", ())
-    d0, d1, d2, d3, d4, d5, d6, d7 = map(_d, range(len(DS)))
+    ds = _DS
     a_op = FunctorOption("A functor for A's elements: scale, an activation, or both.", OPERAND_OPS)
     b_op = FunctorOption("The same for B's.", OPERAND_OPS)
     epilogue = FunctorOption(
         "A functor of the sum and the Ds, such as bilinear(0.5, 2). With Ds, add by default.",
         FUNCTORS.fused_names,
-        lambda p: where(p.has_ds, "add", PASS_THROUGH),
+        lambda p: where(_DS.has(p), "add", PASS_THROUGH),
     )
     out = Out("batch? m n", out_dtype, "C.", strides=BLAS, column_major=layout.letter(2), label="c")
     strides = _STRIDES
@@ -157,10 +100,6 @@ class Gemm(Problem):
         *("a_alpha_bits", "b_alpha_bits", "alpha_bits", "beta_bits"),
         *(f"{name}_{own}" for name in SIDES for own in ("type", *BLAS.suffixes)),
     )
-
-    @property
-    def has_ds(self) -> Number:
-        return len(self.ds) > 0 and given(self.ds[0][0])
 
     @property
     def scales(self) -> Any:
@@ -179,8 +118,8 @@ class Gemm(Problem):
             "with a_scale by block, b_scale must be by block or one value",
         )
         takes_ds = lookup(kind, FUNCTORS, lambda name: FUNCTORS[name].takes_ds)
-        yield takes_ds <= self.has_ds, f"the epilogue {kind} needs ds"
-        yield takes_ds >= self.has_ds, f"the epilogue {kind} takes no ds"
+        yield takes_ds <= _DS.has(self), f"the epilogue {kind} needs ds"
+        yield takes_ds >= _DS.has(self), f"the epilogue {kind} takes no ds"
         yield (
             otherwise(fused, self.activation) == otherwise(self.activation, fused),
             f"the epilogue ends in {fused}, but activation is {self.activation}",
@@ -225,14 +164,6 @@ class Gemm(Problem):
                     f"{[*own, 1]} or as {[1, *own]}"
                 )
             tensors["a_scale"] = tensors["a_scale"].unsqueezed(len(own))
-        ds = [tensors[name] for name in takewhile(tensors.__contains__, DS)]
-        if later := tensors.keys() & DS[len(ds) :]:
-            raise ArgumentError(f"{min(later)} is given without the Ds before it")
-        values["ds"] = [(d.dtype, "rc"[is_column_major(d) and 0 not in d.strides[-2:]]) for d in ds]
-
-    def matrix(self, name: str) -> Layout:
-        """A, B or C as [batch, rows, columns]."""
-        return self.tensor("out" if name == "c" else name)
 
     def sides(self) -> dict[str, Layout]:
         """The bias, scales and Ds that it has, each as [batch, rows, columns]."""

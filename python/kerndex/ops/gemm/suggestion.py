@@ -36,7 +36,7 @@ def suggest(problem: Gemm, target: Target, may_repack: bool = True) -> Params:
         "specialization": "MNKPadding",
     } | _fusions(problem)
     letters = zip("abc", problem.layout, strict=True)
-    widths = {name: widest_vector(problem.matrix(name), letter) for name, letter in letters}
+    widths = {name: widest_vector(problem.tensor(name), letter) for name, letter in letters}
     if problem.strides or problem.layout[2] == "c":
         widths["c"] = 1
     dtype = problem.dtype

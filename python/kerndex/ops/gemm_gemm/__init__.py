@@ -37,12 +37,10 @@ class GemmGemmOp(Op[GemmGemmConfig, GemmGemm]):
         return 2 * problem.batch * problem.m * problem.n * (problem.k + problem.o)
 
     def suggest(self, problem: GemmGemm, target: Target) -> Params:
-        entry: Params = {
-            "dtypes": {"a": problem.dtype, "c": problem.out_dtype},
-            "layouts": problem.layout,
-        }
+        types = {"a": problem.dtype, "c": problem.out_dtype}
+        entry: Params = {"dtypes": types, "layouts": problem.layout}
         widths = {
-            name: widest_vector(problem.matrix(name), problem.letter(name)) for name in DIMENSIONS
+            name: widest_vector(problem.tensor(name), problem.letter(name)) for name in DIMENSIONS
         }
         if target.family == "hopper" and min(widths.values()) == 8 and problem.n * problem.k:
             block = {"tile": "128x128x64", "waves": "2x1", "wave_tile": "64x128x16"}

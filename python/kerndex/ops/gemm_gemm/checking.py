@@ -48,7 +48,7 @@ def _strided(c: GemmGemmConfig, problem: GemmGemm, irregular: bool = False) -> G
     for name in DIMENSIONS:
         width = getattr(c.vector, name)
         changes |= spread_arguments(
-            name, problem.matrix(name), problem.letter(name), width, irregular
+            name, problem.tensor(name), problem.letter(name), width, irregular
         )
     return replace(problem, **changes)
 

@@ -3,7 +3,7 @@
 from kerndex.dtypes import FLOATS
 from kerndex.ops.gemm_gemm.config import DIMENSIONS, LAYOUTS
 from kerndex.pipeline.options import activation_option
-from kerndex.signature import BLAS, DataType, Extent, In, Layout, Layouts, Out, Problem, Storage
+from kerndex.signature import BLAS, DataType, Extent, In, Layouts, Out, Problem, Storage
 
 _BIAS = Storage(("row", "column"), (None, "inc_{}"), ("row_stride", "stride"), align=None)
 
@@ -40,7 +40,3 @@ class GemmGemm(Problem):
 
     def letter(self, name: str) -> str:
         return str(self.layout[list(DIMENSIONS).index(name)])
-
-    def matrix(self, name: str) -> Layout:
-        """A, B0, B1 or C as [batch, rows, columns]."""
-        return self.tensor("out" if name == "c" else name)

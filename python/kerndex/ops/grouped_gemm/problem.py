@@ -1,7 +1,6 @@
 """The signature of grouped_gemm: gemm's, for a list of problems or for one with offsets."""
 
-import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -10,9 +9,10 @@ from kerndex.formula import Number, maximum, minimum, where
 from kerndex.ops.gemm.config import DS
 from kerndex.ops.gemm.problem import Gemm
 from kerndex.ops.gemm.tiling import partials_pitch
-from kerndex.signature import Blank, In, Layout, Signature, given, otherwise, replace
+from kerndex.signature import Blank, In, Layout, Signature, replace
 from kerndex.signature.layout import stride, whole
-from kerndex.signature.symbols import type_code
+from kerndex.signature.lists import Inference, ListSignature, listed_layouts, takes_arguments_of
+from kerndex.signature.symbols import given, otherwise, type_code
 from kerndex.signature.words import Need, Parsed, Words
 
 MAX_GROUPS = 65536
@@ -33,6 +33,7 @@ class GroupedGemm:
     # The stride of the offsets, if there are any. The one member's batch is then the groups.
     offsets_stride: int | None
 
+    @takes_arguments_of(Gemm, without="batch", also="groups")
     def __init__(
         self, m: Any, n: Any, k: Any, dtype: str, groups: int | None = None, **more: Any
     ) -> None:
@@ -50,14 +51,6 @@ class GroupedGemm:
             member = Gemm(m, n, k, dtype, batch=whole("groups", groups, 1), **more)
             by_row = {name: {"batch": 0} for name in _BY_ROW[2:]} | dict(member.strides)
             self._set([replace(member, stride_a=0, stride_c=0, strides=by_row)], 1)
-
-    __init__.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
-        [
-            inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD),
-            *(own for own in inspect.signature(Gemm).parameters.values() if own.name != "batch"),
-            inspect.Parameter("groups", inspect.Parameter.KEYWORD_ONLY, default=None),
-        ]
-    )
 
     @classmethod
     def of(cls, members: Sequence[Gemm], offsets_stride: int | None = None) -> "GroupedGemm":
@@ -85,13 +78,12 @@ class GroupedGemm:
         return self.members[0].batch if self.has_offsets else len(self.members)
 
     def layouts(self) -> dict[str, Layout]:
-        each = [member.layouts() for member in self.members]
         if not self.has_offsets:
-            return {f"{x}[{at}]": own[x].first() for x in each[0] for at, own in enumerate(each)}
-        shared = [x for x, own in each[0].items() if own.strides[0] == 0 or self.groups == 1]
-        by_row = {name: each[0][name].first() for name in shared if name in _BY_ROW}
-        offsets = Layout("int32", (self.groups,), (self.offsets_stride or 0,))
-        return each[0] | by_row | {"offsets": offsets}
+            return listed_layouts(self.members)
+        found = self.members[0].layouts()
+        shared = (name for name, own in found.items() if own.strides[0] == 0 or self.groups == 1)
+        found |= {name: found[name].first() for name in shared if name in _BY_ROW}
+        return found | {"offsets": Layout("int32", (self.groups,), (self.offsets_stride or 0,))}
 
     def __repr__(self) -> str:
         more = f", and {len(self.members) - 3} more" * (len(self.members) > 3)
@@ -121,10 +113,8 @@ def _summary(groups: Number, step: Any, totals: Sequence[Number]) -> dict[str, N
     }
 
 
-class _GroupedSignature(Signature):
+class _GroupedSignature(ListSignature):
     """Its fields are gemm's, of the first group or with offsets of the whole, and the summary."""
-
-    takes_lists = True
 
     def encode(self, problem: GroupedGemm) -> Any:
         terms = zip(*(_terms(g.m, g.n, g.k) for g in problem.members), strict=True)
@@ -148,76 +138,34 @@ class _GroupedSignature(Signature):
         needs.insert(-1, Need(given(groups) * type_code("int32"), False, 1))
         return Parsed(fields, needs, 1 - given(groups), 0 - row["k"], _terms(*fields[:3]))
 
-    def option_values(self, problem: GroupedGemm) -> tuple[Any, ...]:
-        return _GEMM.option_values(problem.members[0])
-
-    def spread(self, argument: str, tensors: Any) -> tuple[Any, ...]:
-        """With lists, `ds` has a tuple for each group. Each D is then a list of the groups'."""
-        if isinstance(tensors, list | tuple) and tensors and isinstance(tensors[0], list | tuple):
-            if len({len(own) if isinstance(own, list | tuple) else None for own in tensors}) != 1:
-                raise ArgumentError("each group must have the same number of ds")
-            tensors = [list(d) for d in zip(*tensors, strict=True)]
-        return super().spread(argument, tensors)
-
-    def blanks(self, tensors: Mapping[str, Layout], *options: Any) -> dict[str, Blank]:
-        return _each_group(lambda own: (None, _GEMM.blanks(own, *options)), tensors)[1]
-
     def infer(self, tensors: Mapping[str, Layout], *options: Any) -> tuple[Any, dict[str, Blank]]:
-        members, blanks = _each_group(lambda own: _GEMM.infer(own, *options), tensors)
+        members, blanks = self.each(lambda own: _GEMM.infer(own, *options), tensors)
         if (offsets := tensors.get("offsets")) is None:
             return GroupedGemm.of(members), blanks
-        if offsets[:2] != ("int32", tensors["b"].shape[:1]):
+        if offsets[:2] != ("int32", (members[0].batch,)):
             found = f"{offsets.dtype} of {list(offsets.shape)}"
-            raise ArgumentError(f"offsets must be int32 of [{tensors['b'].shape[0]}], not {found}")
-        return GroupedGemm.of(
-            [replace(members[0], stride_a=0, stride_c=0)], *offsets.strides
-        ), blanks
+            raise ArgumentError(f"offsets must be int32 of [{members[0].batch}], not {found}")
+        member = replace(members[0], stride_a=0, stride_c=0)
+        return GroupedGemm.of([member], offsets.strides[0]), blanks
 
-
-def _each_group(
-    infer: Callable[[dict[str, Layout]], tuple[Any, dict[str, Blank]]],
-    tensors: Mapping[str, Layout],
-) -> tuple[list[Any], dict[str, Blank]]:
-    """Runs `infer` on each group's tensors, or with offsets on all of them as one batch."""
-    has_offsets, groups = "offsets" in tensors, dict[str, dict[str, Layout]]()
-    for spelled, tensor in tensors.items():
-        name, bracket, index = spelled.partition("[")
-        if bool(bracket) == has_offsets:
-            raise ArgumentError(f"{name} must be one tensor with offsets, and a list without them")
-        groups.setdefault(index[:-1], {})[name] = tensor
-    if has_offsets:
+    def each(self, infer: Inference, tensors: Mapping[str, Layout]) -> Any:
+        """With offsets there is one member, whose batch is the groups."""
+        if "offsets" not in tensors:
+            return super().each(infer, tensors)
         own = {name: tensor for name, tensor in tensors.items() if name != "offsets"}
-        if [len(own[name].shape) for name in ("a", "b") if name in own] != [2, 3]:
-            raise ArgumentError("with offsets, a must be [rows, k] and b [groups, k, n]")
-        batched = (
-            name for name in ("a", "out", "a_scale") if name in own and len(own[name].shape) == 2
-        )
-        member, blanks = infer(
-            own | {name: own[name].unsqueezed(0, own["b"].shape[0]) for name in batched}
-        )
+        if own.keys() - self.tensors or [len(own[x].shape) for x in "ab" if x in own] != [2, 3]:
+            raise ArgumentError("with offsets, a is [rows, k], b [groups, k, n], and none a list")
+        by_row = [x for x in ("a", "out", "a_scale") if x in own and len(own[x].shape) == 2]
+        member, blanks = infer(own | {x: own[x].unsqueezed(0, own["b"].shape[0]) for x in by_row})
         return [member], {"out": blanks["out"]._replace(shape=blanks["out"].shape[1:])}
-    members, blanks = [], {}
-    for index, own in groups.items():
-        if missing := groups["0"].keys() - own.keys():
-            raise ArgumentError(f"the lists differ in length: there is no {min(missing)}[{index}]")
-        try:
-            member, made = infer(own)
-        except ArgumentError as error:
-            raise ArgumentError(f"group {index}: {error}") from None
-        members.append(member)
-        blanks[f"out[{index}]"] = made["out"]
-    return members, blanks
 
 
-_OFFSETS = In("batch", "int32", "Where each group's rows of a end.", when=lambda p: False)
-_OFFSETS.name = "offsets"
 GroupedGemm.signature = _GroupedSignature(
-    Gemm,
-    {name: own for name, own in _GEMM.declared.items() if name != "out"}
-    | {"offsets": _OFFSETS, "out": _GEMM.tensors["out"]},
+    _GEMM,
     """gemm for each of several groups, in one launch.
 
     Each tensor is a list, with one for each group. Or with `offsets`, a is [rows, k], b is
     [groups, k, n], and bias and b_scale may lead with the groups.""",
-    (*Gemm.field_order, *_summary(1, None, _terms(1, 1, 1))),
+    list(_summary(1, None, _terms(1, 1, 1))),
+    offsets=In("batch", "int32", "Where each group's rows of a end.", when=lambda p: False),
 )

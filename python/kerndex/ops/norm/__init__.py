@@ -31,32 +31,18 @@ class RmsNormOp(Op[RmsNormConfig, RmsNorm2d]):
         return (8 if problem.centered else 4) * problem.m * problem.n
 
     def suggest(self, problem: RmsNorm2d, target: Target) -> Params:
-        types = {
-            "y" if name == "out" else name.removesuffix("_out"): own.dtype
-            for name, own in problem.layouts().items()
-        }
+        names = {name: "y" if name == "out" else name.removesuffix("_out") for name in self.tensors}
+        types = {names[name]: own.dtype for name, own in problem.layouts().items()}
         types.pop("residual", None)
+        add = problem.residual and ("add_and_store" if problem.store_residual else "add")
+        quant = "smooth_dynamic" if problem.smooth_scale else not problem.quant and "none"
+        traits = {"save_stats": problem.save_stats, "x_bias": bool(problem.x_bias)}
+        traits |= {"fused_add": add, "fused_quant": quant}
+        waves = f"1x{256 // target.wave_size}"
+        block: Params = {"tile": "1x4096", "waves": waves, "two_pass": problem.n > 4096}
         in_vectors = all(inc is None for _, (_, inc, *_) in problem.storage)
-        traits = {
-            "save_stats": problem.save_stats,
-            "x_bias": bool(problem.x_bias),
-            "fused_add": problem.residual
-            and ("add_and_store" if problem.store_residual else "add"),
-            "fused_quant": "smooth_dynamic"
-            if problem.smooth_scale
-            else not problem.quant and "none",
-        }
-        block: Params = {
-            "tile": "1x4096",
-            "waves": f"1x{256 // target.wave_size}",
-            "two_pass": problem.n > 4096,
-        }
         block |= {"unaligned": True} if in_vectors else {"vector": 1}
-        return (
-            {"dtypes": types}
-            | {name: value for name, value in traits.items() if value}
-            | {"block": block}
-        )
+        return {"dtypes": types, **{x: own for x, own in traits.items() if own}, "block": block}
 
 
 class LayerNormOp(RmsNormOp):

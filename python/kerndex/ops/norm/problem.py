@@ -7,21 +7,10 @@ from typing import Any, NamedTuple
 from kerndex.dtypes import FLOATS
 from kerndex.formula import Number
 from kerndex.ops.norm.config import QUANTIZED
-from kerndex.signature import (
-    DataType,
-    Extent,
-    In,
-    Layout,
-    Out,
-    Problem,
-    Scalar,
-    Storage,
-    StorageMap,
-    Switch,
-    given,
-    otherwise,
-)
+from kerndex.signature import DataType, Extent, In, Layout, Out, Problem, Scalar, Storage, Switch
 from kerndex.signature.parameters import Stride
+from kerndex.signature.storage import StorageMap
+from kerndex.signature.symbols import given, otherwise
 
 # The tensors, by what they have: an element for each of x's, for each column, or for each row.
 MATRICES = ("x", "residual", "out", "residual_out")
@@ -81,9 +70,7 @@ class RmsNorm2d(Problem):
     x_bias = _weight("Added to each row of x.")
     residual = In(_ROWS, dtype, "Added to x.", optional=True, strides=_MATRIX)
     store_residual = Switch("Whether to give x + x_bias + residual too.")
-    quant = DataType(
-        "The 8-bit type to quantise to, by row.", QUANTIZED, None, true="int8", option=True
-    )
+    quant = DataType("Quantises each row to this.", QUANTIZED, None, true="int8", option=True)
     smooth_scale = _weight("Multiplies each row before it is quantised.", true="f32")
     save_stats = _SAVE_STATS
     out_dtype = DataType(
@@ -134,7 +121,7 @@ class RmsNorm2d(Problem):
         yield given(self.beta) <= self.centered, "rmsnorm2d has no beta"
         yield (
             self.store_residual <= self.residual,
-            "store_residual and residual_out need a residual",
+            "a residual_out needs a residual",
         )
         yield given(self.smooth_scale) <= given(self.quant), "smooth_scale needs quant"
         yield (
