@@ -181,9 +181,10 @@ def moe_timings(folder: Path) -> dict[kerndex.FusedMoe, dict[tuple[str, Block], 
             continue
         if stage != "stage2":
             block = (*block[:2], 2 * block[2], block[3])
-        extents = (int(row[name]) for name in ("token", "model_dim", "inter_dim", "expert", "topk"))
+        columns = ("token", "model_dim", "inter_dim", "expert", "topk")
+        tokens, hidden, width, experts, topk = (int(row[name]) for name in columns)
         problem = kerndex.FusedMoe(
-            *extents,
+            *(tokens, hidden, width, experts, topk),
             dtype=DTYPES[row["q_dtype_a"]],
             activation=row["act_type"].rpartition(".")[2].lower(),
             block_scales=row["q_type"].endswith("1x128"),

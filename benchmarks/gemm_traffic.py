@@ -29,7 +29,8 @@ BRIEF = {"rounds": 5, "milliseconds_a_turn": 2.0}
 
 def with_gelu(lib: kerndex.Library, shape: tuple[int, ...], activation: str) -> Row:
     """cuBLASLt has only the tanh form. It stands as a peer for both."""
-    sets = matrices(kerndex.Gemm(*shape, "bf16"))
+    m, n, k = shape
+    sets = matrices(kerndex.Gemm(m, n, k, "bf16"))
     bias = torch.randn(shape[1], device="cuda", dtype=torch.bfloat16)
     form = "tanh" if activation == "gelu_tanh" else "none"
 
