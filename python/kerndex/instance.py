@@ -32,6 +32,8 @@ class Instance:
     # Known only for an instance read from a manifest.
     origin: Origin | None = field(default=None, compare=False, repr=False)
     allow_spills: bool = field(default=False, compare=False, repr=False)
+    # The entries that declare it, if all have skip_illegal. A build then drops it if it spills.
+    skipping_entries: tuple[Origin, ...] = field(default=(), compare=False, repr=False)
     # Known only for a built one: registers, shared memory and spills by kernel; a digest of its
     # machine code; and the rules that it was built with.
     resources: Mapping[str, Mapping[str, float]] = field(

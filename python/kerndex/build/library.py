@@ -2,11 +2,14 @@
 
 import json
 import shutil
+import sys
 import tempfile
 from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
 from types import SimpleNamespace
+
+from tqdm import tqdm
 
 import kerndex
 from kerndex.build import toolchain
@@ -19,6 +22,7 @@ from kerndex.catalog import library_name
 from kerndex.checksum import write_checksum
 from kerndex.errors import BuildError
 from kerndex.instance import Instance
+from kerndex.manifest.skipping import without_spills
 from kerndex.ops import op_named
 from kerndex.ops.base import AnyOp
 from kerndex.resources import REGISTRY, TEMPLATES
@@ -58,7 +62,7 @@ class LibraryBuild:
             _project_digest(),
             toolchain.kernel_recipe(target).identity,
             *(compiled.key for compiled in self.runtime),
-            *(f"{instance.id} {instance.allow_spills}" for instance in instances),
+            *(f"{i.id} {i.allow_spills} {bool(i.skipping_entries)}" for i in instances),
         )
 
     @cached_property
@@ -130,7 +134,11 @@ class LibraryBuild:
             self._as_built(instance, self._record(compiled)): compiled.path
             for instance, compiled in self.kernels.items()
         }
-        _refuse_spills(list(built))
+        kept, skipped = without_spills(built)
+        for entry in skipped:
+            tqdm.write(str(entry), sys.stderr)
+        _refuse_spills(kept)
+        built = {instance: built[instance] for instance in kept}
         with tempfile.TemporaryDirectory(dir=self._cache, prefix="partial-") as scratch:
             table = compile_table(self.target, built, self._pattern.path, Path(scratch))
             linked = Path(scratch, "library.so")

@@ -1,6 +1,7 @@
 """What to build: which instances, for which targets, and where."""
 
 import os
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,7 +10,7 @@ from kerndex.dispatch.devices import found_gpus
 from kerndex.dtypes import dtype_name
 from kerndex.errors import ArgumentError, unknown
 from kerndex.instance import Instance
-from kerndex.manifest import read_manifests
+from kerndex.manifest.entries import read_declarations
 from kerndex.ops import op_named
 from kerndex.targets import TARGETS, Target, target_named
 
@@ -52,9 +53,12 @@ class Request:
 
     def instances(self) -> dict[Target, list[Instance]]:
         """The instances to build for each target. Raises ArgumentError if a target has none."""
+        declared, _, skipped = read_declarations(self.manifests)
+        for entry in skipped:
+            print(entry, file=sys.stderr)
         wanted = [
             instance
-            for instance in read_manifests(self.manifests)
+            for instance in declared
             if (not self.ops or instance.op in self.ops)
             and (not self.dtypes or instance.dtype in self.dtypes)
         ]

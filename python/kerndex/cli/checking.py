@@ -62,7 +62,7 @@ def add_commands(commands: Commands) -> None:
 def run_check(options: Namespace) -> int:
     """Validate manifests, and look for holes, duplicates and idle instances. Compiles nothing."""
     with _no_collection():
-        declared, repeated = read_declarations(options.path)
+        declared, repeated, skipped = read_declarations(options.path)
         instances = _filtered(declared, options)
         if not instances:
             cause = "no instance matches the options" if declared else "every instance is excluded"
@@ -79,11 +79,16 @@ def run_check(options: Namespace) -> int:
                 "proved": proved,
                 "has_proofs": found.has_proofs,
                 "has_search": found.has_search,
+                "skipped": [
+                    {"where": str(entry.origin), "kept": entry.kept, "causes": entry.causes}
+                    for entry in skipped
+                ],
                 "remarks": [remark.to_json() for remark in remarks],
             }
         )
     else:
-        print("\n".join([*_abridged(remarks), *_summary(instances, found, proved)]))
+        dropped = (f"{entry}\n" for entry in skipped)
+        print("\n".join([*dropped, *_abridged(remarks), *_summary(instances, found, proved)]))
     is_whole = found.has_proofs and proved == len(found.signatures)
     return NO if options.strict and not is_whole else FINE
 

@@ -21,18 +21,24 @@ _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 @dataclass(slots=True)
 class Text:
+    """A scalar, as it is spelled."""
+
     line: int
     text: str
 
 
 @dataclass(slots=True)
 class List:
+    """A sequence."""
+
     line: int
     items: list["Node"]
 
 
 @dataclass(slots=True)
 class Map:
+    """A mapping, with any repeated keys."""
+
     line: int
     pairs: list[tuple[Text, "Node"]]
 
@@ -41,13 +47,15 @@ Node: TypeAlias = Text | List | Map
 
 
 class Unreadable(Exception):
+    """The file cannot be read past `line`, for that `cause`."""
+
     def __init__(self, line: int, cause: str) -> None:
         super().__init__(line, cause)
         self.line, self.cause = line, cause
 
 
 def read_documents(content: bytes) -> list[Node]:
-    """The file's documents, without the empty ones."""
+    """The documents in a file's `content`, without the empty ones."""
     if len(content) > MAX_BYTES:
         raise Unreadable(1, f"a manifest may be {MAX_BYTES // 2**20} MiB at most; split it")
     # Each of these marks comes with a value, and counting them takes no time, as parsing would.

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from kerndex.errors import ArgumentError, Complaint, ManifestError, unknown
 from kerndex.instance import Instance, Origin, declare
-from kerndex.keys import REQUIRED, Choice, Flag, Kind, Params
+from kerndex.keys import REQUIRED, Choice, Extents, Flag, Kind, Params
 from kerndex.manifest.document import MAX_BYTES, Map, Node, Text, Unreadable, read_documents
 from kerndex.manifest.expansion import (
     BLOCK,
@@ -19,6 +19,7 @@ from kerndex.manifest.expansion import (
     each,
     values_of,
 )
+from kerndex.manifest.skipping import Skipped
 from kerndex.ops import all_ops
 from kerndex.ops.base import AnyOp
 from kerndex.resources import INSTANCES
@@ -26,6 +27,7 @@ from kerndex.targets import EMULATED, REAL_TARGETS, TARGETS, canonical_name
 
 VERSION = 1
 EXCLUDE = "exclude"
+SKIP_ILLEGAL = "skip_illegal"
 _TOP_LEVEL = ("version", "op", "instances")
 
 
@@ -40,25 +42,37 @@ class _RealTarget(Choice):
 
 
 def kinds_of(op: AnyOp) -> dict[str, Kind]:
-    """The keys of an entry: those of every op, and the op's own."""
-    common = {"targets": _RealTarget("target", REAL_TARGETS), "allow_spills": Flag()}
+    """The keys of an entry of `op`: those of every op, and its own."""
+    common = {
+        "targets": _RealTarget("target", REAL_TARGETS),
+        "allow_spills": Flag(),
+        SKIP_ILLEGAL: Flag(),
+    }
     return common | {name: key.kind for name, key in op.keys.items()}
 
 
 class Duplicate(NamedTuple):
+    """An instance, and where it is declared `again`."""
+
     instance: Instance
     again: Origin
 
 
+class Declarations(NamedTuple):
+    """What manifests declare, what they repeat, and what skip_illegal dropped from each entry."""
+
+    instances: list[Instance]
+    duplicates: list[Duplicate]
+    skipped: list[Skipped]
+
+
 def read_manifests(path: str | os.PathLike[str] | None = None) -> list[Instance]:
-    """The instances of a manifest, of a folder of them, or of those shipped, each once, by id."""
-    return read_declarations(path)[0]
+    """The instances at `path`, a manifest or a folder, or those shipped. Each comes once, by id."""
+    return read_declarations(path).instances
 
 
-def read_declarations(
-    path: str | os.PathLike[str] | None,
-) -> tuple[list[Instance], list[Duplicate]]:
-    """The instances, and each further time that one of them is declared."""
+def read_declarations(path: str | os.PathLike[str] | None) -> Declarations:
+    """As `read_manifests` of `path`, with what was repeated or dropped."""
     reader = _Reader()
     for file in manifest_files(path):
         try:
@@ -66,10 +80,16 @@ def read_declarations(
                 reader.read(str(file), stream.read(MAX_BYTES + 1))
         except OSError as error:
             reader.complaints.add(Complaint(str(file), 1, f"cannot be read: {error.strerror}"))
-    return reader.finish(), reader.duplicates
+    return reader.finish()
 
 
 def read_text(text: str, name: str = "<text>") -> list[Instance]:
+    """The instances of a manifest's `text`. Errors give `name` as its file."""
+    return text_declarations(text, name).instances
+
+
+def text_declarations(text: str, name: str) -> Declarations:
+    """As `read_text` of `text` and `name`, with what was repeated or dropped."""
     reader = _Reader()
     reader.read(name, text.encode())
     return reader.finish()
@@ -102,6 +122,8 @@ def _special_keys(op: AnyOp) -> tuple[list[str], list[str]]:
 
 def _matches(pattern: Any, value: Any) -> bool:
     if isinstance(pattern, dict):
+        if isinstance(value, str):
+            value = dict(zip(Extents._fields, map(int, value.split("x")), strict=False))
         return all(name in value and _matches(part, value[name]) for name, part in pattern.items())
     return bool(pattern == value)
 
@@ -109,7 +131,8 @@ def _matches(pattern: Any, value: Any) -> bool:
 class _Reader:
     def __init__(self) -> None:
         self.complaints: set[Complaint] = set()
-        self.duplicates: list[Duplicate] = []
+        self._duplicates: list[Duplicate] = []
+        self._skipped: list[Skipped] = []
         self._instances: dict[str, Instance] = {}
         self._file = ""
         self._declared = 0
@@ -118,10 +141,11 @@ class _Reader:
     def _complain(self, line: int, cause: str) -> None:
         self.complaints.add(Complaint(self._file, line, cause))
 
-    def finish(self) -> list[Instance]:
+    def finish(self) -> Declarations:
         if self.complaints:
             raise ManifestError(self.complaints)
-        return [self._instances[name] for name in sorted(self._instances)]
+        instances = [self._instances[name] for name in sorted(self._instances)]
+        return Declarations(instances, self._duplicates, self._skipped)
 
     def read(self, file: str, content: bytes) -> None:
         self._file = file
@@ -135,8 +159,13 @@ class _Reader:
             self._complain(error.line, error.cause)
             return
         for op, line, combinations, exclusions in entries:
+            skipped = Skipped(Origin(file, line))
             for combination in combinations:
-                self._declare(op, line, combination, exclusions)
+                self._declare(op, skipped, combination, exclusions)
+            if skipped.causes and skipped.kept:
+                self._skipped.append(skipped)
+            elif skipped.causes:
+                self._complain(line, f"nothing is left: {skipped.describe()}")
 
     def _entries(self, document: Node) -> Iterator[tuple[AnyOp, int, Product, list[Params]]]:
         expander = self._expander
@@ -189,12 +218,13 @@ class _Reader:
             if members == {} and isinstance(item, Map) and not item.pairs:
                 self._complain(item.line, "an empty exclusion would drop everything; name a key")
             if members:
-                exclusions += map(values_of, self._expander.combinations(members, kinds, item.line))
+                exclusions += self._expander.patterns(members, kinds, item.line)
         return exclusions
 
     def _declare(
-        self, op: AnyOp, line: int, combination: Combination, exclusions: list[Params]
+        self, op: AnyOp, skipped: Skipped, combination: Combination, exclusions: list[Params]
     ) -> None:
+        line = skipped.origin.line
         needed, unnamed = _special_keys(op)
         if missing := [name for name in needed if name not in combination]:
             examples = (
@@ -206,10 +236,11 @@ class _Reader:
             return
         given = values_of(combination)
         target = TARGETS[given["targets"]]
-        allow_spills = given.get("allow_spills", False)
+        allow_spills, may_skip = given.get("allow_spills", False), given.get(SKIP_ILLEGAL, False)
         name, params = declare(op, target, given)
         if exclusions:
             whole = params | {"targets": target.name, "allow_spills": allow_spills}
+            whole[SKIP_ILLEGAL] = may_skip
             if any(_matches(exclusion, whole) for exclusion in exclusions):
                 return
 
@@ -219,12 +250,21 @@ class _Reader:
         # An instance is known by the line of its first required key: its tile.
         origin = Origin(self._file, line_of(needed[1]) if needed[1:] else line)
         for fault in op.faults(op.configure(target, params)):
+            if may_skip:
+                skipped.add(fault)
+                return
             self._complain(line_of(fault.key), fault.cause)
+        skipped.kept += 1
         for key in unnamed:
             del params[key]
-        if name in self._instances:
-            self.duplicates.append(Duplicate(self._instances[name], origin))
-        if name not in self._instances or allow_spills:
-            self._instances[name] = Instance(
-                name, op.name, target.name, params, origin, allow_spills
-            )
+        entries: tuple[Origin, ...] = (skipped.origin,) if may_skip else ()
+        if earlier := self._instances.get(name):
+            self._duplicates.append(Duplicate(earlier, origin))
+            # One entry without skip_illegal is enough to make a spill an error.
+            both = entries and earlier.skipping_entries
+            entries = tuple(dict.fromkeys(earlier.skipping_entries + entries)) if both else ()
+            if not allow_spills:
+                origin, allow_spills = earlier.origin or origin, earlier.allow_spills
+        self._instances[name] = Instance(
+            name, op.name, target.name, params, origin, allow_spills, entries
+        )

@@ -7,11 +7,12 @@ from itertools import product
 from typing import Any, TypeAlias
 
 from kerndex.errors import unknown
-from kerndex.keys import Kind, Params, Record
+from kerndex.keys import Extents, Integer, Kind, Params, Record, Shape
 from kerndex.manifest.document import List, Map, Node, Text, Unreadable
 
 MAX_INSTANCES = 100_000
 BLOCK = "block"
+_EXTENT = Integer(1, 9_999_999)
 
 
 # For each key, its value and the line that gives it.
@@ -19,7 +20,7 @@ Combination: TypeAlias = dict[str, tuple[Any, int]]
 
 
 class Product:
-    """Counted at once, and spelled out only when it is walked."""
+    """`fixed` with one choice from each of `factors`. It is counted without being expanded."""
 
     def __init__(self, fixed: Combination, factors: list[list[Combination]]) -> None:
         self._fixed, self._factors = fixed, factors
@@ -33,12 +34,18 @@ class Product:
             yield combination
 
 
+def axes_of(shape: Shape) -> dict[str, Kind]:
+    """The keys of that kind of `shape` when it is given by axis: m, n and perhaps k."""
+    return dict.fromkeys(Extents._fields[: shape.example.count("x") + 1], _EXTENT)
+
+
 def values_of(combination: Combination) -> Params:
+    """The `combination` without its lines."""
     return {name: value for name, (value, _) in combination.items()}
 
 
 def each(node: Node) -> Iterator[Node]:
-    """A list means each of its items, and a single value needs no list."""
+    """The items of `node` if it is a list, and otherwise the node itself."""
     if isinstance(node, List):
         for item in node.items:
             yield from each(item)
@@ -58,12 +65,14 @@ class Expander:
 
     def __init__(self, complain: Callable[[int, str], None]) -> None:
         self.complain = complain
+        # An exclusion may name only some of a shape's axes, and so keeps them as a map.
+        self._is_excluding = False
         self._work_left = 10 * MAX_INSTANCES
         # A manifest that a program wrote has the same few values in thousands of entries.
         self._parse = cache(lambda kind, text: kind.parse(text))
 
     def members(self, node: Node, legal: Collection[str], what: str) -> dict[str, Node] | None:
-        """A map's values by their keys."""
+        """The map `node` as a dict, whose keys must be `legal`. Errors call it `what`."""
         if not isinstance(node, Map):
             self.complain(node.line, f"{what} must be a map, with keys among {', '.join(legal)}")
             return None
@@ -85,7 +94,10 @@ class Expander:
     def combinations(
         self, members: Mapping[str, Node], kinds: Mapping[str, Kind], line: int
     ) -> Product:
-        """The product of the members' lists. A block's keys count as the entry's own."""
+        """The product of the lists in `members`, each parsed as its one of `kinds`.
+
+        A block's keys count as the entry's own. `line` is where the map starts.
+        """
         fixed: Combination = {}
         factors = []
         for name, node in members.items():
@@ -106,6 +118,16 @@ class Expander:
             )
         return whole
 
+    def patterns(
+        self, members: Mapping[str, Node], kinds: Mapping[str, Kind], line: int
+    ) -> list[Params]:
+        """As `combinations` of the `members`, `kinds` and `line`, but for an exclusion."""
+        self._is_excluding = True
+        try:
+            return list(map(values_of, self.combinations(members, kinds, line)))
+        finally:
+            self._is_excluding = False
+
     def _values(self, name: str, node: Node, kind: Kind) -> list[tuple[Any, int]]:
         values = []
         for item in self.items(name, node):
@@ -114,6 +136,8 @@ class Expander:
                     values.append((self._parse(kind, item.text), item.line))
                 except ValueError as error:
                     self.complain(item.line, f"{name}: {error}{_punctuation(item.text)}")
+            elif isinstance(kind, Shape):
+                values += self._shapes(name, item, axes_of(kind))
             elif not isinstance(kind, Record):
                 self.complain(item.line, f"{name} takes a value or a list of values, not a map")
             else:
@@ -122,7 +146,20 @@ class Expander:
                     values.append((values_of(combination), item.line))
         return values
 
+    def _shapes(self, name: str, node: Node, axes: Mapping[str, Kind]) -> list[tuple[Any, int]]:
+        members = self.members(node, axes, name) or {}
+        found = map(values_of, self.combinations(members, axes, node.line))
+        if self._is_excluding and members:
+            return [(extents, node.line) for extents in found]
+        if missing := [axis for axis in axes if axis not in members]:
+            self.complain(
+                node.line, f"{name} lacks {' and '.join(missing)}; give each of {', '.join(axes)}"
+            )
+            return []
+        return [("x".join(str(extents[axis]) for axis in axes), node.line) for extents in found]
+
     def items(self, name: str, node: Node) -> list[Node]:
+        """Each value that `node` lists for the key `name`. There must be one."""
         items = list(each(node)) if type(node) is List else [node]
         if not items:
             self.complain(

@@ -9,5 +9,6 @@ from kerndex.manifest.entries import VERSION
 
 
 def manifest_text(op: str, entries: Iterable[Params]) -> str:
+    """A manifest of `op` with these `entries`."""
     manifest = {"version": VERSION, "op": op, "instances": list(entries)}
     return yaml.safe_dump(manifest, sort_keys=False, default_flow_style=None, width=100)
