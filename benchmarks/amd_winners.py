@@ -70,7 +70,7 @@ def config_of(op: str, target: str, params: dict[str, Any]) -> Any:
     return kerndex.Instance("", op, target, params).config
 
 
-class Contest:
+class Table:
     """One file's problems for one card. The field is every block that won any of them."""
 
     def __init__(self, target: str, units: int, dtype: str, scales: str, rows: list[Any]) -> None:
@@ -113,7 +113,7 @@ class Extents(NamedTuple):
     batch: Any
 
 
-def contests(folder: Path) -> Iterator[Contest]:
+def tables(folder: Path) -> Iterator[Table]:
     for name, scales in GEMM_FILES.items():
         groups = defaultdict(list)
         for row in filter(block_in, rows_of(folder / name)):
@@ -121,20 +121,20 @@ def contests(folder: Path) -> Iterator[Contest]:
             dtype = fp8 if scales == "block" else DTYPES[row.get("q_dtype_w", "torch.bfloat16")]
             groups[row["gfx"], int(row["cu_num"]), dtype].append(row)
         for card, rows in groups.items():
-            yield Contest(*card, scales, rows)
+            yield Table(*card, scales, rows)
 
 
-def fit(everything: list[Contest]) -> PortableRates:
+def fit(everything: list[Table]) -> PortableRates:
     from scipy.optimize import least_squares
 
     def residuals(logarithms: Any) -> Any:
         rates, parts = PortableRates(*np.exp(logarithms).tolist()), []
-        for contest in everything:
-            times, used = np.log(contest.predict(rates)), ~contest.held_out
-            own = contest.of_winners(times)
+        for table in everything:
+            times, used = np.log(table.predict(rates)), ~table.held_out
+            own = table.of_winners(times)
             # How far the winner is from being the model's choice, softly; and from its true time.
             behind = np.logaddexp.reduce((own - times) * 20) / 20
-            level = own - np.log(contest.microseconds)
+            level = own - np.log(table.microseconds)
             parts += [np.sqrt(behind[used] + 1e-6), 0.4 * level[used]]
         # A pull keeps each rate near a round guess, where the data cannot tell.
         return np.concatenate([*parts, 0.3 * (logarithms - np.log(GUESSES))])
@@ -143,7 +143,7 @@ def fit(everything: list[Contest]) -> PortableRates:
     return PortableRates(*(float(f"{rate:.3g}") for rate in np.exp(fitted)))
 
 
-def report_gemm(everything: list[Contest], rates: PortableRates) -> None:
+def report_gemm(everything: list[Table], rates: PortableRates) -> None:
     shipped = defaultdict(set)
     for instance in read_manifests():
         if instance.op == "gemm" and instance.params["layouts"] == "rcr":
@@ -153,17 +153,17 @@ def report_gemm(everything: list[Contest], rates: PortableRates) -> None:
         "| Card and type | Tiles | Problems | Winner first | In the first three | Median rank | "
         "Commonest winner | Winner's MxN ships |\n" + "|---" * 8 + "|"
     )
-    for contest in everything:
-        times = contest.predict(rates)
+    for table in everything:
+        times = table.predict(rates)
         # A tie counts against the winner.
-        ranks = (times <= contest.of_winners(times)).sum(axis=0)
-        ships = np.array([block[1:3] in shipped[contest.signature] for block in contest.blocks])
-        for label, rows in (("fitted", ~contest.held_out), ("held out", contest.held_out)):
+        ranks = (times <= table.of_winners(times)).sum(axis=0)
+        ships = np.array([block[1:3] in shipped[table.signature] for block in table.blocks])
+        for label, rows in (("fitted", ~table.held_out), ("held out", table.held_out)):
             if not rows.any():
                 continue
-            winners = contest.winners[rows]
+            winners = table.winners[rows]
             print(
-                f"| {contest.name} | {len(contest.blocks)} | {rows.sum()} {label} | "
+                f"| {table.name} | {len(table.blocks)} | {rows.sum()} {label} | "
                 f"{np.mean(ranks[rows] == 1):.0%} | {np.mean(ranks[rows] <= 3):.0%} | "
                 f"{np.median(ranks[rows]):g} | {max(Counter(winners).values()) / rows.sum():.0%} | "
                 f"{np.mean(ships[winners]):.0%} |"
@@ -244,7 +244,7 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path)
     parser.add_argument("--fit", action="store_true")
     options = parser.parse_args()
-    gemms = list(contests(options.folder))
+    gemms = list(tables(options.folder))
     chosen_rates = fit(gemms) if options.fit else PORTABLE
     print(chosen_rates, end="\n\n")
     report_gemm(gemms, chosen_rates)

@@ -14,5 +14,5 @@ EPILOGUES = (
     ),
 )
 
-# Subclasses of kerndex.extend.SimpleOp, such as (Softmax(),), with their kernels in templates/.
+# Your ops, such as (GramOp(),). Each is a kerndex.extend.SimpleOp, with its kernel in templates/.
 OPS = ()

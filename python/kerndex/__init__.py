@@ -27,7 +27,7 @@ from kerndex.select import Choice, Explanation, ManifestRegistry
 if TYPE_CHECKING:
     from kerndex.ops.problems import *  # noqa: F403
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 
 def _call_followed(*call: Any) -> Any:

@@ -20,7 +20,7 @@ class Config:
 
 
 class Fault(NamedTuple):
-    """Why an instance cannot exist, and the key whose line in the manifest is to blame."""
+    """The `cause` for which an instance cannot exist, and the manifest `key` that is to blame."""
 
     key: str
     cause: str
@@ -34,7 +34,7 @@ class Run(NamedTuple):
 
 
 class Estimate(NamedTuple):
-    """What the cost model predicts for one run."""
+    """A run's `microseconds` by the cost model, and whether its split is `worthwhile`."""
 
     microseconds: Number
     # False if splitting K this far, or further, is not worth trying.

@@ -177,7 +177,13 @@ def round_up(a: Number, step: Number) -> Number:
 
 
 class Rule(NamedTuple):
-    """A condition on the problem. `refusal` is an f-string that says how it failed."""
+    """Something that an instance asks of a problem.
+
+    Args:
+        name: Its kind, such as "limit" or "padding". `explain` groups refusals by it.
+        holds: The condition, on the problem's fields.
+        refusal: An f-string that says how it failed. The fields' values are filled in then.
+    """
 
     name: str
     holds: Number

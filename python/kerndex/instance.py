@@ -64,6 +64,7 @@ class Instance:
         return {name: self.id if name == "main" else f"{self.id}__{name}" for name in names}
 
     def to_json(self) -> dict[str, Any]:
+        """Its id, op, target and parameters, and if it is built, its resources and code."""
         built = {"resources": self.resources, "code": self.code} if self.code else {}
         return {"id": self.id, "op": self.op, "target": self.target, "params": self.params} | built
 

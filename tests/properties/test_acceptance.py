@@ -55,8 +55,8 @@ def test_what_ships_takes_any_problem_of_its_signatures(all_that_ships, scale, o
     random, definition = Random(op), op_named(op)
     for instance in random.choices(all_that_ships.instances(op), k=60 * scale):
         stated = random_case(Draw(random, random.choice((0.1, 0.5, 1))), instance).problem
-        posed, _ = definition.signature.infer(
+        inferred, _ = definition.signature.infer(
             definition.layouts(stated), *definition.signature.option_values(stated)
         )
-        for problem in (stated, posed):
+        for problem in (stated, inferred):
             assert all_that_ships.select(problem, instance.target).instance.op == op

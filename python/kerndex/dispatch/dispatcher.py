@@ -27,7 +27,7 @@ _MOST_OPTION_SETS = 256
 Recipe: TypeAlias = list[tuple[int, Callable[[], Any]]]
 
 
-class Posed(NamedTuple):
+class Call(NamedTuple):
     """A call's problem, where its tensors are, and what the caller insists on."""
 
     problem: Any
@@ -84,7 +84,7 @@ class Dispatcher:
     def __init__(
         self,
         op: AnyOp,
-        plan_for: Callable[[Posed], NativePlan],
+        plan_for: Callable[[Call], NativePlan],
         make_result: Callable[[tuple[Any, ...]], Any] | None = None,
     ) -> None:
         self._op, self._plan_for = op, plan_for
@@ -113,7 +113,7 @@ class Dispatcher:
         if count := self._recorder and self._recorder.counter(problem, place.vendor):
             count()
         check_outputs(op, views)
-        plan = self._plan_for(Posed(problem, place, framework, instance, target, k_batch))
+        plan = self._plan_for(Call(problem, place, framework, instance, target, k_batch))
         if WORKSPACE in views:
             check_workspace(views[WORKSPACE], plan.choice.workspace_bytes)
         elif plan.choice.workspace_bytes:

@@ -5,7 +5,7 @@ from types import MethodType
 from typing import TYPE_CHECKING, Any
 
 from kerndex.dispatch.devices import HOST, Gpu, Place, found_gpus, query_gpus
-from kerndex.dispatch.dispatcher import Dispatcher, Posed
+from kerndex.dispatch.dispatcher import Call, Dispatcher
 from kerndex.dispatch.native import NativeLibrary, NativePlan
 from kerndex.dispatch.plan import Plan
 from kerndex.dispatch.tracking import tracked
@@ -52,7 +52,15 @@ class Library(Registry, Methods):
         k_batch: int | None = None,
         compute_units: int | None = None,
     ) -> Plan:
-        """Fixes the choice once. Without a target, for the GPU found, else for the emulator."""
+        """Chooses an instance once, and gives a Plan that runs it.
+
+        Args:
+            problem: Such as a kerndex.Gemm.
+            target: By default the GPU that is present, else the emulator.
+            instance: The id of the instance to run. By default the best one.
+            k_batch: Into how many parts to split the work. By default the best number.
+            compute_units: Plans for so many. By default all of the GPU's.
+        """
         runnable = self.runnable_targets()
         if target is None and len({target_named(name).real for name in runnable}) == 1:
             target = runnable[0]
@@ -60,6 +68,7 @@ class Library(Registry, Methods):
         return Plan(self.native(selector.target.name), query, self._choose, self._route)
 
     def native(self, target: str) -> NativeLibrary:
+        """The shared library of that `target`. It is not public."""
         return self._libraries[self._selector(target_named(target)).target.name]
 
     def runnable_targets(self) -> list[str]:
@@ -68,7 +77,7 @@ class Library(Registry, Methods):
         return [*present, *(name for name in self.targets if name.startswith(EMULATED))]
 
     def place_for(self, target: str) -> Place:
-        """Where tensors must be to run on that target. Raises DeviceError if it is not present."""
+        """Where tensors must be to run on that `target`. Raises DeviceError if it is absent."""
         wanted = self.native(target).target
         if wanted.emulated:
             return HOST
@@ -108,12 +117,12 @@ class Library(Registry, Methods):
         gpus = self._usable_gpus()
         return target_named(gpus[0].architecture) if gpus else super()._default_target()
 
-    def _route(self, posed: Posed) -> tuple[str, int | None]:
+    def _route(self, call: Call) -> tuple[str, int | None]:
         """The target that runs tensors where they live, and its compute units if it is a GPU."""
-        asked = None if posed.target is None else target_named(posed.target)
-        if posed.place == HOST:
+        asked = None if call.target is None else target_named(call.target)
+        if call.place == HOST:
             return self._emulator(asked), None
-        gpu = posed.framework.gpu(posed.place)
+        gpu = call.framework.gpu(call.place)
         if asked is not None and asked.name != gpu.architecture:
             raise DeviceError(
                 f"the target is {asked.name}, but the tensors are on {gpu.place}, which is "
@@ -147,10 +156,10 @@ class Library(Registry, Methods):
             raise ArgumentError(f"host tensors can run on {' or '.join(emulators)}; pass target=")
         return emulators[0]
 
-    def _plan_for(self, posed: Posed) -> NativePlan:
-        target, compute_units = self._route(posed)
-        _, query = self._query(posed.problem, target, posed.instance, posed.k_batch, compute_units)
-        return self._native_plan(self._libraries[target], query, posed.place.ordinal)
+    def _plan_for(self, call: Call) -> NativePlan:
+        target, compute_units = self._route(call)
+        _, query = self._query(call.problem, target, call.instance, call.k_batch, compute_units)
+        return self._native_plan(self._libraries[target], query, call.place.ordinal)
 
     def _plan_anew(self, library: NativeLibrary, query: Query, ordinal: int) -> NativePlan:
         return library.plan(query, self._choose(library, query), ordinal)

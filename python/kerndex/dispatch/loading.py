@@ -24,10 +24,13 @@ _names: WeakKeyDictionary[Library, str] = WeakKeyDictionary()
 
 
 def load(folder: str | os.PathLike[str] | None = None, *, package: str | None = None) -> Library:
-    """Every target's library in that folder, or in that installed wheel of `kerndex package`.
+    """Opens built libraries. It starts no process, writes no file and needs no GPU.
 
-    With neither, those in ./build, else those of the one such wheel that is installed. Starts no
-    process, writes no file and needs no GPU.
+    With no argument it takes ./build, else the one wheel of libraries that is installed.
+
+    Args:
+        folder: A folder that `kerndex build` wrote. Every target's library there is opened.
+        package: Or the name of an installed wheel of `kerndex package`.
     """
     path = library_path(folder, package)
     try:

@@ -1,11 +1,11 @@
-"""A choice, fixed once and then run on any tensors that pose its problem."""
+"""A choice, fixed once and then run on any tensors of its problem."""
 
 from collections.abc import Callable
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from kerndex.dispatch.arguments import STREAM
-from kerndex.dispatch.dispatcher import Dispatcher, Posed
+from kerndex.dispatch.dispatcher import Call, Dispatcher
 from kerndex.dispatch.memo import Memo
 from kerndex.dispatch.native import NativeLibrary, NativePlan
 from kerndex.dispatch.tracking import tracked
@@ -29,20 +29,24 @@ def _serves(op: AnyOp, planned: Any, given: Any) -> bool:
     )
 
 
-def _as_posed(op: AnyOp, problem: Any) -> Any:
-    """What a problem's own tensors pose. That may be simpler, as when groups of rows merge."""
+def _as_inferred(op: AnyOp, problem: Any) -> Any:
+    """The problem of a call on its own tensors. That may be simpler, as when rows merge."""
     return op.signature.infer(op.layouts(problem), *op.signature.option_values(problem))[0]
 
 
 class Plan:
-    """Call it with the op's inputs. Given its outputs and workspace, it allocates nothing."""
+    """A fixed choice of instance, from `Library.plan`.
+
+    Call it with the op's tensors, and `stream=` if need be. Given its outputs and workspace, it
+    allocates nothing.
+    """
 
     def __init__(
         self,
         library: NativeLibrary,
         query: Query,
         choose: Callable[[NativeLibrary, Query], Choice],
-        check_place: Callable[[Posed], object],
+        check_place: Callable[[Call], object],
     ) -> None:
         self._library, self._choose, self._check_place = library, choose, check_place
         self._op = op = op_of(query.problem)
@@ -62,18 +66,21 @@ class Plan:
 
     @property
     def instance(self) -> Instance:
+        """The instance that it runs."""
         return self.choice.instance
 
     @property
     def k_batch(self) -> int:
+        """Into how many parts it splits the work."""
         return self.choice.k_batch
 
     @property
     def workspace_bytes(self) -> int:
+        """The scratch memory that a call needs, at this `k_batch`."""
         return self.choice.workspace_bytes
 
     def set_k_batch(self, k_batch: int) -> None:
-        """Keeps the instance, and changes `workspace_bytes`. A refusal changes nothing."""
+        """Splits the work into `k_batch` parts, on the same instance. A refusal changes nothing."""
         self._fix(self._query._replace(k_batch=whole("k_batch", k_batch, 1, MAX_EXTENT)))
 
     if TYPE_CHECKING:
@@ -121,14 +128,14 @@ class Plan:
             filled[self._op.tensors.index(name)] = tensor
         return tuple(filled)
 
-    def _plan_for(self, posed: Posed) -> NativePlan:
-        self._check_place(posed)
-        op, planned, given = self._op, self.problem, posed.problem
-        if not (_serves(op, planned, given) or _serves(op, _as_posed(op, planned), given)):
+    def _plan_for(self, call: Call) -> NativePlan:
+        self._check_place(call)
+        op, planned, given = self._op, self.problem, call.problem
+        if not (_serves(op, planned, given) or _serves(op, _as_inferred(op, planned), given)):
             raise ArgumentError(
-                f"the plan is for {self.problem}, but these tensors pose {posed.problem}"
+                f"the plan is for {self.problem}, but these tensors are of {call.problem}"
             )
-        ordinal = posed.place.ordinal
+        ordinal = call.place.ordinal
         if ordinal not in self._on_device:
             self._on_device[ordinal] = self._library.plan(self._query, self.choice, ordinal)
         return self._on_device[ordinal]

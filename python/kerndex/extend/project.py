@@ -30,7 +30,7 @@ class ProjectError(KerndexError):
 def use_project(
     folder: str | os.PathLike[str] | None = None, *, package: str | None = None
 ) -> None:
-    """Runs the kernels.py of that folder or installed wheel, once, for its OPS and EPILOGUES.
+    """Runs the kernels.py of that `folder` or installed `package`, once.
 
     Call it before `load`. Processes started from this one inherit it, through KERNDEX_PROJECT.
     """

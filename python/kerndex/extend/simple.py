@@ -159,7 +159,10 @@ class SimpleOp(Op[Any, Any]):
         yield Rule("limit", run.k_batch == 1, f"{self.name} does not split its work")
 
     def estimate(self, config: Any, fields: Any, run: Run, /) -> Estimate:
-        """Every tensor crosses the memory bus once, at a rate that too few threads cannot reach."""
+        """The time of a `config` on a problem's `fields` in a `run`.
+
+        Every tensor crosses the memory bus once, at a rate that too few threads cannot reach.
+        """
         moved = sum(
             bytes_of(math.prod(own.shape.of(fields)), self.type_of(config, name))
             * (own.is_read + own.is_written)

@@ -119,8 +119,14 @@ OPERAND_OPS = tuple(
 
 @dataclass(frozen=True)
 class Functor:
-    """pass_through: x. scale: alpha x. add (or bias): x + the Ds. multiply: x times the Ds.
-    bilinear: alpha x + beta (the Ds' sum). An activation may follow (add_relu) or stand alone.
+    """An elementwise function, for GEMM's `a_op`, `b_op` and `epilogue`.
+
+    Args:
+        name: pass_through is x; scale is alpha x; add (or bias) is x + the Ds; multiply is x times
+            the Ds; bilinear is alpha x + beta (the Ds' sum). An activation may follow, as in
+            add_relu, or stand alone.
+        alpha: For scale and bilinear.
+        beta: For bilinear.
     """
 
     name: str = PASS_THROUGH

@@ -11,7 +11,7 @@ from kerndex.signature.shapes import Shape
 from kerndex.signature.tensors import Tensor
 
 
-class Call:
+class Inference:
     """Making one reads the extents and the types, and compares no extent with anything."""
 
     def __init__(self, signature: Any, tensors: Mapping[str, Layout], options: Sequence[Any]):

@@ -11,7 +11,7 @@ from kerndex.signature.tensors import Tensor
 
 MethodT = TypeVar("MethodT")
 # From one member's tensors to its problem and its outputs.
-Inference: TypeAlias = Callable[[Mapping[str, Layout]], tuple[Any, dict[str, Blank]]]
+InferMember: TypeAlias = Callable[[Mapping[str, Layout]], tuple[Any, dict[str, Blank]]]
 
 
 class ListSignature(Signature):
@@ -49,7 +49,7 @@ class ListSignature(Signature):
         return self.each(lambda own: (None, self.member.blanks(own, *options)), tensors)[1]
 
     def each(
-        self, infer: Inference, tensors: Mapping[str, Layout]
+        self, infer: InferMember, tensors: Mapping[str, Layout]
     ) -> tuple[list[Any], dict[str, Blank]]:
         """The members of a call, and all of their outputs."""
         groups: dict[str, dict[str, Layout]] = {}

@@ -245,11 +245,11 @@ class Signature:
 
     def infer(self, tensors: Mapping[str, Layout], *options: Any) -> tuple[Any, dict[str, Blank]]:
         """A call's problem, and its outputs. Raises ArgumentError for a bad call."""
-        return inference.Call(self, tensors, options).problem()
+        return inference.Inference(self, tensors, options).problem()
 
     def blanks(self, tensors: Mapping[str, Layout], *options: Any) -> dict[str, Blank]:
         """A call's outputs alone. No extent is compared, so they may be PyTorch's symbols."""
-        return inference.Call(self, tensors, options).blanks()
+        return inference.Inference(self, tensors, options).blanks()
 
     def spread(self, argument: str, tensors: Any) -> tuple[Any, ...]:
         """An argument such as `ds`, as a tensor or None for each that there can be."""

@@ -18,7 +18,7 @@ TYPE_SYMBOLS = (None, *NUMBERED[1:])
 
 
 def given(value: Any) -> Number:
-    """Whether a parameter is not None."""
+    """Whether a parameter's `value` is not None."""
     return value != None  # noqa: E711 (a traced value overloads it)
 
 

@@ -1,7 +1,7 @@
 """The small tensors that, repeated, make those of a large problem, and their reference.
 
 Tokens, experts' weights and the rows of g and d repeat. Each sum keeps its whole length, and the
-routing all of its experts, so the small tensors pose no problem that FusedMoe could state.
+routing all of its experts, so the small tensors are of no problem that FusedMoe could state.
 """
 
 from collections.abc import Mapping

@@ -26,7 +26,7 @@ def _swapped(weights: Any, first: int, second: int, run: int) -> Any:
 
 
 def shuffle_weights(weights: Any) -> Any:
-    """g or d as `fused_moe(..., shuffled=True)` takes it: the same shape, in another order."""
+    """The `weights` g or d, reordered for `fused_moe(..., shuffled=True)`. The shape stays."""
     _check_shape("weights", tuple(weights.shape), weights.dtype.itemsize)
     run = VECTOR_BYTES // weights.dtype.itemsize
     return _swapped(weights, GROUP_ROWS, weights.shape[2] // run, run)

@@ -11,7 +11,7 @@ from kerndex.ops.gemm.problem import Gemm
 from kerndex.ops.gemm.tiling import partials_pitch
 from kerndex.signature import Blank, In, Layout, Signature, replace
 from kerndex.signature.layout import stride, whole
-from kerndex.signature.lists import Inference, ListSignature, listed_layouts, takes_arguments_of
+from kerndex.signature.lists import InferMember, ListSignature, listed_layouts, takes_arguments_of
 from kerndex.signature.symbols import given, otherwise, type_code
 from kerndex.signature.words import Need, Parsed, Words
 
@@ -148,7 +148,7 @@ class _GroupedSignature(ListSignature):
         member = replace(members[0], stride_a=0, stride_c=0)
         return GroupedGemm.of([member], offsets.strides[0]), blanks
 
-    def each(self, infer: Inference, tensors: Mapping[str, Layout]) -> Any:
+    def each(self, infer: InferMember, tensors: Mapping[str, Layout]) -> Any:
         """With offsets there is one member, whose batch is the groups."""
         if "offsets" not in tensors:
             return super().each(infer, tensors)
