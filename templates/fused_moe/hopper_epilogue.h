@@ -90,7 +90,7 @@ class TileEpilogue {
   }
 
  private:
-  using LineScale = Factor<P::kWeightScale>;
+  using LineScale = Factor<P::B::Scale::kType>;
 
   // 16-bit calls seldom have scales, so that code is marked unlikely for them.
   static KDX_DEVICE bool expect_if_quantized(bool has_scale, bool or_always = false) {

@@ -22,6 +22,8 @@ struct StageScales {
   static constexpr int kSlabBytes = (P::A::kLines + 8) * 4;
   static_assert(!kInStage ||
                 (kPanels <= 8 && P::kStages * kSlabs * kSlabBytes <= P::kStagingBytes));
+  static_assert(!kInStage || (P::A::Scale::kDepth == Tile::TileX::kSlabK &&
+                              P::B::Scale::kDepth == Tile::TileX::kSlabK));
 
   const char* shared;
   const Tile& tile;
@@ -47,7 +49,7 @@ struct StageScales {
     };
 #pragma unroll
     for (int slab = 0; slab < kSlabs; ++slab) {
-      const int block = least(k_tile * kSlabs + slab, (product.k - 1) / kScaleBlock);
+      const int block = least(k_tile * kSlabs + slab, (product.k - 1) / Tile::TileX::kSlabK);
       const u32 place = ring.base + offset(ring.stage, slab) + thread * 4;
       if (P::kRowBlocks && thread < work.rows)
         copy(place, product.row_scale, product.row_scale.index(scaled_row, block));
@@ -56,7 +58,7 @@ struct StageScales {
         const int row =
             weight_row<P>(product, line, least(column_of<P>(work, line), product.n - 1));
         copy(place + P::A::kLines * 4, product.weight_scale,
-             product.weight_scale.index(work.expert, row / kScaleBlock, block));
+             product.weight_scale.index(work.expert, row / P::B::Scale::kLines, block));
       }
     }
   }

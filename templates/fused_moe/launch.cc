@@ -76,7 +76,7 @@ class Launches {
   Arguments arguments(Columns columns) const {
     const Strided y{at<void>(s_.y_offset), {s_.y_pitch, 1, 0}, DataType(p_.x_type)};
     const Strided y_scales{at<void>(s_.y_scales_offset), {s_.y_scales_pitch, 1, 0}, DataType::kF32};
-    const i64 first_scale = p_.block_scales ? columns.first / kScaleBlock : columns.first;
+    const i64 first_scale = columns.first / s_.lines_per_scale;
     return {routing(),
             {tensor(kX), tensor(kG), tensor(kAScale), tensor(kGScale), int(p_.intermediate),
              int(p_.hidden), Divisor::of(s_.up_column_tiles), u32(s_.up_blocks),

@@ -26,7 +26,7 @@ template <class P, int kProjections, int kColumns>
 struct ScaleLayout {
   static constexpr bool kRowBlocks = P::kRowBlocks, kColumnBlocks = P::kWeightBlocks;
   static constexpr bool kRowsInShared = P::A::kOnChip;
-  static constexpr DataType kRowType = P::kRowScale, kColumnType = P::kWeightScale;
+  static constexpr DataType kRowType = P::A::Scale::kType, kColumnType = P::B::Scale::kType;
   static constexpr int kParts = kProjections;
   static constexpr int kSharedLines =
       least(power_of_two_in(P::B::kLines / kParts), kColumns) * kParts;
@@ -59,13 +59,14 @@ KDX_DEVICE void multiply_tile(const LineSource& a, const LineSource& b, LineA a_
   };
 
   if constexpr (P::kRowBlocks || P::kWeightBlocks) {
-    static_assert(P::A::kDepth == kScaleBlock);
+    using Weights = typename P::B::Scale;
+    static_assert(P::A::kDepth == P::A::Scale::kDepth && P::A::kDepth == Weights::kDepth);
     pipeline::BlockScaling<P, Layout> scaling(
         wave, group, {a_scale.data, a_scale.type, a_scale.strides[1], k_tiles},
         [&](int row) { return a_scale.index(a_line(row)); },
         {b_scale.data, b_scale.type, b_scale.strides[2], k_tiles},
         [&](int line) {
-          return b_scale.index(expert, b_line(line) / kScaleBlock, b.first_k / kScaleBlock);
+          return b_scale.index(expert, b_line(line) / Weights::kLines, b.first_k / Weights::kDepth);
         });
     multiply(scaling);
     writer.write(scaling.sums, shared, group);
@@ -91,7 +92,7 @@ KDX_DEVICE void up_tile(const Arguments& args, const Work& work, typename I::U* 
   constexpr int kParts = I::kProjections;
   // The up projection's rows start at I, which may be no more than a multiple of d's vectors.
   using Layout =
-      ScaleLayout<P, kParts, kParts == 2 && I::kPadI ? I::Down::B::kVector : kScaleBlock>;
+      ScaleLayout<P, kParts, kParts == 2 && I::kPadI ? I::Down::B::kVector : P::B::Scale::kLines>;
   const Product& up = args.up;
   const int first_column = work.column_tile * (P::B::kLines / kParts);
   const auto column_at = [&](int own) {
@@ -119,7 +120,7 @@ KDX_DEVICE void down_tile(const Arguments& args, const Work& work, const Rows& r
   using P = typename I::Down;
   const Product& down = args.down;
   const int first_column = work.column_tile * P::B::kLines;
-  multiply_tile<P, ScaleLayout<P, 1, kScaleBlock>>(
+  multiply_tile<P, ScaleLayout<P, 1, P::B::Scale::kLines>>(
       {rows.y, rows.pitch, 1, 0, rows.end_k - rows.first_k},
       weights_of<P>(down, work.expert, rows.first_k, rows.end_k),
       [&](int row) { return least(row, work.rows - 1); },
@@ -175,7 +176,7 @@ KDX_DEVICE void portable_down(const Arguments& args, char* shared) {
 template <class I>
 struct Held {
   static constexpr int kRows = I::Up::A::kLines, kColumns = I::Up::B::kLines / I::kProjections;
-  static constexpr int kBlocks = ceil_div(kColumns, kScaleBlock);
+  static constexpr int kBlocks = ceil_div(kColumns, I::Down::A::Scale::kDepth);
 
   alignas(16) typename I::Y y[kRows * kColumns];
   float factors[kRows], scales[kRows * kBlocks];

@@ -36,7 +36,7 @@ struct UpEpilogue {
   static constexpr bool kRowScales = true;
   static constexpr int kParts = I::kProjections, kWidth = kRun / kParts;
   struct LoadedColumns {
-    FactorRun<P::kWeightScale, kWidth> weights[kParts];
+    FactorRun<P::B::Scale::kType, kWidth> weights[kParts];
     FactorRun<I::kSmoothScale, kWidth> smooth;
   };
   struct Columns {
@@ -98,7 +98,7 @@ template <class I>
 struct DownEpilogue {
   using P = typename I::Down;
   static constexpr bool kRowScales = true;
-  using LoadedColumns = FactorRun<P::kWeightScale, kRun>;
+  using LoadedColumns = FactorRun<P::B::Scale::kType, kRun>;
 
   const Arguments& args;
   const Work& work;

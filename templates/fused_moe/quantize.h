@@ -56,8 +56,9 @@ struct Intermediate {
 // `team` is this one's number among the `teams` that share the work.
 template <class I, int kTeam = kWaveSize>
 KDX_DEVICE void quantize_rows(const Intermediate& of, u32 team, u32 teams, u32* shared = nullptr) {
-  const int span = I::Down::kRowBlocks ? kScaleBlock : of.columns;
-  const u32 spans = I::Down::kRowBlocks ? ceil_div(of.columns, kScaleBlock) : 1;
+  constexpr int kBlock = I::Down::A::Scale::kDepth;
+  const int span = I::Down::kRowBlocks ? kBlock : of.columns;
+  const u32 spans = I::Down::kRowBlocks ? ceil_div(of.columns, kBlock) : 1;
 #pragma unroll 1
   for (u32 row = team / spans, part = team % spans; row < of.rows;) {
     const i64 at = row * of.pitch + part * span;

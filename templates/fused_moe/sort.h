@@ -142,7 +142,7 @@ KDX_DEVICE void sort(const SortArguments& args, SortShared& shared) {
     if (row < 0) return;
     routing.tokens[row] = token;
     routing.x_factors[row] =
-        I::Up::kRowBlocks ? 1.0f : factor<I::Up::kRowScale>(args.x_scale, token);
+        I::Up::kRowBlocks ? 1.0f : factor<I::Up::A::Scale::kType>(args.x_scale, token);
     routing.y_factors[row] = weight;
   });
 }

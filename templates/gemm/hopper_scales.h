@@ -14,6 +14,11 @@ class BlockScales {
   using Tile = WarpgroupTile<I>;
   static constexpr int kSlabs = Tile::TileX::kSlabs, kPiece = I::Mma::kWidth / 2;
   static constexpr int kPieces = Tile::kRepeatsX * Tile::kSums / kPiece;
+  using AScale = typename I::A::Scale;
+  using BScale = typename I::B::Scale;
+  static_assert(AScale::kType == DataType::kF32 && BScale::kType == DataType::kF32);
+  static_assert(AScale::kLines == 1 && AScale::kDepth == Tile::TileX::kSlabK &&
+                BScale::kDepth == Tile::TileX::kSlabK);
 
   // The first of a piece's sums in the same row as sum `e`. Only those have a scale loaded.
   static KDX_DEVICE constexpr int first_in_row(int e) { return I::kSwapped ? e & ~2 : e & 2; }
@@ -34,7 +39,7 @@ class BlockScales {
       : a_step_(args.epilogue.a_scale.column_stride),
         b_step_(args.epilogue.b_scale.row_stride),
         first_block_(work.first_k_tile * kSlabs),
-        last_block_((args.k - 1) / kScaleBlock) {
+        last_block_((args.k - 1) / AScale::kDepth) {
     const auto address = [&](const Side& side, int row, int column) {
       const float* data = static_cast<const float*>(side.data);
       const float* found = data ? data + side.index(work.batch, row, column) : &kUnitScale;
@@ -46,7 +51,7 @@ class BlockScales {
     for (int piece = 0; piece < kPieces; ++piece) {
       const int i = piece * kPiece / Tile::kSums, first = piece * kPiece % Tile::kSums;
       b_[piece] = address(args.epilogue.b_scale, 0,
-                          least(work.column + tile.column(i, first), args.n - 1) / kScaleBlock);
+                          least(work.column + tile.column(i, first), args.n - 1) / BScale::kLines);
 #pragma unroll
       for (int e = 0; e < kPiece; ++e) {
         if (first_in_row(e) == e)

@@ -40,8 +40,11 @@ struct FunctorStream : OperandStream<I> {
 template <class I>
 struct ScaleLayout {
   static constexpr bool kRowBlocks = true, kColumnBlocks = true, kRowsInShared = false;
-  static constexpr DataType kRowType = DataType::kF32, kColumnType = DataType::kF32;
-  static constexpr int kParts = 1, kSharedLines = least(power_of_two_in(I::B::kLines), kScaleBlock);
+  static constexpr DataType kRowType = I::A::Scale::kType, kColumnType = I::B::Scale::kType;
+  static constexpr int kParts = 1,
+                       kSharedLines = least(power_of_two_in(I::B::kLines), I::B::Scale::kLines);
+  static_assert(I::A::Scale::kLines == 1 && I::A::Scale::kDepth == I::A::kDepth &&
+                I::B::Scale::kDepth == I::B::kDepth);
 };
 
 template <class I>
@@ -51,11 +54,12 @@ KDX_DEVICE BlockScaling<I, ScaleLayout<I>> block_scaling(const Arguments& args, 
   const int first = work.first_k_tile;
   return {wave,
           group,
-          {a.data, DataType::kF32, a.column_stride, work.k_tiles},
+          {a.data, I::A::Scale::kType, a.column_stride, work.k_tiles},
           [&](int row) { return a.index(work.batch, least(work.row + row, args.m - 1), first); },
-          {b.data, DataType::kF32, b.row_stride, work.k_tiles},
+          {b.data, I::B::Scale::kType, b.row_stride, work.k_tiles},
           [&](int line) {
-            return b.index(work.batch, first, least(work.column + line, args.n - 1) / kScaleBlock);
+            return b.index(work.batch, first,
+                           least(work.column + line, args.n - 1) / I::B::Scale::kLines);
           }};
 }
 

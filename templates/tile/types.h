@@ -33,8 +33,13 @@ struct fp8_fnuz {
   u8 bits;
 };
 
-// Block scales have a value for each 1 x 128 of activations, and for each 128 x 128 of weights.
-constexpr int kScaleBlock = 128;
+// An operand's block scales: one for each kLines x kDepth of it, where a line is a row of A or a
+// column of B, and depth runs along K. kType is kNone if each call gives the type.
+template <DataType kScaleType, int kBlockLines, int kBlockDepth>
+struct ScaleFormat {
+  static constexpr DataType kType = kScaleType;
+  static constexpr int kLines = kBlockLines, kDepth = kBlockDepth;
+};
 
 // An element's width. A type narrower than a byte specialises this, so sizes of data come from the
 // two functions below, and not from sizeof.

@@ -16,7 +16,7 @@ from kerndex.pipeline.block_gemm import MAX_STAGES, MAX_WAVE_GROUPS, BlockGemm, 
 from kerndex.pipeline.functors import PASS_THROUGH
 from kerndex.pipeline.instruction import WGMMA_LINES, accumulator_type
 from kerndex.pipeline.launch import block_size_key
-from kerndex.scales import A_BLOCK_SCALES
+from kerndex.scales import A_BLOCK_SCALES, B_BLOCK_SCALES, ScaleFormat
 from kerndex.targets import Target
 
 # For the small tensors: whichever type the call has.
@@ -92,6 +92,8 @@ class Operand(NamedTuple):
 
     dtype: str
     vector: int
+    # Its scales' type, which may be ANY; and their block, which counts only with block scales.
+    scale: ScaleFormat
     shuffled: bool = False
     on_chip: bool = False
 
@@ -108,8 +110,6 @@ class Product:
     # The rows of the weights that make one column of its results: 2 for gate and up.
     parts: int
     pads_k: bool
-    row_scale: str
-    weight_scale: str
     # Whether the rows, or either operand, have block scales.
     row_blocks: bool
     by_block: bool
@@ -316,11 +316,14 @@ class FusedMoeConfig(Config):
             "up",
             "",
             self._gemm("", vector.a, vector.g),
-            (Operand(types.a, vector.a), Operand(types.g, vector.g, self.shuffled)),
+            (
+                Operand(types.a, vector.a, A_BLOCK_SCALES._replace(dtype=types.a_scale)),
+                Operand(
+                    types.g, vector.g, B_BLOCK_SCALES._replace(dtype=types.g_scale), self.shuffled
+                ),
+            ),
             parts=self.projections,
             pads_k=self.pad_h,
-            row_scale=types.a_scale,
-            weight_scale=types.g_scale,
             row_blocks=by_block,
             by_block=by_block,
         )
@@ -334,11 +337,14 @@ class FusedMoeConfig(Config):
             "down",
             "down_",
             self._gemm("down_", width, width),
-            (Operand(types.a, width, on_chip=self.on_chip), Operand(types.d, width, self.shuffled)),
+            (
+                Operand(types.a, width, A_BLOCK_SCALES, on_chip=self.on_chip),
+                Operand(
+                    types.d, width, B_BLOCK_SCALES._replace(dtype=types.d_scale), self.shuffled
+                ),
+            ),
             parts=1,
             pads_k=self.pad_i,
-            row_scale="f32",
-            weight_scale=types.d_scale,
             row_blocks=y_blocks,
             by_block=y_blocks or self.scales == "block",
         )
@@ -352,7 +358,7 @@ class FusedMoeConfig(Config):
     def held_bytes(self) -> int:
         """What the on-chip pipeline keeps beside its stages, as Held in portable.h."""
         rows, columns = self.tile.m, self.up.columns
-        scales = rows * (1 + -(-columns // A_BLOCK_SCALES.depth)) * 4
+        scales = rows * (1 + -(-columns // self.down.operands[0].scale.depth)) * 4
         unrounded = rows * columns * 4 if self.qmax else VECTOR_BYTES
         return (bytes_of(rows * columns, self.dtypes.a) + scales + unrounded) * self.on_chip
 

@@ -94,5 +94,5 @@ def estimate(c: FusedMoeConfig, p: Any, run: Run) -> Estimate:
             total += _ring_delay(product, items, k_tiles, run)
     general = c.pad_h + c.pad_i + (c.activation == "any")
     # The portable loop takes twice the loads for block scales whose type it does not know.
-    general += c.scales == "block" and not c.is_wgmma and c.up.weight_scale == "any"
+    general += c.scales == "block" and not c.is_wgmma and c.dtypes.g_scale == "any"
     return Estimate(total * (1 + MASK_SHARE * general))

@@ -12,7 +12,6 @@ from kerndex.pipeline.access import legal_vectors
 from kerndex.pipeline.block_gemm_faults import block_gemm_faults
 from kerndex.pipeline.faults import first_faults, no_wgmma
 from kerndex.pipeline.instruction import WARPGROUP_THREADS, WGMMA_LINES, wgmma_depth
-from kerndex.scales import B_BLOCK_SCALES
 
 _SHAPE_KEYS = ("tile", "waves", "wave_tile", "wave_groups", "stages")
 
@@ -90,8 +89,8 @@ def _product(c: FusedMoeConfig, product: Product) -> Iterator[Fault]:
         legal = gemm.tile._replace(n=round_up(n, GROUP_ROWS), k=round_up(k, GROUP_ROWS))
         yield Fault("tile", f"shuffled weights come 16 by 16; use a tile such as {legal}")
     if not c.is_wgmma:
-        if product.by_block and k != B_BLOCK_SCALES.depth:
-            legal = gemm.tile._replace(k=B_BLOCK_SCALES.depth)
+        if product.by_block and k != (depth := product.operands[1].scale.depth):
+            legal = gemm.tile._replace(k=depth)
             yield Fault("tile", f"a tile of K is one block of scales; use the tile {legal}")
         return
     if c.cluster.n != 1 or c.cluster.m > 2:

@@ -7,7 +7,7 @@ from kerndex.config import Run
 from kerndex.dtypes import bits_of, bytes_of, elements_in
 from kerndex.formula import Number, ceil_div, maximum, minimum, round_up, where
 from kerndex.ops.fused_moe.config import HELPER_THREADS, FusedMoeConfig, Product
-from kerndex.scales import A_BLOCK_SCALES, B_BLOCK_SCALES
+from kerndex.scales import B_BLOCK_SCALES
 
 # As in fused_moe/arguments.h.
 MAX_EXPERTS = 1024
@@ -50,6 +50,8 @@ class Settings(NamedTuple):
     slice_stride: Number
     y_pitch: Number
     y_scales_pitch: Number
+    # The rows of d that share a scale.
+    lines_per_scale: Number
     terms_pitch: Number
     rows_offset: Number
     counts_offset: Number
@@ -118,7 +120,8 @@ class Tiling:
         c, p, pairs = self.c, self.p, self.pairs
         sort_blocks = minimum(ceil_div(pairs, _PAIRS_A_SORT_BLOCK), _MOST_SORT_BLOCKS)
         y_pitch = round_up(p.intermediate, elements_in(_PITCH_BYTES, c.dtypes.a))
-        y_scales_pitch = ceil_div(p.intermediate, A_BLOCK_SCALES.depth) if c.down.row_blocks else 0
+        y, d = c.down.operands
+        y_scales_pitch = ceil_div(p.intermediate, y.scale.depth) if c.down.row_blocks else 0
         pass_columns, terms_pitch, terms_bytes = self._terms()
         stored_rows = 0 if c.on_chip else pairs
         sizes = {
@@ -127,7 +130,7 @@ class Tiling:
             "counts": sort_blocks * p.experts * 4,
             "u": stored_rows * y_pitch * 4 if c.qmax else 0,
             "y": bytes_of(stored_rows * y_pitch, c.dtypes.a),
-            "y_scales": bytes_of(stored_rows * y_scales_pitch, A_BLOCK_SCALES.dtype),
+            "y_scales": bytes_of(stored_rows * y_scales_pitch, y.scale.dtype),
             "terms": terms_bytes,
         }
         offsets: dict[str, Number] = {}
@@ -161,6 +164,7 @@ class Tiling:
             slice_stride=0 if c.atomic else pairs * terms_pitch,
             y_pitch=y_pitch,
             y_scales_pitch=y_scales_pitch,
+            lines_per_scale=d.scale.lines if c.scales == "block" else 1,
             terms_pitch=terms_pitch,
             **offsets,
         )
