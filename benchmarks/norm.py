@@ -37,7 +37,7 @@ def add_and_quantize(x: Any, residual: Any, gamma: Any, beta: Any = None) -> tup
     return (z / scale).round().to(torch.int8), total.to(x.dtype), scale
 
 
-def bytes_a_microsecond() -> float:
+def bytes_per_microsecond() -> float:
     """Of an elementwise kernel: a captured copy is slower."""
     pairs = [torch.randn(2, 1 << 27, device="cuda", dtype=torch.bfloat16) for _ in range(2)]
     time = device_microseconds({"negate": lambda pair: torch.neg(pair[0], out=pair[1])}, pairs)
@@ -83,7 +83,7 @@ def measure(lib: kerndex.Library, kind: Any, m: int, n: int, fused: bool, bandwi
 
 
 def main(lib: kerndex.Library) -> None:
-    bandwidth = bytes_a_microsecond()
+    bandwidth = bytes_per_microsecond()
     print(f"\nmeasured bandwidth: {bandwidth / 1e6:.2f} TB/s")
     for family, kind in (("layernorm", kerndex.LayerNorm2d), ("rmsnorm", kerndex.RmsNorm2d)):
         print_family(family, (measure(lib, kind, *shape, bandwidth) for shape in SHAPES))

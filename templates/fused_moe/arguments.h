@@ -100,7 +100,7 @@ struct CombineArguments {
   i64 pitch, slice_stride;
   Strided out;
   int hidden, topk, slices;
-  Divisor blocks_a_token;
+  Divisor blocks_per_token;
 };
 
 }  // namespace kdx::moe

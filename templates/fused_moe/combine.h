@@ -15,7 +15,7 @@ struct Place {
 template <class I>
 KDX_DEVICE Place place_of_thread(const CombineArguments& args) {
   u32 token = block_index();
-  const u32 part = args.blocks_a_token.split(token);
+  const u32 part = args.blocks_per_token.split(token);
   return {token, int(part * kHelperThreads + thread_index()) * I::kCombineWidth};
 }
 

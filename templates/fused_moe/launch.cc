@@ -61,15 +61,15 @@ class Launches {
   }
 
   // With no terms, kCombine writes zeros.
-  bool over_output(Kernel kernel, i64 terms_a_token, Columns columns) const {
-    const i64 blocks_a_token = ceil_div<i64>(columns.count, s_.combine_columns);
+  bool over_output(Kernel kernel, i64 terms_per_token, Columns columns) const {
+    const i64 blocks_per_token = ceil_div<i64>(columns.count, s_.combine_columns);
     return queue_.launch(
-        kernel, {p_.tokens * blocks_a_token, kHelperThreads, s_.helper_shared_bytes},
+        kernel, {p_.tokens * blocks_per_token, kHelperThreads, s_.helper_shared_bytes},
         CombineArguments{at<float>(s_.terms_offset), routing().rows,
-                         terms_a_token && p_.expert_mask_type ? routing().totals : nullptr,
+                         terms_per_token && p_.expert_mask_type ? routing().totals : nullptr,
                          s_.terms_pitch, s_.slice_stride, from(kOut, columns.first),
-                         int(columns.count), int(terms_a_token), int(s_.slices),
-                         Divisor::of(blocks_a_token)});
+                         int(columns.count), int(terms_per_token), int(s_.slices),
+                         Divisor::of(blocks_per_token)});
   }
 
  private:

@@ -37,7 +37,7 @@ class LineLoader {
       const Patch patch = patch_of(pass);
       const Offset line = source_line(patch.exists ? patch.line : 0);
       const Offset elements =
-          Order::of_line(line, Offset(source.line_stride)) + (kBuffered ? along_k(patch.k) : 0);
+          Order::of_line(line, Offset(source.line_stride)) + (kBuffered ? k_major(patch.k) : 0);
       offsets_[pass] = kBuffered ? bytes_of<Stored>(u32(elements)) : elements;
     }
     trim();
@@ -64,7 +64,7 @@ class LineLoader {
         staged_[pass] = window.load<Stored, kVector>(offsets_[pass]);
       } else {
         const int k = patch_of(pass).k;
-        staged_[pass] = k < depth_ ? Run::load(origin_ + (offsets_[pass] + along_k(k))) : Run{};
+        staged_[pass] = k < depth_ ? Run::load(origin_ + (offsets_[pass] + k_major(k))) : Run{};
       }
     }
     origin_ += Operand::kDepth * kGroup * k_stride_;
@@ -87,7 +87,7 @@ class LineLoader {
     bool exists;
   };
 
-  KDX_DEVICE Offset along_k(u32 k) const { return Order::of_k(k) * Offset(k_stride_); }
+  KDX_DEVICE Offset k_major(u32 k) const { return Order::of_k(k) * Offset(k_stride_); }
 
   // Neighbouring threads take neighbouring addresses.
   KDX_DEVICE Patch patch_of(int pass) const {

@@ -42,7 +42,7 @@ struct HopperArguments {
 
 struct ReduceArguments {
   Arguments gemm;
-  Divisor blocks_a_row;
+  Divisor blocks_per_row;
 };
 
 // Copies an operand, through its functor, to where TMA can read it: with rows `pitch` apart.
@@ -53,7 +53,7 @@ struct RepackArguments {
   int inner, outer;
   bool is_b;
   float alpha;
-  Divisor blocks_a_row, row_groups;
+  Divisor blocks_per_row, row_groups;
 };
 
 constexpr int kReduceThreads = 256;

@@ -11,7 +11,7 @@ bool prepare(const Arguments& args, const Settings& s, bool is_b, char* workspac
   auto [tensor, step] = operand_tensor(args, s, is_b, args.batch);
   if (const i64 pitch = is_b ? s.b_repack_pitch : s.a_repack_pitch) {
     const auto [inner, outer, batch] = tensor.extents;
-    const i64 blocks_a_row = ceil_div<i64>(inner * tensor.element_bits, kRepackRowBytes * 8);
+    const i64 blocks_per_row = ceil_div<i64>(inner * tensor.element_bits, kRepackRowBytes * 8);
     const i64 row_groups = ceil_div<i64>(outer, kRepackRows);
     const RepackArguments repack{tensor.data,
                                  workspace + (is_b ? s.b_repack_offset : 0),
@@ -23,9 +23,9 @@ bool prepare(const Arguments& args, const Settings& s, bool is_b, char* workspac
                                  int(outer),
                                  is_b,
                                  is_b ? args.b_alpha : args.a_alpha,
-                                 Divisor::of(blocks_a_row),
+                                 Divisor::of(blocks_per_row),
                                  Divisor::of(row_groups)};
-    if (!queue.launch(kRepack, {blocks_a_row * row_groups * batch, kRepackThreads, 0}, repack))
+    if (!queue.launch(kRepack, {blocks_per_row * row_groups * batch, kRepackThreads, 0}, repack))
       return false;
     tensor.data = repack.destination;
     tensor.strides[0] = pitch;
@@ -33,7 +33,7 @@ bool prepare(const Arguments& args, const Settings& s, bool is_b, char* workspac
   }
   if (!driver::map_tensor(tensor, map)) return false;
   tensor.box[1] = tensor.extents[1] % tensor.box[1];
-  return !tensor.box[1] || !(is_b ? s.b_along_k : s.a_along_k) ||
+  return !tensor.box[1] || !(is_b ? s.b_k_major : s.a_k_major) ||
          driver::map_tensor(tensor, edge_map);
 }
 
@@ -61,10 +61,10 @@ bool launch(const Problem& p, const Settings& s, void* const* tensors, char* wor
     return false;
   if (!args.partials) return true;
 
-  const i64 blocks_a_row = ceil_div(p.n, s.reduce_columns);
+  const i64 blocks_per_row = ceil_div(p.n, s.reduce_columns);
   return queue.launch(kReduce,
-                      {blocks_a_row * p.m * p.batch, kReduceThreads, s.reduce_shared_bytes},
-                      ReduceArguments{args, Divisor::of(blocks_a_row)});
+                      {blocks_per_row * p.m * p.batch, kReduceThreads, s.reduce_shared_bytes},
+                      ReduceArguments{args, Divisor::of(blocks_per_row)});
 }
 
 }  // namespace

@@ -63,14 +63,14 @@ struct OperandTensor {
 
 OperandTensor operand_tensor(const Arguments& args, const Settings& s, bool is_b, i64 batch) {
   const Input& input = is_b ? args.b : args.a;
-  const bool along_k = is_b ? s.b_along_k : s.a_along_k;
+  const bool k_major = is_b ? s.b_k_major : s.a_k_major;
   const i64 lines = is_b ? args.n : args.m, bits = is_b ? s.b_bits : s.a_bits;
   return {{input.data,
            bits,
-           {along_k ? args.k : lines, along_k ? lines : args.k, input.batch_stride ? batch : 1},
-           {along_k ? input.line_stride : input.k_stride, input.batch_stride},
+           {k_major ? args.k : lines, k_major ? lines : args.k, input.batch_stride ? batch : 1},
+           {k_major ? input.line_stride : input.k_stride, input.batch_stride},
            {128 * 8 / bits, is_b ? s.b_box_rows : s.a_box_rows}},
-          along_k ? input.k_stride : input.line_stride};
+          k_major ? input.k_stride : input.line_stride};
 }
 
 // Does nothing for an instance that does not store by TMA.

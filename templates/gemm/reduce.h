@@ -15,7 +15,7 @@ KDX_DEVICE void reduce_slices(const ReduceArguments& reduce, char* shared) {
   const Arguments& args = reduce.gemm;
   const int part = thread_index() / kTeam;
   u32 line = block_index();
-  const int column = (reduce.blocks_a_row.split(line) * kTeam + thread_index() % kTeam) * kWidth;
+  const int column = (reduce.blocks_per_row.split(line) * kTeam + thread_index() % kTeam) * kWidth;
   const int batch = line / args.m, row = line % args.m;
   await_earlier_kernels();
 

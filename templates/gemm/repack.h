@@ -14,7 +14,7 @@ KDX_DEVICE void repack_as(const RepackArguments& args) {
                 kWords = kRepackRowBytes / 128;
   static_assert(kRepackThreads == kRepackRows * 32);
   u32 batch = block_index();
-  const int first = args.blocks_a_row.split(batch) * kRun + thread_index() % 32 * kPerWord;
+  const int first = args.blocks_per_row.split(batch) * kRun + thread_index() % 32 * kPerWord;
   const int row = args.row_groups.split(batch) * kRepackRows + thread_index() / 32;
   await_earlier_kernels();
   if (row >= args.outer) return;

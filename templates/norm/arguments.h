@@ -23,7 +23,7 @@ struct Arguments {
   void *mean, *inv_std, *y_scale;
   int m, n, rows_ahead;
   float eps, largest_quantum;
-  Divisor rows_a_group, blocks_a_row;
+  Divisor rows_a_group, blocks_per_row;
 };
 
 // Whether an instance does something: never, always, or when the call gives the tensor for it.

@@ -47,7 +47,7 @@ class Sweeper {
   template <class Visit>
   KDX_DEVICE void sweep(Visit visit) {
     if constexpr (I::kTwoPass) {
-      const int chunk = I::kTileN * args_.blocks_a_row.value;
+      const int chunk = I::kTileN * args_.blocks_per_row.value;
 #pragma unroll 1
       for (int offset = 0; offset < args_.n && (I::kPadN || first_ + offset < end_);
            offset += chunk) {
@@ -203,8 +203,8 @@ KDX_DEVICE void kernel(const Arguments& args, char* shared) {
   constexpr int kRows = I::kWavesM * I::kLanesM;
   static_assert(RowReduction<I>::kSharedBytes == I::kSharedBytes);
   u32 block = block_index();
-  const u32 rank = I::kCluster > 1 ? args.blocks_a_row.split(block) : 0;
-  const RowReduction<I> reduction(shared, rank, I::kCluster > 1 ? args.blocks_a_row.value : 1);
+  const u32 rank = I::kCluster > 1 ? args.blocks_per_row.split(block) : 0;
+  const RowReduction<I> reduction(shared, rank, I::kCluster > 1 ? args.blocks_per_row.value : 1);
 #pragma unroll 1
   for (int first = 0; first < I::kTileM; first += kRows) {
     if (first > 0) reduction.recycle();

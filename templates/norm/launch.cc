@@ -28,8 +28,8 @@ static bool launch(const Problem& p, const Settings& s, void* const* tensors, ch
                              __builtin_bit_cast(float, u32(p.eps_bits)),
                              float(s.largest_quantum),
                              Divisor::of(p.m / most<i64>(p.groups, 1)),
-                             Divisor::of(s.blocks_a_row)};
-  return queue.launch(kMain, {s.blocks, s.threads, s.shared_bytes, s.blocks_a_row}, args);
+                             Divisor::of(s.blocks_per_row)};
+  return queue.launch(kMain, {s.blocks, s.threads, s.shared_bytes, s.blocks_per_row}, args);
 }
 
 }  // namespace kdx

@@ -19,7 +19,7 @@ def test_tuned_main_loops_have_no_bank_conflicts(request):
     loops = amd_banks.tuned_loops()
     if not request.config.getoption("--all"):
         # The smallest with each way to store, for each way to read.
-        loops.sort(key=lambda loop: -loop.config.sums_a_lane)
+        loops.sort(key=lambda loop: -loop.config.accumulators_per_lane)
         ways = (loop for loop in loops if loop.target != "gfx90a" and loop.dtype == "bf16")
         ways = (loop for loop in ways if loop.config.layouts in ("rcr", "rrr"))
         loops = list({(loop.target, loop.config.layouts): loop for loop in ways}.values())

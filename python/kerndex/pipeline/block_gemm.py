@@ -88,7 +88,7 @@ class Operand(NamedTuple):
     dtype: str
     lines: int
     # Whether it is K-major: neighbours along K are neighbours in memory.
-    along_k: bool
+    k_major: bool
     vector: int
     # The blocks of a cluster that receive the same tile of it by TMA multicast.
     sharers: int
@@ -193,7 +193,7 @@ class BlockGemm(TiledConfig):
                 dimension,
                 dtype=getattr(self.dtypes, name),
                 lines=getattr(self.tile, dimension),
-                along_k=k_major,
+                k_major=k_major,
                 vector=getattr(self.vector, name),
                 sharers=sharers,
                 op=op,
@@ -233,7 +233,7 @@ class BlockGemm(TiledConfig):
         return self.multiplying_waves * self.target.wave_size
 
     @property
-    def sums_a_lane(self) -> int:
+    def accumulators_per_lane(self) -> int:
         """The accumulator registers of each thread."""
         return self.tile.m * self.tile.n // (self.waves.m * self.waves.n * self.wave_threads)
 

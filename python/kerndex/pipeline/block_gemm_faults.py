@@ -9,7 +9,7 @@ from kerndex.keys import Extents
 from kerndex.pipeline.access import full_vector, legal_vectors
 from kerndex.pipeline.block_gemm import BlockGemm, transposable
 from kerndex.pipeline.faults import (
-    MAX_SUMS_A_LANE,
+    MAX_ACCUMULATORS_PER_LANE,
     ONE_WGMMA_STAGE,
     PORTABLE_CLUSTER,
     division_faults,
@@ -132,7 +132,7 @@ def _wgmma_choices(c: BlockGemm) -> Iterator[Fault]:
             "pipeline: portable",
         )
         return
-    if any(bits_of(operand.dtype) < 16 and not operand.along_k for operand in c.operands):
+    if any(bits_of(operand.dtype) < 16 and not operand.k_major for operand in c.operands):
         yield Fault(
             "layouts",
             f"wgmma needs 8-bit operands K-major; use layouts: rc{c.layouts[2]}, or pipeline: "
@@ -180,7 +180,7 @@ def _division(c: BlockGemm) -> Iterator[Fault]:
 
 
 def _portable_shape(c: BlockGemm) -> Iterator[Fault]:
-    spans = {operand.name: c.tile.k if operand.along_k else operand.lines for operand in c.operands}
+    spans = {operand.name: c.tile.k if operand.k_major else operand.lines for operand in c.operands}
     for name, span in (spans | {"c": c.waves.n * c.wave_tile.n}).items():
         width = getattr(c.vector, name)
         if span % width and width in legal_vectors(getattr(c.dtypes, name)):
@@ -249,13 +249,13 @@ def _wgmma_shape(c: BlockGemm) -> Iterator[Fault]:
                 f"TMA reads {name} 16 bytes at a time; use vector: {{{name}: {full}}}, with "
                 "repack: true to take any address and stride",
             )
-        if not operand.along_k and lines % WGMMA_LINES:
+        if not operand.k_major and lines % WGMMA_LINES:
             yield Fault(
                 "wave_tile",
                 f"in layout {c.layouts}, {name} is loaded in panels of 64 along {dimension}; give "
                 f"wave_tile a multiple of 64 there, such as {round_up(lines, WGMMA_LINES)}",
             )
-        if operand.along_k and (
+        if operand.k_major and (
             operand.lines % (8 * operand.sharers) or operand.lines > _MAX_BOX_ROWS * operand.sharers
         ):
             yield Fault(
@@ -291,7 +291,7 @@ def _narrowing(c: BlockGemm) -> Iterator[Fault]:
         f"a multiple of {WIDTH_STEP} under {c.wgmma_width}": c.min_width % WIDTH_STEP == 0
         and c.min_width < c.wgmma_width,
         f"a wave_tile as wide in {side} as the tile": operand.lines == c.wgmma_width,
-        f"layouts in which {operand.name} runs along K": operand.along_k,
+        f"layouts in which {operand.name} runs along K": operand.k_major,
         f"a specialization that pads {side}": c.pads(operand.dimension),
     }
     if unmet := [need for need, met in needs.items() if not met]:
@@ -310,12 +310,12 @@ def _capacity(c: BlockGemm, block_size: int) -> Iterator[Fault]:
             "memory, and "
             f"{c.target.name} has {c.target.shared_bytes}; use {_smaller_footprint(c)}",
         )
-    if c.sums_a_lane > MAX_SUMS_A_LANE:
+    if c.accumulators_per_lane > MAX_ACCUMULATORS_PER_LANE:
         yield Fault(
             "tile",
-            f"tile {c.tile} gives each lane {c.sums_a_lane} sums, and registers hold "
-            f"{MAX_SUMS_A_LANE}; use more waves, or a tile whose M times N is at most "
-            f"{c.tile.m * c.tile.n * MAX_SUMS_A_LANE // c.sums_a_lane}",
+            f"tile {c.tile} gives each lane {c.accumulators_per_lane} sums, and registers hold "
+            f"{MAX_ACCUMULATORS_PER_LANE}; use more waves, or a tile whose M times N is at most "
+            f"{c.tile.m * c.tile.n * MAX_ACCUMULATORS_PER_LANE // c.accumulators_per_lane}",
         )
 
 

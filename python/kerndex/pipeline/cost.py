@@ -59,9 +59,11 @@ def _wave_bytes(c: BlockGemm) -> int:
 
 def resident_blocks(c: BlockGemm) -> int:
     """The blocks of `c` that fit a compute unit, by shared memory and a guess at registers."""
-    registers = c.sums_a_lane + c.stage_bytes // (4 * c.threads) + 64
+    registers = c.accumulators_per_lane + c.stage_bytes // (4 * c.threads) + 64
     if c.is_skinny:
-        registers = c.sums_a_lane + c.stages * _wave_bytes(c) // (4 * c.target.wave_size) + 48
+        registers = (
+            c.accumulators_per_lane + c.stages * _wave_bytes(c) // (4 * c.target.wave_size) + 48
+        )
     register_file = 65536 if c.target.family == "hopper" else 131072
     by_registers = register_file // (registers * c.threads)
     # An RDNA workgroup processor has twice the LDS that one block may take.
@@ -111,7 +113,7 @@ def _skinny_cycles(c: BlockGemm, k_tiles: Number, together: Number, rates: Porta
     )
 
 
-def bytes_a_microsecond(target: Target) -> float:
+def bytes_per_microsecond(target: Target) -> float:
     """The memory bandwidth that a kernel can sustain on the `target`."""
     return target.terabytes_a_second * 1e6 * _SUSTAINED_BANDWIDTH
 

@@ -9,7 +9,7 @@ from kerndex.pipeline.access import legal_vectors
 from kerndex.pipeline.tiled import TiledConfig
 from kerndex.targets import Target
 
-MAX_SUMS_A_LANE = 256
+MAX_ACCUMULATORS_PER_LANE = 256
 PORTABLE_CLUSTER = Fault("cluster", "only the wgmma pipeline has clusters; use cluster: 1x1")
 ONE_WGMMA_STAGE = Fault(
     "stages", "the wgmma pipeline holds a stage while it waits for the next; use stages: 2 or more"

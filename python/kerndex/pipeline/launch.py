@@ -57,7 +57,7 @@ def no_split_k_rule(run: Run) -> Rule:
     )
 
 
-def clusters_at_once(compute_units: Number, blocks: Number) -> Number:
+def resident_clusters(compute_units: Number, blocks: Number) -> Number:
     """How many clusters of so many `blocks` run at once on so many `compute_units` (SMs).
 
     A cluster lies in one GPC. An H100's GPCs have 16 or 18 SMs, but one may have only 8.

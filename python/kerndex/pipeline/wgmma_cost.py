@@ -91,7 +91,7 @@ class Rates(NamedTuple):
 FITTED = Rates()
 
 
-def work_of_a_step(c: BlockGemm, sums: Number, width: Number) -> tuple[Number, Number]:
+def step_work(c: BlockGemm, sums: Number, width: Number) -> tuple[Number, Number]:
     """One K tile of `c`, for so many `sums` and instructions of that `width`.
 
     Gives millions of multiply-adds, an 8-bit one counting as half, and the megabytes of shared
@@ -109,12 +109,12 @@ def step_microseconds(
     It adds to so many `sums` with instructions of that `width`, and loads as many bytes as
     `loaded_lines` lines of A have.
     """
-    multiplies, read = work_of_a_step(c, sums, width)
+    multiplies, read = step_work(c, sums, width)
     delivered = loaded_lines * (c.tile.k * c.a_bytes / 1e6)
     instructions = (
         c.tile.k
         // wgmma_depth(c.dtypes.a)
-        * (c.sums_a_lane * 2 // (c.tile.m if c.swapped else c.wgmma_width))
+        * (c.accumulators_per_lane * 2 // (c.tile.m if c.swapped else c.wgmma_width))
     )
     return (
         rates.step

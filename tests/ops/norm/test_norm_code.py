@@ -18,7 +18,7 @@ def chosen(quant=None):
 def test_rmsnorm_is_tight_and_waits_for_memory_once(quant, most):
     instance, x = chosen(quant), np.ones((1, 4096), bfloat16)
     found = COUNTS.executed(instance, x, x[0], quant=quant)
-    assert 6 < found.instructions / instance.config.values_a_thread <= most
+    assert 6 < found.instructions / instance.config.values_per_thread <= most
     assert found.narrow_loads == 0
     assert found.drains <= 1
 

@@ -10,7 +10,7 @@ from kerndex.ops.fused_moe.tiling import Tiling
 from kerndex.pipeline.cost import (
     LAUNCH_MICROSECONDS,
     MASK_SHARE,
-    bytes_a_microsecond,
+    bytes_per_microsecond,
     portable_busy,
     slowest,
 )
@@ -19,7 +19,7 @@ from kerndex.pipeline.wgmma_cost import FITTED, step_microseconds
 # An atomic addition moves its bytes both ways, one element at a time.
 _ATOMIC_WEIGHT = 3
 # What one compute unit of an H100 can draw from memory.
-_BYTES_A_MICROSECOND_A_UNIT = 42e3
+_BYTES_PER_MICROSECOND_PER_UNIT = 42e3
 _MOST_EXPOSED_TRIPS = 16
 # On an H100: to begin an output tile, for a megabyte through L2, and for a load's round trip.
 _TILE_MICROSECONDS, _CACHE_MICROSECONDS, _TRIP_MICROSECONDS = 0.15, 0.11, 0.4
@@ -51,7 +51,7 @@ def _wgmma_busy(product: Product, load: _Load, items: Number, k_tiles: Number, r
     step = step_microseconds(gemm, width * gemm.tile.n, width, width + gemm.tile.n)
     storing = _TILE_MICROSECONDS + width * product.columns * 4 * FITTED.store / 1e6
     tile = maximum(k_tiles * step, storing) if gemm.wave_groups == 2 else k_tiles * step + storing
-    streaming = k_tiles * gemm.tile.n * gemm.tile.k * gemm.a_bytes / _BYTES_A_MICROSECOND_A_UNIT
+    streaming = k_tiles * gemm.tile.n * gemm.tile.k * gemm.a_bytes / _BYTES_PER_MICROSECOND_PER_UNIT
     first_reads = load.busy_experts * gemm.cluster.m / load.row_tiles
     loaded = items * k_tiles * (width + gemm.tile.n / gemm.cluster.m) * gemm.tile.k * gemm.a_bytes
     busiest = ceil_div(items, run.compute_units) * maximum(tile, streaming * first_reads)
@@ -66,7 +66,7 @@ def _ring_delay(product: Product, items: Number, k_tiles: Number, run: Run) -> N
 
 def estimate(c: FusedMoeConfig, p: Any, run: Run) -> Estimate:
     """The time that the instance `c` should take for the problem's fields `p`, in that `run`."""
-    tiling, load, rate = Tiling(c, p, run), _load(c, p), bytes_a_microsecond(c.target)
+    tiling, load, rate = Tiling(c, p, run), _load(c, p), bytes_per_microsecond(c.target)
     slices = tiling.column_tiles(c.up) if c.on_chip else 1
     terms_bytes = load.rows * slices * p.hidden * 4 * (_ATOMIC_WEIGHT if c.atomic else 1)
     y_bytes = 0 if c.on_chip else load.rows * p.intermediate * (5 if c.qmax else c.up.gemm.a_bytes)

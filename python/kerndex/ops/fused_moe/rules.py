@@ -132,4 +132,4 @@ def _limits(c: FusedMoeConfig, p: Any, run: Run) -> Iterator[Rule]:
         )
     items = maximum(*map(tiling.most_items, c.products))
     yield Rule("limit", items <= MAX_EXTENT, f"it may have {items} tiles, past {MAX_EXTENT}")
-    yield grid_rule(c.target, p.tokens * tiling.combine_blocks_a_token, HELPER_THREADS)
+    yield grid_rule(c.target, p.tokens * tiling.combine_blocks_per_token, HELPER_THREADS)

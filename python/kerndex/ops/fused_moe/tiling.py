@@ -12,15 +12,15 @@ from kerndex.scales import B_BLOCK_SCALES
 # As in fused_moe/arguments.h.
 MAX_EXPERTS = 1024
 _BAND_BYTES = 16
-_WORDS_A_PAIR = 4
+_WORDS_PER_PAIR = 4
 
-_PAIRS_A_SORT_BLOCK = 1024
+_PAIRS_PER_SORT_BLOCK = 1024
 _MOST_SORT_BLOCKS = 64
-_QUANTIZE_BLOCKS_A_UNIT = 4
-_PORTABLE_BLOCKS_A_UNIT = 32
+_QUANTIZE_BLOCKS_PER_UNIT = 4
+_PORTABLE_BLOCKS_PER_UNIT = 32
 # Past this many bytes of terms, AMD takes H in up to so many passes. On an MI300X the terms of a
 # pass then fit the 256 MiB of Infinity Cache.
-_TERM_BYTES_A_UNIT = 768 * 1024
+_TERM_BYTES_PER_UNIT = 768 * 1024
 _MOST_PASSES = 4
 # Rows of the workspace start on a cache line, and hold the widest store that reaches their end.
 _PITCH_BYTES = 128
@@ -70,7 +70,7 @@ class Tiling:
         # The most that any routing can make: each expert may end in a tile of one row.
         busy = minimum(self.pairs, p.local_experts)
         self.row_tiles = busy + (self.pairs - busy) // c.tile_rows
-        self.combine_blocks_a_token = ceil_div(p.hidden, HELPER_THREADS * c.combine_width)
+        self.combine_blocks_per_token = ceil_div(p.hidden, HELPER_THREADS * c.combine_width)
         self.slices = self.column_tiles(c.up) if c.on_chip and not c.atomic else 1
 
     def extents(self, product: Product) -> tuple[Number, Number]:
@@ -89,7 +89,7 @@ class Tiling:
     def _blocks(self, product: Product) -> Number:
         """The grid. Blocks are persistent: each takes several tiles if there are more."""
         cluster = self.c.cluster.m
-        most = self.run.compute_units * (1 if self.c.is_wgmma else _PORTABLE_BLOCKS_A_UNIT)
+        most = self.run.compute_units * (1 if self.c.is_wgmma else _PORTABLE_BLOCKS_PER_UNIT)
         return minimum(self.most_items(product), maximum(most // cluster, 1)) * cluster
 
     def _terms(self) -> tuple[Number, Number, Number]:
@@ -105,7 +105,7 @@ class Tiling:
             return hidden, pitch, column_bytes * pitch
         step = lcm(c.down.columns, B_BLOCK_SCALES.lines)
         narrowest = round_up(maximum(ceil_div(hidden, _MOST_PASSES), 1), step)
-        room = maximum(self.run.compute_units * _TERM_BYTES_A_UNIT, column_bytes * narrowest)
+        room = maximum(self.run.compute_units * _TERM_BYTES_PER_UNIT, column_bytes * narrowest)
         widest = room // maximum(column_bytes, 1) // step * step
         columns = round_up(ceil_div(hidden, maximum(ceil_div(hidden, widest), 1)), step)
         whole = column_bytes * pitch <= room
@@ -118,7 +118,7 @@ class Tiling:
     def arrange(self) -> tuple[Number, Settings]:
         """The workspace's bytes, and the launcher's settings."""
         c, p, pairs = self.c, self.p, self.pairs
-        sort_blocks = minimum(ceil_div(pairs, _PAIRS_A_SORT_BLOCK), _MOST_SORT_BLOCKS)
+        sort_blocks = minimum(ceil_div(pairs, _PAIRS_PER_SORT_BLOCK), _MOST_SORT_BLOCKS)
         y_pitch = round_up(p.intermediate, elements_in(_PITCH_BYTES, c.dtypes.a))
         y, d = c.down.operands
         y_scales_pitch = ceil_div(p.intermediate, y.scale.depth) if c.down.row_blocks else 0
@@ -126,7 +126,7 @@ class Tiling:
         stored_rows = 0 if c.on_chip else pairs
         sizes = {
             "bands": (1 + self.row_tiles) * _BAND_BYTES,
-            "rows": pairs * _WORDS_A_PAIR * 4,
+            "rows": pairs * _WORDS_PER_PAIR * 4,
             "counts": sort_blocks * p.experts * 4,
             "u": stored_rows * y_pitch * 4 if c.qmax else 0,
             "y": bytes_of(stored_rows * y_pitch, c.dtypes.a),
@@ -141,7 +141,7 @@ class Tiling:
         del offsets["bands_offset"]
 
         spans = pairs * maximum(y_scales_pitch, 1)
-        quantizers = minimum(spans, self.run.compute_units * _QUANTIZE_BLOCKS_A_UNIT)
+        quantizers = minimum(spans, self.run.compute_units * _QUANTIZE_BLOCKS_PER_UNIT)
         settings = Settings(
             sort_blocks=sort_blocks,
             up_blocks=self._blocks(c.up),

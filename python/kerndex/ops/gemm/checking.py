@@ -13,7 +13,7 @@ from kerndex.pipeline.accuracy import SUM_ERROR, sum_error
 from kerndex.pipeline.activations import ACTIVATIONS
 from kerndex.pipeline.block_gemm import MAX_CLUSTER_SLICES
 from kerndex.pipeline.functors import FUNCTORS, PASS_THROUGH, Functor
-from kerndex.pipeline.launch import clusters_at_once
+from kerndex.pipeline.launch import resident_clusters
 from kerndex.pipeline.matrices import spread_arguments
 from kerndex.pipeline.subnormals import slack_with_flushing
 from kerndex.scales import A_BLOCK_SCALES, B_BLOCK_SCALES, expand_scales
@@ -129,7 +129,7 @@ def _every_width(c: GemmConfig) -> Iterator[Case[Gemm]]:
     units = 4 if cluster <= 2 else 32
     for width in c.widths:
         extent = (
-            int(clusters_at_once(units, cluster)) * blocks * width - _extent_steps(c)[side] % width
+            int(resident_clusters(units, cluster)) * blocks * width - _extent_steps(c)[side] % width
         )
         problem = tiled_problem(c, (1, 1, 2), -1, bias=True, **{side: extent})
         yield Case(f"a width of {width}", strided(c, problem), compute_units=units)

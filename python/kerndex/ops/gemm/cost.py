@@ -12,7 +12,7 @@ from kerndex.pipeline.cost import (
     MASK_SHARE,
     PORTABLE,
     PortableRates,
-    bytes_a_microsecond,
+    bytes_per_microsecond,
     overlapped,
     portable_busy,
 )
@@ -37,7 +37,7 @@ def estimate(c: GemmConfig, p: Any, run: Run, rates: Rates = FITTED) -> Estimate
 
 def portable_microseconds(tiling: Tiling, rates: PortableRates = PORTABLE) -> Number:
     """The time for that `tiling` on the portable mainloop, by the fitted `rates`."""
-    c, p, run, rate = tiling.c, tiling.p, tiling.run, bytes_a_microsecond(tiling.c.target)
+    c, p, run, rate = tiling.c, tiling.p, tiling.run, bytes_per_microsecond(tiling.c.target)
     k_tiles = ceil_div(tiling.k_tiles, run.k_batch)
     busy = portable_busy(c, tiling.items, k_tiles, run.compute_units, rates)
     # Non-temporal loads leave no B in cache for the next row of tiles.
@@ -47,5 +47,5 @@ def portable_microseconds(tiling: Tiling, rates: PortableRates = PORTABLE) -> Nu
     return (
         LAUNCH_MICROSECONDS
         + overlapped(busy, memory)
-        + where(tiling.through_workspace, reduction, 0)
+        + where(tiling.split_k_in_workspace, reduction, 0)
     )

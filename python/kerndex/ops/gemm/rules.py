@@ -100,7 +100,7 @@ def _access(c: GemmConfig, p: Any) -> Iterator[Rule]:
             yield tma_rule(name, view.leading, view.batch_stride)
         elif name != "c":
             operand = c.operands["ab".index(name)]
-            rows = operand.lines if operand.along_k else c.tile.k
+            rows = operand.lines if operand.k_major else c.tile.k
             yield window_rule(name, dtype, view.leading, rows)
 
 
@@ -108,5 +108,5 @@ def _limits(c: GemmConfig, p: Any, run: Run) -> Iterator[Rule]:
     yield extent_rule(p.m, p.n, p.k, p.batch)
     yield Rule("limit", run.k_batch <= MAX_K_BATCH, f"k_batch {run.k_batch} is past {MAX_K_BATCH}")
     tiling = Tiling(c, p, run)
-    reducers = tiling.through_workspace * p.m * p.batch * ceil_div(p.n, tiling.reduce_columns)
+    reducers = tiling.split_k_in_workspace * p.m * p.batch * ceil_div(p.n, tiling.reduce_columns)
     yield grid_rule(c.target, maximum(tiling.items, reducers), max(c.threads, REDUCE_THREADS))

@@ -12,7 +12,7 @@ from kerndex.pipeline.access import MatrixView, matrix_view
 from kerndex.pipeline.block_gemm import MAX_STAGES, Operand
 from kerndex.pipeline.functors import PASS_THROUGH
 from kerndex.pipeline.instruction import WIDTH_STEP
-from kerndex.pipeline.launch import clusters_at_once
+from kerndex.pipeline.launch import resident_clusters
 
 # Workspace rows start on a cache line, and hold the widest vector that reaches their end.
 _PITCH_BYTES = 128
@@ -44,8 +44,8 @@ class Settings(NamedTuple):
     a_bits: Number
     b_bits: Number
     c_bits: Number
-    a_along_k: Number
-    b_along_k: Number
+    a_k_major: Number
+    b_k_major: Number
     a_box_rows: Number
     b_box_rows: Number
     c_box_rows: Number
@@ -69,8 +69,8 @@ class Tiling:
     def __init__(self, c: GemmConfig, p: Any, run: Run) -> None:
         self.c, self.p, self.run = c, p, run
         self.cluster = c.cluster.m * c.cluster.n
-        self.through_workspace = run.k_batch > c.cluster_slices
-        self.in_cluster = (run.k_batch > 1) & (run.k_batch <= c.cluster_slices)
+        self.split_k_in_workspace = run.k_batch > c.cluster_slices
+        self.split_k_in_cluster = (run.k_batch > 1) & (run.k_batch <= c.cluster_slices)
         # A block's share of C, and the width of the instructions that multiply it.
         self.rows: Number = c.tile.m
         self.columns: Number = c.tile.n
@@ -95,7 +95,7 @@ class Tiling:
         (extent, blocks), widths = along, self.c.widths
         strip = maximum(ceil_div(*across) * self.p.batch * self.run.k_batch, 1)
         fewest = maximum(ceil_div(extent, blocks * widths[-1]), 1)
-        strips = round_up(fewest * strip, self.items_at_once) // strip
+        strips = round_up(fewest * strip, self.items_per_wave) // strip
         return maximum(round_up(ceil_div(extent, strips * blocks), WIDTH_STEP), widths[0])
 
     @cached_property
@@ -108,17 +108,17 @@ class Tiling:
         return minimum(room // c.as_a_lines(self.rows, self.columns), MAX_STAGES)
 
     @cached_property
-    def clusters_at_once(self) -> Number:
+    def resident_clusters(self) -> Number:
         """The clusters that the device runs at once."""
-        return clusters_at_once(self.run.compute_units, self.cluster)
+        return resident_clusters(self.run.compute_units, self.cluster)
 
     @cached_property
-    def items_at_once(self) -> Number:
+    def items_per_wave(self) -> Number:
         """The items in one wave of blocks."""
         if self.c.cluster_slices == 1:
-            return self.clusters_at_once
-        sliced = clusters_at_once(self.run.compute_units, self.run.k_batch) * self.run.k_batch
-        return where(self.in_cluster, sliced, self.clusters_at_once)
+            return self.resident_clusters
+        sliced = resident_clusters(self.run.compute_units, self.run.k_batch) * self.run.k_batch
+        return where(self.split_k_in_cluster, sliced, self.resident_clusters)
 
     @cached_property
     def band_rows(self) -> Number:
@@ -128,7 +128,7 @@ class Tiling:
         bytes.
         """
         c = self.c
-        at_once = self.clusters_at_once / c.target.chiplets
+        at_once = self.resident_clusters / c.target.chiplets
         aspect = (self.columns * c.cluster.n) / (self.rows * c.cluster.m)
         return maximum((root(at_once * aspect) + 0.5) // 1, 1)
 
@@ -139,8 +139,8 @@ class Tiling:
         A last wave with few items cannot keep memory busy. But it is at least 4/5 of the device, or
         some SMs would get their neighbour's bandwidth as well as their own.
         """
-        evenly = ceil_div(self.items, maximum(ceil_div(self.items, self.clusters_at_once), 1))
-        return minimum(maximum(evenly, self.clusters_at_once * 4 // 5), self.items)
+        evenly = ceil_div(self.items, maximum(ceil_div(self.items, self.resident_clusters), 1))
+        return minimum(maximum(evenly, self.resident_clusters * 4 // 5), self.items)
 
     @cached_property
     def paired(self) -> Number:
@@ -178,7 +178,7 @@ class Tiling:
     @cached_property
     def partials_pitch(self) -> Number:
         """The row pitch of split-K's partial sums in the workspace; 0 if they are not there."""
-        return where(self.through_workspace, partials_pitch(self.p.n), 0)
+        return where(self.split_k_in_workspace, partials_pitch(self.p.n), 0)
 
     @cached_property
     def partials_bytes(self) -> Number:
@@ -196,9 +196,9 @@ class Tiling:
         blocks = self.items
         if c.is_wgmma:
             persistent = round_up(self.busy_clusters * self.cluster, 1 + self.paired)
-            blocks = where(self.in_cluster, self.items, persistent)
+            blocks = where(self.split_k_in_cluster, self.items, persistent)
         a_box, b_box = (
-            (lines if o.along_k else o.slab_depth) // o.sharers * c.is_wgmma
+            (lines if o.k_major else o.slab_depth) // o.sharers * c.is_wgmma
             for o, lines in ((a, self.rows), (b, self.columns))
         )
         repacked_bytes = self.repack_bytes(a) + self.repack_bytes(b)
@@ -206,7 +206,7 @@ class Tiling:
             blocks=blocks,
             threads=c.threads,
             shared_bytes=c.shared_bytes,
-            cluster=where(self.in_cluster, self.run.k_batch, self.cluster + self.paired),
+            cluster=where(self.split_k_in_cluster, self.run.k_batch, self.cluster + self.paired),
             k_batch=self.run.k_batch,
             tile_k=c.tile.k,
             width=self.width,
@@ -221,8 +221,8 @@ class Tiling:
             a_bits=bits_of(a.dtype),
             b_bits=bits_of(b.dtype),
             c_bits=bits_of(c.dtypes.c),
-            a_along_k=a.along_k,
-            b_along_k=b.along_k,
+            a_k_major=a.k_major,
+            b_k_major=b.k_major,
             a_box_rows=a_box,
             b_box_rows=b_box,
             c_box_rows=c.store_rows,

@@ -6,7 +6,7 @@ from kerndex.ops.gemm.tiling import Tiling
 from kerndex.pipeline.block_gemm import SLAB_BYTES
 from kerndex.pipeline.cost import slowest
 from kerndex.pipeline.instruction import WARPGROUP_THREADS
-from kerndex.pipeline.wgmma_cost import FITTED, Rates, step_microseconds, work_of_a_step
+from kerndex.pipeline.wgmma_cost import FITTED, Rates, step_microseconds, step_work
 
 _GPCS = 7
 _SECTOR_BYTES = 32
@@ -29,7 +29,7 @@ class _Costs:
         self.tiling, self.rates = tiling, rates
         c, p, run = self.c, self.p, self.run = tiling.c, tiling.p, tiling.run
         self.rows, self.steps = minimum(tiling.rows, p.m), ceil_div(tiling.k_tiles, run.k_batch)
-        self.rounds = ceil_div(tiling.items, tiling.items_at_once)
+        self.rounds = ceil_div(tiling.items, tiling.items_per_wave)
         # SMs come in pairs (TPCs) that share a path to L2.
         self.blocks, self.pairs = tiling.busy_clusters * tiling.cluster, run.compute_units / 2
         self.doubled = self.blocks > self.pairs
@@ -55,11 +55,11 @@ class _Costs:
         )
         return lines * (p.k * p.batch * (c.a_bytes / 1e6))
 
-    def _into_a_gpc(self) -> Number:
+    def _gpc_megabytes(self) -> Number:
         """The megabytes that reach one GPC, whose blocks merge their loads."""
         c, p, tiling, slices = self.c, self.p, self.tiling, self.run.k_batch
-        running = minimum(tiling.items, tiling.items_at_once)
-        together = where(tiling.in_cluster, slices, 1)
+        running = minimum(tiling.items, tiling.items_per_wave)
+        together = where(tiling.split_k_in_cluster, slices, 1)
         draws = maximum(ceil_div(running, together * _GPCS), 1)
         tiles, apart = maximum(running / slices, 1), slices / together
         down = maximum(tiling.band_rows, tiles / maximum(tiling.tile_columns, 1))
@@ -88,15 +88,17 @@ class _Costs:
         c, tiling, rates, slices = self.c, self.tiling, self.rates, self.run.k_batch
         millions, store = self.rows * tiling.columns / 1e6, self._store_rate()
         results = c.c_bytes * store + (self.p.activation > 0) * rates.activation
-        storing = rates.tile + millions * where(tiling.through_workspace, 4 * store, results)
+        storing = rates.tile + millions * where(tiling.split_k_in_workspace, 4 * store, results)
         if c.cluster_slices == 1:
             return storing
         pulled = millions * 4 * (slices - 1) / minimum(slices, 4 * c.multiplying_waves)
-        sums_a_lane = tiling.rows * tiling.columns / (WARPGROUP_THREADS * c.multiplying_waves)
-        trips = ceil_div(slices - 1, max(_SUMS_PER_TRIP // c.sums_a_lane, 1))
-        trips *= ceil_div(sums_a_lane, _SUMS_PER_TRIP)
+        accumulators_per_lane = (
+            tiling.rows * tiling.columns / (WARPGROUP_THREADS * c.multiplying_waves)
+        )
+        trips = ceil_div(slices - 1, max(_SUMS_PER_TRIP // c.accumulators_per_lane, 1))
+        trips *= ceil_div(accumulators_per_lane, _SUMS_PER_TRIP)
         adding = rates.cluster_sum + trips * rates.cluster_slice + pulled * rates.cluster_bytes
-        return storing + tiling.in_cluster * adding
+        return storing + tiling.split_k_in_cluster * adding
 
     def working(self) -> Number:
         """One block's mainloops and epilogues."""
@@ -122,20 +124,20 @@ class _Costs:
         c, p, tiling, rates = self.c, self.p, self.tiling, self.rates
         # A warpgroup whose rows all lie past M multiplies nothing.
         rows = round_up(p.m, tiling.rows // c.waves.m)
-        multiplies, read = work_of_a_step(c, rows * tiling.columns, tiling.width)
+        multiplies, read = step_work(c, rows * tiling.columns, tiling.width)
         steps = tiling.tile_columns * c.cluster.n * tiling.k_tiles * p.batch
         energy = steps * (multiplies * rates.power_multiply + read * rates.power_shared_read)
         return (energy + self.through_cache * rates.power_load) / self.run.compute_units
 
     def cache(self) -> tuple[Number, Number]:
         """The time in L2, and on the path into a GPC. A TPC with two blocks sets the pace."""
-        rates, merged = self.rates, self._into_a_gpc()
+        rates, merged = self.rates, self._gpc_megabytes()
         doubled = self.doubled | (self.tiling.cluster > 1)
         rate = rates.cache + rates.pair_cache * doubled * self.run.compute_units / self.blocks
         reading = self.through_cache * rate * (1 + (self.run.k_batch > 1) * rates.sliced_cache)
         return (
             reading + self.written * rates.written + merged * rates.merged,
-            merged * where(self.tiling.in_cluster, rates.sliced_group, rates.group),
+            merged * where(self.tiling.split_k_in_cluster, rates.sliced_group, rates.group),
         )
 
     def memory(self) -> Number:
@@ -150,11 +152,11 @@ class _Costs:
         tiling = self.tiling
         # Clusters that fill half of the chip get the part that the kernel before them left free.
         half = (self.blocks > 0.8 * self.pairs) * (self.blocks <= self.pairs)
-        factor = 1 + tiling.in_cluster * half * self.rates.packed
-        factor += tiling.in_cluster * (self.rounds > 1) * self.rates.late_slices
+        factor = 1 + tiling.split_k_in_cluster * half * self.rates.packed
+        factor += tiling.split_k_in_cluster * (self.rounds > 1) * self.rates.late_slices
         if tiling.cluster == 1:
             factor += (
-                tiling.through_workspace * (self.blocks <= self.pairs) * self.rates.lone_slices
+                tiling.split_k_in_workspace * (self.blocks <= self.pairs) * self.rates.lone_slices
             )
         if self.c.wave_groups == 2:
             long = minimum(limit / _LONG_MICROSECONDS, 1)
@@ -171,7 +173,7 @@ class _Costs:
         # Where there is room, PDL starts the next kernel beside this one.
         if 2 * c.shared_bytes > c.target.shared_bytes:
             total += self.doubled * (
-                rates.crowded_launch + tiling.in_cluster * rates.crowded_slices
+                rates.crowded_launch + tiling.split_k_in_cluster * rates.crowded_slices
             )
         return total
 
@@ -179,7 +181,7 @@ class _Costs:
         c, p, tiling, rates = self.c, self.p, self.tiling, self.rates
         reducers = p.m * p.batch * ceil_div(p.n, tiling.reduce_columns)
         reading = tiling.partials_bytes * (rates.workspace_bytes / 1e6)
-        total = tiling.through_workspace * (
+        total = tiling.split_k_in_workspace * (
             rates.workspace_sum + reading + reducers * rates.workspace_block
         )
         for operand in c.operands if c.repack else ():

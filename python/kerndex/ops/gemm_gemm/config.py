@@ -57,7 +57,7 @@ class Operand(NamedTuple):
     dtype: str
     lines: str
     depth: str
-    along_k: bool
+    k_major: bool
     vector: int
     # With wgmma: the blocks of a cluster that need the same tile of it.
     sharers: int
@@ -140,7 +140,7 @@ class GemmGemmConfig(TiledConfig):
         return self.multiplying_threads + WARPGROUP_THREADS * self.is_wgmma
 
     @property
-    def sums_a_lane(self) -> int:
+    def accumulators_per_lane(self) -> int:
         """The registers that hold both products. wgmma keeps the narrowed S in registers too."""
         columns = self.tile.n + self.tile_o + self.tile.n // 2 * self.is_wgmma
         return self.tile.m * columns // self.multiplying_threads

@@ -8,12 +8,12 @@ from kerndex.formula import Number, ceil_div, minimum, where
 from kerndex.limits import VECTOR_BYTES
 from kerndex.ops.gemm_gemm.config import GemmGemmConfig
 from kerndex.ops.gemm_gemm.tiling import settings, tiles_of_c
-from kerndex.pipeline.cost import LAUNCH_MICROSECONDS, MASK_SHARE, bytes_a_microsecond, overlapped
+from kerndex.pipeline.cost import LAUNCH_MICROSECONDS, MASK_SHARE, bytes_per_microsecond, overlapped
 
 # Round figures. They rank instances; they are not fitted to any card.
 _LOAD_LATENCY_CYCLES = 900
 _ACTIVATION_CYCLES = 300
-_CACHE_BYTES_A_CYCLE = 40
+_CACHE_BYTES_PER_CYCLE = 40
 
 
 def estimate(c: GemmGemmConfig, p: Any, run: Run) -> Estimate:
@@ -24,7 +24,7 @@ def estimate(c: GemmGemmConfig, p: Any, run: Run) -> Estimate:
     busy = cycles / (c.target.gigahertz * 1e3)
     elements = {"a": p.m * p.k, "b0": p.n * p.k, "b1": p.n * p.o, "c": p.m * p.o}
     traffic = sum(bytes_of(count, getattr(c.dtypes, name)) for name, count in elements.items())
-    memory = traffic * p.batch / bytes_a_microsecond(c.target)
+    memory = traffic * p.batch / bytes_per_microsecond(c.target)
     microseconds = overlapped(busy, memory, start=LAUNCH_MICROSECONDS)
     return Estimate(microseconds * (1 + MASK_SHARE * sum(map(c.pads, c.tiles))))
 
@@ -35,7 +35,7 @@ def _step_cycles(c: GemmGemmConfig, k_tiles: Number, rounds: Number) -> Number:
     multiply = 2 * c.tile.m * c.tile.n * (k_tiles * c.tile.k + c.tile_o) / rate
     # A narrow access costs as much to issue as a wide one.
     a, b0, b1 = (
-        c.tile_elements(o) * VECTOR_BYTES / o.vector / o.sharers / _CACHE_BYTES_A_CYCLE
+        c.tile_elements(o) * VECTOR_BYTES / o.vector / o.sharers / _CACHE_BYTES_PER_CYCLE
         for o in c.operands
     )
     if c.is_wgmma:

@@ -10,7 +10,7 @@ from kerndex.keys import Extents
 from kerndex.ops.gemm_gemm.config import GemmGemmConfig
 from kerndex.pipeline.access import full_vector
 from kerndex.pipeline.faults import (
-    MAX_SUMS_A_LANE,
+    MAX_ACCUMULATORS_PER_LANE,
     ONE_WGMMA_STAGE,
     PORTABLE_CLUSTER,
     division_faults,
@@ -22,7 +22,7 @@ from kerndex.pipeline.instruction import WGMMA_LINES, operand_type_faults, wave_
 from kerndex.pipeline.launch import block_faults
 
 # A warpgroup that shares its block with a producer has 232 registers in all.
-_MAX_WGMMA_SUMS_A_LANE = 192
+_MAX_WGMMA_ACCUMULATORS_PER_LANE = 192
 
 
 def faults(c: GemmGemmConfig) -> Iterator[Fault]:
@@ -109,10 +109,11 @@ def _capacity(c: GemmGemmConfig) -> Iterator[Fault]:
             f"{c.target.name} has {c.target.shared_bytes}; use {advice}a smaller tile such as "
             "64x64x64 with tile_o: 64",
         )
-    most = _MAX_WGMMA_SUMS_A_LANE if c.is_wgmma else MAX_SUMS_A_LANE
-    if c.sums_a_lane > most:
+    most = _MAX_WGMMA_ACCUMULATORS_PER_LANE if c.is_wgmma else MAX_ACCUMULATORS_PER_LANE
+    if c.accumulators_per_lane > most:
         yield Fault(
             "tile",
-            f"{shape} takes {c.sums_a_lane} registers a lane for S and C, and {most} is the most; "
+            f"{shape} takes {c.accumulators_per_lane} registers a lane for S and C, and "
+            f"{most} is the most; "
             f"use a narrower one such as {c.tile._replace(n=64)} with tile_o: 64",
         )

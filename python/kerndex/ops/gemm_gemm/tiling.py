@@ -34,7 +34,7 @@ def settings(c: GemmGemmConfig, p: Any, run: Run) -> Settings:
     if c.is_wgmma:
         blocks = minimum(blocks, maximum(run.compute_units // c.cluster.m, 1)) * c.cluster.m
     a_box, b0_box, b1_box = (
-        (c.tiles[o.lines] if o.along_k else WGMMA_LINES) // o.sharers * c.is_wgmma
+        (c.tiles[o.lines] if o.k_major else WGMMA_LINES) // o.sharers * c.is_wgmma
         for o in c.operands
     )
     return Settings(

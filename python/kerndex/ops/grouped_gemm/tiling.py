@@ -35,7 +35,7 @@ def arrange(c: GroupedGemmConfig, p: Any, run: Run) -> tuple[Number, Any]:
     table_bytes = round_up(p.groups * _TABLE_BYTES_PER_GROUP + 2 * _ALIGNMENT, _ALIGNMENT)
     # Any number of persistent blocks is right. Twice the typical work is plenty for a small one.
     resident = 1 if c.is_wgmma else resident_blocks(c)
-    clusters = minimum(typical.clusters_at_once * resident, 2 * typical.items)
+    clusters = minimum(typical.resident_clusters * resident, 2 * typical.items)
     settings = typical.arrange()[1]._replace(
         blocks=clusters * typical.cluster, cluster=typical.cluster, partials_offset=table_bytes
     )

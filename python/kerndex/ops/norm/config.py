@@ -176,7 +176,7 @@ class RmsNormConfig(Config):
         return Extents(self.waves.m * self.lanes.m, self.waves.n * self.lanes.n * self.vector)
 
     @property
-    def values_a_thread(self) -> int:
+    def values_per_thread(self) -> int:
         """The elements of a row that each thread holds in registers."""
         return self.tile.n // (self.waves.n * self.lanes.n)
 
@@ -190,7 +190,7 @@ class RmsNormConfig(Config):
     @property
     def resident_blocks(self) -> int:
         """How many blocks fit in 64K registers, going by what a thread must hold."""
-        held = self.values_a_thread
+        held = self.values_per_thread
         widest = max(bits_of(self.dtypes.x), bits_of(self.dtypes.gamma))
         registers = (
             max(held + held * widest // 32, 24) + 16 * (1 + self.unaligned) + 24 * self.two_pass

@@ -11,7 +11,7 @@ from kerndex.ops.norm.config import OPTIONAL, RmsNormConfig
 # In microseconds, from an H100. They serve the other targets too, for want of better.
 _LAUNCH = 1.2
 _ROUND_TRIP = 0.8
-_A_VALUE = 0.012
+_PER_VALUE = 0.012
 _WAVE_REDUCTION = 0.15
 _CLUSTER_REDUCTION = 0.6
 # Bytes that a compute unit can move in a microsecond, with 16-byte accesses.
@@ -23,14 +23,14 @@ class Settings(NamedTuple):
     """What norm/launch.cc needs."""
 
     blocks: Number
-    blocks_a_row: Number
+    blocks_per_row: Number
     threads: Number
     shared_bytes: Number
     largest_quantum: Number
     rows_ahead: Number
 
 
-def blocks_a_row(c: RmsNormConfig, p: Any) -> Number:
+def blocks_per_row(c: RmsNormConfig, p: Any) -> Number:
     """How many blocks of the instance `c`'s cluster a row of the problem `p` needs."""
     if c.cluster.n == 1:
         return 1
@@ -39,7 +39,7 @@ def blocks_a_row(c: RmsNormConfig, p: Any) -> Number:
 
 def blocks(c: RmsNormConfig, p: Any) -> Number:
     """The grid of the instance `c`, for the problem's fields `p`."""
-    return ceil_div(p.m, c.tile.m) * blocks_a_row(c, p)
+    return ceil_div(p.m, c.tile.m) * blocks_per_row(c, p)
 
 
 def arrange(c: RmsNormConfig, p: Any, run: Run) -> tuple[Number, Settings]:
@@ -49,7 +49,7 @@ def arrange(c: RmsNormConfig, p: Any, run: Run) -> tuple[Number, Settings]:
     # Rows without columns still have statistics and a scale.
     writes = p.n + p.inv_std_out_type + p.y_scale_out_type > 0
     quantum = DTYPES[c.dtypes.y].qmax or 0
-    sharing = blocks_a_row(c, p)
+    sharing = blocks_per_row(c, p)
     # Half of the rows in flight. All of them, with a residual, would not stay in L2 until needed.
     ahead = run.compute_units * c.resident_blocks * c.tile.m // (2 * sharing)
     return 0, Settings(blocks(c, p) * writes, sharing, c.threads, c.shared_bytes, quantum, ahead)
@@ -73,12 +73,13 @@ def estimate(c: RmsNormConfig, p: Any, run: Run) -> Estimate:
         / (c.target.terabytes_a_second * 1e6 * _SUSTAINED_BANDWIDTH)
     )
 
-    sharing = blocks_a_row(c, p)
+    sharing = blocks_per_row(c, p)
     turns = c.tile.m // c.at_once.m
     chunks = maximum(ceil_div(p.n, c.tile.n * sharing), 1) if c.two_pass else 1
     a_reduction = _CLUSTER_REDUCTION if c.cluster.n > 1 else _WAVE_REDUCTION * (c.waves.n > 1)
     a_block = turns * (
-        sweeps * chunks * (_ROUND_TRIP + c.values_a_thread * _A_VALUE) + reductions * a_reduction
+        sweeps * chunks * (_ROUND_TRIP + c.values_per_thread * _PER_VALUE)
+        + reductions * a_reduction
     )
     waiting = maximum(blocks(c, p) / (run.compute_units * c.resident_blocks), 1) * a_block
 

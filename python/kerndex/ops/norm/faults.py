@@ -10,7 +10,7 @@ from kerndex.pipeline.access import legal_vectors
 from kerndex.pipeline.launch import block_faults
 
 _MAX_CLUSTER = 8
-_MAX_VALUES_A_THREAD = 128
+_MAX_VALUES_PER_THREAD = 128
 
 
 def faults(c: RmsNormConfig) -> Iterator[Fault]:
@@ -49,12 +49,12 @@ def _shape(c: RmsNormConfig) -> Iterator[Fault]:
             f"tile {c.tile} is not a multiple of {c.at_once}, which waves {c.waves} of lanes "
             f"{c.lanes} cover with vectors of {c.vector}; use a tile such as {legal}",
         )
-    if c.values_a_thread > _MAX_VALUES_A_THREAD:
-        most = c.tile._replace(n=_MAX_VALUES_A_THREAD * c.waves.n * c.lanes.n)
+    if c.values_per_thread > _MAX_VALUES_PER_THREAD:
+        most = c.tile._replace(n=_MAX_VALUES_PER_THREAD * c.waves.n * c.lanes.n)
         yield Fault(
             "tile",
-            f"tile {c.tile} gives each thread {c.values_a_thread} values, and registers hold "
-            f"{_MAX_VALUES_A_THREAD}; use {most} or less, with two_pass: true for longer rows",
+            f"tile {c.tile} gives each thread {c.values_per_thread} values, and registers hold "
+            f"{_MAX_VALUES_PER_THREAD}; use {most} or less, with two_pass: true for longer rows",
         )
     if c.cluster == Extents(1, 1):
         return
