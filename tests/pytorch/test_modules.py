@@ -94,6 +94,46 @@ def test_transformers_rms_norms_are_swapped_where_they_are_plain(machine, name):
     assert_rounding_of(ours(x), theirs, x)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_llamas_norm_gives_the_wider_of_its_weights_and_inputs_types(machine, dtype):
+    llama = pytest.importorskip("transformers.models.llama.modeling_llama")
+    theirs, x = randomized(llama.LlamaRMSNorm(64), machine).to(dtype), machine.normal(3, 64)
+    ours = swap_modules(copy.deepcopy(theirs), machine.lib)
+    assert isinstance(ours, kerndex.torch.RMSNorm) and ours(x).dtype == torch.float32
+    torch.testing.assert_close(ours(x), theirs(x), rtol=2**-7, atol=0)
+
+
+@pytest.mark.gpu
+@pytest.mark.filterwarnings("ignore:Mismatch dtype")
+@pytest.mark.parametrize("kind", [nn.LayerNorm, nn.RMSNorm])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_norms_follow_autocast(gpu, kind, dtype):
+    theirs, x = randomized(kind(64), gpu).to(dtype), gpu.normal(3, 64)
+    ours = swap_modules(copy.deepcopy(theirs), gpu.lib)
+    with torch.autocast("cuda", torch.bfloat16):
+        torch.testing.assert_close(ours(x), theirs(x))
+
+
+class Halved(torch.Tensor):
+    """Like a quantised weight, it stands for other numbers than those in its memory."""
+
+    @classmethod
+    def __torch_function__(cls, function, types, arguments=(), named=None):
+        result = super().__torch_function__(function, types, arguments, named)
+        return result / 2 if function is nn.functional.linear else result
+
+
+def test_a_weight_of_a_tensor_subclass_keeps_its_meaning(machine):
+    x, weight = machine.full((2, 8), 1), nn.Parameter(machine.full((3, 8), 1).as_subclass(Halved))
+    before, after = nn.Linear(8, 3, bias=False), nn.Linear(8, 3, bias=False)
+    before.weight = weight
+    swap_modules(nn.Sequential(before, after), machine.lib)
+    after.weight = weight
+    assert (before(x) == 4).all()
+    with pytest.raises(kerndex.ArgumentError, match=r"is a Halved.*before swap_modules"):
+        after(x)
+
+
 def test_gpt2_gives_the_originals_logits_eager_and_compiled(machine, compiled):
     transformers = pytest.importorskip("transformers")
     tiny = {"n_layer": 1, "n_embd": 64, "n_head": 2, "vocab_size": 101, "initializer_range": 0.1}
