@@ -17,10 +17,12 @@ def tensors_in(values: Iterable[Any]) -> list[Any]:
     """The PyTorch tensors among `values`, and in the lists among them."""
     tensor_type, found = sys.modules["torch"].Tensor, []
     for value in values:
-        if isinstance(value, list | tuple):
-            found += tensors_in(value)
-        elif value is not None and isinstance(value, tensor_type):
+        if value is None:
+            continue
+        if isinstance(value, tensor_type):
             found.append(value)
+        elif isinstance(value, list | tuple):
+            found += tensors_in(value)
     return found
 
 

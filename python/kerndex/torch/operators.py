@@ -28,6 +28,7 @@ from kerndex.torch.options import options_of
 _TYPICAL_EXTENT = 256
 _LIBRARY = torch.library.Library("kerndex", "FRAGMENT")  # type: ignore[no-untyped-call]
 _BELOW_AUTOGRAD = torch._C._after_autograd_keyset  # type: ignore[attr-defined]
+_DEVICES = (torch.DispatchKey.CPU, torch.DispatchKey.CUDA)
 
 
 def operator_name(op_name: str, in_lists: bool, has_out: bool) -> str:
@@ -101,9 +102,14 @@ class _Operator:
         torch.library.register_fake(self._overload, self._shape, lib=_LIBRARY)
 
     def _autograd(self, keys: Any, *given: Any) -> Any:
+        below = keys & _BELOW_AUTOGRAD
+
         def call() -> Any:
+            # A second trip through PyTorch's dispatcher would cost as much as all the rest.
+            if below.highestPriorityTypeId() in _DEVICES:
+                return self._run(*given)
             with torch._C._AutoDispatchBelowAutograd():
-                return self._overload.redispatch(keys & _BELOW_AUTOGRAD, *given)
+                return self._overload.redispatch(below, *given)
 
         written = tensors_in(given[self._library + 1 :]) if self._has_out else []
         if forward_ad._current_level >= 0 or torch.is_grad_enabled():
@@ -111,7 +117,8 @@ class _Operator:
         else:
             result = call()
         # A launch does this too, but not to a subclass that wraps the tensor which is written.
-        torch.autograd.graph.increment_version(written)
+        if written:
+            torch.autograd.graph.increment_version(written)
         return result
 
     def _read(self, given: tuple[Any, ...]) -> tuple[tuple[Any, ...], tuple[Any, ...], str | None]:
