@@ -1,8 +1,10 @@
 import gc
+import re
 import weakref
 
 import pytest
 import torch
+from torch._inductor.utils import run_and_get_code
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._pytree import tree_map_only
@@ -106,6 +108,67 @@ def test_compiled_calls_write_their_outputs_in_place(machine, compiled):
     same((out, residual), expected[:2])
 
 
+def gemm_into_a_cache(lib, x, w, cache):
+    lib.gemm(x, w, out=cache[8:16])
+
+
+def groups_into_a_list(lib, x, w, cache):
+    lib.grouped_gemm([x], [w], out=[cache[:8]])
+
+
+def norm_in_place(lib, x, w, cache):
+    lib.layernorm2d(x, residual=cache[:8], residual_out=cache[:8], out=x)
+
+
+def norm_into_a_new_tensor(lib, x, w, cache):
+    return lib.layernorm2d(x, residual=cache[:8], residual_out=cache[:8]).y
+
+
+@pytest.mark.parametrize(
+    "call", [gemm_into_a_cache, groups_into_a_list, norm_in_place, norm_into_a_new_tensor]
+)
+def test_inductor_copies_nothing_for_a_call_that_writes_in_place(machine, call):
+    torch.compiler.reset()
+    tensors = [machine.integers(rows, 32) for rows in (8, 32, 100)]
+    twins = [tensor.clone() for tensor in tensors]
+    graph = torch.compile(call, fullgraph=True, dynamic=call is gemm_into_a_cache)
+    found, (code,) = run_and_get_code(graph, machine.lib, *tensors)
+    same((found, tensors), (call(machine.lib, *twins), twins))
+    # One op, and no buffer or kernel of inductor's own.
+    body = re.sub("#.*", "", code.partition("def call(")[2].partition("return ")[0])
+    assert len(re.findall(r"torch\.ops\.kerndex\.\w+_out\.default\(", body)) == 1
+    assert not re.search("empty_strided|cpp_fused|triton_|copy_\\(|clone", body)
+
+
+def test_an_output_whose_clone_inductor_drops_does_not_overwrite_the_input(machine):
+    def twice(a, b):
+        h = machine.lib.gemm(a, b)
+        return machine.lib.gemm(h, b, out=h.clone())
+
+    a, b = machine.integers(8, 32), machine.integers(32, 32)
+    same(torch.compile(twice, fullgraph=True)(a, b), twice(a, b))
+
+
+def test_the_ops_that_write_pass_opcheck(machine):
+    x, residual, b = machine.integers(8, 32), machine.integers(8, 32), machine.integers(32, 32)
+    for operator, tensors, named in [
+        (torch.ops.kerndex.gemm_out, (x, b), {"out": residual}),
+        (torch.ops.kerndex.layernorm2d_out, (x,), {"residual": x + 1, "residual_out": residual}),
+    ]:
+        torch.library.opcheck(operator.default, tensors, named | {"library": folder_of(machine)})
+
+
+def test_an_output_starts_as_a_copy_of_its_initial_value(machine):
+    (a, b), named = calls(machine)["grouped_gemm"]
+    named["offsets"][-1], initial = 6, machine.full((8, 16), 7)
+    named |= {"library": folder_of(machine)}
+    found = torch.ops.kerndex.grouped_gemm(a, b, **named, initial_out=initial)
+    assert (initial == 7).all()
+    torch.ops.kerndex.grouped_gemm_out(a, b, **named, out=initial)
+    same(found, initial)
+    assert (found[6:] == 7).all()
+
+
 def test_a_functors_scalars_reach_a_compiled_call(emulated):
     a, b, d = (torch.randint(-3, 4, (8, 8)).bfloat16() for _ in range(3))
     epilogue = kerndex.Functor("bilinear_relu", 0.5, -2)
@@ -122,7 +185,7 @@ def test_a_compiled_call_names_a_bad_argument(machine, compiled):
         compiled(lambda a, b: machine.lib.gemm(a, b))(*[machine.integers(8, 32)] * 2)
 
 
-@pytest.mark.parametrize("way", ["plain", "out", "lists", "operator", "compiled"])
+@pytest.mark.parametrize("way", ["plain", "out", "lists", "operator", "compiled", "compiled out"])
 def test_asking_for_a_gradient_is_an_error(machine, compiled, way):
     lib, a, b = machine.lib, machine.integers(8, 32), machine.integers(32, 32)
     call = {
@@ -133,6 +196,7 @@ def test_asking_for_a_gradient_is_an_error(machine, compiled, way):
             [a], [b], library=folder_of(machine)
         )[0],
         "compiled": compiled(lambda: lib.gemm(a, b)),
+        "compiled out": compiled(lambda: lib.gemm(a, b, out=torch.empty_like(a))),
     }[way]
     # Once a call is remembered, it takes a shorter way.
     assert not call().requires_grad

@@ -26,6 +26,12 @@ def _bytes_of(count: int, view: View) -> int:
     return count if view.dtype == "uint8" else bytes_of(count, dtype_name(view.dtype))
 
 
+class OverlapError(ArgumentError):
+    """A tensor that is written shares memory with another."""
+
+
+
+
 def flattened(op: AnyOp, tensors: tuple[Any, ...]) -> dict[str, Any]:
     """The tensors that are given, by name. The last of `tensors` is the workspace."""
     flat: dict[str, Any] = {}
@@ -114,7 +120,7 @@ def check_outputs(op: AnyOp, views: Mapping[str, View]) -> None:
         if one[:5] == other[:5] and (second, first) in op.in_place:
             continue
         if _overlap(one, other):
-            raise ArgumentError(f"{second} overlaps {first} in memory")
+            raise OverlapError(f"{second} overlaps {first} in memory")
 
 
 def _neighbours(views: Mapping[str, View]) -> Iterator[tuple[str, str]]:

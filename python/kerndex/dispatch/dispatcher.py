@@ -110,7 +110,8 @@ class Dispatcher:
         framework, place = framework_of(flat[leader]), views[leader].place
         problem, blanks = op.signature.infer(layouts_of(views), *own_options)
         # Counted first, since a problem that no instance takes matters most.
-        if count := self._recorder and self._recorder.counter(problem, place.vendor):
+        count = self._recorder.counter(problem, place.vendor) if self._recorder else None
+        if count is not None:
             count()
         check_outputs(op, views)
         plan = self._plan_for(Call(problem, place, framework, instance, target, k_batch))

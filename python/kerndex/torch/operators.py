@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
-from kerndex.dispatch.arguments import STREAM, WORKSPACE, flattened, nested
+from kerndex.dispatch.arguments import STREAM, WORKSPACE, OverlapError, flattened, nested
 from kerndex.dispatch.loading import library_named
 from kerndex.dispatch.torch_state import is_plain, tensors_in
 from kerndex.dtypes import DTYPES, dtype_name
@@ -143,7 +143,27 @@ class _Operator:
     def _run(self, *given: Any) -> Any:
         tensors, options, library = self._read(given)
         dispatcher = library_named(library)._dispatchers[self._op.name]
-        return self._results(tensors, dispatcher.run(tuple(map(_plain, tensors)), options))
+        tensors = tuple(map(_plain, tensors))
+        try:
+            whole = dispatcher.run(tensors, options)
+        except OverlapError:
+            # Inductor may drop the clone in `gemm(h, w, out=h.clone())`, and pass h twice.
+            whole = dispatcher.run(self._with_inputs_apart(tensors), options)
+        return self._results(tensors, whole)
+
+    def _with_inputs_apart(self, tensors: tuple[Any, ...]) -> tuple[Any, ...]:
+        """With a copy of each input that lies in the storage of a tensor which is written."""
+        written = tensors_in(tensors[place] for place in self._outputs)
+
+        def apart(given: Any) -> Any:
+            if isinstance(given, list):
+                return list(map(apart, given))
+            is_shared = given is not None and any(_share_storage(given, own) for own in written)
+            return given.clone() if is_shared else given
+
+        return tuple(
+            given if place in self._outputs else apart(given) for place, given in enumerate(tensors)
+        )
 
     def _shape(self, *given: Any) -> Any:
         """The outputs without their data. Their extents keep the inputs' symbols."""
@@ -164,6 +184,10 @@ class _Operator:
             for name, blank in blanks.items()
         }
         return self._results(tensors, tuple(map(nested(made | flat).get, op.tensors)))
+
+
+def _share_storage(one: torch.Tensor, other: torch.Tensor) -> bool:
+    return one.untyped_storage().data_ptr() == other.untyped_storage().data_ptr()
 
 
 def _plain(tensor: Any) -> Any:
