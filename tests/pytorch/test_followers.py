@@ -15,6 +15,7 @@ import kerndex.torch
 from kerndex import ArgumentError
 from kerndex.torch import GradientError
 from support.machine import product
+from support.samples import unpack_version_1
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit")
 
@@ -204,6 +205,22 @@ def test_a_view_past_the_end_of_its_storage_is_refused(machine, gemm, name, kept
     tensors[name].untyped_storage().resize_(kept)
     with pytest.raises(ArgumentError, match=f"{name}: it needs 1024 bytes .* resized to {kept}"):
         gemm(**tensors)
+
+
+def test_the_memo_in_a_library_of_version_1_is_not_trusted(tmp_path):
+    lib = kerndex.load(unpack_version_1(tmp_path))
+    a, b, out = (torch.ones(8, 8, dtype=torch.bfloat16) for _ in range(3))
+    for call in (lib.gemm, lib.plan(kerndex.Gemm(8, 8, 8, "bf16"))):
+        for _ in range(3):
+            version = out._version
+            assert (call(a, b.T, out=out) == 8).all() and out._version > version
+        with pytest.raises(ArgumentError, match="negating"):
+            call(torch._neg_view(a), b.T, out=out)
+
+
+def test_vmap_calls_the_op_for_each_item(machine):
+    a, b = machine.integers(3, 8, 32), machine.integers(32, 32)
+    assert torch.equal(torch.vmap(lambda x: machine.lib.gemm(x, b))(a), product(a, b))
 
 
 def test_an_option_that_only_equals_a_remembered_one_is_checked(machine):
