@@ -48,7 +48,7 @@ def test_other_calls_are_still_checked(warm):
         ((a, b), {"a": a, "out": out}, "a is given twice"),
         ((a, b), {"oot": out}, "unknown tensor"),
         ((a, "b"), {"out": out}, "b: "),
-        ((a, b, *[None] * 11, out), {}, "pass out by name"),
+        ((a, b, *[None] * 11, out), {}, "pass the rest by name"),
     ]:
         with pytest.raises(kerndex.ArgumentError, match=cause):
             plan(*arguments, **named)

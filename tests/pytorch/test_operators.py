@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch._inductor.utils import run_and_get_code
 from torch._subclasses import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._pytree import tree_map_only
 
@@ -97,6 +98,21 @@ def test_no_op_fixes_the_first_extent_of_its_output(machine, name):
     assert rows.node.expr.is_symbol and rows.node.expr == tensors[0].shape[0].node.expr
 
 
+def test_a_size_that_depends_on_data_is_traced(machine):
+    a, b = machine.integers(8, 32), machine.integers(32, 16)
+
+    def call(a, b):
+        return machine.lib.gemm(a[a[:, 0] > 0], b)
+
+    graph, fresh = make_fx(call, tracing_mode="symbolic")(a, b), machine.integers(8, 32)
+    same(graph(fresh, b), call(fresh, b))
+
+
+def test_a_bad_call_is_refused_while_it_is_traced(machine):
+    with pytest.raises(kerndex.ArgumentError, match="b must have shape"):
+        make_fx(lambda a: machine.lib.gemm(a, a), tracing_mode="fake")(machine.integers(8, 32))
+
+
 def test_compiled_calls_write_their_outputs_in_place(machine, compiled):
     def add_and_norm(x, residual, out):
         return machine.lib.layernorm2d(x, residual=residual, residual_out=residual, out=out)
@@ -181,7 +197,7 @@ def test_a_functors_scalars_reach_a_compiled_call(emulated):
 
 
 def test_a_compiled_call_names_a_bad_argument(machine, compiled):
-    with pytest.raises(Exception, match="b must have K = 32 rows"):
+    with pytest.raises(Exception, match="b must have shape"):
         compiled(lambda a, b: machine.lib.gemm(a, b))(*[machine.integers(8, 32)] * 2)
 
 

@@ -22,14 +22,12 @@ STREAM = 3
 _OVERLAP_WORK = 100_000
 
 
-def _bytes_of(count: int, view: View) -> int:
-    return count if view.dtype == "uint8" else bytes_of(count, dtype_name(view.dtype))
-
-
 class OverlapError(ArgumentError):
     """A tensor that is written shares memory with another."""
 
 
+def _bytes_of(count: int, view: View) -> int:
+    return count if view.dtype == "uint8" else bytes_of(count, dtype_name(view.dtype))
 
 
 def flattened(op: AnyOp, tensors: tuple[Any, ...]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """From the tensors and options of a call to its problem, and to the outputs that it needs."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -9,6 +10,7 @@ from kerndex.signature.layout import Blank, Layout
 from kerndex.signature.parameters import DataType, Letter, Parameter, Switch
 from kerndex.signature.shapes import Shape
 from kerndex.signature.tensors import Tensor
+from kerndex.signature.words import REQUIRED
 
 
 class Inference:
@@ -18,7 +20,7 @@ class Inference:
         self.signature, self.given = signature, tensors
         self.declared: dict[str, Tensor] = signature.tensors
         self.values: dict[str, Any] = {
-            own.name: value if value is own.usual else own.clean(value)
+            own.name: value if value is own.usual or _is_symbol(value) else own.clean(value)
             for own, value in zip(signature.options, options, strict=False)
         }
         # The leading dimensions that * axes stand for, and the ? axes that the call leaves out.
@@ -80,13 +82,19 @@ class Inference:
     def blanks(self) -> dict[str, Blank]:
         p = object.__new__(self.signature.problem)
         parameters: dict[str, Parameter] = self.signature.parameters
-        vars(p).update({name: own.usual for name, own in parameters.items()}, **self.values)
+        # What only the Problem's `infer` sets is not known here. NaN passes through arithmetic.
+        usual = {
+            name: math.nan if own.usual is REQUIRED else own.usual
+            for name, own in parameters.items()
+        }
+        vars(p).update(usual, **self.values)
         for tensor in self.declared.values():
             if tensor.varies and tensor.by and tensor.is_optional and tensor.name in self.given:
                 # Which form it has does not bear on the outputs.
                 vars(p)[tensor.by.name] = next(iter(tensor.shapes))
-            for axis in tensor.shape.axes[: tensor.shape.merged]:
-                vars(p)[axis.text] = 1
+            # How the leading dimensions divide among several * axes depends on their strides.
+            for place, axis in enumerate(tensor.shape.axes[: tensor.shape.merged][::-1]):
+                vars(p)[axis.text] = 1 if place else math.prod(self.leading or ())
         self.signature.complete(p)
         return self._blanks(p)
 
@@ -207,6 +215,11 @@ class Inference:
             f"{tensor.name} must have shape {' or '.join(forms)}, not "
             f"{list(self.given[tensor.name].shape)}{': ' * bool(sources)}{', '.join(sources)}"
         )
+
+
+def _is_symbol(value: Any) -> bool:
+    """Whether it is a SymInt of PyTorch, whose value would be fixed by any check."""
+    return type(value).__name__ == "SymInt"
 
 
 def _note(declared: Shape) -> str:

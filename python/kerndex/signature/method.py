@@ -80,7 +80,8 @@ def method_of(name: str, signature: Any) -> Callable[..., Any]:
     It is generated, as a dataclass's methods are, since it runs on every call.
     """
     tensors = dict.fromkeys(own.argument or own.name for own in signature.tensors.values())
-    scope: dict[str, Any] = {"__name__": __name__, "Any": Any, "_spread": signature.spread}
+    # With a __name__ here, Dynamo would look for these in the module of that name.
+    scope: dict[str, Any] = {"Any": Any, "_spread": signature.spread}
     passed = list(tensors)
     for place, own in enumerate(tensors):
         if own not in signature.tensors:
@@ -100,6 +101,7 @@ def method_of(name: str, signature: Any) -> Callable[..., Any]:
     source = definition(name, signature, "_dispatch", "**_unknown")
     exec(compile(source + textwrap.indent("\n".join(body), "    "), f"<{name}>", "exec"), scope)
     method: Callable[..., Any] = scope[name]
+    method.__module__ = __name__
     return method
 
 

@@ -3,9 +3,9 @@
 from kerndex.ops import all_ops
 from kerndex.torch.gradients import GradientError
 from kerndex.torch.modules import Conv1D, LayerNorm, Linear, RMSNorm, swap_modules
-from kerndex.torch.operators import option_kinds
+from kerndex.torch.operators import define_operators
 
 __all__ = ["Conv1D", "GradientError", "LayerNorm", "Linear", "RMSNorm", "swap_modules"]
 
 for _name in all_ops():
-    option_kinds(_name)
+    define_operators(_name)

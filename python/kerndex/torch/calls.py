@@ -7,9 +7,11 @@ import torch
 from kerndex.dispatch.arguments import STREAM
 from kerndex.dispatch.torch_state import is_intercepted, tensors_in
 from kerndex.errors import ArgumentError
+from kerndex.ops import op_named
 from kerndex.ops.base import AnyOp, Dispatch
 from kerndex.torch.gradients import call_without_gradient
-from kerndex.torch.operators import operator_name, option_kinds
+from kerndex.torch.operators import define_operators
+from kerndex.torch.schema import operator_name, options_of, pure_outputs
 
 
 def call_followed(
@@ -53,32 +55,39 @@ def _call_plan(
     return call_followed(op, launch, None, tensors, options, is_intercepted(tensors_in(tensors)))
 
 
+def _prepare(op_name: str) -> tuple[tuple[int, bool], ...]:
+    """The place of each option of the op's custom ops, and whether it travels as text."""
+    # A project may have added the op since kerndex.torch was imported.
+    define_operators(op_name)
+    return tuple((own.place, own.kind == "str?") for own in options_of(op_named(op_name)))
+
+
 def _call_operator(
     op: AnyOp, library_name: str, tensors: tuple[Any, ...], options: tuple[Any, ...]
 ) -> Any:
     if options[STREAM] is not None:
         raise ArgumentError("a traced call runs on PyTorch's current stream; leave out stream=")
     if torch.compiler.is_dynamo_compiling():
-        from kerndex.torch.dynamo import constant_option_kinds
+        from kerndex.torch.dynamo import while_tracing
 
-        kinds = constant_option_kinds(op.name)
+        places = while_tracing(_prepare, op.name)
     else:
-        kinds = option_kinds(op.name)
+        places = _prepare(op.name)
     values = [
-        str(options[place]) if kind == "str?" and options[place] is not None else options[place]
-        for place, kind in kinds
+        str(options[place]) if is_text and options[place] is not None else options[place]
+        for place, is_text in places
     ]
     named = {name: tensors[place] for place, name in enumerate(op.tensors)}
-    outputs = [named[name] for name in op.outputs]
-    has_out = any(output is not None for output in outputs)
+    outputs = pure_outputs(op)
+    has_out = any(named[name] is not None for name in outputs)
     name = operator_name(op.name, isinstance(tensors[0], (list, tuple)), has_out)
     results = getattr(torch.ops.kerndex, name)(
-        *[named[name] for name in op.tensors if name not in op.outputs],
+        *[named[name] for name in op.inputs],
         *values,
         library_name,
-        *(outputs if has_out else ()),
+        *[named[name] for name in outputs if has_out],
     )
-    for place, name in enumerate(op.outputs):
+    for place, name in enumerate(outputs):
         if named[name] is None:
-            named[name] = results if len(op.outputs) == 1 else results[place]
+            named[name] = results if len(outputs) == 1 else results[place]
     return op.signature.result((*named.values(), None))

@@ -5,13 +5,11 @@ from typing import Any
 
 import torch
 
-from kerndex.torch.operators import option_kinds
-
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def constant_option_kinds(op_name: str) -> tuple[tuple[int, str], ...]:
-    """`option_kinds(op_name)`, run once when the graph is traced."""
-    return option_kinds(op_name)
+def while_tracing(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls `function` with constant `arguments` once, and makes its result a constant."""
+    return function(*arguments)
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]

@@ -45,6 +45,10 @@ class _NoGradient(torch.autograd.Function):
         return None, None, *(never.expand(shape).to(dtype) for shape, dtype in ctx.inputs)
 
 
+def _has_tangent(tensor: torch.Tensor) -> bool:
+    return forward_ad.unpack_dual(tensor).tangent is not None  # type: ignore[no-untyped-call]
+
+
 def _obstacle_to_writing(tensor: torch.Tensor) -> str | None:
     """Why autograd could not record a change of `tensor`, as for PyTorch's own in-place ops."""
     base = tensor if tensor._base is None else tensor._base
@@ -72,9 +76,7 @@ def call_without_gradient(
         tensors: All of the call's tensors.
         written: Those of them that it writes.
     """
-    if forward_ad._current_level >= 0 and any(
-        forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors
-    ):
+    if forward_ad._current_level >= 0 and any(map(_has_tangent, tensors)):
         raise _refusal(op_name)
     recorded = [tensor for tensor in tensors if tensor.requires_grad]
     if not (recorded and torch.is_grad_enabled()):

@@ -1,10 +1,4 @@
-"""Each op as torch.library custom ops, made from the op's own definition.
-
-    <op>(inputs, options, library, initial_<output>...)   returns new tensors
-    <op>_out(inputs, options, library, <output>...)       writes to the outputs that are given
-
-An op that takes lists of tensors also has <op>_lists and <op>_lists_out.
-"""
+"""Registers each op's custom ops with PyTorch, and runs them. schema.py has their arguments."""
 
 from functools import cache
 from operator import itemgetter
@@ -16,90 +10,57 @@ from torch.autograd import forward_ad
 from kerndex.dispatch.arguments import STREAM, WORKSPACE, OverlapError, flattened, nested
 from kerndex.dispatch.loading import library_named
 from kerndex.dispatch.torch_state import is_plain, tensors_in
-from kerndex.dtypes import DTYPES, dtype_name
-from kerndex.errors import ArgumentError
+from kerndex.dtypes import DTYPES
 from kerndex.ops import op_named
 from kerndex.ops.base import AnyOp
-from kerndex.signature import Layout, dense_strides
 from kerndex.torch.gradients import call_without_gradient
-from kerndex.torch.options import options_of
+from kerndex.torch.schema import (
+    operator_name,
+    options_of,
+    pure_outputs,
+    returned_outputs,
+    schema_of,
+)
+from kerndex.torch.shapes import output_shapes
 
-# For an extent that is known only when the graph runs.
-_TYPICAL_EXTENT = 256
-_LIBRARY = torch.library.Library("kerndex", "FRAGMENT")  # type: ignore[no-untyped-call]
-_BELOW_AUTOGRAD = torch._C._after_autograd_keyset  # type: ignore[attr-defined]
+_LIBRARY: Any = torch.library.Library("kerndex", "FRAGMENT")  # type: ignore[no-untyped-call]
+_BELOW_AUTOGRAD = torch._C._after_autograd_keyset
 _DEVICES = (torch.DispatchKey.CPU, torch.DispatchKey.CUDA)
 
 
-def operator_name(op_name: str, in_lists: bool, has_out: bool) -> str:
-    """The custom op for a call of `op_name`: on lists if `in_lists`, with outputs if `has_out`."""
-    return op_name + ("_lists" if in_lists else "") + ("_out" if has_out else "")
-
-
 @cache
-def option_kinds(op_name: str) -> tuple[tuple[int, str], ...]:
-    """Defines the custom ops of `op_name`, once. Gives each option's place and schema type."""
+def define_operators(op_name: str) -> None:
+    """Defines torch.ops.kerndex.<op_name> and its variants, unless that has been done."""
     op = op_named(op_name)
     for in_lists in (False, True)[: 1 + op.takes_lists]:
-        for has_out in (False, True):
+        for has_out in (False, True)[: 1 + bool(pure_outputs(op))]:
             _Operator(op, in_lists, has_out)
-    return tuple((option.place, option.kind) for option in options_of(op)[1])
-
-
-class _Extent(int):
-    """A number that remembers the symbol for which it stands."""
-
-    symbol: Any
-
-    @classmethod
-    def of(cls, symbol: Any) -> "_Extent":
-        hint = symbol if isinstance(symbol, int) else symbol.node.hint
-        extent = cls(_TYPICAL_EXTENT if hint is None else hint)
-        extent.symbol = symbol
-        return extent
 
 
 class _Operator:
+    """One custom op. Its kernels take the arguments of its schema, by position."""
+
     def __init__(self, op: AnyOp, in_lists: bool, has_out: bool) -> None:
         self._op, self._has_out = op, has_out
-        usual, self.options = options_of(op)
-        inputs = [tensor for tensor in op.tensors if tensor not in op.outputs]
-        defaults: dict[Any, Any] = dict.fromkeys(inputs)
-        defaults |= {option.place: option.default for option in self.options}
-        defaults |= dict.fromkeys(("library", *op.outputs))
-        # After the arguments come the workspace, and the options that no argument sets.
-        defaults[WORKSPACE] = None
-        defaults |= {place: value for place, value in enumerate(usual) if place not in defaults}
+        # The schema's arguments, tensors by name and options by place, and then what it lacks.
+        defaults: dict[Any, Any] = dict.fromkeys(op.inputs)
+        defaults |= {option.place: option.default for option in options_of(op)}
+        defaults |= dict.fromkeys(("library", *pure_outputs(op), WORKSPACE, *range(STREAM + 1)))
         self._defaults, places = tuple(defaults.values()), list(defaults)
         self._library = places.index("library")
         self._tensors = itemgetter(*map(places.index, (*op.tensors, WORKSPACE)))
-        self._options = itemgetter(*map(places.index, range(len(usual))))
+        option_count = STREAM + 1 + len(op.signature.options)
+        self._options = itemgetter(*map(places.index, range(option_count)))
+        written = [name for name in op.outputs if has_out or name in op.inputs]
+        self._written_arguments = [places.index(name) for name in written]
+        self._returned = [op.tensors.index(name) for name in returned_outputs(op, has_out)]
 
-        self._outputs = [op.tensors.index(name) for name in op.outputs]
-
-        many = "[]" if in_lists else ""
-        outputs = (
-            f"Tensor(out{place}!){many}? {each}=None"
-            if has_out
-            else f"Tensor{many}? initial_{each}=None"
-            for place, each in enumerate(op.outputs)
-        )
-        arguments = [
-            f"Tensor{many} {inputs[0]}",
-            *(f"Tensor{many}? {each}=None" for each in inputs[1:]),
-            *map(str, self.options),
-            "str? library=None",
-            *outputs,
-        ]
-        self._result_count = 0 if has_out and len(op.outputs) == 1 else len(op.outputs)
-        results = ", ".join([f"Tensor{many}"] * self._result_count)
         name = operator_name(op.name, in_lists, has_out)
-        schema = f"{name}({', '.join(arguments)}) -> ({results})"
-        _LIBRARY.define(schema, tags=[torch.Tag.pt2_compliant_tag])
+        _LIBRARY.define(schema_of(op, in_lists, has_out), tags=[torch.Tag.pt2_compliant_tag])
         self._overload = getattr(torch.ops.kerndex, name).default
         _LIBRARY.impl(name, self._run, "CompositeExplicitAutograd")
         _LIBRARY.impl(name, self._autograd, "Autograd", with_keyset=True)
-        torch.library.register_fake(self._overload, self._shape, lib=_LIBRARY)
+        torch.library.register_fake(self._overload, self._fake, lib=_LIBRARY)
 
     def _autograd(self, keys: Any, *given: Any) -> Any:
         below = keys & _BELOW_AUTOGRAD
@@ -111,7 +72,7 @@ class _Operator:
             with torch._C._AutoDispatchBelowAutograd():
                 return self._overload.redispatch(below, *given)
 
-        written = tensors_in(given[self._library + 1 :]) if self._has_out else []
+        written = tensors_in(given[at] for at in self._written_arguments if at < len(given))
         if forward_ad._current_level >= 0 or torch.is_grad_enabled():
             result = call_without_gradient(self._op.name, call, tensors_in(given), written)
         else:
@@ -132,13 +93,11 @@ class _Operator:
 
     def _results(self, given: tuple[Any, ...], whole: tuple[Any, ...]) -> Any:
         """The outputs that are new. A custom op must not return one of its arguments."""
-        if not self._result_count:
-            return None
         new = [
             None if self._has_out and given[place] is not None else whole[place]
-            for place in self._outputs
+            for place in self._returned
         ]
-        return new[0] if len(new) == 1 else tuple(new)
+        return new[0] if len(new) == 1 else tuple(new) or None
 
     def _run(self, *given: Any) -> Any:
         tensors, options, library = self._read(given)
@@ -153,7 +112,8 @@ class _Operator:
 
     def _with_inputs_apart(self, tensors: tuple[Any, ...]) -> tuple[Any, ...]:
         """With a copy of each input that lies in the storage of a tensor which is written."""
-        written = tensors_in(tensors[place] for place in self._outputs)
+        outputs = [self._op.tensors.index(name) for name in self._op.outputs]
+        written = tensors_in(tensors[place] for place in outputs)
 
         def apart(given: Any) -> Any:
             if isinstance(given, list):
@@ -162,26 +122,16 @@ class _Operator:
             return given.clone() if is_shared else given
 
         return tuple(
-            given if place in self._outputs else apart(given) for place, given in enumerate(tensors)
+            given if place in outputs else apart(given) for place, given in enumerate(tensors)
         )
 
-    def _shape(self, *given: Any) -> Any:
-        """The outputs without their data. Their extents keep the inputs' symbols."""
+    def _fake(self, *given: Any) -> Any:
         op, (tensors, options, _) = self._op, self._read(given)
         flat = flattened(op, tensors)
-        layouts = {name: _layout(name, tensor) for name, tensor in flat.items()}
-        blanks = op.signature.blanks(layouts, *options[STREAM + 1 :])
-        if any(type(extent) is int for blank in blanks.values() for extent in blank.shape):
-            # The op computed that extent, so the graph is good for these sizes alone.
-            for tensor in flat.values():
-                tuple(map(int, tensor.shape))
-        leader = next(iter(flat.values()))
+        first = next(iter(flat.values()))
         made = {
-            name: leader.new_empty(
-                [getattr(extent, "symbol", extent) for extent in blank.shape],
-                dtype=getattr(torch, DTYPES[blank.dtype].numpy_name),
-            )
-            for name, blank in blanks.items()
+            name: first.new_empty(blank.shape, dtype=getattr(torch, DTYPES[blank.dtype].numpy_name))
+            for name, blank in output_shapes(op, flat, options[STREAM + 1 :]).items()
         }
         return self._results(tensors, tuple(map(nested(made | flat).get, op.tensors)))
 
@@ -201,11 +151,3 @@ def _copy(initial: Any) -> Any:
     if isinstance(initial, list):
         return [each.clone() for each in initial]
     return None if initial is None else initial.clone()
-
-
-def _layout(name: str, tensor: torch.Tensor) -> Layout:
-    shape = tuple(map(_Extent.of, tensor.shape))
-    try:
-        return Layout(dtype_name(tensor.dtype), shape, dense_strides(shape))
-    except ArgumentError as error:
-        raise ArgumentError(f"{name}: {error}") from None
