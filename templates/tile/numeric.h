@@ -107,9 +107,11 @@ KDX_DEVICE float normal_cdf(float x) {
 // The choice is made once for all N values, so it costs one uniform branch.
 template <int N>
 KDX_DEVICE void activate(float (&x)[N], Activation activation) {
-  if (activation == Activation::kSilu) {
+  if (activation == Activation::kSilu || activation == Activation::kQuickGelu) {
+    // Both are x * sigmoid(slope * x), and share their code.
+    const float slope = activation == Activation::kSilu ? -kLog2E : -1.702f * kLog2E;
 #pragma unroll
-    for (int i = 0; i < N; ++i) x[i] *= sigmoid(x[i]);
+    for (int i = 0; i < N; ++i) x[i] *= fast_reciprocal(1.0f + fast_exp2(slope * x[i]));
   } else if (activation == Activation::kRelu) {
 #pragma unroll
     for (int i = 0; i < N; ++i) x[i] = x[i] < 0 ? 0.0f : x[i];
@@ -124,7 +126,28 @@ KDX_DEVICE void activate(float (&x)[N], Activation activation) {
           fused_multiply_add(x[i] * x[i], -0.0713548163f * kLog2E, -1.59576912f * kLog2E);
       x[i] *= fast_reciprocal(1.0f + fast_exp2(x[i] * slope));
     }
+  } else if (activation == Activation::kRelu2) {
+#pragma unroll
+    for (int i = 0; i < N; ++i) x[i] = x[i] < 0 ? 0.0f : x[i] * x[i];
   }
+}
+
+// Leaves activation(gate) * up in `gate`, and may change `up`. gpt-oss's form, kSwigluOai, clamps
+// both first and multiplies by up + 1. A NaN passes through its clamps.
+template <int N>
+KDX_DEVICE void gate_product(float (&gate)[N], float (&up)[N], Activation activation) {
+  if (activation == Activation::kSwigluOai) {
+    constexpr float kLimit = 7;
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      gate[i] = least(gate[i], kLimit);
+      up[i] = least(most(up[i], -kLimit), kLimit) + 1.0f;
+    }
+    activation = Activation::kQuickGelu;
+  }
+  activate(gate, activation);
+#pragma unroll
+  for (int i = 0; i < N; ++i) gate[i] *= up[i];
 }
 
 }  // namespace kdx

@@ -47,6 +47,11 @@ def test_the_codes_of_version_1_stand(tmp_path):
     assert f'"{operand_ops}scale_gelu_tanh' in sources.generated_headers()["generated/codes.h"]
 
 
+def test_the_later_activations_keep_their_codes(tmp_path):
+    later = {"Relu2": 5, "QuickGelu": 6, "SwigluOai": 7}
+    assert_in_cxx(tmp_path, *(f"int(Activation::k{name}) == {at}" for name, at in later.items()))
+
+
 def test_what_python_adds_reaches_cxx_and_the_cache_key(regenerate, monkeypatch, tmp_path):
     before = sources.headers_digest(HEADERS)
     monkeypatch.setitem(ACTIVATIONS, "hard_tanh", None)

@@ -40,7 +40,7 @@ instances:
 )
 
 extents, strides = st.sampled_from([0, 1, 2, 24, 129, 300]), st.sampled_from([-400, 0, 1, 3, 400])
-activations = st.sampled_from(["none", "relu", "SiLU", "gelu", "gelu_tanh"])
+activations = st.sampled_from(["none", "relu", "SiLU", "gelu", "gelu_new", "relu2", "quick_gelu"])
 biases = st.sampled_from([True, False, "f16", "float32"])
 
 
@@ -88,7 +88,12 @@ PROBLEMS = {
     ),
     "gemm with functors": words(
         MNK
-        | {"dtype": "bf16", "ds": "f32,bf16:c", "a_op": "scale_relu(0.1)", "b_op": "gelu_tanh"}
+        | {
+            "dtype": "bf16",
+            "ds": "f32,bf16:c",
+            "a_op": "scale_relu(0.1)",
+            "b_op": "gelu_pytorch_tanh",
+        }
         | {"epilogue": st.sampled_from(["bilinear", "bilinear(-2, 1e-3)", "bilinear_gelu(3)"])},
         BATCH | {"bias": biases},
     ),

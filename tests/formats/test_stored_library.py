@@ -205,6 +205,19 @@ def test_c(folder, draw):
     assert_right(out, call)
 
 
+@pytest.mark.parametrize("draw", [gemm, grouped_gemm, gemm_gemm, fused_moe])
+@pytest.mark.parametrize("activation", ["relu2", "quick_gelu"])
+def test_an_activation_that_it_lacks_is_refused(lib, draw, activation):
+    call = draw()._replace(options={"activation": activation})
+    with pytest.raises(kerndex.LibraryError, match="older than a feature"):
+        run(lib, call, call.tensors)
+
+
+def test_so_is_such_a_functor_of_an_operand(lib):
+    with pytest.raises(kerndex.LibraryError, match="older than a feature"):
+        lib.gemm(HOST.integers(5, 70), HOST.integers(37, 70).T, a_op="scale_relu2")
+
+
 def test_a_list_of_groups(lib):
     a, w = [HOST.integers(3, 8), HOST.integers(5, 40)], [HOST.integers(9, 8), HOST.integers(7, 40)]
     found = lib.grouped_gemm(a, [own.T for own in w])

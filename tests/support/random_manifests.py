@@ -6,7 +6,7 @@ from kerndex.pipeline.specialization import GemmSpecialization
 from kerndex.targets import TARGETS
 
 FLOATS = ("f32", "f16", "bf16")
-ACTIVATIONS = ("none", "relu", "silu", "gelu", "gelu_tanh")
+ACTIVATIONS = ("none", "relu", "silu", "gelu", "gelu_tanh", "relu2", "quick_gelu")
 _SPECIALIZATIONS = list(GemmSpecialization.__members__)
 _TRIES = 5000
 

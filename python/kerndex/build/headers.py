@@ -6,7 +6,7 @@ from kerndex.config import Run
 from kerndex.dtypes import DTYPES, NUMBERED, bits_of
 from kerndex.formula import MAX_STEPS, OPCODES, OUTPUTS
 from kerndex.limits import VECTOR_BYTES
-from kerndex.pipeline.activations import ACTIVATIONS
+from kerndex.pipeline.activations import ACTIVATIONS, SWIGLU_OAI
 from kerndex.pipeline.functors import FUNCTORS, MAX_DS, OPERAND_OPS
 from kerndex.scales import SCALE_KINDS
 
@@ -17,7 +17,7 @@ def header_values() -> dict[str, dict[str, Any]]:
         "generated/codes.h": {
             "type_names": NUMBERED,
             "type_bits": [0, *map(bits_of, DTYPES)],
-            "activations": list(ACTIVATIONS),
+            "activations": [*ACTIVATIONS, SWIGLU_OAI],
             "functors": FUNCTORS.shipped,
             "operand_ops": OPERAND_OPS,
             "scale_kinds": SCALE_KINDS,

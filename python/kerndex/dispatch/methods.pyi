@@ -21,7 +21,8 @@ class Methods:
                 values give NaN.
             expert_map: [experts]. Each expert's place in g and d, or -1.
             out_dtype: The type of the result. By default x's, or bf16 for 8 bits.
-            activation: Applied to the gate: none, relu, silu, gelu, gelu_tanh.
+            activation: Applied to the gate: none, relu, silu, gelu, gelu_tanh, relu2,
+                quick_gelu.
             y_span: What a scale of 8-bit activations spans: a row, or a block of 128, as block
                 scales do.
             shuffled: Whether g and d are from kerndex.shuffle_weights.
@@ -45,7 +46,8 @@ class Methods:
             ds: [batch, m, n]. A tuple of up to 8 tensors for the epilogue.
             out_dtype: The type of C. By default A's; bf16 for fp8 and scaled int8; int32 for
                 plain int8.
-            activation: Applied to C, last of all: none, relu, silu, gelu, gelu_tanh.
+            activation: Applied to C, last of all: none, relu, silu, gelu, gelu_tanh, relu2,
+                quick_gelu.
             a_op: A functor for A's elements: scale, an activation, or both.
             b_op: The same for B's.
             epilogue: A functor of the sum and the Ds, such as bilinear(0.5, 2). With Ds, add by
@@ -68,7 +70,8 @@ class Methods:
             b1: [batch, n, o]. The second weights.
             bias: [1, n]. Added to each row of the first product.
             out_dtype: The type of C. By default A's.
-            activation: Applied to the first product: none, relu, silu, gelu, gelu_tanh.
+            activation: Applied to the first product: none, relu, silu, gelu, gelu_tanh, relu2,
+                quick_gelu.
             out: [batch, m, o]. C. By default a new tensor.
             stream: The stream to run on, or its handle. By default the tensors' current one.
             workspace: Scratch memory, if the call needs any. By default it allocates its own.
@@ -92,7 +95,8 @@ class Methods:
             offsets: [batch]. Where each group's rows of a end.
             out_dtype: The type of C. By default A's; bf16 for fp8 and scaled int8; int32 for
                 plain int8.
-            activation: Applied to C, last of all: none, relu, silu, gelu, gelu_tanh.
+            activation: Applied to C, last of all: none, relu, silu, gelu, gelu_tanh, relu2,
+                quick_gelu.
             a_op: A functor for A's elements: scale, an activation, or both.
             b_op: The same for B's.
             epilogue: A functor of the sum and the Ds, such as bilinear(0.5, 2). With Ds, add by

@@ -14,7 +14,8 @@ class FusedMoe:
         g_dtype: The type of g: x's, or 8 bits beside 16.
         d_dtype: The type of d. By default g's.
         out_dtype: The type of the result. By default x's, or bf16 for 8 bits.
-        activation: Applied to the gate: none, relu, silu, gelu, gelu_tanh.
+        activation: Applied to the gate: none, relu, silu, gelu, gelu_tanh, relu2,
+            quick_gelu.
         gate_only: Whether g has no up projection.
         index_dtype: The type of topk_ids.
         topk_weight_dtype: The type of topk_weights.
@@ -48,7 +49,8 @@ class Gemm:
         out_dtype: The type of C. By default A's; bf16 for fp8 and scaled int8; int32 for
             plain int8.
         bias: The type of bias; True for the usual one, False for none.
-        activation: Applied to C, last of all: none, relu, silu, gelu, gelu_tanh.
+        activation: Applied to C, last of all: none, relu, silu, gelu, gelu_tanh, relu2,
+            quick_gelu.
         a_scale: Which a_scale: none, tensor, row, block.
         b_scale: Which b_scale: none, tensor, column, block.
         ds: The type of each of d0 and on, or its type and layout.
@@ -86,7 +88,8 @@ class GemmGemm:
         batch: How many such chains there are.
         out_dtype: The type of C. By default A's.
         bias: The type of bias; True for the usual one, False for none.
-        activation: Applied to the first product: none, relu, silu, gelu, gelu_tanh.
+        activation: Applied to the first product: none, relu, silu, gelu, gelu_tanh, relu2,
+            quick_gelu.
         stride_a: A stride of a, in elements.
         lda: A stride of a, in elements.
         inc_a: A stride of a, in elements.

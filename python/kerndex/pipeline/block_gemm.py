@@ -10,6 +10,7 @@ from kerndex.dtypes import DTYPES, bits_of, bytes_of, elements_in
 from kerndex.formula import Number
 from kerndex.keys import Choice, Extents, Flag, Integer, Params, Record, data_type, key
 from kerndex.pipeline.access import full_vector
+from kerndex.pipeline.activations import ACTIVATION_ALIASES
 from kerndex.pipeline.functors import ALIASES, FUNCTORS, OPERAND_OPS, PASS_THROUGH
 from kerndex.pipeline.instruction import (
     WARPGROUP_THREADS,
@@ -36,7 +37,7 @@ MAX_STAGES = 16
 MAX_WAVE_GROUPS = 16
 _BARRIER_BYTES = (2 * MAX_STAGES + 2) * 8
 MATRIX_TYPE = data_type(*(name for name in DTYPES if name != "int64"))
-_OPERAND_OP = Choice("functor", OPERAND_OPS, ALIASES)
+_OPERAND_OP = Choice("functor", OPERAND_OPS, ALIASES | ACTIVATION_ALIASES)
 
 
 def default_output(dtype: str) -> str:

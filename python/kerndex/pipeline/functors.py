@@ -12,7 +12,12 @@ import numpy as np
 
 from kerndex.dtypes import Array
 from kerndex.errors import ArgumentError, unknown
-from kerndex.pipeline.activations import ACTIVATIONS, activation_name
+from kerndex.pipeline.activations import (
+    ACTIVATION_ALIASES,
+    ACTIVATIONS,
+    FIRST_ACTIVATIONS,
+    activation_name,
+)
 
 PASS_THROUGH = "pass_through"
 # The most D tensors that an epilogue takes.
@@ -111,9 +116,16 @@ FUNCTORS = FunctorRegistry(
         "bilinear", lambda x, ds, alpha, beta: alpha * x + beta * sum(ds), scalars=("alpha", "beta")
     ),
 )
-# What a_op and b_op may be. An index here is a code in problems too.
-OPERAND_OPS = tuple(
-    name for name in FUNCTORS.fused_names if not FUNCTORS[FUNCTORS.split(name)[0]].takes_ds
+# What a_op and b_op may be. An index here is a code in problems too, so those of version 1 lead.
+_OPERAND_KINDS = (PASS_THROUGH, "scale")
+OPERAND_OPS = (
+    *(_spelling(kind, after) for kind in _OPERAND_KINDS for after in FIRST_ACTIVATIONS),
+    *(
+        _spelling(kind, after)
+        for after in ACTIVATIONS
+        if after not in FIRST_ACTIVATIONS
+        for kind in _OPERAND_KINDS
+    ),
 )
 
 
@@ -137,6 +149,9 @@ class Functor:
         name = str(self.name).strip().lower().replace("-", "_")
         first, underscore, rest = name.partition("_")
         name = ALIASES.get(first, first) + underscore + rest
+        for alias, activation in ACTIVATION_ALIASES.items():
+            if name.endswith(alias) and name not in FUNCTORS.fused_names:
+                name = name.removesuffix(alias) + activation
         if name not in FUNCTORS.fused_names:
             raise ArgumentError(
                 unknown("functor", self.name, FUNCTORS.fused_names)

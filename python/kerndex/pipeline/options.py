@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from kerndex.errors import ArgumentError, unknown
 from kerndex.formula import Number
-from kerndex.pipeline.activations import ACTIVATIONS
+from kerndex.pipeline.activations import ACTIVATION_ALIASES, ACTIVATIONS, GATE_ACTIVATIONS
 from kerndex.pipeline.functors import ALIASES, FUNCTORS, PASS_THROUGH, Functor
 from kerndex.signature import Option
 from kerndex.signature.parameters import Parameter
@@ -13,9 +13,14 @@ from kerndex.signature.symbols import float_bits, lookup, otherwise
 from kerndex.signature.words import Words
 
 
-def activation_option(what: str, default: str | None = None) -> Option:
-    """An op's `activation`. `what` says what it is applied to."""
-    return Option(f"Applied to {what}: {', '.join(ACTIVATIONS)}.", ACTIVATIONS, default)
+def activation_option(what: str, default: str | None = None, gated: bool = False) -> Option:
+    """An op's `activation`, with that `default`. `what` says what it is applied to.
+
+    A `gated` op takes gpt-oss's gate too.
+    """
+    names = GATE_ACTIVATIONS if gated else tuple(ACTIVATIONS)
+    doc = f"Applied to {what}: {', '.join(names)}."
+    return Option(doc, names, default, aliases=ACTIVATION_ALIASES)
 
 
 class _TracedFunctor(NamedTuple):
@@ -47,9 +52,8 @@ class FunctorOption(Parameter):
 
     def read(self, words: Words) -> Any:
         functors = {name: Functor(name) for name in self.names}
-        for alias, kind in (ALIASES | {"none": PASS_THROUGH}).items():
-            spelled = {name.replace(kind, alias, 1): name for name in self.names}
-            functors |= {text: functors[name] for text, name in spelled.items() if kind in name}
+        for alias, kind in (ALIASES | ACTIVATION_ALIASES | {"none": PASS_THROUGH}).items():
+            functors |= {text.replace(kind, alias, 1): own for text, own in functors.items()}
 
         def part(name: str) -> Any:
             spellings = {text: getattr(own, name) for text, own in functors.items()}

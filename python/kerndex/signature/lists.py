@@ -17,21 +17,26 @@ InferMember: TypeAlias = Callable[[Mapping[str, Layout]], tuple[Any, dict[str, B
 class ListSignature(Signature):
     """Each tensor of a call is a list, with an item for each of the problem's `members`.
 
-    Its fields are those of the first member, and then its own.
+    Its fields are those of the first member, with its own among them.
     """
 
     takes_lists = True
 
     def __init__(
-        self, member: Signature, summary: str, fields: Sequence[str], **inputs: Tensor
+        self, member: Signature, summary: str, fields: Sequence[str], after: str, **inputs: Tensor
     ) -> None:
-        """`fields` and `inputs` are those that it has beside the `member`'s."""
+        """`fields` and `inputs` are those that it has beside the `member`'s.
+
+        Its fields follow the member's field `after`, and so stay put when the member gains one.
+        """
         self.member = member
         for name, tensor in inputs.items():
             tensor.name = name
         outputs = {name: member.tensors[name] for name in member.outputs}
         others = {name: own for name, own in member.declared.items() if name not in outputs}
-        order = (*member.fields._fields, *fields)
+        names = member.fields._fields
+        place = names.index(after) + 1
+        order = (*names[:place], *fields, *names[place:])
         super().__init__(member.problem, others | inputs | outputs, summary, order)
 
     def option_values(self, problem: Any) -> tuple[Any, ...]:

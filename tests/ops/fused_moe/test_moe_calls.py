@@ -28,7 +28,11 @@ instances:
     scales: block
     block: {tile: 16x64x128, waves: 1x4, wave_tile: 16x16x32}
 """
-ACTIVATIONS = {"silu": torch.nn.functional.silu, "gelu": torch.nn.functional.gelu}
+ACTIVATIONS = {
+    "silu": torch.nn.functional.silu,
+    "gelu": torch.nn.functional.gelu,
+    "relu2": lambda x: x.relu() ** 2,
+}
 
 
 @pytest.fixture(scope="module")

@@ -90,7 +90,7 @@ def test_f32_keeps_all_its_bits(machine):
     assert torch.equal(machine.lib.gemm(a, torch.eye(64, device=machine.device)), a)
 
 
-@pytest.mark.parametrize("activation", [None, "relu", "silu", "gelu", "gelu_tanh"])
+@pytest.mark.parametrize("activation", [None, "relu", "silu", "gelu", "gelu_tanh", "quick_gelu"])
 def test_activations_keep_nan_and_extremes(machine, activation):
     x = torch.tensor([[NAN], [float("inf")], [3e38], [-3e38], [0.0]], device=machine.device)
     c = machine.lib.gemm(x, machine.full((1, 1), 1, torch.float32), activation=activation)

@@ -13,6 +13,9 @@ ACTIVATIONS = {
     "silu": F.silu,
     "gelu": F.gelu,
     "gelu_tanh": lambda x: F.gelu(x, approximate="tanh"),
+    "gelu_new": lambda x: F.gelu(x, approximate="tanh"),
+    "relu2": lambda x: x.relu() ** 2,
+    "quick_gelu": lambda x: x * torch.sigmoid(1.702 * x),
 }
 
 

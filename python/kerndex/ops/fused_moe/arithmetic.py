@@ -10,12 +10,9 @@ from kerndex.ops.base import Expected
 from kerndex.ops.fused_moe.problem import FusedMoe
 from kerndex.ops.fused_moe.shuffling import unshuffled
 from kerndex.pipeline.accuracy import SUM_ERROR, sum_error
-from kerndex.pipeline.activations import ACTIVATIONS
+from kerndex.pipeline.activations import gate_product
 from kerndex.pipeline.subnormals import slack_with_flushing
 from kerndex.scales import A_BLOCK_SCALES, B_BLOCK_SCALES, expand_scales
-
-# No activation is steeper than this.
-_STEEPEST = 1.2
 
 
 def scaled(problem: FusedMoe, values: Array, scale: Array | None, by_row: bool = True) -> Array:
@@ -34,12 +31,8 @@ def multiplied(problem: FusedMoe, rows: Array, weights: Array) -> tuple[Array, A
 
 def gated(problem: FusedMoe, h: Array, error: Array) -> tuple[Array, Array]:
     width = problem.intermediate
-    y = ACTIVATIONS[problem.activation or "none"](h[:, :width])
-    y_error = _STEEPEST * error[:, :width] + SUM_ERROR * np.abs(h[:, :width])
-    if problem.gate_only:
-        return y, y_error
-    up, up_error = h[:, width:], error[:, width:]
-    return y * up, y_error * (np.abs(up) + up_error) + np.abs(y) * up_error
+    up = None if problem.gate_only else h[:, width:]
+    return gate_product(problem.activation, h[:, :width], up, error[:, :width], error[:, width:])
 
 
 def _span_maxima(problem: FusedMoe, values: Array) -> Array:

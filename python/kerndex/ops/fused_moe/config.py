@@ -11,7 +11,7 @@ from kerndex.keys import Choice, Extents, Flag, Integer, Params, Record, Shape, 
 from kerndex.limits import VECTOR_BYTES
 from kerndex.ops.fused_moe.problem import EIGHT_BIT, INDICES, SCALES, SPANS
 from kerndex.pipeline.access import full_vector
-from kerndex.pipeline.activations import ACTIVATIONS
+from kerndex.pipeline.activations import ACTIVATION_ALIASES, ACTIVATIONS
 from kerndex.pipeline.block_gemm import MAX_STAGES, MAX_WAVE_GROUPS, BlockGemm, tile_bytes
 from kerndex.pipeline.functors import PASS_THROUGH
 from kerndex.pipeline.instruction import WGMMA_LINES, accumulator_type
@@ -143,7 +143,9 @@ class FusedMoeConfig(Config):
     )
     gate_only: bool = key(Flag(), "g has no up projection.", False, tag="gateonly")
     activation: str = key(
-        Choice("activation", (ANY, *ACTIVATIONS)), "The gate's. With any, the call's.", ANY
+        Choice("activation", (ANY, *ACTIVATIONS), ACTIVATION_ALIASES),
+        "The gate's. With any, the call's.",
+        ANY,
     )
     scales: str = key(
         Choice("kind of scales", SPANS, {"row_column": "row"}),

@@ -11,6 +11,7 @@ from kerndex.errors import ArgumentError
 from kerndex.formula import Number, where
 from kerndex.limits import VECTOR_BYTES
 from kerndex.ops.fused_moe.shuffling import GROUP_ROWS
+from kerndex.pipeline.activations import is_newer_activation
 from kerndex.pipeline.options import activation_option
 from kerndex.scales import B_BLOCK_SCALES
 from kerndex.signature import DataType, Extent, In, Layout, Option, Out, Problem, Storage, Switch
@@ -111,7 +112,7 @@ class FusedMoe(Problem):
             for own in ("type", *_MATRIX.suffixes)
         ),
         *(f"{name}_alignment" for name in MATRICES),
-        *("expert_map_type", "expert_map_first_stride"),
+        *("expert_map_type", "expert_map_first_stride", "newer_activation"),
     )
 
     @property
@@ -161,7 +162,11 @@ class FusedMoe(Problem):
         }
 
     def derived(self) -> dict[str, Number]:
-        return {"local_experts": self.held, "y_span": (self.y_span == "block") + 0}
+        return {
+            "local_experts": self.held,
+            "y_span": (self.y_span == "block") + 0,
+            "newer_activation": is_newer_activation(self.activation),
+        }
 
     @classmethod
     def infer(cls, values: dict[str, Any], tensors: dict[str, Layout]) -> None:

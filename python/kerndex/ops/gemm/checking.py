@@ -10,7 +10,7 @@ from kerndex.ops.base import Case, Expected
 from kerndex.ops.gemm.config import DIMENSIONS, DS, GemmConfig
 from kerndex.ops.gemm.problem import Gemm
 from kerndex.pipeline.accuracy import SUM_ERROR, sum_error
-from kerndex.pipeline.activations import ACTIVATIONS
+from kerndex.pipeline.activations import ACTIVATIONS, activation_error
 from kerndex.pipeline.block_gemm import MAX_CLUSTER_SLICES
 from kerndex.pipeline.functors import FUNCTORS, PASS_THROUGH, Functor
 from kerndex.pipeline.launch import resident_clusters
@@ -24,8 +24,9 @@ def _operand(values: Array, op: Functor, dtype: str) -> tuple[Array, Array | flo
     """The operand as it is multiplied, and by how much each element may have rounded otherwise."""
     if op.name == PASS_THROUGH:
         return values, 0.0
-    exact = ACTIVATIONS[op.activation or "none"](op.combine(values))
-    error = SUM_ERROR * np.abs(op.combine(values))
+    scaled = op.combine(values)
+    exact = ACTIVATIONS[op.activation or "none"](scaled)
+    error = activation_error(op.activation, scaled, SUM_ERROR * np.abs(scaled))
     operand, low, high = (rounded(own, dtype) for own in (exact, exact - error, exact + error))
     return operand, slack_with_flushing(operand, high - low, dtype)
 
@@ -53,8 +54,10 @@ def reference(problem: Gemm, inputs: Mapping[str, Array]) -> dict[str, Expected]
         sums = error = np.zeros_like(sums)
     if epilogue.kind == "bilinear" and epilogue.beta == 0:
         ds = []
-    value = ACTIVATIONS[problem.activation or "none"](epilogue.combine(sums, ds) + bias)
-    error = epilogue.error_bound(sums, error, ds, SUM_ERROR) + np.abs(bias)
+    biased = epilogue.combine(sums, ds) + bias
+    value = ACTIVATIONS[problem.activation or "none"](biased)
+    error = SUM_ERROR * (epilogue.error_bound(sums, error, ds, SUM_ERROR) + np.abs(bias))
+    error = activation_error(problem.activation, biased, error)
     exact = (
         problem.out_dtype == "int32"
         and problem.scales == "none"
@@ -62,7 +65,7 @@ def reference(problem: Gemm, inputs: Mapping[str, Array]) -> dict[str, Expected]
         and epilogue.kind in FUNCTORS.shipped
         and not (np.any(a_slack) or np.any(b_slack))
     )
-    return {"out": Expected(value, 0.0 if exact else SUM_ERROR * error)}
+    return {"out": Expected(value, 0.0 if exact else error)}
 
 
 def _extent_steps(c: GemmConfig) -> dict[str, int]:

@@ -7,6 +7,7 @@ from kerndex.dtypes import DTYPES, FLOATS
 from kerndex.errors import ArgumentError
 from kerndex.formula import Number, where
 from kerndex.ops.gemm.config import DS
+from kerndex.pipeline.activations import is_newer_activation
 from kerndex.pipeline.block_gemm import LAYOUTS, default_output
 from kerndex.pipeline.functors import FUNCTORS, OPERAND_OPS, PASS_THROUGH
 from kerndex.pipeline.options import FunctorOption, activation_option
@@ -99,6 +100,7 @@ class Gemm(Problem):
         *("activation", "scales", "a_op", "b_op", "functor"),
         *("a_alpha_bits", "b_alpha_bits", "alpha_bits", "beta_bits"),
         *(f"{name}_{own}" for name in SIDES for own in ("type", *BLAS.suffixes)),
+        "newer_activation",
     )
 
     @property
@@ -137,7 +139,9 @@ class Gemm(Problem):
         }
 
     def derived(self) -> dict[str, Number]:
+        activations = (self.activation, self.a_op.activation, self.b_op.activation)
         return {
+            "newer_activation": sum(map(is_newer_activation, activations)),
             "scales": lookup(self.scales, SCALE_KINDS, SCALE_KINDS.index),
             "a_op": lookup(self.a_op.name, OPERAND_OPS, OPERAND_OPS.index),
             "b_op": lookup(self.b_op.name, OPERAND_OPS, OPERAND_OPS.index),

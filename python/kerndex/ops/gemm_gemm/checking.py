@@ -10,7 +10,7 @@ from kerndex.ops.base import Case, Expected
 from kerndex.ops.gemm_gemm.config import DIMENSIONS, GemmGemmConfig
 from kerndex.ops.gemm_gemm.problem import GemmGemm
 from kerndex.pipeline.accuracy import SUM_ERROR
-from kerndex.pipeline.activations import ACTIVATIONS
+from kerndex.pipeline.activations import ACTIVATIONS, activation_error
 from kerndex.pipeline.matrices import spread_arguments
 from kerndex.pipeline.subnormals import slack_with_flushing
 from kerndex.signature import replace
@@ -19,8 +19,10 @@ from kerndex.signature import replace
 def reference(problem: GemmGemm, inputs: Mapping[str, Array]) -> dict[str, Expected]:
     """The outputs of `problem` with their tolerances, from its `inputs` in float64."""
     a, b0, b1, bias = inputs["a"], inputs["b0"], inputs["b1"], inputs.get("bias", np.zeros(1))
-    exact = ACTIVATIONS[problem.activation or "none"](a @ b0 + bias)
+    biased = a @ b0 + bias
+    exact = ACTIVATIONS[problem.activation or "none"](biased)
     error = SUM_ERROR * (np.abs(a) @ np.abs(b0) + np.abs(bias))
+    error = activation_error(problem.activation, biased, error)
     # An element of S that is close to a tie may round either way. No other gets any slack, so an S
     # that was truncated, or not narrowed at all, fails.
     low, high = (

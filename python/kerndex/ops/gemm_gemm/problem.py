@@ -1,7 +1,9 @@
 """The signature of gemm_gemm."""
 
 from kerndex.dtypes import FLOATS
+from kerndex.formula import Number
 from kerndex.ops.gemm_gemm.config import DIMENSIONS, LAYOUTS
+from kerndex.pipeline.activations import is_newer_activation
 from kerndex.pipeline.options import activation_option
 from kerndex.signature import BLAS, DataType, Extent, In, Layouts, Out, Problem, Storage
 
@@ -35,8 +37,11 @@ class GemmGemm(Problem):
     field_order = (
         *("m", "n", "k", "o", "batch", "a_type", "c_type", "b0_layout", "b1_layout"),
         *(f"{name}_{own}" for name in DIMENSIONS for own in (*BLAS.suffixes, "alignment")),
-        *("bias_type", "bias_stride", "activation"),
+        *("bias_type", "bias_stride", "activation", "newer_activation"),
     )
+
+    def derived(self) -> dict[str, Number]:
+        return {"newer_activation": is_newer_activation(self.activation)}
 
     def letter(self, name: str) -> str:
         return str(self.layout[list(DIMENSIONS).index(name)])

@@ -119,13 +119,13 @@ class _GroupedSignature(ListSignature):
     def encode(self, problem: GroupedGemm) -> Any:
         terms = zip(*(_terms(g.m, g.n, g.k) for g in problem.members), strict=True)
         summary = _summary(problem.groups, problem.offsets_stride, list(map(sum, terms)))
-        return self.fields(*_GEMM.encode(problem.members[0]), **summary)
+        return self.fields(**_GEMM.encode(problem.members[0])._asdict(), **summary)
 
     def parts(self, problem: GroupedGemm) -> list[Any]:
         """The deepest groups come first, so that the tiles left at the end are the quickest."""
-        summary = self.encode(problem)[len(Gemm.field_order) :]
+        first = self.encode(problem)
         members = sorted(enumerate(problem.members), key=lambda group: -group[1].k)
-        rows = (self.fields(*_GEMM.encode(g), *summary)._replace(place=at) for at, g in members)
+        rows = (first._replace(**_GEMM.encode(g)._asdict(), place=at) for at, g in members)
         return [] if problem.has_offsets else list(rows)
 
     def parse(self, words: Words) -> Parsed:
@@ -167,5 +167,6 @@ GroupedGemm.signature = _GroupedSignature(
     Each tensor is a list, with one for each group. Or with `offsets`, a is [rows, k], b is
     [groups, k, n], and bias and b_scale may lead with the groups.""",
     list(_summary(1, None, _terms(1, 1, 1))),
+    after="d7_column_stride",
     offsets=In("batch", "int32", "Where each group's rows of a end.", when=lambda p: False),
 )
