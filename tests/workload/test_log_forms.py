@@ -278,6 +278,12 @@ def test_only_a_count_from_uniq_is_a_weight(read, prefix, weight, is_noted):
     assert (weights(workload), bool(workload.notes)) == ({LINEAR: weight}, is_noted)
 
 
+def test_a_repeated_text_is_not_counted_where_it_means_something_else(read):
+    workload = read(f"{BENCH}\n# {BENCH}\n{TUNABLE}\nGrouped{TUNABLE}\n      5 {TUNABLE}\n")
+    assert workload.entries == [(LINEAR, 7, 1)]
+    assert [complaint.line for complaint in workload.unreadable] == [4]
+
+
 def test_problems_that_share_a_line_are_each_read(read):
     lines = [AITER.format("x.csv"), BENCH, TUNABLE + ",Default,0.1", TRACE, PROFILE, SGEMM]
     lines.append(record_text(LINEAR, 100).strip())

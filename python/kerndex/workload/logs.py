@@ -1,7 +1,7 @@
 """Which lines of a log hold a problem, where each starts, and which function parses it."""
 
 import re
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from kerndex.workload import aiter, aiter_moe, blas_lines, recording
@@ -53,6 +53,11 @@ _FORMS = [
         ),
     )
 ]
+# Each form's text has one of these, nearly always as its start. One search for them costs far less
+# than trying each form, as long as every branch begins with plain text.
+FIRST_WORDS = re.compile(
+    r"hipblas(?:lt)?-bench|rocblas[-_]|shape [iM]|for [Mm]=|\[fused_moe|\[Trace|ScaledGemm|Gemm|\{"
+)
 # Whose line it is, where it is in none of those forms.
 _SOURCE = re.compile(
     r"\[(?P<AITER>aiter|AITER|AITER_TRITON|fused_moe)\]"
@@ -95,22 +100,17 @@ def unknown_form(line: str) -> Unknown | None:
     return Unknown(source, text, bool(_LIKE_A_PROBLEM.search(text)))
 
 
-def problems_in(line: str, known: Container[str]) -> list[tuple[int, str, Parser]]:
+def problems_in(line: str) -> list[tuple[int, str, Parser]]:
     """For each problem on the `line`: where it starts, its text, and what parses that.
 
-    Processes that share a log may leave several on one line. The `known` texts have only one, and
-    are not searched again.
+    Processes that share a log may leave several on one line.
     """
-    starts, unseen = [], line
-    for hint, pattern, parse in _FORMS:
-        if hint not in unseen:
-            continue
-        for match in pattern.finditer(line):
-            start = match.start(match.lastindex or 0)
-            starts.append((start, parse))
-            if line[start:] in known:
-                unseen = line[:start]
-                break
+    starts = [
+        (match.start(match.lastindex or 0), parse)
+        for hint, pattern, parse in _FORMS
+        if hint in line
+        for match in pattern.finditer(line)
+    ]
     if len(starts) <= 1:
         return [(start, line[start:], parse) for start, parse in starts]
     starts.sort(key=lambda found: found[0])

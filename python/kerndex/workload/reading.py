@@ -143,23 +143,41 @@ class _Reader:
 
     def read(self, raw_lines: Iterable[str]) -> None:
         for number, line in lines.cleaned(raw_lines, MAX_LINE):
-            found = logs.problems_in(line, self._counts)
-            # A table may have a column of rocBLAS's function names.
-            if not found or (
-                self._table and found[0][2] is logs.ROCBLAS_TRACE and self._table.fits(line)
-            ):
+            first = logs.FIRST_WORDS.search(line)
+            if first is None:
                 self._read_other(number, line.strip(" \n"))
                 continue
-            self._is_a_log, count, prefix = True, 1, line[: found[0][0]]
-            if prefix and prefix[0] in lines.NUMBER_STARTS:
-                count, doubt = lines.count_in(prefix)
-                if doubt:
-                    self._note(doubt)
-            if "#" in prefix and _COMMENTED_COMMAND.fullmatch(prefix.removesuffix("- ")):
-                self._pass_over(number, line, "a comment")
-                continue
-            for _, text, parse in found:
-                self._add(number, text, parse, count)
+            # Most lines of a long log repeat a known text, after a prefix such as the time.
+            start = first.start()
+            text, prefix = line[start:], line[:start]
+            if text in self._counts and "#" not in prefix and not prefix[-1:].isalpha():
+                self._counts[text] += self._count_in(prefix)
+            else:
+                self._read_new(number, line)
+
+    def _read_new(self, number: int, line: str) -> None:
+        found = logs.problems_in(line)
+        # A table may have a column of rocBLAS's function names.
+        if not found or (
+            self._table and found[0][2] is logs.ROCBLAS_TRACE and self._table.fits(line)
+        ):
+            self._read_other(number, line.strip(" \n"))
+            return
+        self._is_a_log, prefix = True, line[: found[0][0]]
+        if _COMMENTED_COMMAND.fullmatch(prefix.removesuffix("- ")):
+            self._pass_over(number, line, "a comment")
+            return
+        count = self._count_in(prefix)
+        for _, text, parse in found:
+            self._add(number, text, parse, count)
+
+    def _count_in(self, prefix: str) -> int:
+        if not prefix or prefix[0] not in lines.NUMBER_STARTS:
+            return 1
+        count, doubt = lines.count_in(prefix)
+        if doubt:
+            self._note(doubt)
+        return count
 
     def _read_other(self, number: int, line: str) -> None:
         if not line.strip(_BLANK) or line.startswith("```"):
