@@ -14,10 +14,7 @@ from kerndex.signature.words import Words
 
 
 def activation_option(what: str, default: str | None = None, gated: bool = False) -> Option:
-    """An op's `activation`, with that `default`. `what` says what it is applied to.
-
-    A `gated` op takes gpt-oss's gate too.
-    """
+    """An op's `activation`, with that `default`. `what` says what it is applied to."""
     names = GATE_ACTIVATIONS if gated else tuple(ACTIVATIONS)
     doc = f"Applied to {what}: {', '.join(names)}."
     return Option(doc, names, default, aliases=ACTIVATION_ALIASES)
@@ -45,12 +42,14 @@ class FunctorOption(Parameter):
         self.names = names
 
     def clean(self, value: Any) -> Functor:
+        """The Functor that a user's `value` means, if it is a legal one."""
         functor = Functor.of(value)
         if functor.name not in self.names:
             raise ArgumentError(unknown(self.name, functor.name, self.names))
         return functor
 
     def read(self, words: Words) -> Any:
+        """The functor as traced values, read from a C caller's `words`."""
         functors = {name: Functor(name) for name in self.names}
         for alias, kind in (ALIASES | ACTIVATION_ALIASES | {"none": PASS_THROUGH}).items():
             functors |= {text.replace(kind, alias, 1): own for text, own in functors.items()}
@@ -74,6 +73,7 @@ class FunctorOption(Parameter):
         return _TracedFunctor(part("name"), kind, part("activation"), *scalars)
 
     def complete(self, p: Any, value: Any) -> Any:
+        """The `value`, or else the default for the problem `p`."""
         if not isinstance(value, _TracedFunctor):
             return value or Functor.of(None if (name := self.default(p)) == PASS_THROUGH else name)
         name, kind = (otherwise(own, self.default(p)) for own in value[:2])
