@@ -23,7 +23,7 @@ from kerndex.targets import EMULATED
 
 # One of each generation. The other Radeons compile the same sources as these.
 GENERATIONS = ("gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201")
-_LOOP_KEYS = ("tile", "waves", "wave_tile", "wave_groups", "stages", "direct_loads")
+_LOOP_KEYS = ("tile", "waves", "wave_tile", "wave_groups", "stages", "direct_loads", "shuffled")
 
 
 class Cycles(NamedTuple):
@@ -55,6 +55,7 @@ def _block_cycles(library: kerndex.Library, instance: kerndex.Instance, k_tiles:
     )
     ds = [np.zeros((m, n), DTYPES[d.dtype].numpy) for d in c.d_tensors]
     fusions = {"ds": ds, "epilogue": c.functor} if ds else {}
+    fusions["shuffled"] = c.shuffled
     if c.scales == "block":
         fusions["a_scale"] = np.ones((m, k_tiles), np.float32)
         fusions["b_scale"] = np.ones((k_tiles, -(-n // 128)), np.float32)

@@ -298,6 +298,32 @@ instances:
     layouts: rrr
     block: {tile: 32x32x32, waves: 2x2, wave_tile: 16x8x32, vector: 1}
 
+  # Weights from shuffle_weights, on CDNA: a skinny instance, a large tile and a fallback.
+  - targets: *cdna
+    dtypes: *halves
+    shuffled: true
+    block:
+      - {tile: 16x16x128, waves: 1x1, wave_tile: 16x16x32, wave_groups: 8, pipeline: skinny}
+      - {tile: 128x128x64, waves: 2x2, wave_tile: 32x32x16}
+      - {tile: 32x32x32, waves: 2x2, wave_tile: 16x16x16, vector: 1}
+  - targets: *cdna
+    dtypes: {a: [int8, fp8, fp8_fnuz], c: bf16}
+    shuffled: true
+    block:
+      - {tile: 16x16x256, waves: 1x1, wave_tile: 16x16x128, wave_groups: 8, pipeline: skinny}
+      - {tile: 128x128x128, waves: 2x2, wave_tile: 32x32x64}
+      - {tile: 32x32x64, waves: 2x2, wave_tile: 16x16x32, vector: 1}
+    exclude: *lacks_the_type
+  - targets: [gfx942, gfx950]
+    dtypes: *fp8s
+    scales: block
+    shuffled: true
+    block:
+      - {tile: 16x16x128, waves: 1x1, wave_tile: 16x16x128, wave_groups: 8, stages: 4, pipeline: skinny}
+      - {tile: 128x128x128, waves: 4x2, wave_tile: 16x16x128}
+      - {tile: 32x64x128, waves: 2x4, wave_tile: 16x16x32, vector: 1}
+    exclude: *lacks_the_type
+
   # One D tensor, as in a residual or a gate; and a column-major C.
   - targets: *amd
     dtypes: bf16

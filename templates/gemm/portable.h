@@ -20,8 +20,10 @@ namespace kdx::gemm {
 template <class Operand>
 KDX_DEVICE TileSource tile_source(const Input& input, int batch, int line, int lines, int k,
                                   int k_end) {
-  const auto* origin = static_cast<const typename Operand::Type*>(input.data) +
-                       batch * input.batch_stride + line * input.line_stride + k * input.k_stride;
+  const auto* origin =
+      static_cast<const typename Operand::Type*>(input.data) + batch * input.batch_stride +
+      line * input.line_stride +
+      k * input.k_stride * LineOrder<typename Operand::Type, Operand::kShuffled>::kGroup;
   return {origin, input.line_stride, input.k_stride, lines - line, k_end - k};
 }
 

@@ -1,7 +1,7 @@
 // An operand's way from global memory, through registers, into shared memory and out as fragments.
 //
 // A "line" is a row of A or a column of B. `Operand` gives Type, kLines and kDepth (the tile),
-// kKMajor (K is the contiguous direction), kVector, kPadLines and kPadK.
+// kKMajor (K is the contiguous direction), kVector, kPadLines, kPadK and kShuffled.
 #pragma once
 
 #include "tile/pack.h"
@@ -94,9 +94,10 @@ struct LineOrder {
 
   template <class Offset>
   static KDX_DEVICE Offset of_line(Offset line, Offset stride) {
+    if constexpr (!kShuffled) return line * stride;
     return line / kGroup * kGroup * stride + line % kGroup * kRun;
   }
-  static KDX_DEVICE u32 of_k(u32 k) { return k / kRun * kRun * kGroup + k % kRun; }
+  static KDX_DEVICE u32 of_k(u32 k) { return !kShuffled ? k : k / kRun * kRun * kGroup + k % kRun; }
 };
 
 // Streams the tiles along K. Each thread moves patches of kVector contiguous elements by kRuns
@@ -106,6 +107,7 @@ class TileLoader {
   using T = typename Operand::Type;
   static constexpr bool kKMajor = Operand::kKMajor;
   static constexpr int kVector = Operand::kVector;
+  using Order = LineOrder<T, Operand::kShuffled>;
   static constexpr int kInner = kKMajor ? Operand::kDepth : Operand::kLines;
   static constexpr int kOuter = kKMajor ? Operand::kLines : Operand::kDepth;
   static constexpr int kVectors = kInner / kVector * kOuter;
@@ -133,7 +135,8 @@ class TileLoader {
         const Patch patch = patch_of(i / kRuns);
         const int k = patch.k + i % kRuns;
         const u32 elements =
-            kKMajor ? patch.line * u32(line_stride_) + k : k * u32(k_stride_) + patch.line;
+            kKMajor ? Order::of_line(u32(patch.line), u32(line_stride_)) + Order::of_k(k)
+                    : k * u32(k_stride_) + patch.line;
         offsets_[i] = has_line(patch) ? bytes_of<T>(u32(elements)) : Window::kOutside;
       }
     }
@@ -164,7 +167,10 @@ class TileLoader {
           // 64-bit addresses: this is the path that takes any stride.
           const Patch patch = patch_of(pass);
           const int k = patch.k + run;
-          const T* element = origin_ + patch.line * line_stride_ + k * k_stride_;
+          const T* element =
+              origin_ + (Operand::kShuffled
+                             ? Order::of_line(i64(patch.line), line_stride_) + Order::of_k(k)
+                             : patch.line * line_stride_ + k * k_stride_);
           staged_[pass][run] =
               has_line(patch) && k < depth_ ? Pack<T, 1>::load(element) : Pack<T, 1>{};
         } else {
@@ -223,6 +229,12 @@ class TileLoader {
     constexpr u32 kAcross = kInner / kVector;
     const u32 index = pass * kThreads + thread_;
     const bool exists = (pass + 1) * kThreads <= kPatches || index < kPatches;
+    // Neighbouring threads take neighbouring addresses, which in shuffled weights are lines apart.
+    if constexpr (Operand::kShuffled && !kDirect) {
+      constexpr u32 kGroup = Order::kGroup;
+      return {int(index / (kGroup * kAcross) * kGroup + index % kGroup),
+              int(index / kGroup % kAcross * kVector), exists};
+    }
     // The transposing stores that are served together should fill whole chunks. So after eight
     // lanes across come the kFill patches along K that share their chunks.
     constexpr u32 kToFill = 16 / bytes_of<T>(kRuns);
@@ -245,7 +257,7 @@ class TileLoader {
   }
 
   KDX_DEVICE void move_on() {
-    origin_ += hop_ * k_stride_;
+    origin_ += hop_ * k_stride_ * Order::kGroup;
     depth_ -= hop_;
   }
 

@@ -34,7 +34,7 @@ class Methods:
             target: The target to run on. By default that of the tensors' device.
         """
 
-    def gemm(self, a: Any, b: Any, *, bias: Any = None, a_scale: Any = None, b_scale: Any = None, ds: Any = None, out_dtype: Any = None, activation: Any = None, a_op: Any = None, b_op: Any = None, epilogue: Any = None, out: Any = None, k_batch: int | None = None, stream: Any = None, workspace: Any = None, instance: str | None = None, target: str | None = None) -> Any:
+    def gemm(self, a: Any, b: Any, *, bias: Any = None, a_scale: Any = None, b_scale: Any = None, ds: Any = None, out_dtype: Any = None, activation: Any = None, a_op: Any = None, b_op: Any = None, epilogue: Any = None, shuffled: bool = False, out: Any = None, k_batch: int | None = None, stream: Any = None, workspace: Any = None, instance: str | None = None, target: str | None = None) -> Any:
         """C = activation(epilogue(a_scale * b_scale * (a_op(A) @ b_op(B)), Ds) + bias).
 
         Args:
@@ -52,6 +52,7 @@ class Methods:
             b_op: The same for B's.
             epilogue: A functor of the sum and the Ds, such as bilinear(0.5, 2). With Ds, add by
                 default.
+            shuffled: Whether b is the transpose of weights from kerndex.shuffle_weights.
             out: [batch, m, n]. C. By default a new tensor.
             k_batch: Split-K: how many slices of K to sum apart. By default the registry
                 chooses.
@@ -79,7 +80,7 @@ class Methods:
             target: The target to run on. By default that of the tensors' device.
         """
 
-    def grouped_gemm(self, a: Any, b: Any, *, bias: Any = None, a_scale: Any = None, b_scale: Any = None, ds: Any = None, offsets: Any = None, out_dtype: Any = None, activation: Any = None, a_op: Any = None, b_op: Any = None, epilogue: Any = None, out: Any = None, k_batch: int | None = None, stream: Any = None, workspace: Any = None, instance: str | None = None, target: str | None = None) -> Any:
+    def grouped_gemm(self, a: Any, b: Any, *, bias: Any = None, a_scale: Any = None, b_scale: Any = None, ds: Any = None, offsets: Any = None, out_dtype: Any = None, activation: Any = None, a_op: Any = None, b_op: Any = None, epilogue: Any = None, shuffled: bool = False, out: Any = None, k_batch: int | None = None, stream: Any = None, workspace: Any = None, instance: str | None = None, target: str | None = None) -> Any:
         """gemm for each of several groups, in one launch.
 
         Each tensor is a list, with one for each group. Or with `offsets`, a is [rows, k], b is
@@ -101,6 +102,7 @@ class Methods:
             b_op: The same for B's.
             epilogue: A functor of the sum and the Ds, such as bilinear(0.5, 2). With Ds, add by
                 default.
+            shuffled: Whether b is the transpose of weights from kerndex.shuffle_weights.
             out: [batch, m, n]. C. By default a new tensor.
             k_batch: Split-K: how many slices of K to sum apart. By default the registry
                 chooses.

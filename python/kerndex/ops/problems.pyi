@@ -59,6 +59,7 @@ class Gemm:
         epilogue: A functor of the sum and the Ds, such as bilinear(0.5, 2). With Ds, add by
             default.
         strides: Batch, row and column strides of bias, the scales and the Ds.
+        shuffled: Whether b is the transpose of weights from kerndex.shuffle_weights.
         stride_a: A stride of a, in elements.
         lda: A stride of a, in elements.
         inc_a: A stride of a, in elements.
@@ -72,7 +73,7 @@ class Gemm:
         inc_c: A stride of out, in elements.
         align_c: The alignment of out, in bytes.
     """
-    def __init__(self, m: Any, n: Any, k: Any, dtype: Any, layout: Any = 'rcr', batch: Any = 1, out_dtype: Any = None, bias: Any = None, activation: Any = None, a_scale: Any = None, b_scale: Any = None, ds: Any = (), a_op: Any = None, b_op: Any = None, epilogue: Any = None, *, strides: Any = (), stride_a: Any = None, lda: Any = None, inc_a: Any = 1, align_a: Any = 16, stride_b: Any = None, ldb: Any = None, inc_b: Any = 1, align_b: Any = 16, stride_c: Any = None, ldc: Any = None, inc_c: Any = 1, align_c: Any = 16) -> None: ...
+    def __init__(self, m: Any, n: Any, k: Any, dtype: Any, layout: Any = 'rcr', batch: Any = 1, out_dtype: Any = None, bias: Any = None, activation: Any = None, a_scale: Any = None, b_scale: Any = None, ds: Any = (), a_op: Any = None, b_op: Any = None, epilogue: Any = None, shuffled: Any = False, *, strides: Any = (), stride_a: Any = None, lda: Any = None, inc_a: Any = 1, align_a: Any = 16, stride_b: Any = None, ldb: Any = None, inc_b: Any = 1, align_b: Any = 16, stride_c: Any = None, ldc: Any = None, inc_c: Any = 1, align_c: Any = 16) -> None: ...
     def __getattr__(self, name: str) -> Any: ...
 
 class GemmGemm:
@@ -116,7 +117,7 @@ class GroupedGemm:
     and k may be a list. GroupedGemm(m=rows, n=n, k=k, dtype=\"bf16\", groups=8) is that with offsets.
     Both take Gemm's other arguments. GroupedGemm.of(gemms) gives each group its own.
     """
-    def __init__(self, m: Any, n: Any, k: Any, dtype: Any, layout: Any = 'rcr', out_dtype: Any = None, bias: Any = None, activation: Any = None, a_scale: Any = None, b_scale: Any = None, ds: Any = (), a_op: Any = None, b_op: Any = None, epilogue: Any = None, *, strides: Any = (), stride_a: Any = None, lda: Any = None, inc_a: Any = 1, align_a: Any = 16, stride_b: Any = None, ldb: Any = None, inc_b: Any = 1, align_b: Any = 16, stride_c: Any = None, ldc: Any = None, inc_c: Any = 1, align_c: Any = 16, groups: Any = None) -> None: ...
+    def __init__(self, m: Any, n: Any, k: Any, dtype: Any, layout: Any = 'rcr', out_dtype: Any = None, bias: Any = None, activation: Any = None, a_scale: Any = None, b_scale: Any = None, ds: Any = (), a_op: Any = None, b_op: Any = None, epilogue: Any = None, shuffled: Any = False, *, strides: Any = (), stride_a: Any = None, lda: Any = None, inc_a: Any = 1, align_a: Any = 16, stride_b: Any = None, ldb: Any = None, inc_b: Any = 1, align_b: Any = 16, stride_c: Any = None, ldc: Any = None, inc_c: Any = 1, align_c: Any = 16, groups: Any = None) -> None: ...
     def __getattr__(self, name: str) -> Any: ...
     @classmethod
     def of(cls, members: Any, offsets_stride: Any = None) -> Any: ...

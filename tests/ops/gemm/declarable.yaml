@@ -47,6 +47,8 @@ instances:
     pipeline: skinny
     block: {tile: 32x64x32, waves: 2x2, wave_tile: 16x16x16, wave_groups: 3, stages: 3}
     exclude: [{targets: gfx942, dtypes: f16}, {targets: [gfx1100, gfx1201], dtypes: f32}]
+  - {targets: gfx950, shuffled: true, direct_loads: true, tile: 32x32x64, waves: 1x2, wave_tile: 16x16x32}
+  - {targets: sm_90a, shuffled: true, tile: 32x32x64, waves: 2x2, wave_tile: 16x8x32, wave_groups: 2}
 
   # The portable loop over mma.sync, so that its logic meets real hardware.
   - targets: sm_90a

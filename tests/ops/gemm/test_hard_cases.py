@@ -22,7 +22,7 @@ def laid_out(matrix, letter):
 def test_each_instance_sums_a_ragged_k_or_refuses_and_names_it(machine, m, n, k):
     outcomes = set()
     for instance in machine.lib.instances(op="gemm", dtype="f16"):
-        if instance.config.functor != "pass_through":
+        if instance.config.functor != "pass_through" or instance.config.shuffled:
             continue
         layouts = instance.params["layouts"]
         a = laid_out(machine.full((m, k), 1, torch.half), layouts[0])

@@ -10,9 +10,9 @@ from kerndex.ops.fused_moe import checking, cost, faults, rules
 from kerndex.ops.fused_moe.config import FusedMoeConfig
 from kerndex.ops.fused_moe.problem import FusedMoe
 from kerndex.ops.fused_moe.reference_problem import reference, reference_problem, structure
-from kerndex.ops.fused_moe.shuffling import GROUP_ROWS, shuffle_weights
 from kerndex.ops.fused_moe.suggestion import suggest
 from kerndex.ops.fused_moe.tiling import MAX_EXPERTS, Settings, Tiling
+from kerndex.pipeline.shuffling import GROUP_ROWS, shuffle_weights
 
 
 class FusedMoeOp(Op[FusedMoeConfig, FusedMoe]):

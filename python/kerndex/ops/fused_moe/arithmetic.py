@@ -8,9 +8,9 @@ import numpy as np
 from kerndex.dtypes import DTYPES, Array, rounded
 from kerndex.ops.base import Expected
 from kerndex.ops.fused_moe.problem import FusedMoe
-from kerndex.ops.fused_moe.shuffling import unshuffled
 from kerndex.pipeline.accuracy import SUM_ERROR, sum_error
 from kerndex.pipeline.activations import gate_product
+from kerndex.pipeline.shuffling import unshuffled
 from kerndex.pipeline.subnormals import slack_with_flushing
 from kerndex.scales import A_BLOCK_SCALES, B_BLOCK_SCALES, expand_scales
 

@@ -10,8 +10,8 @@ from kerndex.dtypes import Array, bits_of, bytes_of
 from kerndex.ops.base import Case
 from kerndex.ops.fused_moe.config import ANY, FusedMoeConfig
 from kerndex.ops.fused_moe.problem import MATRICES, SCALES, FusedMoe
-from kerndex.ops.fused_moe.shuffling import GROUP_ROWS
 from kerndex.pipeline.instruction import WGMMA_LINES
+from kerndex.pipeline.shuffling import GROUP_ROWS
 from kerndex.signature import replace
 
 

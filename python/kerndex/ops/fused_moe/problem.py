@@ -10,9 +10,9 @@ from kerndex.dtypes import DTYPES, FLOATS, bits_of
 from kerndex.errors import ArgumentError
 from kerndex.formula import Number, where
 from kerndex.limits import VECTOR_BYTES
-from kerndex.ops.fused_moe.shuffling import GROUP_ROWS
 from kerndex.pipeline.activations import is_newer_activation
 from kerndex.pipeline.options import activation_option
+from kerndex.pipeline.shuffling import GROUP_ROWS
 from kerndex.scales import B_BLOCK_SCALES
 from kerndex.signature import DataType, Extent, In, Layout, Option, Out, Problem, Storage, Switch
 from kerndex.signature.storage import StorageMap

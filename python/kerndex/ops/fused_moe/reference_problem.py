@@ -13,8 +13,8 @@ from kerndex.dtypes import DTYPES, Array
 from kerndex.ops.base import Expected
 from kerndex.ops.fused_moe import arithmetic, checking
 from kerndex.ops.fused_moe.problem import FusedMoe
-from kerndex.ops.fused_moe.shuffling import GROUP_ROWS
 from kerndex.pipeline.accuracy import SUM_ERROR
+from kerndex.pipeline.shuffling import GROUP_ROWS
 from kerndex.scales import B_BLOCK_SCALES
 from kerndex.signature import Layout, replace
 

@@ -1,5 +1,6 @@
 """gemm: a matrix product, with scales, elementwise functors, a bias and an activation."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from kerndex.config import Run
@@ -11,6 +12,7 @@ from kerndex.ops.gemm.problem import Gemm
 from kerndex.ops.gemm.reference_problem import reference_problem
 from kerndex.ops.gemm.tiling import Settings, Tiling
 from kerndex.pipeline.functors import Functor
+from kerndex.pipeline.shuffling import GROUP_ROWS
 from kerndex.pipeline.specialization import GemmSpecialization
 
 
@@ -37,6 +39,9 @@ class GemmOp(Op[GemmConfig, Gemm]):
 
     def arrange(self, config: GemmConfig, fields: Any, run: Run) -> tuple[Number, Settings]:
         return Tiling(config, fields, run).arrange()
+
+    def multiples(self, problem: Gemm) -> Mapping[str, int]:
+        return dict.fromkeys("nk", GROUP_ROWS) if problem.shuffled else {}
 
     def operations(self, problem: Gemm) -> Number:
         return 2 * problem.batch * problem.m * problem.n * problem.k

@@ -9,12 +9,14 @@ from kerndex.dtypes import Array, rounded
 from kerndex.ops.base import Case, Expected
 from kerndex.ops.gemm.config import DIMENSIONS, DS, GemmConfig
 from kerndex.ops.gemm.problem import Gemm
+from kerndex.pipeline.access import full_vector
 from kerndex.pipeline.accuracy import SUM_ERROR, sum_error
 from kerndex.pipeline.activations import ACTIVATIONS, activation_error
 from kerndex.pipeline.block_gemm import MAX_CLUSTER_SLICES
 from kerndex.pipeline.functors import FUNCTORS, PASS_THROUGH, Functor
 from kerndex.pipeline.launch import resident_clusters
 from kerndex.pipeline.matrices import spread_arguments
+from kerndex.pipeline.shuffling import GROUP_ROWS, unshuffled
 from kerndex.pipeline.subnormals import slack_with_flushing
 from kerndex.scales import A_BLOCK_SCALES, B_BLOCK_SCALES, expand_scales
 from kerndex.signature import replace
@@ -34,7 +36,10 @@ def _operand(values: Array, op: Functor, dtype: str) -> tuple[Array, Array | flo
 def reference(problem: Gemm, inputs: Mapping[str, Array]) -> dict[str, Expected]:
     """The outputs of `problem` with their tolerances, from its `inputs` in float64."""
     a, a_slack = _operand(inputs["a"], problem.a_op, problem.dtype)
-    b, b_slack = _operand(inputs["b"], problem.b_op, problem.dtype)
+    b = inputs["b"]
+    if problem.shuffled:
+        b = unshuffled(b.swapaxes(-1, -2), problem.dtype).swapaxes(-1, -2)
+    b, b_slack = _operand(b, problem.b_op, problem.dtype)
     a_scale, b_scale = (inputs.get(name, np.ones(1)) for name in ("a_scale", "b_scale"))
     if problem.a_scale == "block":
         a_scale = expand_scales(a_scale, a.shape, (A_BLOCK_SCALES.lines, A_BLOCK_SCALES.depth))
@@ -75,6 +80,8 @@ def _extent_steps(c: GemmConfig) -> dict[str, int]:
         if name == "c" or not c.repack:
             inner = DIMENSIONS[name][letter == "r"]
             steps[inner] = max(steps[inner], getattr(c.vector, name))
+    if c.shuffled:
+        steps |= {"n": GROUP_ROWS, "k": full_vector(c.dtypes.b)}
     return steps
 
 
@@ -109,6 +116,7 @@ def tiled_problem(
     fusions |= {
         "ds": [(d.dtype, d.layout) for d in c.d_tensors],
         "epilogue": Functor(c.functor, *scalars),
+        "shuffled": c.shuffled,
     }
     return Gemm(**extents | fusions, dtype=c.dtypes.a, out_dtype=c.dtypes.c, layout=c.layouts)
 
@@ -122,6 +130,8 @@ def strided(c: GemmConfig, problem: Gemm, irregular: bool = False) -> Gemm:
     for name, letter in zip("abc", c.layouts, strict=True):
         width = 1 if c.repack and name != "c" else getattr(c.vector, name)
         changes |= spread_arguments(name, problem.tensor(name), letter, width, irregular)
+    if c.shuffled:
+        changes |= {"inc_b": 1, "ldb": problem.k}
     return replace(problem, **changes)
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from types import SimpleNamespace
 
-from kerndex.keys import Choice, Record, key
+from kerndex.keys import Choice, Flag, Record, key
 from kerndex.pipeline.block_gemm import MATRIX_TYPE, BlockGemm
 from kerndex.pipeline.functors import FUNCTORS, MAX_DS, PASS_THROUGH, FunctorKind
 from kerndex.pipeline.launch import block_size_key
@@ -47,6 +47,7 @@ class GemmConfig(BlockGemm):
         lambda target, params: "add" if params["ds"] else _BIAS_ACTIVATION,
         tag="e",
     )
+    shuffled: bool = key(Flag(), "B comes from shuffle_weights.", False, tag="shuffled")
     block_size: int = block_size_key()
 
     @property

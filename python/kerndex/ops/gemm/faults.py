@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from kerndex.config import Fault
 from kerndex.ops.gemm.config import DS, GemmConfig
 from kerndex.pipeline.block_gemm_faults import block_gemm_faults
+from kerndex.pipeline.shuffling import GROUP_ROWS
 
 
 def faults(c: GemmConfig) -> Iterator[Fault]:
@@ -22,6 +23,13 @@ def faults(c: GemmConfig) -> Iterator[Fault]:
 
 
 def _fusions(c: GemmConfig) -> Iterator[Fault]:
+    if c.shuffled and (c.is_wgmma or c.layouts[1] != "c" or c.tile.n % GROUP_ROWS):
+        yield Fault(
+            "shuffled",
+            f"shuffled weights are K-major, in groups of {GROUP_ROWS} columns; use layouts: "
+            f"{c.layouts[0]}c{c.layouts[2]}, a tile whose N is a multiple of {GROUP_ROWS}, and a "
+            "pipeline other than wgmma",
+        )
     count = len(c.d_tensors)
     if tuple(vars(c.ds)) != DS[:count]:
         yield Fault("ds", f"the Ds are numbered from d0 without gaps; use {', '.join(DS[:count])}")

@@ -7,12 +7,25 @@ from kerndex.dtypes import DTYPES, FLOATS
 from kerndex.errors import ArgumentError
 from kerndex.formula import Number, where
 from kerndex.ops.gemm.config import DS
+from kerndex.pipeline.access import full_vector
 from kerndex.pipeline.activations import is_newer_activation
 from kerndex.pipeline.block_gemm import LAYOUTS, default_output
 from kerndex.pipeline.functors import FUNCTORS, OPERAND_OPS, PASS_THROUGH
 from kerndex.pipeline.options import FunctorOption, activation_option
+from kerndex.pipeline.shuffling import GROUP_ROWS
 from kerndex.scales import A_BLOCK_SCALES, B_BLOCK_SCALES, SCALE_KINDS
-from kerndex.signature import BLAS, DataType, Extent, In, Layout, Layouts, Out, Problem, Storage
+from kerndex.signature import (
+    BLAS,
+    DataType,
+    Extent,
+    In,
+    Layout,
+    Layouts,
+    Out,
+    Problem,
+    Storage,
+    Switch,
+)
 from kerndex.signature.storage import StorageMap
 from kerndex.signature.symbols import float_bits, given, lookup, otherwise
 from kerndex.signature.tuples import InTuple
@@ -92,6 +105,7 @@ class Gemm(Problem):
     )
     out = Out("batch? m n", out_dtype, "C.", strides=BLAS, column_major=layout.letter(2), label="c")
     strides = _STRIDES
+    shuffled = Switch("Whether b is the transpose of weights from kerndex.shuffle_weights.")
 
     split = "Split-K: how many slices of K to sum apart. By default the registry chooses."
     field_order = (
@@ -101,6 +115,7 @@ class Gemm(Problem):
         *("a_alpha_bits", "b_alpha_bits", "alpha_bits", "beta_bits"),
         *(f"{name}_{own}" for name in SIDES for own in ("type", *BLAS.suffixes)),
         "newer_activation",
+        "shuffled",
     )
 
     @property
@@ -126,6 +141,13 @@ class Gemm(Problem):
             otherwise(fused, self.activation) == otherwise(self.activation, fused),
             f"the epilogue ends in {fused}, but activation is {self.activation}",
         )
+        if self.shuffled is not False:
+            run, (_, step, leading) = lookup(self.dtype, DTYPES, full_vector), self.tensor("b")[2]
+            fits = (self.n % GROUP_ROWS == 0) & (self.k % run == 0)
+            wanted = f"N a multiple of {GROUP_ROWS}, and K of {run}"
+            yield fits >= self.shuffled, f"a shuffled b needs {wanted}"
+            is_dense = (leading == self.k) & (step == 1) | (self.n * self.k == 0)
+            yield is_dense >= self.shuffled, "a shuffled b must be the transpose of dense weights"
 
     def normalize(self) -> dict[str, Any]:
         """Scales of one block are no different from scales by row, or by tensor."""

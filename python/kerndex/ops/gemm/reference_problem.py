@@ -2,12 +2,15 @@
 
 from kerndex.ops.gemm.problem import Gemm
 from kerndex.pipeline.accuracy import COLUMNS, MATRICES, ROWS
+from kerndex.pipeline.shuffling import GROUP_ROWS
 from kerndex.scales import B_BLOCK_SCALES
 from kerndex.signature import replace
 
 
 def fewer_columns(problem: Gemm) -> Gemm:
-    period = 3 * B_BLOCK_SCALES.lines if problem.b_scale == "block" else COLUMNS
+    period = 3 * GROUP_ROWS if problem.shuffled else COLUMNS
+    if problem.b_scale == "block":
+        period = 3 * B_BLOCK_SCALES.lines
     return replace(problem, n=min(problem.n, period))
 
 

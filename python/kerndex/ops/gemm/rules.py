@@ -35,6 +35,11 @@ def _signature(c: GemmConfig, p: Any) -> Iterator[Rule]:
             (layout == "rc".index(letter)) | (minimum(view.inner, view.outer) <= 1),
             f"{name} is {layout:row|column}-major, but the instance is {c.layouts}",
         )
+    yield Rule(
+        "layout",
+        p.shuffled == int(c.shuffled),
+        f"b is {p.shuffled:not shuffled|shuffled}, unlike the instance's",
+    )
 
 
 def _fusions(c: GemmConfig, p: Any) -> Iterator[Rule]:

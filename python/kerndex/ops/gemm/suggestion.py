@@ -35,6 +35,8 @@ def suggest(problem: Gemm, target: Target, may_repack: bool = True) -> Params:
         "layouts": problem.layout,
         "specialization": "MNKPadding",
     } | _fusions(problem)
+    if problem.shuffled:
+        entry["shuffled"] = True
     letters = zip("abc", problem.layout, strict=True)
     widths = {name: widest_vector(problem.tensor(name), letter) for name, letter in letters}
     if problem.strides or problem.layout[2] == "c":
@@ -47,6 +49,7 @@ def suggest(problem: Gemm, target: Target, may_repack: bool = True) -> Params:
     if (
         target.family == "hopper"
         and operands_fit
+        and not problem.shuffled
         and bits_of(str(problem.out_dtype)) > 8
         and (may_repack or not repack)
     ):
