@@ -96,9 +96,12 @@ class LineLoader {
     if constexpr (kVector == 1 && kSharers * Operand::kLines == kThreads && kAcross % kSharers == 0)
       return {int(thread_ / kSharers), int(pass * kSharers + thread_ % kSharers), true};
     const u32 index = pass * kThreads + thread_;
-    return {int(index / (kGroup * kAcross) * kGroup + index % kGroup),
-            int(index / kGroup % kAcross * kVector),
-            (pass + 1) * kThreads <= kVectors || index < kVectors};
+    const bool exists = (pass + 1) * kThreads <= kVectors || index < kVectors;
+    if constexpr (Operand::kShuffled) {
+      const ShuffledPatch<Operand> own(index);
+      return {own.line, own.k, exists};
+    }
+    return {int(index / kAcross), int(index % kAcross * kVector), exists};
   }
 
   // f16 and bf16 hold every 8-bit weight exactly.

@@ -100,6 +100,22 @@ struct LineOrder {
   static KDX_DEVICE u32 of_k(u32 k) { return !kShuffled ? k : k / kRun * kRun * kGroup + k % kRun; }
 };
 
+// Which of a tile's vectors the thread with that `index` moves, for shuffled weights. Neighbouring
+// threads take neighbouring addresses, and so the same K of neighbouring lines.
+template <class Operand>
+struct ShuffledPatch {
+  int line, k;
+
+  KDX_DEVICE explicit ShuffledPatch(u32 index) {
+    constexpr u32 kGroup = 16, kAcross = Operand::kDepth / Operand::kVector;
+    // With 64 banks, two neighbouring lines of 128 bytes would store a chunk to the same ones.
+    constexpr bool kStagger =
+        kSharedBanks == 64 && SharedTile<Operand>::kLineBytes == 128 && kAcross == 8;
+    line = index / (kGroup * kAcross) * kGroup + index % kGroup;
+    k = (index / kGroup % kAcross ^ (kStagger ? index % 2 * 2 : 0)) * Operand::kVector;
+  }
+};
+
 // Streams the tiles along K. Each thread moves patches of kVector contiguous elements by kRuns
 // strided ones; a patch is deeper than one only where it must be transposed on the way.
 template <class Operand, int kThreads, bool kDirect = false>
@@ -229,11 +245,9 @@ class TileLoader {
     constexpr u32 kAcross = kInner / kVector;
     const u32 index = pass * kThreads + thread_;
     const bool exists = (pass + 1) * kThreads <= kPatches || index < kPatches;
-    // Neighbouring threads take neighbouring addresses, which in shuffled weights are lines apart.
     if constexpr (Operand::kShuffled && !kDirect) {
-      constexpr u32 kGroup = Order::kGroup;
-      return {int(index / (kGroup * kAcross) * kGroup + index % kGroup),
-              int(index / kGroup % kAcross * kVector), exists};
+      const ShuffledPatch<Operand> own(index);
+      return {own.line, own.k, exists};
     }
     // The transposing stores that are served together should fill whole chunks. So after eight
     // lanes across come the kFill patches along K that share their chunks.

@@ -138,6 +138,7 @@ class Template:
         shape = tuple(
             max(extent - 2 * axis, 1) for axis, extent in enumerate(awkward_shape(self._op))
         )
+        shape = tuple(map(round_up, shape, (self._multiples.get(name, 1) for name in self._names)))
         point = self.at(shape)
         fields = point.rows[-1] if point else ()
         return {index: shape.index(value) for index, value in enumerate(fields) if value in shape}
