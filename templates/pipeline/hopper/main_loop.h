@@ -111,8 +111,8 @@ struct WarpgroupTile {
   }
 
   // The same, with promotion. The tensor cores keep too few bits of an fp8 sum to run through all
-  // of K, and block scales change with every slab. So each instruction sums one
-  // slab into registers of its own, and the CUDA cores scale that and add it in f32.
+  // of K, and block scales change with every slab. So each instruction sums one slab into registers
+  // of its own, and the CUDA cores scale that and add it in f32.
   template <class Mma = typename I::Mma, int kLines = kLinesY, class Stages, class BlockScales>
   KDX_DEVICE void multiply_promoting(Stages& ring, int k_tiles, BlockScales block_scales) {
     constexpr int kRepeatsY = kLines / Mma::kWidth, kPartial = Mma::kWidth / 2;
