@@ -100,6 +100,12 @@ def test_aiters_lines_keep_what_they_imply_whatever_dtype_is_given(read, line, p
     [
         ("dsv3_a8w8_blockscale_untuned_gemm.csv", "", {"dtype": "fp8_fnuz", **BY_BLOCK}),
         ("shapes.csv", "a8w8_blockscale_1x128x128", {"dtype": "fp8_fnuz", **BY_BLOCK}),
+        (
+            "a8w8_blockscale_bpreshuffle.csv",
+            "",
+            {"dtype": "fp8_fnuz", "shuffled": True, **BY_BLOCK},
+        ),
+        ("shapes.csv", "I8gemm_BpreShuffle", {"dtype": "int8", "shuffled": True, **BY_LINE}),
         ("a8w8_tuned_batched_gemm.csv", "", {"dtype": "int8", **BY_LINE}),
         ("bf16_untuned_batched_gemm.csv", "", {"dtype": "bf16", "out_dtype": "bf16"}),
     ],
@@ -122,7 +128,6 @@ def test_an_a8w8_table_that_may_be_int8_or_fp8_asks_which(read):
         ("a4w4_blockscale_untuned_gemm.csv", "M,N,K\n1,2,3", "MXFP4 GEMM, for gfx950"),
         ("work", "M,N,K,kernelName\n1,2,3,_ZN5aiter41f4gemm_bf16", "MXFP4"),
         ("work", AITER.format("CKGEMM or asmGEMM"), "MXFP4"),
-        ("a8w8_bpreshuffle_untuned_gemm.csv", "M,N,K\n1,2,3", "pre-shuffled"),
         ("batched_gemm_a8w8_blockscale_mxscale_tuned.csv", "b,m,n,k\n1,2,3,4", "e8m0"),
         *(
             ("work", f"token,model_dim,inter_dim,expert,topk,{column}\n1,8,8,2,1,{value}", reason)

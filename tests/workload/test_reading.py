@@ -97,6 +97,7 @@ def test_column_major_logs_swap_their_operands(transposes, layout, lda, ldb):
             {"batch": 4, "stride_b": 0},
         ),
         (ROCBLAS.replace("_ex", "").replace(TYPES, "-r f32_r"), {"dtype": "f32"}),
+        ("M,N,K,dtype,bpreshuffle\n16,1280,8192,bf16,True", {"shuffled": True}),
         (TUNABLE.replace("Gemm", "GemmAndBias"), {"bias": True}),
         (TUNABLE.replace("Gemm", "GemmStridedBatched").replace("_ld", "_B_12_ld"), {"batch": 12}),
         (
@@ -134,7 +135,7 @@ def test_what_a_line_says_reaches_the_problem(line, changes):
         (HIPBLASLT.replace("scaleA 0", "scaleA 3"), "mode '3'"),
         ("./rocblas-bench -f axpy -r f32_r -n 100", "'axpy' is not a GEMM"),
         (TUNABLE.replace("BFloat16", "c10::complex<float>"), "no type 'c10::complex<float>'"),
-        ("M,N,K,dtype,bpreshuffle\n1,2,3,bf16,True", "pre-shuffled"),
+        (HIPBLASLT + " --swizzleA", "no operand in hipBLASLt's swizzled order"),
     ],
 )
 def test_a_problem_that_no_op_states_is_kept_with_its_reason(line, reason):

@@ -76,13 +76,7 @@ def _types(
         data_type(cells[name]) if cells.get(name) else None
         for name in ("dtype", "q_dtype_w", "out_dtype")
     )
-    if given in FLOATS and not quantized:
-        names = ""
     implied, scales = _implied(names, defaults)
-    if flag("bpreshuffle", cells.get("bpreshuffle") or str("bpreshuf" in names)):
-        raise CannotExpress(
-            "B is pre-shuffled for AITER's kernels, and kerndex's gemm reads a plain B"
-        )
     dtype = quantized or given or implied
     if not quantized and not scales:
         return dtype or defaults.input_type(None), out_dtype or defaults.out_dtype, defaults.scales
@@ -111,7 +105,12 @@ def gemm_of(
         name: whole_number(name.upper(), cells.get(name, "")) for name in "mnk"
     }
     names = f"{names} {cells.get('kernelname', '')}".lower()
+    # A row that gives a wide input type is no quantised GEMM, whatever its file is called.
+    if cells.get("dtype") and not cells.get("q_dtype_w") and _if_float(data_type(cells["dtype"])):
+        names = ""
     dtype, out_dtype, scales = _types(cells, defaults, names)
+    if flag("bpreshuffle", cells.get("bpreshuffle") or str("bpreshuf" in names)):
+        arguments["shuffled"] = True
     if scales and dtype not in FLOATS:
         arguments["a_scale"], arguments["b_scale"] = SCALES[scales]
     elif flag("scaleAB", cells.get("scaleab")):

@@ -28,8 +28,7 @@ _LACKING = {
     "use_e": "auxiliary output",
     "amaxd": "amax output",
     "gradient": "gradient epilogue",
-    "swizzlea": "pre-shuffled operand",
-    "swizzleb": "pre-shuffled operand",
+    **dict.fromkeys(("swizzlea", "swizzleb"), "operand in hipBLASLt's swizzled order"),
     "grouped_gemm": "groups; give the command, which lists them",
 }
 # All that `gemm_of` reads, for a table whose columns are named like the flags.
