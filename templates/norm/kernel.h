@@ -69,9 +69,11 @@ class Sweeper {
 
  private:
   KDX_DEVICE void load(int offset) {
-    body_.fetch(args_, row_, first_ + offset, end_);
+    // The edges go first. Behind the body, the compiler may put a use of the body's loads ahead of
+    // them, and the row then waits for memory twice.
     has_edge_ = I::kUnaligned && offset == 0 && edge_ < args_.n;
     if (has_edge_) edges_.fetch(args_, row_, edge_, args_.n);
+    body_.fetch(args_, row_, first_ + offset, end_);
     body_.add_up(args_);
     if (has_edge_) edges_.add_up(args_);
   }
