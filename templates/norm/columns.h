@@ -57,10 +57,16 @@ class Columns {
     if (kUnaligned && !is_aligned<One>(at(row, step, 0))) {
       // Rare: an unaligned row usually starts where y's does within a vector.
       each([&](int i) { vectors[i] = load(row, step, i); });
+    } else if constexpr (I::kTwoPass || I::kVector == 1) {
+      each([&](int i) { vectors[i] = One::load(at(row, step, i)); });
     } else {
-      each([&](int i) {
-        vectors[i] = I::kTwoPass ? One::load(at(row, step, i)) : load_once<One>(at(row, step, i));
-      });
+      const T* start = at(row, step, 0);
+#ifdef __CUDA_ARCH__
+      // Computed once. Else each load gets address arithmetic of its own, and ptxas may then put
+      // the last loads after a use of the first, so that the row waits for memory twice.
+      if constexpr (One::kBytes == 16) asm volatile("" : "+l"(start));
+#endif
+      each([&](int i) { vectors[i] = load_once<One>(start + i * kStride); });
     }
   }
 

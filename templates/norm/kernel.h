@@ -74,6 +74,11 @@ class Sweeper {
     has_edge_ = I::kUnaligned && offset == 0 && edge_ < args_.n;
     if (has_edge_) edges_.fetch(args_, row_, edge_, args_.n);
     body_.fetch(args_, row_, first_ + offset, end_);
+#ifdef __CUDA_ARCH__
+    // In these instances ptxas would do the same among the loads of x, to make room for x_bias's.
+    if constexpr (I::kCentered && I::kCluster > 1 && I::kXBias != Use::kNever && !I::kTwoPass)
+      __syncwarp();
+#endif
     body_.add_up(args_);
     if (has_edge_) edges_.add_up(args_);
   }
