@@ -50,10 +50,15 @@ KDX_DEVICE Pack<int32, N> integer_result(const Epilogue& epilogue, const int32* 
   return pack;
 }
 
-// Every activation leaves a large value as it is, and then all of its bits are kept.
+// Every activation but relu2 leaves a large value as it is, and then all of its bits are kept.
 template <int N>
 KDX_DEVICE void activate(double (&x)[N], Activation activation) {
   if (activation == Activation::kNone) return;
+  if (activation == Activation::kRelu2) {
+#pragma unroll
+    for (int i = 0; i < N; ++i) x[i] = x[i] < 0 ? 0 : x[i] * x[i];
+    return;
+  }
   float rounded[N];
 #pragma unroll
   for (int i = 0; i < N; ++i) rounded[i] = float(x[i]);

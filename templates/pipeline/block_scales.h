@@ -60,9 +60,10 @@ class ScaleLoader {
     if constexpr (kCount == 0) {
       return 1.0f;
     } else if constexpr (kDeclared != DataType::kNone) {
-      return widen_bits(low_[slot][i], kDeclared);
+      return widen_bits(opaque(low_[slot][i]), kDeclared);
     } else {
-      const u32 both = pick_bytes<0, 1, 4, 5>(low_[slot][i], high_[slot][i]);
+      // Opaque, or the compiler joins the halves as soon as they are requested, and waits for them.
+      const u32 both = pick_bytes<0, 1, 4, 5>(opaque(low_[slot][i]), opaque(high_[slot][i]));
       const float half = widen(f16{u16(both)});
       const float wide = bit_cast<float>(both & (type_ == DataType::kF32 ? ~0u : 0xffff0000));
       return type_ == DataType::kF16 ? half : wide;
@@ -70,8 +71,6 @@ class ScaleLoader {
   }
 
  private:
-  using Bits = Choose<kDeclared == DataType::kF32, u32, u16>;
-
   static KDX_DEVICE const void* one() {
     static const u32 kOne = kDeclared == DataType::kF16    ? 0x3c00
                             : kDeclared == DataType::kBf16 ? 0x3f80
@@ -85,7 +84,7 @@ class ScaleLoader {
 
   const char* addresses_[most(kCount, 1)];
   // The direct loop promotes once before its first fetch, and so adds 0 times 0.
-  Bits low_[kSlots][most(kCount, 1)] = {}, high_[kSlots][most(kCount, 1)] = {};
+  u32 low_[kSlots][most(kCount, 1)] = {}, high_[kSlots][most(kCount, 1)] = {};
   DataType type_;
   i64 step_;
   int blocks_left_;
@@ -134,11 +133,15 @@ class BlockScaling {
   // place: earlier it would wait for younger loads, and later it would need copies of the scales.
   KDX_DEVICE void prepare(int slot = 0) {
     schedule_boundary();
+    float columns[most(kColumns, 1)];
+#pragma unroll
+    for (int j = 0; j < most(kColumns, 1); ++j) columns[j] = b_.get(slot, j);
 #pragma unroll
     for (int i = 0; i < most(kRows, 1); ++i) {
+      const float row = a_.get(slot, i);
 #pragma unroll
       for (int j = 0; j < most(kColumns, 1); ++j)
-        factors_[i][j] = bit_cast<float>(opaque(bit_cast<u32>(a_.get(slot, i) * b_.get(slot, j))));
+        factors_[i][j] = bit_cast<float>(opaque(bit_cast<u32>(row * columns[j])));
     }
     schedule_boundary();
   }

@@ -36,9 +36,11 @@ KDX_DEVICE_INLINED_LAST void multiply_stage(WaveTile<I>& wave,
     wave.multiply(fragments);
     if (step == 0) scaling.promote(wave);
     fragments = following;
-    if (step == 0) {
+    if (step == 0 && Wave::kSteps > 1) {
       interleave<Wave::kMultiplies, Wave::kReads, 0, DirectStream<I>::kLoads>();
     } else {
+      // With no later step to hide them, the loads go first.
+      if constexpr (Wave::kSteps == 1) schedule<Unit::kGlobalLoad, DirectStream<I>::kLoads>();
       interleave<Wave::kMultiplies, Wave::kReads, 0, 0>();
     }
     schedule_boundary();

@@ -58,9 +58,14 @@ def every_result(machine, out_dtype="int32", **options):
     }
 
 
-@pytest.mark.parametrize("activation", ["relu", "silu", "gelu", "gelu_tanh"])
+@pytest.mark.parametrize("activation", ["relu", "silu", "gelu", "gelu_tanh", "quick_gelu"])
 def test_an_activation_keeps_every_bit_of_an_int32(machine, activation):
     assert every_result(machine, activation=activation) == {(SUM, 0)}
+
+
+def test_relu2_squares_an_int32_exactly(machine):
+    bias = machine.full((8,), -33008320, torch.float32)
+    assert every_result(machine, bias=bias, activation="relu2") == {(40001**2, 0)}
 
 
 def test_a_bias_and_scales_keep_every_bit_of_an_int32(machine):

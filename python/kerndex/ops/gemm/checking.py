@@ -66,7 +66,7 @@ def reference(problem: Gemm, inputs: Mapping[str, Array]) -> dict[str, Expected]
     exact = (
         problem.out_dtype == "int32"
         and problem.scales == "none"
-        and problem.activation in (None, "relu")
+        and problem.activation in (None, "relu", "relu2")
         and epilogue.kind in FUNCTORS.shipped
         and not (np.any(a_slack) or np.any(b_slack))
     )
