@@ -62,7 +62,7 @@ class Export:
     """A tensor's description, valid while this is alive: it holds the capsule, unconsumed."""
 
     def __init__(self, tensor: Any, stream: int | None = None) -> None:
-        """The producer makes the tensor ready on `stream`, which is the driver's handle."""
+        """The producer makes `tensor` ready on `stream`, which is the driver's handle."""
         device_type, ordinal = tensor.__dlpack_device__()
         if device_type not in _VENDORS:
             raise ArgumentError(f"DLPack device type {int(device_type)} is not the host or a GPU")

@@ -32,26 +32,37 @@ class View(NamedTuple):
 
 
 class Framework(ABC):
+    """One kind of tensor, such as PyTorch's."""
+
     # Whether `current_stream` is the one on which the tensors' owner works.
     names_its_stream = True
 
     @abstractmethod
     def view(self, tensor: Any, stream: int | None = None) -> View:
-        """`stream` is the one that the caller named for the launch."""
+        """Reads `tensor`. `stream` is the one that the caller named for the launch."""
 
     @abstractmethod
     def allocator(
         self, blank: Blank, like: Any, place: Place, stream: int | None
     ) -> Callable[[], Any]:
-        """Makes tensors beside `like`, for use on that stream, or on the current one."""
+        """A function that makes an output or a workspace each time that it is called.
+
+        Args:
+            blank: The new tensor's type and shape.
+            like: A tensor of this kind, on the same device.
+            place: That device.
+            stream: The stream that will use the tensor, or None for the current one.
+        """
 
     def mark_written(self, tensor: Any) -> None:  # noqa: B027
         """Tells the framework that a kernel is about to change `tensor`."""
 
     def gpu(self, place: Place) -> Gpu:
+        """The GPU at `place`."""
         return gpu_at(place)
 
     def current_stream(self, place: Place) -> int:
+        """The handle of the stream on which the framework now works at `place`."""
         return 0
 
 
@@ -237,6 +248,7 @@ _KNOWN_PRODUCERS = {("jax", "Array"): _Jax(), ("cupy", "ndarray"): _CuPy()}
 
 
 def framework_of(tensor: Any) -> Framework:
+    """The kind of `tensor`. Raises ArgumentError if it is not a tensor."""
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(tensor, torch.Tensor):
         return TORCH
@@ -253,7 +265,7 @@ def framework_of(tensor: Any) -> Framework:
 
 
 def stream_handle(stream: Any) -> int | None:
-    """From a handle, or from a stream of PyTorch, CuPy, hip-python or cuda-bindings."""
+    """The handle of `stream`: a number, or a stream of PyTorch, CuPy, hip-python or CUDA."""
     if stream is None:
         return None
     handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))

@@ -46,6 +46,7 @@ def load(folder: str | os.PathLike[str] | None = None, *, package: str | None = 
 
 
 def library_path(folder: str | os.PathLike[str] | None, package: str | None = None) -> Path:
+    """Where `load` looks for libraries, given the same `folder` and `package`."""
     if folder is not None and package is not None:
         raise ArgumentError("give a folder or a package, not both")
     if folder is not None:
@@ -68,6 +69,7 @@ def library_path(folder: str | os.PathLike[str] | None, package: str | None = No
 
 
 def library_files(path: Path) -> list[Path]:
+    """The libraries in the folder `path`, or that file itself. It is an error if there is none."""
     files = [path] if path.is_file() else _files_in(path)
     if not files:
         raise LibraryError(
@@ -77,7 +79,7 @@ def library_files(path: Path) -> list[Path]:
 
 
 def by_target(files: Iterable[tuple[Target, Path]]) -> dict[str, Path]:
-    """Refuses two libraries of one target, as when an old one is kept under another name."""
+    """The `files` by their targets' names. Two for one target are an error."""
     found: dict[str, Path] = {}
     for target, file in files:
         if (first := found.setdefault(target.name, file)) != file:
@@ -90,11 +92,12 @@ def _files_in(folder: Path) -> list[Path]:
 
 
 def package_name(text: str) -> str:
-    """As pip compares names, spelled as a folder can be."""
+    """The package's name `text` as pip compares it, in a spelling that a folder can have."""
     return re.sub(r"[-_.]+", "_", text).lower()
 
 
 def installed_packages() -> dict[str, Path]:
+    """The folder of each installed wheel of libraries, by the package's name."""
     from importlib.metadata import entry_points
 
     return {
@@ -105,7 +108,7 @@ def installed_packages() -> dict[str, Path]:
 
 
 def library_named(name: str | None) -> Library:
-    """The library that has that name in this process, else the one at that path."""
+    """The library that has that `name` in this process, else the one at that path."""
     return _by_name.get(name or "") or _kept(name and re.sub(r"#[0-9]+$", "", name))
 
 
