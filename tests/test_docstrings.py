@@ -9,7 +9,7 @@ import pytest
 import kerndex
 from kerndex import extend
 
-MODULES = ["kerndex", "kerndex.build", "kerndex.extend", "kerndex.tune"]
+MODULES = ["kerndex", "kerndex.build", "kerndex.extend", "kerndex.torch", "kerndex.tune"]
 # The classes that users make, and those whose methods they call or override.
 MADE = ["Case", "DataType", "Epilogue", "Estimate", "Expected", "Extent", "Fault", "In", "InOut"]
 MADE += ["Option", "Out", "Rule", "Scalar", "Switch"]
