@@ -75,9 +75,11 @@ class Sweeper {
     if (has_edge_) edges_.fetch(args_, row_, edge_, args_.n);
     body_.fetch(args_, row_, first_ + offset, end_);
 #ifdef __CUDA_ARCH__
-    // In these instances ptxas would do the same among the loads of x, to make room for x_bias's.
-    if constexpr (I::kCentered && I::kCluster > 1 && I::kXBias != Use::kNever && !I::kTwoPass)
-      __syncwarp();
+    // In these instances the ptxas of CUDA 13.0 does the same among the loads of x, to make room
+    // for those of x_bias. It moves no load past a __syncwarp.
+    constexpr bool kCrowded = I::kCluster > 1 && I::kXBias != Use::kNever && !I::kTwoPass &&
+                              (I::kCentered || kSame<typename I::X, f16>);
+    if constexpr (kCrowded) __syncwarp();
 #endif
     body_.add_up(args_);
     if (has_edge_) edges_.add_up(args_);
