@@ -122,6 +122,7 @@ def epilogue(target: str) -> Iterator[Row]:
     for dtype, name, fusions in (
         ("f16", "plain", {}),
         ("f16", "a bias", bias),
+        (FP8[target], "plain", {}),
         (FP8[target], "row and column scales", scales),
         (FP8[target], "those and a bias", scales | {"bias": ones("bf16", 256)}),
     ):
@@ -134,9 +135,14 @@ def epilogue(target: str) -> Iterator[Row]:
         c = instance.config
         a, out = ones(dtype, 256, 8 * c.tile.k), ones(c.dtypes.c, 256, 256)
         found = executed(instance, a, a.T, out=out, k_batch=1, **fusions)
-        plain = plain or found.instructions
+        plain = plain if fusions else found.instructions
         yield (
-            *(target, f"{dtype} {c.tile}, {name}", found.instructions, found.instructions - plain),
+            *(
+                target,
+                f"{dtype} to {c.dtypes.c}, {c.tile}, {name}",
+                found.instructions,
+                found.instructions - plain,
+            ),
             *(found.narrow_loads, found.drains),
         )
 
@@ -184,14 +190,10 @@ def every_loop(instances: Sequence[kerndex.Instance]) -> Iterator[Row]:
 
 
 def is_tuned(instance: kerndex.Instance) -> bool:
-    """Whether it has a matrix loop that loads vectors. Fallbacks move single elements."""
+    """Whether it loads its operands as vectors. The others exist to take any stride."""
     vector = instance.params.get("vector")
-    widths = (
-        [width for name, width in vector.items() if name != "c"]
-        if isinstance(vector, dict)
-        else [vector]
-    )
-    return "wave_tile" in instance.params and 1 not in widths
+    widths = vector if isinstance(vector, dict) else {"all": vector}
+    return all(width != 1 for name, width in widths.items() if name != "c")
 
 
 def print_table(headings: str, rows: Iterator[Row]) -> None:
@@ -235,7 +237,8 @@ def main() -> None:
         instances = [
             instance
             for instance in read_manifests(options.loops or None)
-            if instance.target in options.target and is_tuned(instance)
+            if instance.target in options.target and "wave_tile" in instance.params
+            if is_tuned(instance)
             if re.search(options.match, instance.id)
         ]
         return print_table(LOOPS, every_loop(instances))

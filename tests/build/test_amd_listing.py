@@ -67,6 +67,7 @@ def test_a_round_of_the_innermost_loop_takes_its_loads_and_skips_its_rare_work()
     assert Kernel(NESTED, "k").figures() == {
         "waves_per_simd": 3,
         "instructions_per_mfma": 7,
+        "wide_loads": 1,
         "narrow_loads": 1,
         "drains": 1,
     }

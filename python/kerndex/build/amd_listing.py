@@ -229,7 +229,9 @@ class Kernel:
         if loops := [count(loop, repeats=True) for loop in self.loops]:
             main = count(self.main_loop())
             found["instructions_per_mfma"] = round(main.instructions / main.matrix, 1)
-            found["narrow_loads"] = max(loop.narrow_loads for loop in loops)
+            narrowest = max(loops, key=lambda loop: 2 * loop.narrow_loads - loop.loads)
+            found["wide_loads"] = narrowest.loads - narrowest.narrow_loads
+            found["narrow_loads"] = narrowest.narrow_loads
             found["drains"] = max(loop.drains for loop in loops)
         return found
 
