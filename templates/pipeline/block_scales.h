@@ -35,8 +35,11 @@ class ScaleLoader {
     const char* data = static_cast<const char*>(present ? source.data : one());
     step_ = source.step * hop * bytes;
 #pragma unroll
-    for (int i = 0; i < kCount; ++i)
+    for (int i = 0; i < kCount; ++i) {
       addresses_[i] = data + (index(i) + first * source.step) * bytes;
+      // The direct loop promotes once before its first fetch, and so adds 0 times 0.
+      low_[0][i] = high_[0][i] = 0;
+    }
   }
 
   // Starts loading the next block's. Past the last block it gives that one's again.
@@ -83,8 +86,7 @@ class ScaleLoader {
   }
 
   const char* addresses_[most(kCount, 1)];
-  // The direct loop promotes once before its first fetch, and so adds 0 times 0.
-  u32 low_[kSlots][most(kCount, 1)] = {}, high_[kSlots][most(kCount, 1)] = {};
+  u32 low_[kSlots][most(kCount, 1)], high_[kSlots][most(kCount, 1)];
   DataType type_;
   i64 step_;
   int blocks_left_;
