@@ -6,10 +6,9 @@
 //   load     Weights come by TMA, and by multicast in a cluster. The first product gathers its rows
 //            from x by cp.async; the second reads y in order by TMA (hopper_load.h). Block scales
 //            travel with the stage (hopper_scales.h).
-//   compute  The operands are swapped: the weights are wgmma's 64-line operand, and the rows are
-//   its
-//            N, which is chosen for each tile. So an expert pays for the rows it has, and not for
-//            whole tiles. With wave_groups: 2, two warpgroups take alternate tiles (ping-pong).
+//   compute  The operands are swapped: the weights are wgmma's 64-line operand, and the rows
+//            are its N, which is chosen for each tile. So an expert pays for the rows it has, not
+//            for whole tiles. With wave_groups: 2, two warpgroups take alternate tiles (ping-pong).
 //   finish   Scales, then the gated activation (first product) or the routing weight (second). The
 //            results are stored straight from registers (hopper_epilogue.h).
 #pragma once

@@ -25,7 +25,7 @@ struct Arguments {
   Output c;
   Schedule schedule;
   int m, n, k, batch;
-  // With K split through the workspace: the sums, as [slice][batch][m][partials_pitch]. Else null.
+  // With split-K through the workspace: the sums, as [slice][batch][m][partials_pitch]. Else null.
   void* partials;
   i64 partials_pitch;
   float a_alpha, b_alpha;

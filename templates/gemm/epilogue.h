@@ -226,7 +226,10 @@ struct RunEpilogue {
 #pragma unroll
         for (int i = 0; i < N; ++i) values[i] += columns.bias.get(i);
       }
-      if (epilogue.activation != Activation::kNone) activate(values, epilogue.activation);
+      if (epilogue.activation != Activation::kNone) {
+        keep_branch();
+        activate(values, epilogue.activation);
+      }
     }
     store(row, column, [&](int i) { return narrow_result<I, kVector>(values + i); });
   }

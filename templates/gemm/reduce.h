@@ -1,4 +1,4 @@
-// The second kernel of a split K: adds the slices' partial sums, always in the same order.
+// The second kernel of split-K: adds the slices' partial sums, always in the same order.
 #pragma once
 
 #include "gemm/epilogue.h"

@@ -1,5 +1,8 @@
-// The portable gemm_gemm kernel. A block holds one tile of C and walks along N: GEMM's main loop
-// makes a tile of S, which goes through shared memory to become the second product's A.
+// The portable gemm_gemm kernel. A block holds one tile of C and walks along N. For each tile of N:
+//   1. the portable main loop makes a tile of S = A B0, while its loads run ahead;
+//   2. S takes its bias and activation, and goes to shared memory, as does a tile of B1;
+//   3. the waves add S B1 to their tile of C.
+// At the end C passes through shared memory, to be stored by rows.
 #pragma once
 
 #include "gemm_gemm/arguments.h"

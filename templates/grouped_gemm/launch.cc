@@ -1,5 +1,5 @@
 // Turns a planned grouped GEMM into launches: the table of groups, one kernel for all of their
-// tiles, and with K split one more. The Problem and Settings structs, and the enums of tensors and
+// tiles, and with split-K one more. The Problem and Settings structs, and the enums of tensors and
 // kernels, are generated from kerndex/ops/grouped_gemm.
 //
 // For lists, each tensor is an array of addresses, one a group. The problem then has a part for

@@ -1,4 +1,6 @@
-// The portable grouped kernel: persistent blocks deal out the tiles of all groups in turn.
+// The portable grouped kernel. Its blocks are persistent, and take the tiles of all groups in turn.
+// For each, a block finds the group by a binary search of the table in the workspace, loads that
+// group's arguments, and runs the portable GEMM kernel's compute_tile on them.
 #pragma once
 
 #include "gemm/portable.h"

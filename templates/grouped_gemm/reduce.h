@@ -1,4 +1,4 @@
-// The last kernel of a grouped split K: adds each tile's slices in order, and finishes the tile.
+// The last kernel of grouped split-K: adds each tile's slices in order, and finishes the tile.
 #pragma once
 
 #include "gemm/epilogue.h"
