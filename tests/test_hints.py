@@ -90,4 +90,4 @@ def test_a_scale_of_a_wrong_shape_is_told_each_that_would_do(emulated):
     ones = np.ones((256, 256), np.int8)
     forms = r"\[1, 1\] \(by tensor\) or \[1, 256\] \(by column\) or \[2, 2\] \(by block\)"
     with pytest.raises(kerndex.ArgumentError, match=forms):
-        emulated.gemm(ones, ones.T, b_scale=np.ones((256, 1), np.float32))
+        emulated.gemm(ones, ones.T, b_scale=np.ones((128, 1), np.float32))

@@ -87,6 +87,13 @@ def layouts_of(views: Mapping[str, View]) -> dict[str, Layout]:
     }
 
 
+def addresses_of(views: Mapping[str, View], start: Mapping[str, int]) -> dict[str, Any]:
+    """The `views`' addresses, or lists of them. Each is as many elements on as `start` says."""
+    return nested(
+        {name: own.address + _bytes_of(start.get(name, 0), own) for name, own in views.items()}
+    )
+
+
 def check_workspace(view: View, needed: int) -> None:
     size = _bytes_of(math.prod(view.shape), view)
     dense = Layout(view.dtype, view.shape, view.strides).is_dense

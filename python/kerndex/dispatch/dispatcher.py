@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from kerndex.dispatch.arguments import (
     WORKSPACE,
+    addresses_of,
     base_name,
     check_outputs,
     check_workspace,
@@ -108,11 +109,14 @@ class Dispatcher:
         flat, stream = flattened(op, given), stream_handle(stream)
         views, leader = read_tensors(flat, stream), next(iter(flat))
         framework, place = framework_of(flat[leader]), views[leader].place
-        problem, blanks = op.signature.infer(layouts_of(views), *own_options)
+        layouts = layouts_of(views)
+        problem, blanks = op.signature.infer(layouts, *own_options)
+        starts = op.signature.launches(layouts, *own_options)
         # Counted first, since a problem that no instance takes matters most.
         count = self._recorder.counter(problem, place.vendor) if self._recorder else None
         if count is not None:
-            count()
+            for _ in starts:
+                count()
         check_outputs(op, views)
         plan = self._plan_for(Call(problem, place, framework, instance, target, k_batch))
         if WORKSPACE in views:
@@ -138,17 +142,22 @@ class Dispatcher:
                 framework_of(tensor).mark_written(tensor)
         whole = flattened(op, tensors)
         views |= {name: framework.view(whole[name]) for name in whole if name not in views}
-        addresses = nested({name: view.address for name, view in views.items()})
-        launch = partial(plan.launch, [addresses.get(name) for name in names])
+
+        def launch(stream: int) -> None:
+            for start in starts:
+                addresses = addresses_of(views, start)
+                plan.launch([addresses.get(name) for name in names], stream)
+
         if place == HOST:
             launch(0)
         else:
             _launch_in_order(launch, whole.values(), views.values(), place, stream)
 
-        # Lists are read anew each time.
+        # Lists, and calls of several launches, are read anew each time.
         if (
             framework is TORCH
             and leader == names[0]
+            and len(starts) == 1
             and (memo := self._memo_for(options, plan, stream))
         ):
             memo.remember(tensors, options, plan, count)

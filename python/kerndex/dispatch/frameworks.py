@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kerndex.dispatch.device_array import DeviceArray, check_plain_array
+from kerndex.dispatch.device_array import DeviceArray, check_plain_array, to_device
 from kerndex.dispatch.devices import HOST, Gpu, Place, driver_at, gpu_at
 from kerndex.dispatch.dlpack import NO_STREAM, Export
 from kerndex.dtypes import DTYPES, bytes_of
@@ -53,6 +53,19 @@ class Framework(ABC):
             place: That device.
             stream: The stream that will use the tensor, or None for the current one.
         """
+
+    def scalar(self, value: float, like: Any, stream: int | None) -> Any:
+        """An f32 tensor of that one `value` beside `like`, for `stream` or the current one."""
+        place, array = self.view(like, stream).place, np.array(value, np.float32)
+        if place == HOST:
+            return array
+        with driver_at(place) as driver:
+            if stream and driver.is_capturing(stream):
+                raise ArgumentError(
+                    f"beside a {type(like).__name__}, a number cannot be copied to the GPU during "
+                    "a capture; pass a tensor"
+                )
+        return to_device(array, place)
 
     def mark_written(self, tensor: Any) -> None:  # noqa: B027
         """Tells the framework that a kernel is about to change `tensor`."""
@@ -132,18 +145,24 @@ class _Torch(Framework):
         empty = partial(torch.empty, size=shape, dtype=dtype, device=device)
         if stream is None or place == HOST:
             return empty
-        # The caching allocator reuses a block only on the stream that it was allocated on.
-        owner = (
-            torch.cuda.ExternalStream(stream, device)
-            if stream
-            else torch.cuda.default_stream(device)
-        )
+        return self._on_stream(empty, device, stream)
 
-        def empty_on_stream() -> Any:
-            with torch.cuda.stream(owner):
-                return empty()
+    def scalar(self, value: float, like: Any, stream: int | None) -> Any:
+        torch = sys.modules["torch"]
+        if stream is None or not like.is_cuda:
+            return torch.full((), value, dtype=torch.float32, device=like.device)
+        return self._on_stream(partial(self.scalar, value, like, None), like.device, stream)()
 
-        return empty_on_stream
+    def _on_stream(self, make: Callable[[], Any], device: Any, stream: int) -> Callable[[], Any]:
+        """The caching allocator reuses a block only on the stream that it was allocated on."""
+        cuda = self._torch.cuda
+        owner = cuda.ExternalStream(stream, device) if stream else cuda.default_stream(device)
+
+        def make_on_stream() -> Any:
+            with cuda.stream(owner):
+                return make()
+
+        return make_on_stream
 
     def mark_written(self, tensor: Any) -> None:
         # By the version, autograd notices that a tensor which it saved has changed.
@@ -237,6 +256,11 @@ class _CuPy(_DLPack):
                 return cupy.empty(blank.shape, DTYPES[blank.dtype].numpy)
 
         return empty
+
+    def scalar(self, value: float, like: Any, stream: int | None) -> Any:
+        cupy = sys.modules["cupy"]
+        with like.device, nullcontext() if stream is None else cupy.cuda.ExternalStream(stream):
+            return cupy.full((), value, np.float32)
 
     def current_stream(self, place: Place) -> int:
         return int(sys.modules["cupy"].cuda.get_current_stream(place.ordinal).ptr)

@@ -8,11 +8,11 @@ class Methods:
         """Each token through the experts that topk_ids names, weighted by topk_weights and summed.
 
         Args:
-            x: [tokens, hidden]. The tokens.
+            x: [..., hidden]. The tokens.
             g: [held, 2*intermediate, hidden]: the gate's rows, then the up projection's if any.
             d: [held, hidden, intermediate]. Each expert's down projection.
-            topk_ids: [tokens, topk]. An id out of range adds nothing.
-            topk_weights: [tokens, topk]. They are used as given.
+            topk_ids: [..., topk]. An id out of range adds nothing.
+            topk_weights: [..., topk]. They are used as given.
             a_scale: x's: by token, or by block of 128.
             g_scale: g's: by row, or by 128 x 128.
             d_scale: d's, as g's.
@@ -27,7 +27,7 @@ class Methods:
                 scales do.
             shuffled: Whether g and d are from kerndex.shuffle_weights.
             atomic: Whether a token's terms may be added by atomics, in no fixed order.
-            out: [tokens, hidden]. It may be x. By default a new tensor.
+            out: [..., hidden]. It may be x. By default a new tensor.
             stream: The stream to run on, or its handle. By default the tensors' current one.
             workspace: Scratch memory, if the call needs any. By default it allocates its own.
             instance: The id of the instance to run. By default the best one.
@@ -38,11 +38,13 @@ class Methods:
         """C = activation(epilogue(a_scale * b_scale * (a_op(A) @ b_op(B)), Ds) + bias).
 
         Args:
-            a: [batch, m, k]. The left matrix.
-            b: [batch, k, n]. The right matrix.
+            a: [batch, m, k]. Or [..., k].
+            b: [batch, k, n]. Or [..., k, n].
             bias: [batch, 1, n]. Added to each row. It may be [n] or [batch, n].
-            a_scale: f32 scales of A: one value, [m] or [m, 1], or by block [m, k/128].
-            b_scale: f32 scales of B: one value, [n] or [1, n], or by block [k/128, n/128].
+            a_scale: f32 scales of A: a number, one value, [m] or [m, 1], or by block [m,
+                k/128].
+            b_scale: f32 scales of B: a number, one value, [n], [1, n] or [n, 1], or by block
+                [k/128, n/128].
             ds: [batch, m, n]. A tuple of up to 8 tensors for the epilogue.
             out_dtype: The type of C. By default A's; bf16 for fp8 and scaled int8; int32 for
                 plain int8.
@@ -87,11 +89,13 @@ class Methods:
         [groups, k, n], and bias and b_scale may lead with the groups.
 
         Args:
-            a: [batch, m, k]. The left matrix.
-            b: [batch, k, n]. The right matrix.
+            a: [batch, m, k]. Or [..., k].
+            b: [batch, k, n]. Or [..., k, n].
             bias: [batch, 1, n]. Added to each row. It may be [n] or [batch, n].
-            a_scale: f32 scales of A: one value, [m] or [m, 1], or by block [m, k/128].
-            b_scale: f32 scales of B: one value, [n] or [1, n], or by block [k/128, n/128].
+            a_scale: f32 scales of A: a number, one value, [m] or [m, 1], or by block [m,
+                k/128].
+            b_scale: f32 scales of B: a number, one value, [n], [1, n] or [n, 1], or by block
+                [k/128, n/128].
             ds: [batch, m, n]. A tuple of up to 8 tensors for the epilogue.
             offsets: [batch]. Where each group's rows of a end.
             out_dtype: The type of C. By default A's; bf16 for fp8 and scaled int8; int32 for

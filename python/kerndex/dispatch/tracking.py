@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from kerndex.dispatch.dispatcher import Dispatcher
+from kerndex.dispatch.numbers import has_numbers, number_places, numbers_as_tensors
 from kerndex.dispatch.torch_state import is_differentiated, is_intercepted, tensors_in
 from kerndex.ops.base import AnyOp, Dispatch
 
@@ -25,13 +26,15 @@ def tracked(op: AnyOp, dispatcher: Dispatcher, library_name: str | None = None) 
         library_name: The name by which a traced graph finds the library. A plan has none.
     """
     modules, memos, launch = sys.modules, dispatcher.memos, dispatcher.run
+    places = number_places(op)
 
     def run(tensors: tuple[Any, ...], options: tuple[Any, ...]) -> Any:
         torch = modules.get("torch")
         if torch is None:
-            return launch(tensors, options)
+            return launch(numbers_as_tensors(places, tensors, options), options)
         # Dynamo reads this as true. Unlike is_compiling(), it is never true in another thread.
         if torch.compiler.is_dynamo_compiling():
+            tensors = numbers_as_tensors(places, tensors, options)
             return Hooks.call_followed(op, launch, library_name, tensors, options, True)
         try:
             memo = memos.get(options)
@@ -40,6 +43,8 @@ def tracked(op: AnyOp, dispatcher: Dispatcher, library_name: str | None = None) 
         # The memo declines any call that PyTorch follows.
         if memo is not None and (result := memo.run(tensors, options)) is not NotImplemented:
             return result
+        if has_numbers(places, tensors):
+            return run(numbers_as_tensors(places, tensors, options), options)
         given = tensors_in(tensors)
         if given and ((intercepted := is_intercepted(given)) or is_differentiated(given)):
             return Hooks.call_followed(op, launch, library_name, tensors, options, intercepted)

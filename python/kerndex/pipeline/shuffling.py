@@ -1,11 +1,15 @@
 """Pre-shuffled weights: 16 bytes of each of 16 rows, then the next 16 bytes of each."""
 
+from collections.abc import Iterator
 from typing import Any
 
-from kerndex.dtypes import Array
+from kerndex.dtypes import DTYPES, Array
 from kerndex.errors import ArgumentError
+from kerndex.formula import Number
 from kerndex.limits import VECTOR_BYTES
 from kerndex.pipeline.access import full_vector
+from kerndex.signature import Layout
+from kerndex.signature.symbols import lookup
 
 GROUP_ROWS = 16
 
@@ -28,6 +32,20 @@ def shuffle_weights(weights: Any) -> Any:
             f"perhaps after an axis of experts, not {shape}"
         )
     return _swapped(weights, GROUP_ROWS, shape[-1] // run, run)
+
+
+def shuffled_checks(name: str, weights: Layout, shuffled: Number) -> Iterator[tuple[Number, str]]:
+    """A Problem's checks of its `weights`, [count, N, K], if they are `shuffled`.
+
+    Errors call them by that `name`.
+    """
+    dtype, (count, rows, depth), (_, leading, step), _ = weights
+    run = lookup(dtype, DTYPES, full_vector)
+    fits = (rows % GROUP_ROWS == 0) & (depth % run == 0)
+    wanted = f"[a multiple of {GROUP_ROWS}, a multiple of {run}]"
+    yield fits >= shuffled, f"to be shuffled, {name} must be {wanted}"
+    is_dense = (leading == depth) & (step == 1) | (count * rows * depth == 0)
+    yield is_dense >= shuffled, f"to be shuffled, {name} must be dense"
 
 
 def unshuffled(weights: Array, dtype: str) -> Array:

@@ -115,8 +115,9 @@ class Inference:
     def problem(self) -> tuple[Any, dict[str, Blank]]:
         signature, values = self.signature, self.values
         tensors = dict(self.given) | (self._merged() if self.leading is not None else {})
-        values |= {own.name: own.shown_by(tensors) for own in signature.tuples}
         signature.problem.infer(values, tensors)
+        tensors = self._as_declared(tensors)
+        values |= {own.name: own.shown_by(tensors) for own in signature.tuples}
         for name, layout in tensors.items():
             self._read_form(self.declared[name], layout)
         arguments = {name: value for name, value in values.items() if name in signature.parameters}
@@ -127,7 +128,7 @@ class Inference:
             tensor = self.declared[name]
             if not tensor.is_present(problem):
                 raise ArgumentError(f"{name} is given, but {problem} has no such tensor")
-            fitted = _fitted(tensor, _form(tensor, problem), tensor.shape_of(problem), layout)
+            fitted = fit(tensor, _form(tensor, problem), tensor.shape_of(problem), layout)
             if fitted is None or (name in blanks and self.given[name].shape != blanks[name].shape):
                 raise self._misfit(tensor, problem)
             for word, value in tensor.stated(problem, fitted).items():
@@ -137,13 +138,17 @@ class Inference:
             problem = signature.problem(**arguments | signature.storage_arguments(stated))
         return problem, blanks
 
+    def _as_declared(self, tensors: dict[str, Layout]) -> dict[str, Layout]:
+        """For a subclass that takes tensors in further shapes: views in the declared ones."""
+        return tensors
+
     def _read_form(self, tensor: Tensor, layout: Layout) -> None:
         """Which of its shapes it has, and whether it is row-major."""
         values = self.values
         if tensor.by is not None and tensor.by.name not in values:
             p = SimpleNamespace(**values)
             fits = (
-                key for key, own in tensor.shapes.items() if _fitted(tensor, own, own.of(p), layout)
+                key for key, own in tensor.shapes.items() if fit(tensor, own, own.of(p), layout)
             )
             if (found := next(fits, fits)) is fits:
                 raise self._misfit(tensor, p)
@@ -160,17 +165,19 @@ class Inference:
         """The tensors with * axes, with their leading dimensions merged into those."""
         leading, first = self.leading or (), self.declared[self._leader].shape
         tensors = {
-            name: own for name, own in self.given.items() if self.declared[name].shape.merged
+            name: own for name, own in self.given.items() if self._has_leading(name, own.shape)
         }
         for name, layout in tensors.items():
             declared = self.declared[name].shape
             rank = len(leading) + len(declared.axes) - declared.merged
-            if len(layout.shape) != rank or layout.shape[: len(leading)] != leading:
+            if declared.merged and (
+                len(layout.shape) != rank or layout.shape[: len(leading)] != leading
+            ):
                 raise ArgumentError(
                     f"{name} must have shape {declared} with the leading dimensions of "
                     f"{self._leader}, {list(leading)}; it is {list(layout.shape)}"
                 )
-        axes = list(_merged_axes(leading, tensors))
+        axes = list(merged_axes(leading, tensors))
         if len(axes) > first.merged:
             strides = ", ".join(f"{name} {list(own.strides)}" for name, own in tensors.items())
             raise ArgumentError(
@@ -188,6 +195,19 @@ class Inference:
             )
             for name, own in tensors.items()
         }
+
+    def _has_leading(self, name: str, shape: tuple[int, ...]) -> bool:
+        """Whether a tensor of that shape should have the call's leading dimensions.
+
+        An input may have them flattened. One that names their extent without a * may have them too.
+        """
+        tensor, leading = self.declared[name], self.leading or ()
+        declared, first = tensor.shape, self.declared[self._leader].shape
+        if not declared.merged:
+            names_them = [own.text for own in declared.axes[:1]] == [first.axes[0].text]
+            return names_them and len(leading) > first.merged and shape[: len(leading)] == leading
+        is_flat = len(shape) == len(declared.axes) and shape[0] == math.prod(leading)
+        return name == self._leader or tensor.is_written or declared.merged > 1 or not is_flat
 
     def _misfit(self, tensor: Tensor, p: Any) -> ArgumentError:
         """Lists each shape that would do."""
@@ -231,7 +251,7 @@ def _form(tensor: Tensor, problem: Any) -> Shape:
     return tensor.shapes[tensor.by and getattr(problem, tensor.by.name)]
 
 
-def _fitted(tensor: Tensor, declared: Shape, shape: Sequence[int], layout: Layout) -> Layout | None:
+def fit(tensor: Tensor, declared: Shape, shape: Sequence[int], layout: Layout) -> Layout | None:
     """The layout broadcast to that shape, if it may be."""
     if layout.shape == shape:
         return layout
@@ -247,7 +267,7 @@ def _fitted(tensor: Tensor, declared: Shape, shape: Sequence[int], layout: Layou
     return Layout(layout.dtype, tuple(shape), tuple(strides), layout.alignment)
 
 
-def _merged_axes(
+def merged_axes(
     leading: tuple[int, ...], tensors: Mapping[str, Layout]
 ) -> Iterator[tuple[int, dict[str, int]]]:
     """Each run of dimensions that merge in every tensor: its extent, and each tensor's stride."""

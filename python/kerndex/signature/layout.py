@@ -49,6 +49,11 @@ class Layout(NamedTuple):
         strides.insert(axis, 0)
         return self._replace(shape=tuple(shape), strides=tuple(strides))
 
+    def transposed(self) -> "Layout":
+        """With its last two axes exchanged."""
+        shape, strides = ((*own[:-2], *own[:-3:-1]) for own in (self.shape, self.strides))
+        return self._replace(shape=shape, strides=strides)
+
     def first(self) -> "Layout":
         """Its first slice along its first axis."""
         return self._replace(shape=self.shape[1:], strides=self.strides[1:])

@@ -10,12 +10,10 @@ import numpy as np
 from kerndex.dtypes import DTYPES, SPELLINGS, dtype_name
 from kerndex.errors import ArgumentError, unknown
 from kerndex.formula import Number, where
-from kerndex.limits import VECTOR_BYTES
+from kerndex.limits import LARGEST_F32, VECTOR_BYTES
 from kerndex.signature.layout import alignment, stride, whole
 from kerndex.signature.symbols import float_bits, lookup, otherwise, type_code
 from kerndex.signature.words import REQUIRED, Words
-
-_LARGEST_F32 = 3.4e38
 
 
 class Declaration:
@@ -161,7 +159,7 @@ class Scalar(Parameter):
 
     annotation, schema_type = float, "float"
 
-    def __init__(self, doc: str, default: float, *, least: float = -_LARGEST_F32) -> None:
+    def __init__(self, doc: str, default: float, *, least: float = -LARGEST_F32) -> None:
         """
         Args:
             doc: What it means.
@@ -173,14 +171,14 @@ class Scalar(Parameter):
 
     def clean(self, value: Any) -> float:
         is_number = isinstance(value, numbers.Real | np.floating)
-        if not (is_number and self.least <= float(value) < _LARGEST_F32):
-            limit = f", {self.least} or more" * (self.least > -_LARGEST_F32)
+        if not (is_number and self.least <= float(value) < LARGEST_F32):
+            limit = f", {self.least} or more" * (self.least > -LARGEST_F32)
             raise ArgumentError(f"{self.name} must be a finite number{limit}, not {value!r}")
         return float(value)
 
     def read(self, words: Words) -> Any:
         bits = float_bits(self.usual)
-        return words.read(self.name, "scalar", bits, least=self.least, most=_LARGEST_F32)
+        return words.read(self.name, "scalar", bits, least=self.least, most=LARGEST_F32)
 
     def fields(self, value: Any) -> dict[str, Number]:
         return {f"{self.name}_bits": float_bits(value)}

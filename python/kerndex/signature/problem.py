@@ -29,6 +29,9 @@ class Problem:
     returns: ClassVar[Any] = None
     # For an op that can split its work: what the method's k_batch means.
     split: ClassVar[str | None] = None
+    # For a product of matrices, whose tensors are all [batch?, rows, columns]: the extent of the
+    # result's rows. A call may then have any leading dimensions, as batches.py describes.
+    batch_into: ClassVar[str | None] = None
     # The names of the integer fields, in the order in which built libraries and tuning files hold
     # them. By default every parameter's and tensor's. New ones go last, and 0 must mean what the op
     # did without them.

@@ -11,7 +11,8 @@ from typing import Any
 
 from kerndex.errors import ArgumentError
 from kerndex.formula import Number
-from kerndex.signature import inference
+from kerndex.signature.batches import BatchInference
+from kerndex.signature.inference import Inference
 from kerndex.signature.layout import Blank, Layout
 from kerndex.signature.method import COMMON_ARGUMENTS, documented
 from kerndex.signature.parameters import DataType, Declaration, Extent, Parameter
@@ -34,6 +35,7 @@ class Signature:
     ) -> None:
         """`order` is that of the fields, or None for the usual one."""
         self._order = order
+        self._inference = BatchInference if problem.batch_into else Inference
         self.problem, self.declared, self.summary = problem, dict(declared), cleandoc(summary)
         self.tuples = [own for own in declared.values() if isinstance(own, InTuple)]
         self.tensors: dict[str, Tensor] = {}
@@ -245,11 +247,21 @@ class Signature:
 
     def infer(self, tensors: Mapping[str, Layout], *options: Any) -> tuple[Any, dict[str, Blank]]:
         """A call's problem, and its outputs. Raises ArgumentError for a bad call."""
-        return inference.Inference(self, tensors, options).problem()
+        return self._inference(self, tensors, options).problem()
 
     def blanks(self, tensors: Mapping[str, Layout], *options: Any) -> dict[str, Blank]:
         """A call's outputs alone. No extent is compared, so they may be PyTorch's symbols."""
-        return inference.Inference(self, tensors, options).blanks()
+        return self._inference(self, tensors, options).blanks()
+
+    def launches(self, tensors: Mapping[str, Layout], *options: Any) -> list[dict[str, int]]:
+        """For each launch of a call's problem, how many elements into its tensors that starts.
+
+        There is more than one only where a call's leading dimensions do not merge.
+        """
+        is_batched = self._inference is BatchInference and not self.takes_lists
+        if is_batched and any(len(own.shape) > 3 for own in tensors.values()):
+            return BatchInference(self, tensors, options).offsets()
+        return [{}]
 
     def spread(self, argument: str, tensors: Any) -> tuple[Any, ...]:
         """An argument such as `ds`, as a tensor or None for each that there can be."""

@@ -49,6 +49,7 @@ class Tensor(Declaration):
         column_major: Condition | None = None,
         shared: Condition | None = None,
         label: str | None = None,
+        number: bool = False,
     ) -> None:
         """
         Args:
@@ -67,6 +68,7 @@ class Tensor(Declaration):
             column_major: A function of the problem: whether it is, if no strides are given.
             shared: A function of the problem: whether, if no strides are given, its first is 0.
             label: Its name in the names of its parameters and fields, if that is another.
+            number: Whether a call may give a number, which stands for an f32 tensor of one value.
         """
         shapes = shape if isinstance(shape, Mapping) else {None: shape}
         self.shapes = {value: Shape(text) for value, text in shapes.items()}
@@ -79,7 +81,7 @@ class Tensor(Declaration):
         self.doc, self.is_optional, self.when, self.by = doc, optional, when, by
         self.indexes = None if indexes is None else Shape(indexes)
         self.may_be, self.column_major, self.shared = may_be, column_major, shared
-        self._label = label
+        self._label, self.takes_number = label, number
 
     def _storage(self, free: list[str]) -> Storage:
         names = [axis.extent or f"axis{place}" for place, axis in enumerate(self.shape.axes)]

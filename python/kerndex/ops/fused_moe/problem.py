@@ -1,7 +1,6 @@
 """The signature of fused_moe."""
 
-import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
@@ -9,10 +8,10 @@ from typing import Any
 from kerndex.dtypes import DTYPES, FLOATS, bits_of
 from kerndex.errors import ArgumentError
 from kerndex.formula import Number, where
-from kerndex.limits import VECTOR_BYTES
 from kerndex.pipeline.activations import is_newer_activation
 from kerndex.pipeline.options import activation_option
-from kerndex.pipeline.shuffling import GROUP_ROWS
+from kerndex.pipeline.scale_shapes import are_by_block, reshaped
+from kerndex.pipeline.shuffling import shuffled_checks
 from kerndex.scales import B_BLOCK_SCALES
 from kerndex.signature import DataType, Extent, In, Layout, Option, Out, Problem, Storage, Switch
 from kerndex.signature.storage import StorageMap
@@ -34,7 +33,7 @@ _BLOCK_SCALES = Switch("Whether the scales are by block. It implies the first th
 
 def _scale(by_row: str, by_block: str, doc: str) -> In:
     shapes = {False: by_row, True: by_block.format(B_BLOCK_SCALES.depth)}
-    return In(shapes, FLOATS, doc, optional=True, by=_BLOCK_SCALES, strides=_SMALL)
+    return In(shapes, FLOATS, doc, optional=True, by=_BLOCK_SCALES, strides=_SMALL, number=True)
 
 
 def _bits(dtype: Any) -> Number:
@@ -63,7 +62,7 @@ class FusedMoe(Problem):
     index_dtype = DataType("The type of topk_ids.", INDICES, "int32")
     topk_weight_dtype = DataType("The type of topk_weights.", FLOATS, "f32")
     mask_dtype = DataType("The type of expert_mask.", ("bool", "int8", *INDICES), "int32")
-    x = In("tokens hidden", dtype, "The tokens.", strides=_MATRIX)
+    x = In("*tokens hidden", dtype, "The tokens.", strides=_MATRIX)
     g = In(
         {False: "held 2*intermediate hidden", True: "held intermediate hidden"},
         g_dtype,
@@ -72,8 +71,8 @@ class FusedMoe(Problem):
         strides=_MATRIX,
     )
     d = In("held hidden intermediate", d_dtype, "Each expert's down projection.", strides=_MATRIX)
-    topk_ids = In("tokens topk", index_dtype, "An id out of range adds nothing.", strides=_SMALL)
-    topk_weights = In("tokens topk", topk_weight_dtype, "They are used as given.", strides=_SMALL)
+    topk_ids = In("*tokens topk", index_dtype, "An id out of range adds nothing.", strides=_SMALL)
+    topk_weights = In("*tokens topk", topk_weight_dtype, "They are used as given.", strides=_SMALL)
     a_scale = _scale("tokens?", "tokens hidden/{0}", "x's: by token, or by block of 128.")
     g_scale = _scale("held? g_rows?", "held g_rows/{0} hidden/{0}", "g's: by row, or by 128 x 128.")
     d_scale = _scale("held? hidden?", "held hidden/{0} intermediate/{0}", "d's, as g's.")
@@ -97,7 +96,7 @@ class FusedMoe(Problem):
         when=lambda p: given(p.local_experts) > given(p.expert_map),
         strides=_SMALL,
     )
-    out = Out("tokens hidden", out_dtype, "It may be x.", strides=_MATRIX, may_be=["x"])
+    out = Out("*tokens hidden", out_dtype, "It may be x.", strides=_MATRIX, may_be=["x"])
     expert_map = In(
         "experts", INDICES, "Each expert's place in g and d, or -1.", optional=True, strides=_SMALL
     )
@@ -142,13 +141,9 @@ class FusedMoe(Problem):
             legal = f"with {self.dtype} x, {name} must be that, or 8 bits beside 16; not {dtype}"
             yield (dtype == self.dtype) | widened, legal
             if self.shuffled is not False:
-                _, (held, rows, depth), (_, leading, step), _ = self.tensor(name)
-                run = VECTOR_BYTES * 8 // _bits(dtype)
-                fits = (rows % GROUP_ROWS == 0) & (depth % run == 0)
-                wanted = f"[experts, a multiple of {GROUP_ROWS}, a multiple of {run}]"
-                yield fits >= self.shuffled, f"to be shuffled, {name} must be {wanted}"
-                is_dense = (leading == depth) & (step == 1) | (held * rows * depth == 0)
-                yield is_dense >= self.shuffled, f"each expert of a shuffled {name} must be dense"
+                yield from shuffled_checks(
+                    f"each expert of {name}", self.tensor(name), self.shuffled
+                )
 
     def normalize(self) -> dict[str, Any]:
         scaled = given(self.a_scale) | given(self.g_scale) | given(self.d_scale)
@@ -178,32 +173,7 @@ class FusedMoe(Problem):
         p = SimpleNamespace(**values, g_rows=(2 - values["gate_only"]) * values["intermediate"])
         declared = {name: cls.signature.tensors[name] for name in SCALES if name in tensors}
         by_block = {name: own.shapes[True].of(p) for name, own in declared.items() if own.varies}
-        p.block_scales = values["block_scales"] = _are_by_block(by_block, tensors, p.y_span)
+        p.block_scales = values["block_scales"] = are_by_block(by_block, tensors, p.y_span)
         tensors |= {
-            name: _reshaped(tensors[name], own.shape_of(p)) for name, own in declared.items()
+            name: reshaped(tensors[name], own.shape_of(p)) for name, own in declared.items()
         }
-
-
-def _long(shape: tuple[int, ...]) -> list[int]:
-    return [extent for extent in shape if extent != 1]
-
-
-def _are_by_block(by_block: Mapping[str, Any], tensors: Mapping[str, Layout], y_span: Any) -> bool:
-    fitting = {name for name, shape in by_block.items() if tensors[name].shape == shape}
-    # [T,1] is a scale for each token either way. [E,1,1] is one block, or one value an expert,
-    # which comes to the same. It is taken for the block unless the rest of the call rules that out.
-    return any(math.prod(by_block[name][1:]) > 1 for name in fitting) or (
-        bool(fitting - {"a_scale"})
-        and y_span != "row"
-        and all(_long(tensors[name].shape) in ([], _long(own)) for name, own in by_block.items())
-    )
-
-
-def _reshaped(scale: Layout, shape: tuple[int, ...]) -> Layout:
-    """A scale may have further axes of 1, or be one value an expert, or one in all."""
-    if _long(scale.shape) in ([], _long(shape)):
-        steps = (step for extent, step in zip(*scale[1:3], strict=True) if extent != 1)
-        return Layout(scale.dtype, shape, tuple(0 if own == 1 else next(steps, 0) for own in shape))
-    kept = (*scale.shape, 1)[: len(shape)]
-    is_whole = math.prod(kept) == math.prod(scale.shape)
-    return Layout(scale.dtype, kept, (*scale.strides, 0)[: len(kept)]) if is_whole else scale

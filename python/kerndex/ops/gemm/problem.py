@@ -4,28 +4,17 @@ from collections.abc import Iterator
 from typing import Any
 
 from kerndex.dtypes import DTYPES, FLOATS
-from kerndex.errors import ArgumentError
 from kerndex.formula import Number, where
 from kerndex.ops.gemm.config import DS
-from kerndex.pipeline.access import full_vector
 from kerndex.pipeline.activations import is_newer_activation
 from kerndex.pipeline.block_gemm import LAYOUTS, default_output
 from kerndex.pipeline.functors import FUNCTORS, OPERAND_OPS, PASS_THROUGH
 from kerndex.pipeline.options import FunctorOption, activation_option
-from kerndex.pipeline.shuffling import GROUP_ROWS
+from kerndex.pipeline.scale_shapes import matrix_scales
+from kerndex.pipeline.shuffling import shuffled_checks
 from kerndex.scales import A_BLOCK_SCALES, B_BLOCK_SCALES, SCALE_KINDS
-from kerndex.signature import (
-    BLAS,
-    DataType,
-    Extent,
-    In,
-    Layout,
-    Layouts,
-    Out,
-    Problem,
-    Storage,
-    Switch,
-)
+from kerndex.signature import BLAS, DataType, Extent, In, Layout, Layouts, Out, Problem, Storage
+from kerndex.signature.parameters import Switch
 from kerndex.signature.storage import StorageMap
 from kerndex.signature.symbols import float_bits, given, lookup, otherwise
 from kerndex.signature.tuples import InTuple
@@ -60,8 +49,8 @@ class Gemm(Problem):
         default=_usual_output,
         option=True,
     )
-    a = In("batch? m k", dtype, "The left matrix.", strides=BLAS, column_major=layout.letter(0))
-    b = In("batch? k n", dtype, "The right matrix.", strides=BLAS, column_major=layout.letter(1))
+    a = In("batch? m? k", dtype, "Or [..., k].", strides=BLAS, column_major=layout.letter(0))
+    b = In("batch? k n", dtype, "Or [..., k, n].", strides=BLAS, column_major=layout.letter(1))
     bias = In(
         "batch? 1? n",
         DataType(legal=FLOATS, true=_usual_bias),
@@ -78,10 +67,11 @@ class Gemm(Problem):
             "block": f"batch? m k/{A_BLOCK_SCALES.depth}",
         },
         A_BLOCK_SCALES.dtype,
-        "f32 scales of A: one value, [m] or [m, 1], or by block [m, k/128].",
+        "f32 scales of A: a number, one value, [m] or [m, 1], or by block [m, k/128].",
         optional=True,
         strides=_SIDE,
         shared=lambda p: p.a_scale == "tensor",
+        number=True,
     )
     b_scale = In(
         {
@@ -90,10 +80,11 @@ class Gemm(Problem):
             "block": f"batch? k/{B_BLOCK_SCALES.depth} n/{B_BLOCK_SCALES.lines}",
         },
         B_BLOCK_SCALES.dtype,
-        "f32 scales of B: one value, [n] or [1, n], or by block [k/128, n/128].",
+        "f32 scales of B: a number, one value, [n], [1, n] or [n, 1], or by block [k/128, n/128].",
         optional=True,
         strides=_SIDE,
         shared=lambda p: p.b_scale == "tensor",
+        number=True,
     )
     ds = _DS
     a_op = FunctorOption("A functor for A's elements: scale, an activation, or both.", OPERAND_OPS)
@@ -103,10 +94,13 @@ class Gemm(Problem):
         FUNCTORS.fused_names,
         lambda p: where(_DS.has(p), "add", PASS_THROUGH),
     )
-    out = Out("batch? m n", out_dtype, "C.", strides=BLAS, column_major=layout.letter(2), label="c")
+    out = Out(
+        "batch? m? n", out_dtype, "C.", strides=BLAS, column_major=layout.letter(2), label="c"
+    )
     strides = _STRIDES
     shuffled = Switch("Whether b is the transpose of weights from kerndex.shuffle_weights.")
 
+    batch_into = "m"
     split = "Split-K: how many slices of K to sum apart. By default the registry chooses."
     field_order = (
         *("m", "n", "k", "batch"),
@@ -142,12 +136,7 @@ class Gemm(Problem):
             f"the epilogue ends in {fused}, but activation is {self.activation}",
         )
         if self.shuffled is not False:
-            run, (_, step, leading) = lookup(self.dtype, DTYPES, full_vector), self.tensor("b")[2]
-            fits = (self.n % GROUP_ROWS == 0) & (self.k % run == 0)
-            wanted = f"N a multiple of {GROUP_ROWS}, and K of {run}"
-            yield fits >= self.shuffled, f"a shuffled b needs {wanted}"
-            is_dense = (leading == self.k) & (step == 1) | (self.n * self.k == 0)
-            yield is_dense >= self.shuffled, "a shuffled b must be the transpose of dense weights"
+            yield from shuffled_checks("b.T", self.tensor("b").transposed(), self.shuffled)
 
     def normalize(self) -> dict[str, Any]:
         """Scales of one block are no different from scales by row, or by tensor."""
@@ -176,20 +165,9 @@ class Gemm(Problem):
 
     @classmethod
     def infer(cls, values: dict[str, Any], tensors: dict[str, Layout]) -> None:
-        batch, m, n = values["batch"], values["m"], values["n"]
-        shapes = {name: own.shape for name, own in tensors.items()}
-        # The bias and the scales by line may lack their axis of 1.
-        if len(shapes.get("bias", ())) == 2:
-            tensors["bias"] = tensors["bias"].unsqueezed(1)
-        if shapes.get("b_scale") == (batch, n) and min(batch, n) > 1:
-            tensors["b_scale"] = tensors["b_scale"].unsqueezed(1)
-        if len(own := shapes.get("a_scale", ())) == 1 or (own == (batch, m) and min(own) > 1):
-            if own == A_BLOCK_SCALES.shape(m, values["k"]):
-                raise ArgumentError(
-                    f"an a_scale of {list(own)} may be by row or by block; give it as "
-                    f"{[*own, 1]} or as {[1, *own]}"
-                )
-            tensors["a_scale"] = tensors["a_scale"].unsqueezed(len(own))
+        if (bias := tensors.get("bias")) and len(bias.shape) == 2:
+            tensors["bias"] = bias.unsqueezed(1)
+        tensors |= matrix_scales(values, tensors)
 
     def sides(self) -> dict[str, Layout]:
         """The bias, scales and Ds that it has, each as [batch, rows, columns]."""
