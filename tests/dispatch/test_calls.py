@@ -72,7 +72,7 @@ def read_only(array):
         ({"a": ONES.astype(">f2")}, "a: .*byte-swapped"),
         ({"b": ONES.astype(np.float32)}, "a is f16, but b is f32"),
         ({"b": ONES[:7]}, r"b must have shape \[8, 8\], not \[7, 8\]: a has k = 8"),
-        ({"b": np.stack([ONES, ONES])}, r"b must have shape \[8, 8\], not \[2, 8, 8\]"),
+        ({"b": np.stack([ONES, ONES])}, r"out must have shape \[2, 8, 8\], not \[8, 8\]"),
         ({"bias": ONES[0, :7]}, r"bias must have shape \[8\]"),
         ({"bias": ONES[0].astype(np.int8)}, "bias must be one of f32, f16, bf16"),
         ({"out": np.empty((8, 9), np.float16)}, r"out must have shape \[8, 8\]"),

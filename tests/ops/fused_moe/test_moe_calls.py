@@ -273,7 +273,7 @@ def test_empty_problems(machine, empty):
     [
         (lambda t: {"g": t["g"][:, :100]}, r"g must .* \[4, 192, 64\] or \[4, 96, 64\]"),
         (lambda t: {"d": t["d"].mT}, "d has intermediate = 64"),
-        (lambda t: {"x": t["x"][None]}, r"x must be \[tokens, hidden\]"),
+        (lambda t: {"x": t["x"][0, 0]}, r"x must be \[..., hidden\]"),
         (lambda t: {"topk_ids": t["topk_weights"]}, "topk_ids must be one of int32, int64"),
         (lambda t: {"topk_weights": t["topk_weights"][1:]}, "topk_weights must have shape"),
         (lambda t: {"g": t["g"].half()}, "with bf16 x, g must be that, or 8 bits"),

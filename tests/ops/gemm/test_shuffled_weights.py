@@ -47,9 +47,9 @@ def test_groups_take_shuffled_weights(machine):
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
-        (lambda w: w[:40].T, "N a multiple of 16, and K of 8"),
-        (lambda w: w[:, :32].T, "the transpose of dense weights"),
-        (lambda w: w, "the transpose of dense weights"),
+        (lambda w: w[:40].T, r"b.T must be \[a multiple of 16, a multiple of 8\]"),
+        (lambda w: w[:, :32].T, "b.T must be dense"),
+        (lambda w: w, "b.T must be dense"),
     ],
 )
 def test_what_cannot_be_shuffled_weights_is_refused(machine, make, cause):
