@@ -84,10 +84,14 @@ def test_a_round_of_the_innermost_loop_takes_its_loads_and_skips_its_rare_work()
         ([WIDE, "s_wait_loadcnt_dscnt 0x1", MFMA], 1, 16),
     ],
 )
-def test_a_drain_is_a_wait_for_every_load_with_no_product_since_the_last(
-    loop, drains, bytes_in_flight
-):
+def test_a_drain_is_a_wait_for_a_load_that_no_product_has_covered(loop, drains, bytes_in_flight):
     assert count(loop, repeats=True) == Counts(len(loop), 1, 1, 0, drains, bytes_in_flight)
+
+
+def test_a_drain_need_not_wait_for_every_load():
+    waits = ["s_waitcnt vmcnt(1)", "s_waitcnt vmcnt(0)"]
+    assert count([WIDE, MFMA, NARROW, NARROW, waits[0]], repeats=True).drains == 1
+    assert count([WIDE, MFMA, NARROW, NARROW, *waits], repeats=True).drains == 1
 
 
 @pytest.mark.parametrize(("limit", "stored"), [(-1, "2"), (126, "12"), (127, "1")])

@@ -62,9 +62,9 @@ def _loads_left_by(instruction: str) -> int | None:
 class Counts(NamedTuple):
     """Of a sequence of instructions as one wave executes it.
 
-    A narrow load brings a lane 4 bytes or fewer. A drain is a wait that leaves no load in flight,
-    and covers one that was issued after the last matrix instruction: the wave then sits out
-    memory's whole latency, and whatever it had asked for ahead ends with it.
+    A narrow load brings a lane 4 bytes or fewer. A drain is a wait for a load that was issued
+    after the last matrix instruction. The wave then sits out memory's whole latency, and as loads
+    return in order, so do all that it had asked for ahead.
     """
 
     instructions: int
@@ -84,17 +84,19 @@ def _bytes_of(load: str) -> int:
 def count(instructions: Sequence[str], repeats: bool = False) -> Counts:
     """Counts `instructions`. With `repeats` they are a loop, counted in its steady state."""
     in_flight: list[int] = []
-    newest_is_exposed, drains, peak = False, 0, 0
+    # `exposed` counts the newest loads, whose latency nothing has covered yet.
+    exposed, drains, peak = 0, 0, 0
     for _ in range(_ROUNDS_TO_SETTLE if repeats else 1):
         drains = 0
         for line in instructions:
             if is_load(line):
                 in_flight.append(_bytes_of(line))
-                newest_is_exposed, peak = True, max(peak, sum(in_flight))
+                exposed, peak = exposed + 1, max(peak, sum(in_flight))
             elif line.startswith(MATRIX):
-                newest_is_exposed = False
+                exposed = 0
             elif (left := _loads_left_by(line)) is not None:
-                drains += left == 0 and bool(in_flight) and newest_is_exposed
+                if left < exposed:
+                    exposed, drains = 0, drains + 1
                 del in_flight[: max(len(in_flight) - left, 0)]
     loads = [_bytes_of(line) for line in instructions if is_load(line)]
     matrix = sum(line.startswith(MATRIX) for line in instructions)
