@@ -61,12 +61,12 @@ class ScaleLoader {
 
   KDX_DEVICE float get(int slot, int i) const {
     if constexpr (kCount == 0) {
-      return 1.0f;
+      // Opaque, so that a real product moves the other operand's scale out of its load's register.
+      return bit_cast<float>(opaque(bit_cast<u32>(1.0f)));
     } else if constexpr (kDeclared != DataType::kNone) {
-      return widen_bits(opaque(low_[slot][i]), kDeclared);
+      return widen_bits(pinned(low_[slot][i]), kDeclared);
     } else {
-      // Opaque, or the compiler joins the halves as soon as they are requested, and waits for them.
-      const u32 both = pick_bytes<0, 1, 4, 5>(opaque(low_[slot][i]), opaque(high_[slot][i]));
+      const u32 both = pick_bytes<0, 1, 4, 5>(pinned(low_[slot][i]), pinned(high_[slot][i]));
       const float half = widen(f16{u16(both)});
       const float wide = bit_cast<float>(both & (type_ == DataType::kF32 ? ~0u : 0xffff0000));
       return type_ == DataType::kF16 ? half : wide;
@@ -74,6 +74,15 @@ class ScaleLoader {
   }
 
  private:
+  // Keeps the compiler from working on a loaded value, and so waiting for it, any earlier. Even the
+  // widening of a half would count.
+  static KDX_DEVICE u32 pinned(u32 loaded) {
+    Choose<kDeclared == DataType::kF32, u32, u16> bits = loaded;
+#ifdef __AMDGCN__
+    asm volatile("" : "+v"(bits));
+#endif
+    return bits;
+  }
   static KDX_DEVICE const void* one() {
     static const u32 kOne = kDeclared == DataType::kF16    ? 0x3c00
                             : kDeclared == DataType::kBf16 ? 0x3f80

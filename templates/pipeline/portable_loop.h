@@ -24,8 +24,8 @@ struct WaveTile {
   // A lane reads kRunK consecutive K of each line for a wave tile. If the tile of K is just one of
   // those, and long enough, it is taken in two steps, so that one is read while the other is used.
   static constexpr int kRunK = Mma::kLaneK * (I::kWaveTileK / I::kInstructionK);
-  static constexpr int kHalves = I::A::kDepth == I::kWaveTileK && kRunK > Mma::kLaneK &&
-                                         bytes_of<T>(kRunK) >= 32
+  static constexpr int kHalves = I::A::kDepth == I::kWaveTileK &&
+                                         kRunK > Mma::kLaneK&& bytes_of<T>(kRunK) >= 32
                                      ? 2
                                      : 1;
   static constexpr int kStepK = I::kWaveTileK / kHalves, kSteps = I::A::kDepth / kStepK;
@@ -135,7 +135,8 @@ KDX_DEVICE void interleave() {
   for (int i = 0; i < kLoads; ++i) {
     schedule<Unit::kSharedStore, ceil_div(kStores, most(kLoads, 1))>();
     schedule<Unit::kGlobalLoad, 1>();
-    schedule<Unit::kMatrix, kGap>();
+    // Too few matrix instructions are kept for the last loads, which would else be awaited at once.
+    if (kReads > 0 || kLoads - i <= kMultiplies) schedule<Unit::kMatrix, kGap>();
   }
 }
 
@@ -157,6 +158,8 @@ KDX_DEVICE void multiply_pipelined(WaveTile<I>& wave, Stream& stream, char* shar
   stream.fetch();
   stream.trim();
   stream.advance(shared);
+  // The loop's waits count loads, so here too the scales must come after the tile.
+  schedule_boundary();
   scaling.fetch();
   block_barrier();
   auto fragments = wave.read(shared, 0);
