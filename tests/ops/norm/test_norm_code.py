@@ -5,9 +5,10 @@ import pytest
 from ml_dtypes import bfloat16
 
 import kerndex
-from support.building import benchmark, library_of, manifest_of
+from support.building import CACHE, benchmark, library_of, manifest_of
 
 COUNTS = benchmark("amd_counts")
+COUNTS.CACHE = CACHE
 
 
 def chosen(quant=None):
