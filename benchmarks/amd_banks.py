@@ -54,7 +54,7 @@ def _block_cycles(library: kerndex.Library, instance: kerndex.Instance, k_tiles:
         for shape, dtype, layout in zip(shapes, dtypes, c.layouts, strict=True)
     )
     ds = [np.zeros((m, n), DTYPES[d.dtype].numpy) for d in c.d_tensors]
-    fusions = {"ds": ds, "epilogue": c.functor} if ds else {}
+    fusions = {"ds": ds, "epilogue": c.functor}
     fusions["shuffled"] = c.shuffled
     if c.scales == "block":
         fusions["a_scale"] = np.ones((m, k_tiles), np.float32)
