@@ -76,7 +76,7 @@ class LineLoader {
     for (int pass = 0; pass < kLoads; ++pass) {
       const Patch patch = patch_of(pass);
       if (patch.exists)
-        converted(staged_[pass]).store(tile + SharedTile<Operand>::offset(patch.line, patch.k));
+        widen_to<T>(staged_[pass]).store(tile + SharedTile<Operand>::offset(patch.line, patch.k));
     }
   }
 
@@ -102,18 +102,6 @@ class LineLoader {
       return {own.line, own.k, exists};
     }
     return {int(index / kAcross), int(index % kAcross * kVector), exists};
-  }
-
-  // f16 and bf16 hold every 8-bit weight exactly.
-  static KDX_DEVICE Pack<T, kVector> converted(Run run) {
-    if constexpr (kSame<T, Stored>) {
-      return run;
-    } else {
-      float values[kVector];
-#pragma unroll
-      for (int i = 0; i < kVector; ++i) values[i] = widen(run.get(i));
-      return narrow_all<T, kVector>(values);
-    }
   }
 
   i64 k_stride_;

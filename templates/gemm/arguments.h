@@ -56,6 +56,20 @@ struct RepackArguments {
   Divisor blocks_per_row, row_groups;
 };
 
+// A 16-bit scale, and its dense f32 copy of `count` values: [batches, blocks along K, lines].
+struct NarrowScale {
+  const void* data;
+  float* copy;
+  i64 batch_stride, block_stride, line_stride, blocks, lines, count;
+  DataType type;
+};
+
+struct WidenArguments {
+  NarrowScale scales[2];
+  i64 blocks;
+};
+
+constexpr int kWidenThreads = 256, kMostWidenBlocks = 1024;
 constexpr int kReduceThreads = 256;
 constexpr int kRepackThreads = 256, kRepackRows = 8, kRepackRowBytes = 2048;
 

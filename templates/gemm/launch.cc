@@ -55,6 +55,7 @@ bool launch(const Problem& p, const Settings& s, void* const* tensors, char* wor
   Arguments args = arguments_of(p, s, [&](int tensor) { return tensors[tensor]; });
   args.partials = s.partials_pitch ? workspace + s.partials_offset : nullptr;
   args.partials_pitch = s.partials_pitch;
+  if (!widen_scales(p, s, args.epilogue, workspace, queue)) return false;
   const Grid grid{s.blocks, s.threads, s.shared_bytes, s.cluster};
   if (!(s.a_box_rows ? launch_hopper(args, s, grid, workspace, queue)
                      : queue.launch(kMain, grid, args)))

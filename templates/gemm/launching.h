@@ -54,6 +54,33 @@ Arguments arguments_of(const Problem& p, const Settings& s, Address address) {
   return args;
 }
 
+// Starts making f32 copies of any 16-bit scales, and points the `epilogue` at those.
+bool widen_scales(const Problem& p, const Settings& s, Epilogue& epilogue, char* workspace,
+                  const Queue& queue) {
+  if (!p.a_scale_dtype && !p.b_scale_dtype) return true;
+  WidenArguments args{};
+  for (int is_b = 0; is_b < 2; ++is_b) {
+    Side& side = is_b ? epilogue.b_scale : epilogue.a_scale;
+    const i64 type = is_b ? p.b_scale_dtype : p.a_scale_dtype;
+    if (!type) continue;
+    const i64 batches = is_b ? s.b_scale_batches : s.a_scale_batches,
+              blocks = is_b ? s.b_scale_blocks : s.a_scale_blocks,
+              lines = is_b ? s.b_scale_lines : s.a_scale_lines, count = batches * blocks * lines;
+    i64& block_stride = is_b ? side.row_stride : side.column_stride;
+    i64& line_stride = is_b ? side.column_stride : side.row_stride;
+    float* copy = reinterpret_cast<float*>(workspace + s.scales_offset) + args.scales[0].count;
+    args.scales[is_b] = {side.data, copy,  side.batch_stride, block_stride, line_stride, blocks,
+                         lines,     count, DataType(type)};
+    side.data = count ? copy : nullptr;
+    side.batch_stride = batches > 1 ? blocks * lines : 0;
+    block_stride = blocks > 1 ? lines : 0;
+    line_stride = lines > 1;
+  }
+  const i64 longest = most(args.scales[0].count, args.scales[1].count);
+  args.blocks = least<i64>(ceil_div<i64>(longest, kWidenThreads), kMostWidenBlocks);
+  return !longest || queue.launch(kWidenScales, {args.blocks, kWidenThreads, 0}, args);
+}
+
 // An operand as TMA sees it. `step` is its stride along the contiguous extent, which TMA needs to
 // be 1.
 struct OperandTensor {

@@ -21,21 +21,25 @@ template <class Operand>
 KDX_DEVICE TileSource tile_source(const Input& input, int batch, int line, int lines, int k,
                                   int k_end) {
   const auto* origin =
-      static_cast<const typename Operand::Type*>(input.data) + batch * input.batch_stride +
+      static_cast<const typename Operand::Stored*>(input.data) + batch * input.batch_stride +
       line * input.line_stride +
       k * input.k_stride * LineOrder<typename Operand::Type, Operand::kShuffled>::kGroup;
   return {origin, input.line_stride, input.k_stride, lines - line, k_end - k};
 }
 
+template <class I, int kThreads = WaveTile<I>::kThreads>
+using StoredStream =
+    OperandStream<I, TileLoader<typename I::A, kThreads, false, typename I::A::Stored>>;
+
 // Applies the operands' functors on the way from registers to shared memory.
 template <class I>
-struct FunctorStream : OperandStream<I> {
+struct FunctorStream : StoredStream<I> {
   float a_alpha, b_alpha;
 
   KDX_DEVICE void advance(char* stage) {
     this->a.transform([&](auto run) { return I::A::Op::apply(run, a_alpha); });
     this->b.transform([&](auto run) { return I::B::Op::apply(run, b_alpha); });
-    OperandStream<I>::advance(stage);
+    StoredStream<I>::advance(stage);
   }
 };
 

@@ -107,6 +107,7 @@ bool launch(const Problem& p, const Settings& s, void* const* tensors, char* wor
                              arguments_of(p, s, [&](int tensor) { return tensors[tensor]; })};
     offsets.whole.partials = partials;
     offsets.whole.partials_pitch = partials_pitch(p.n);
+    if (!widen_scales(p, s, offsets.whole.epilogue, workspace, queue)) return false;
     if (s.a_box_rows && !map_operands(offsets.whole, s, p.groups, &hopper.a_map, &hopper.b_map))
       return false;
     if (!map_output(offsets.whole, s, 1, &hopper.c_map)) return false;

@@ -58,6 +58,19 @@ KDX_DEVICE Pack<T, N> narrow_all(const float* values) {
   return pack;
 }
 
+// A run in a type that holds each of its values exactly.
+template <class T, class From, int N>
+KDX_DEVICE Pack<T, N> widen_to(Pack<From, N> run) {
+  if constexpr (kSame<T, From>) {
+    return run;
+  } else {
+    float values[N];
+#pragma unroll
+    for (int i = 0; i < N; ++i) values[i] = widen(run.get(i));
+    return narrow_all<T, N>(values);
+  }
+}
+
 // For values that arithmetic has made from bf16 inputs alone. A NaN among them has a lower half of
 // zeros, as an input's or the hardware's own does, so rounding in software needs no test for one.
 template <int N>

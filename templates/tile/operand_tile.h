@@ -4,7 +4,7 @@
 // kKMajor (K is the contiguous direction), kVector, kPadLines, kPadK and kShuffled.
 #pragma once
 
-#include "tile/pack.h"
+#include "tile/numeric.h"
 
 namespace kdx {
 
@@ -118,7 +118,8 @@ struct ShuffledPatch {
 
 // Streams the tiles along K. Each thread moves patches of kVector contiguous elements by kRuns
 // strided ones; a patch is deeper than one only where it must be transposed on the way.
-template <class Operand, int kThreads, bool kDirect = false>
+// If it is Stored in a narrower type than it is multiplied in, it is widened as it is stashed.
+template <class Operand, int kThreads, bool kDirect = false, class Stored = typename Operand::Type>
 class TileLoader {
   using T = typename Operand::Type;
   static constexpr bool kKMajor = Operand::kKMajor;
@@ -138,7 +139,7 @@ class TileLoader {
 
   // `hop` is the distance in K from one tile to the next.
   KDX_DEVICE TileLoader(const TileSource& source, u32 thread, int hop)
-      : origin_(static_cast<const T*>(source.origin)),
+      : origin_(static_cast<const Stored*>(source.origin)),
         line_stride_(source.line_stride),
         k_stride_(kKMajor && kVector > 1 ? 1 : source.k_stride),
         lines_(source.lines),
@@ -153,7 +154,7 @@ class TileLoader {
         const u32 elements =
             kKMajor ? Order::of_line(u32(patch.line), u32(line_stride_)) + Order::of_k(k)
                     : k * u32(k_stride_) + patch.line;
-        offsets_[i] = has_line(patch) ? bytes_of<T>(u32(elements)) : Window::kOutside;
+        offsets_[i] = has_line(patch) ? bytes_of<Stored>(u32(elements)) : Window::kOutside;
       }
     }
     trim();
@@ -183,14 +184,13 @@ class TileLoader {
           // 64-bit addresses: this is the path that takes any stride.
           const Patch patch = patch_of(pass);
           const int k = patch.k + run;
-          const T* element =
+          const Stored* element =
               origin_ + (Operand::kShuffled
                              ? Order::of_line(i64(patch.line), line_stride_) + Order::of_k(k)
                              : patch.line * line_stride_ + k * k_stride_);
-          staged_[pass][run] =
-              has_line(patch) && k < depth_ ? Pack<T, 1>::load(element) : Pack<T, 1>{};
+          staged_[pass][run] = has_line(patch) && k < depth_ ? Run::load(element) : Run{};
         } else {
-          staged_[pass][run] = window.load<T, kVector>(offsets_[pass * kRuns + run]);
+          staged_[pass][run] = window.load<Stored, kVector>(offsets_[pass * kRuns + run]);
         }
       }
     }
@@ -223,19 +223,22 @@ class TileLoader {
     for (int pass = 0; pass < kPasses; ++pass) {
       const Patch patch = patch_of(pass);
       if (!patch.exists) continue;
+      Pack<T, kVector> runs[kRuns];
+#pragma unroll
+      for (int run = 0; run < kRuns; ++run) runs[run] = widen_to<T>(staged_[pass][run]);
       if constexpr (kKMajor) {
-        staged_[pass][0].store(tile + SharedTile<Operand>::offset(patch.line, patch.k));
+        runs[0].store(tile + SharedTile<Operand>::offset(patch.line, patch.k));
       } else {
 #pragma unroll
         for (int i = 0; i < kVector; ++i) {
-          transposed(staged_[pass], i)
-              .store(tile + SharedTile<Operand>::offset(patch.line + i, patch.k));
+          transposed(runs, i).store(tile + SharedTile<Operand>::offset(patch.line + i, patch.k));
         }
       }
     }
   }
 
  private:
+  using Run = Pack<Stored, kVector>;
   struct Patch {
     int line, k;
     bool exists;
@@ -302,13 +305,13 @@ class TileLoader {
     return result;
   }
 
-  const T* origin_;
+  const Stored* origin_;
   i64 line_stride_, k_stride_;
   int lines_, depth_, hop_;
   u32 thread_;
   u32 first_lane_ = kDirect ? uniform(thread_ / kWaveSize * kWaveSize) : 0;
   u32 offsets_[kLoads];
-  Pack<T, kVector> staged_[kPasses][kRuns];
+  Run staged_[kPasses][kRuns];
 };
 
 }  // namespace kdx

@@ -19,6 +19,7 @@ instances:
     layouts: [rcr, rrr]
     block: {tile: 32x32x32, waves: 2x2, wave_tile: 16x16x32, vector: 1}
   - {targets: gfx942, dtypes: bf16, tile: 32x32x32, waves: 2x2, wave_tile: 16x16x32}
+  - {targets: gfx942, dtypes: {a: bf16, b: f32}, tile: 16x32x16, waves: 1x2, wave_tile: 16x16x4}
 ---
 version: 1
 op: grouped_gemm
@@ -117,6 +118,22 @@ def test_scales_by_token_and_by_output_channel(machine):
     by_token, by_channel = (machine.integers(n, 1, dtype=torch.float) for n in (3, 7))
     found = machine.lib.gemm(a, w.T, a_scale=by_token, b_scale=by_channel, out_dtype="f32")
     assert torch.equal(found, (a.float() @ w.float().T) * by_token[..., None] * by_channel.T)
+
+
+@pytest.mark.parametrize("dtype", [torch.half, torch.bfloat16], ids=str)
+def test_scales_in_16_bits(machine, dtype):
+    a, w = machine.integers(5, 24, dtype=torch.int8), machine.integers(7, 24, dtype=torch.int8)
+    for _ in range(2):
+        by_token, by_channel = (machine.integers(n, 1, dtype=dtype) / 4 for n in (5, 7))
+        for a_scale in (by_token, 0.5):
+            found = machine.lib.gemm(a, w.T, a_scale=a_scale, b_scale=by_channel, out_dtype="f32")
+            assert torch.equal(found, (a.float() @ w.float().T) * a_scale * by_channel.T)
+
+
+def test_a_router_keeps_every_bit_of_its_f32_weights(machine):
+    x, w = machine.integers(2, 3, 64), 1 + machine.integers(8, 64, dtype=torch.float) / 2**14
+    logits = machine.lib.gemm(x, w.T)
+    assert logits.dtype == torch.float and torch.equal(logits.double(), x.double() @ w.double().T)
 
 
 def test_a_scale_may_be_a_number(machine):

@@ -53,6 +53,8 @@ def _gemm(random, target, fixed):
     dtype, wgmma = fixed["dtype"], fixed["wgmma"]
     entry = _named(_block(random, target, dtype, wgmma, random.random() < 0.3))
     entry |= {"dtypes": {"a": dtype} | _some(random, 0.5, c=(*FLOATS, "int8"))}
+    if dtype == "f32" and random.random() < 0.4:
+        entry["dtypes"] |= {"a": random.choice(FLOATS[1:]), "b": dtype}
     entry |= {"layouts": "".join(random.choices("rc", k=2)) + random.choice("rrrc")}
     entry |= _some(random, 0.6, specialization=_SPECIALIZATIONS[:8])
     entry |= _some(

@@ -91,6 +91,7 @@ def _gemm_signature(draw, c):
     fused = draw.declared(c.epilogue != "none", True)
     return scaled[c.scales] | {
         "dtype": c.dtypes.a,
+        "b_dtype": c.dtypes.b,
         "out_dtype": draw.declared(c.dtypes.c, *FLOATS),
         "layout": draw.declared(c.layouts, "rcr", "rrr", "ccr", "rcc"),
         "bias": draw.pick(None, *FLOATS) if fused else None,
@@ -102,6 +103,10 @@ def _gemm_signature(draw, c):
             for name, own in (("a_op", c.a_op), ("b_op", c.b_op))
         },
     }
+
+
+def _scale_types(draw):
+    return {f"{name}_scale_dtype": draw.pick("f32", *FLOATS) for name in "ab"}
 
 
 def _one_gemm(draw, c, signature, k_batch, batch):
@@ -130,7 +135,8 @@ def _one_gemm(draw, c, signature, k_batch, batch):
 
 def _gemm(draw, c):
     k_batch, batch = draw.pick(1, 1, 1, 2, 3, 7), draw.pick(*[1] * 12, 2, 2, 3, 0)
-    return draw.case(_one_gemm(draw, c, _gemm_signature(draw, c), k_batch, batch), k_batch)
+    signature = _gemm_signature(draw, c) | _scale_types(draw)
+    return draw.case(_one_gemm(draw, c, signature, k_batch, batch), k_batch)
 
 
 def _grouped_gemm(draw, c):
@@ -142,7 +148,7 @@ def _grouped_gemm(draw, c):
     if draw.chance(0.5):
         members = [_one_gemm(draw, c, signature, k_batch, 1) for _ in range(groups)]
         return draw.case(kerndex.GroupedGemm.of(members), k_batch)
-    member = _one_gemm(draw, c, signature, k_batch, groups)
+    member = _one_gemm(draw, c, signature | _scale_types(draw), k_batch, groups)
     shared = {name: (0, *own[1:]) for name, own in member.strides if name[0] in "ad"}
     member = replace(member, stride_a=0, stride_c=0, strides=dict(member.strides) | shared)
     ends = [draw.random.randint(-2, member.m + 2) for _ in range(groups)]

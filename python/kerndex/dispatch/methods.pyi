@@ -41,12 +41,11 @@ class Methods:
             a: [batch, m, k]. Or [..., k].
             b: [batch, k, n]. Or [..., k, n].
             bias: [batch, 1, n]. Added to each row. It may be [n] or [batch, n].
-            a_scale: f32 scales of A: a number, one value, [m] or [m, 1], or by block [m,
-                k/128].
-            b_scale: f32 scales of B: a number, one value, [n], [1, n] or [n, 1], or by block
+            a_scale: Scales of A: a number, one value, [m] or [m, 1], or by block [m, k/128].
+            b_scale: Scales of B: a number, one value, [n], [1, n] or [n, 1], or by block
                 [k/128, n/128].
             ds: [batch, m, n]. A tuple of up to 8 tensors for the epilogue.
-            out_dtype: The type of C. By default A's; bf16 for fp8 and scaled int8; int32 for
+            out_dtype: The type of C. By default B's; bf16 for fp8 and scaled int8; int32 for
                 plain int8.
             activation: Applied to C, last of all: none, relu, silu, gelu, gelu_tanh, relu2,
                 quick_gelu.
@@ -92,13 +91,12 @@ class Methods:
             a: [batch, m, k]. Or [..., k].
             b: [batch, k, n]. Or [..., k, n].
             bias: [batch, 1, n]. Added to each row. It may be [n] or [batch, n].
-            a_scale: f32 scales of A: a number, one value, [m] or [m, 1], or by block [m,
-                k/128].
-            b_scale: f32 scales of B: a number, one value, [n], [1, n] or [n, 1], or by block
+            a_scale: Scales of A: a number, one value, [m] or [m, 1], or by block [m, k/128].
+            b_scale: Scales of B: a number, one value, [n], [1, n] or [n, 1], or by block
                 [k/128, n/128].
             ds: [batch, m, n]. A tuple of up to 8 tensors for the epilogue.
             offsets: [batch]. Where each group's rows of a end.
-            out_dtype: The type of C. By default A's; bf16 for fp8 and scaled int8; int32 for
+            out_dtype: The type of C. By default B's; bf16 for fp8 and scaled int8; int32 for
                 plain int8.
             activation: Applied to C, last of all: none, relu, silu, gelu, gelu_tanh, relu2,
                 quick_gelu.

@@ -45,10 +45,20 @@ def default_output(dtype: str) -> str:
     return "int32" if dtype == "int8" else "bf16" if bits_of(dtype) <= 8 else dtype
 
 
+def operand_type(a: str, b: str) -> str:
+    """The type in which `a` is multiplied by `b`. Beside an f32 B, a 16-bit A is widened."""
+    return b if b == "f32" and bits_of(a) == 16 else a
+
+
+def _operand_type(params: Params) -> str:
+    return operand_type(params["dtypes"]["a"], params["dtypes"]["b"])
+
+
 def _default_dtypes(target: Target, params: Params) -> Params:
     given = params.get("dtypes", {})
     a = given.get("a", given.get("b", "bf16"))
-    return {"a": a, "b": a, "acc": accumulator_type(a), "c": default_output(a)}
+    c = default_output(operand_type(a, given.get("b", a)))
+    return {"a": a, "b": a, "acc": accumulator_type(a), "c": c}
 
 
 def transposable(rows: int, dtype: str) -> bool:
@@ -58,6 +68,7 @@ def transposable(rows: int, dtype: str) -> bool:
 
 def _default_vector(target: Target, params: Params) -> Params:
     vector = {name: full_vector(params["dtypes"][name]) for name in "abc"}
+    vector["a"] = full_vector(_operand_type(params))
     rows = TILE.load(params["wave_tile"]).m
     swapped = params["pipeline"] == "wgmma" and rows != WGMMA_LINES
     by_element = swapped and not (rows > WGMMA_LINES and transposable(rows, params["dtypes"]["c"]))
@@ -71,7 +82,7 @@ def tile_bytes(tile: Extents, a: str, b: str) -> int:
 
 def _default_stages(target: Target, params: Params) -> int:
     tile = TILE.load(params["tile"])
-    stage_bytes = tile_bytes(tile, params["dtypes"]["a"], params["dtypes"]["b"])
+    stage_bytes = tile_bytes(tile, _operand_type(params), params["dtypes"]["b"])
     if params["pipeline"] == "wgmma":
         # What is left holds two store buffers for each of eight warps.
         return max(2, min((target.shared_bytes - 33 * 1024) // stage_bytes, 8))
@@ -181,6 +192,11 @@ class BlockGemm(TiledConfig):
         return self.pipeline == "skinny"
 
     @property
+    def operand_type(self) -> str:
+        """The type in which the operands are multiplied."""
+        return operand_type(self.dtypes.a, self.dtypes.b)
+
+    @property
     def sum_type(self) -> str:
         """The accumulators' type."""
         return "f32" if self.scales == "block" else str(self.dtypes.acc)
@@ -192,7 +208,7 @@ class BlockGemm(TiledConfig):
             Operand(
                 name,
                 dimension,
-                dtype=getattr(self.dtypes, name),
+                dtype=self.operand_type if name == "a" else self.dtypes.b,
                 lines=getattr(self.tile, dimension),
                 k_major=k_major,
                 vector=getattr(self.vector, name),
@@ -210,7 +226,7 @@ class BlockGemm(TiledConfig):
     @property
     def a_bytes(self) -> float:
         """The size of an element of A, for the cost model. It need not be whole."""
-        return bits_of(self.dtypes.a) / 8
+        return bits_of(self.operand_type) / 8
 
     @property
     def c_bytes(self) -> float:
@@ -219,7 +235,7 @@ class BlockGemm(TiledConfig):
 
     def as_a_lines(self, a_lines: Number, b_lines: Number) -> Number:
         """How many lines of A take as many bytes as `a_lines` of A and `b_lines` of B together."""
-        return a_lines + b_lines * (bits_of(self.dtypes.b) / bits_of(self.dtypes.a))
+        return a_lines + b_lines * (bits_of(self.dtypes.b) / bits_of(self.operand_type))
 
     @property
     def multiplying_waves(self) -> int:
@@ -241,7 +257,7 @@ class BlockGemm(TiledConfig):
     @property
     def stage_bytes(self) -> int:
         """One stage: a tile of A and a tile of B."""
-        return tile_bytes(self.tile, self.dtypes.a, self.dtypes.b)
+        return tile_bytes(self.tile, self.operand_type, self.dtypes.b)
 
     @property
     def operand_bytes(self) -> int:

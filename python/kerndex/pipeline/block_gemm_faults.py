@@ -60,8 +60,14 @@ def block_gemm_faults(
 
 
 def _types(c: BlockGemm) -> Iterator[Fault]:
-    a, b, acc, out = c.dtypes.a, c.dtypes.b, c.dtypes.acc, c.dtypes.c
+    a, b, acc, out = c.operand_type, c.dtypes.b, c.dtypes.acc, c.dtypes.c
     yield from operand_type_faults(c.target, {"a": a, "b": b})
+    if a != c.dtypes.a and (c.pipeline != "portable" or c.direct_loads or c.vector.a > 4):
+        yield Fault(
+            "dtypes",
+            f"a {c.dtypes.a} A is widened to f32 on its way to shared memory; use pipeline: "
+            "portable, without direct_loads, and a vector of 4 or less for a",
+        )
     if acc != (needed := accumulator_type(a)):
         yield Fault("dtypes", f"{a} is not summed in {acc}; use acc: {needed}")
     if out == "int32" and a != "int8":
@@ -96,9 +102,9 @@ def _block_scales(c: BlockGemm) -> Iterator[Fault]:
 
 
 def _portable_choices(c: BlockGemm) -> Iterator[Fault]:
-    has_wgmma = c.target.family == "hopper" and bits_of(c.dtypes.a) < 32
+    has_wgmma = c.target.family == "hopper" and bits_of(c.operand_type) < 32
     advice = f", or 64xNx{wgmma_depth(c.dtypes.a)} for wgmma" if has_wgmma else ""
-    yield from wave_tile_faults(c.target, c.dtypes.a, c.wave_tile, advice)
+    yield from wave_tile_faults(c.target, c.operand_type, c.wave_tile, advice)
     if c.is_skinny:
         if c.target.vendor != "amd":
             yield Fault("pipeline", "the skinny pipeline is for AMD targets; use pipeline: wgmma")

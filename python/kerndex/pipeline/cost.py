@@ -75,7 +75,7 @@ def _peak_rate(c: BlockGemm) -> float:
     """Operations a cycle for a compute unit. An instruction of an older design gets half."""
     target, used = c.target, c.instruction
     rate = target.f32_rate if c.a_bytes == 4 else target.f16_rate * 2 / c.a_bytes
-    own = target.instructions[c.dtypes.a]
+    own = target.instructions[c.operand_type]
     outdone = used is not None and any(other.m == used.m and other.k > used.k for other in own)
     return rate / 2 if outdone or target.family == "hopper" else rate
 

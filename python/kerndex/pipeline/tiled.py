@@ -93,7 +93,12 @@ class TiledConfig(Config):
     @property
     def instruction(self) -> Instruction | None:
         """The portable mainloop's matrix instruction, if wave_tile is one."""
-        return deepest_instruction(self.target, self.dtypes.a, self.wave_tile)
+        return deepest_instruction(self.target, self.operand_type, self.wave_tile)
+
+    @property
+    def operand_type(self) -> str:
+        """The type in which the operands are multiplied."""
+        return str(self.dtypes.a)
 
     @property
     def wave_threads(self) -> int:

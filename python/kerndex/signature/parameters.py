@@ -1,7 +1,7 @@
 """The kinds of value that state a problem. Each is an argument of its class, and a word in C."""
 
 import numbers
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -265,6 +265,7 @@ class DataType(Parameter):
         default: Any = REQUIRED,
         *,
         true: Any = None,
+        like: Callable[[Any], Any] | None = None,
         option: bool = False,
     ) -> None:
         """
@@ -274,10 +275,17 @@ class DataType(Parameter):
             default: Its value if none is given, or a function of the problem.
             true: For a type that may be absent: what True stands for, or a function of the problem.
                 False and None then mean that there is none.
+            like: For a type that is nearly always another: a function of the problem that gives
+                that one. It is then None, and 0 as a field, unless it differs.
             option: Whether a call may give it as an argument, as for an output.
         """
-        super().__init__(doc, default, option=option)
-        self.legal, self.true = tuple(legal), true
+        super().__init__(doc, None if like else default, option=option)
+        self.legal, self.true, self.like = tuple(legal), true, like
+
+    def of(self, p: Any) -> Any:
+        """The type in the problem `p`."""
+        value = getattr(p, self.name)
+        return otherwise(value, self.like(p)) if self.like else value
 
     @property
     def annotation(self) -> Any:
@@ -305,9 +313,11 @@ class DataType(Parameter):
 
     @property
     def is_computed(self) -> bool:
-        return bool(self.true) or callable(self.default)
+        return bool(self.true or self.like) or callable(self.default)
 
     def complete(self, p: Any, value: Any) -> Any:
+        if self.like:
+            return where(value == self.like(p), None, value)
         if self.true and value is not None:
             value = where(value == 1, self.true(p) if callable(self.true) else self.true, value)
         return super().complete(p, value)

@@ -159,7 +159,7 @@ class Tensor(Declaration):
 
     def dtype_of(self, p: Any) -> Any:
         if isinstance(self.dtype, DataType):
-            return getattr(p, self.dtype.name)
+            return self.dtype.of(p)
         return self.dtype if isinstance(self.dtype, str) else self.dtype(p)
 
     def shape_of(self, p: Any) -> tuple[Number, ...]:

@@ -120,7 +120,7 @@ def test_a_column_major_output(machine):
     [
         ({"a_scale": torch.ones(5, 1)}, r"a_scale must .* \[4, 1\] \(by row\)"),
         ({"a_scale": torch.ones(4, 3)}, r"a_scale must .* \[4, 2\] \(by block\)"),
-        ({"a_scale": torch.ones(4, 1).half()}, "a_scale must be f32"),
+        ({"a_scale": torch.ones(4, 1).int()}, "a_scale must be one of f32, f16, bf16"),
         ({"a_scale": torch.ones(4, 2), "b_scale": torch.ones(1, 8)}, "b_scale must be by block"),
         ({"ds": (torch.ones(4, 7),)}, r"d0 must have shape \[4, 8\]"),
         ({"ds": (None, torch.ones(4, 8))}, "d1 is given without"),

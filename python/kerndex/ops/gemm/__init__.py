@@ -21,7 +21,7 @@ class GemmOp(Op[GemmConfig, Gemm]):
     problem = Gemm
     config = GemmConfig
     settings = Settings
-    kernels = ("main", "reduce", "repack")
+    kernels = ("main", "reduce", "repack", "widen_scales")
     template = "gemm/instance.hip.j2"
     launcher = "gemm/launch.cc"
     exports = (GemmSpecialization, Functor)
@@ -35,7 +35,8 @@ class GemmOp(Op[GemmConfig, Gemm]):
     reference_problem = staticmethod(reference_problem)
 
     def kernels_of(self, config: GemmConfig) -> tuple[str, ...]:
-        return self.kernels if config.repack else self.kernels[:2]
+        needed = {"repack": config.repack, "widen_scales": config.scales != "none"}
+        return tuple(name for name in self.kernels if needed.get(name, True))
 
     def arrange(self, config: GemmConfig, fields: Any, run: Run) -> tuple[Number, Settings]:
         return Tiling(config, fields, run).arrange()

@@ -36,17 +36,17 @@ def _operand(values: Array, op: Functor, dtype: str) -> tuple[Array, Array | flo
 def reference(problem: Gemm, inputs: Mapping[str, Array]) -> dict[str, Expected]:
     """The outputs of `problem` with their tolerances, from its `inputs` in float64."""
     a, a_slack = _operand(inputs["a"], problem.a_op, problem.dtype)
-    b = inputs["b"]
+    b, b_dtype = inputs["b"], problem.tensor("b").dtype
     if problem.shuffled:
-        b = unshuffled(b.swapaxes(-1, -2), problem.dtype).swapaxes(-1, -2)
-    b, b_slack = _operand(b, problem.b_op, problem.dtype)
+        b = unshuffled(b.swapaxes(-1, -2), b_dtype).swapaxes(-1, -2)
+    b, b_slack = _operand(b, problem.b_op, b_dtype)
     a_scale, b_scale = (inputs.get(name, np.ones(1)) for name in ("a_scale", "b_scale"))
     if problem.a_scale == "block":
         a_scale = expand_scales(a_scale, a.shape, (A_BLOCK_SCALES.lines, A_BLOCK_SCALES.depth))
     if problem.b_scale == "block":
         b_scale = expand_scales(b_scale, b.shape, (B_BLOCK_SCALES.depth, B_BLOCK_SCALES.lines))
     a, b = a * a_scale, b * b_scale
-    error = sum_error(problem.dtype) * (np.abs(a) @ np.abs(b))
+    error = sum_error(b_dtype) * (np.abs(a) @ np.abs(b))
     if np.any(a_slack) or np.any(b_slack):
         error += (a_slack * np.abs(a_scale) + 0 * a) @ np.abs(b) + np.abs(a) @ (
             b_slack * np.abs(b_scale) + 0 * b
@@ -117,6 +117,7 @@ def tiled_problem(
         "ds": [(d.dtype, d.layout) for d in c.d_tensors],
         "epilogue": Functor(c.functor, *scalars),
         "shuffled": c.shuffled,
+        "b_dtype": c.dtypes.b,
     }
     return Gemm(**extents | fusions, dtype=c.dtypes.a, out_dtype=c.dtypes.c, layout=c.layouts)
 
@@ -179,8 +180,12 @@ def cases(c: GemmConfig) -> Iterator[Case[Gemm]]:
     split = tiled_problem(
         c, (1, 2, 4), -1, 3, bias="bf16", activation="gelu_tanh", a_scale="row", b_scale="tensor"
     )
-    yield Case("split K", strided(c, split), k_batch=3)
+    if c.scales != "none":
+        narrow = tiled_problem(c, (2, 2, 3), 3, 2, batch=2, a_scale="row", b_scale="column")
+        narrow = replace(narrow, a_scale_dtype="bf16", b_scale_dtype="f16")
+        yield Case("16-bit scales", replace(narrow, strides={"a_scale": (7, 3, 1)}), k_batch=2)
     if c.is_wgmma:
+        # With few    if c.is_wgmma:
         # With few compute units each block takes several tiles, from several bands of the order.
         many = tiled_problem(c, (7, 3, deep), 3, batch=2, bias=True, a_scale="row")
         yield Case("persistent blocks", strided(c, many), compute_units=4)

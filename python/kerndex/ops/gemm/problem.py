@@ -24,11 +24,15 @@ SIDES = ("bias", "a_scale", "b_scale", *DS)
 _STRIDES = StorageMap("Batch, row and column strides of bias, the scales and the Ds.", BLAS.axes)
 _SIDE = Storage(BLAS.axes, align=None, within=_STRIDES, nested=False, unused=(0, 0, 0))
 _DS = InTuple(DS, "batch? m? n?", "A tuple of up to 8 tensors for the epilogue.", strides=_SIDE)
+_B_DTYPE = DataType("f32, for such weights beside a 16-bit A.", like=lambda p: p.dtype)
+_A_SCALE, _B_SCALE = (
+    DataType(f"The type of {x}_scale, if not f32.", FLOATS, like=lambda p: "f32") for x in "ab"
+)
 
 
 def _usual_output(p: Any) -> Any:
     scaled = (p.dtype == "int8") & (given(p.a_scale) | given(p.b_scale))
-    return where(scaled, "bf16", lookup(p.dtype, DTYPES, default_output))
+    return where(scaled, "bf16", lookup(_B_DTYPE.of(p), DTYPES, default_output))
 
 
 def _usual_bias(p: Any) -> Any:
@@ -45,12 +49,12 @@ class Gemm(Problem):
     layout = Layouts("A letter each for A, B and C: r for row-major, or c.", LAYOUTS, "rcr")
     batch = Extent("How many such products there are.", 1)
     out_dtype = DataType(
-        "The type of C. By default A's; bf16 for fp8 and scaled int8; int32 for plain int8.",
+        "The type of C. By default B's; bf16 for fp8 and scaled int8; int32 for plain int8.",
         default=_usual_output,
         option=True,
     )
     a = In("batch? m? k", dtype, "Or [..., k].", strides=BLAS, column_major=layout.letter(0))
-    b = In("batch? k n", dtype, "Or [..., k, n].", strides=BLAS, column_major=layout.letter(1))
+    b = In("batch? k n", _B_DTYPE, "Or [..., k, n].", strides=BLAS, column_major=layout.letter(1))
     bias = In(
         "batch? 1? n",
         DataType(legal=FLOATS, true=_usual_bias),
@@ -66,8 +70,8 @@ class Gemm(Problem):
             "row": "batch? m 1",
             "block": f"batch? m k/{A_BLOCK_SCALES.depth}",
         },
-        A_BLOCK_SCALES.dtype,
-        "f32 scales of A: a number, one value, [m] or [m, 1], or by block [m, k/128].",
+        _A_SCALE,
+        "Scales of A: a number, one value, [m] or [m, 1], or by block [m, k/128].",
         optional=True,
         strides=_SIDE,
         shared=lambda p: p.a_scale == "tensor",
@@ -79,8 +83,8 @@ class Gemm(Problem):
             "column": "batch? 1 n",
             "block": f"batch? k/{B_BLOCK_SCALES.depth} n/{B_BLOCK_SCALES.lines}",
         },
-        B_BLOCK_SCALES.dtype,
-        "f32 scales of B: a number, one value, [n], [1, n] or [n, 1], or by block [k/128, n/128].",
+        _B_SCALE,
+        "Scales of B: a number, one value, [n], [1, n] or [n, 1], or by block [k/128, n/128].",
         optional=True,
         strides=_SIDE,
         shared=lambda p: p.b_scale == "tensor",
@@ -99,6 +103,7 @@ class Gemm(Problem):
     )
     strides = _STRIDES
     shuffled = Switch("Whether b is the transpose of weights from kerndex.shuffle_weights.")
+    b_dtype, a_scale_dtype, b_scale_dtype = _B_DTYPE, _A_SCALE, _B_SCALE
 
     batch_into = "m"
     split = "Split-K: how many slices of K to sum apart. By default the registry chooses."
@@ -110,6 +115,7 @@ class Gemm(Problem):
         *(f"{name}_{own}" for name in SIDES for own in ("type", *BLAS.suffixes)),
         "newer_activation",
         "shuffled",
+        *("b_dtype", "a_scale_dtype", "b_scale_dtype"),
     )
 
     @property
@@ -128,6 +134,8 @@ class Gemm(Problem):
             (self.a_scale != "block") | (self.b_scale != "column") | self._is_one_block_deep,
             "with a_scale by block, b_scale must be by block or one value",
         )
+        widens = (self.b_dtype == "f32") & ((self.dtype == "f16") | (self.dtype == "bf16"))
+        yield given(self.b_dtype) <= widens, f"a is {self.dtype}, but b is {self.b_dtype}"
         takes_ds = lookup(kind, FUNCTORS, lambda name: FUNCTORS[name].takes_ds)
         yield takes_ds <= _DS.has(self), f"the epilogue {kind} needs ds"
         yield takes_ds >= _DS.has(self), f"the epilogue {kind} takes no ds"

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from kerndex.config import Run
+from kerndex.dtypes import dtype_code
 from kerndex.formula import Rule, ceil_div, maximum, minimum
 from kerndex.limits import MAX_EXTENT
 from kerndex.ops.gemm.config import DS, REDUCE_THREADS, GemmConfig
@@ -27,6 +28,11 @@ def rules(c: GemmConfig, p: Any, run: Run) -> Iterator[Rule]:
 
 def _signature(c: GemmConfig, p: Any) -> Iterator[Rule]:
     yield dtype_rule("the input", p.a_type, c.dtypes.a)
+    # A call's A and B differ only where b_dtype says so.
+    mixed = p.b_dtype == dtype_code(c.dtypes.b if c.dtypes.b != c.dtypes.a else None)
+    yield dtype_rule("b", p.b_type, c.dtypes.b)._replace(
+        holds=mixed | (p.a_type != dtype_code(c.dtypes.a))
+    )
     yield dtype_rule("the output", p.c_type, c.dtypes.c)
     for name, letter in zip("abc", c.layouts, strict=True):
         view, layout = matrix(c, p, name), getattr(p, f"{name}_layout")

@@ -35,13 +35,17 @@ def suggest(problem: Gemm, target: Target, may_repack: bool = True) -> Params:
         "layouts": problem.layout,
         "specialization": "MNKPadding",
     } | _fusions(problem)
+    if problem.b_dtype:
+        entry["dtypes"]["b"] = problem.b_dtype
     if problem.shuffled:
         entry["shuffled"] = True
     letters = zip("abc", problem.layout, strict=True)
     widths = {name: widest_vector(problem.tensor(name), letter) for name, letter in letters}
     if problem.strides or problem.layout[2] == "c":
         widths["c"] = 1
-    dtype = problem.dtype
+    dtype = problem.tensor("b").dtype
+    if problem.b_dtype:
+        widths["a"] = min(widths["a"], full_vector(dtype))
     repack = min(widths["a"], widths["b"]) < full_vector(dtype) or {"a_op", "b_op"} & entry.keys()
     operands_fit = bits_of(dtype) == 16 or (
         problem.dtype in ("fp8", "int8") and problem.layout[:2] == "rc"
@@ -64,7 +68,7 @@ def suggest(problem: Gemm, target: Target, may_repack: bool = True) -> Params:
             | {"vector": {"c": widths["c"]}, "block": block}
         )
     # A type that the target lacks gets any shape: the manifest's own checks then say so.
-    _, m, n, k = target.instructions.get(problem.dtype, target.instructions["f16"])[0]
+    _, m, n, k = target.instructions.get(dtype, target.instructions["f16"])[0]
     depth = A_BLOCK_SCALES.depth if problem.scales == "block" else elements_in(64, dtype)
     return entry | {
         "vector": widths,

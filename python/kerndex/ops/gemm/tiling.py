@@ -53,6 +53,38 @@ class Settings(NamedTuple):
     a_repack_pitch: Number
     b_repack_pitch: Number
     b_repack_offset: Number
+    # The f32 copies of 16-bit scales. Each is [batches, blocks along K, lines], and a's is first.
+    scales_offset: Number
+    a_scale_batches: Number
+    a_scale_blocks: Number
+    a_scale_lines: Number
+    b_scale_batches: Number
+    b_scale_blocks: Number
+    b_scale_lines: Number
+
+
+def scale_copies(c: GemmConfig, p: Any, offset: Number) -> tuple[Number, dict[str, Number]]:
+    """Where f32 copies of the problem `p`'s 16-bit scales end, if they start at that `offset`.
+
+    With that come their settings for the instance `c`. An axis that is broadcast is not copied.
+    """
+    settings, end = {"scales_offset": offset}, offset
+    for operand, axes in zip(c.operands, (("column", "row"), ("row", "column")), strict=True):
+        name, lines, blocks = f"{operand.name}_scale", getattr(p, operand.dimension), 1
+        if scale := operand.scale:
+            lines, blocks = ceil_div(lines, scale.lines), ceil_div(p.k, scale.depth)
+        extents = [
+            where(getattr(p, f"{name}_{axis}_stride") == 0, minimum(extent, 1), extent)
+            for axis, extent in zip(("batch", *axes), (p.batch, blocks, lines), strict=True)
+        ]
+        extents[0] *= getattr(p, f"{name}_dtype") * getattr(p, f"{name}_type") != 0
+        if c.scales == "none":
+            extents = [0] * 3
+        settings |= zip(
+            (f"{name}_{x}" for x in ("batches", "blocks", "lines")), extents, strict=True
+        )
+        end = end + 4 * extents[0] * extents[1] * extents[2]
+    return end, settings
 
 
 def matrix(c: GemmConfig, p: Any, name: str) -> MatrixView:
@@ -202,6 +234,7 @@ class Tiling:
             for o, lines in ((a, self.rows), (b, self.columns))
         )
         repacked_bytes = self.repack_bytes(a) + self.repack_bytes(b)
+        workspace, copies = scale_copies(c, self.p, repacked_bytes + self.partials_bytes)
         settings = Settings(
             blocks=blocks,
             threads=c.threads,
@@ -230,8 +263,9 @@ class Tiling:
             a_repack_pitch=self.repack_pitch(a),
             b_repack_pitch=self.repack_pitch(b),
             b_repack_offset=self.repack_bytes(a),
+            **copies,
         )
-        return where(self.tiles == 0, 0, repacked_bytes + self.partials_bytes), settings
+        return where(self.tiles == 0, 0, workspace), settings
 
 
 def tma_strides(view: MatrixView) -> Number:

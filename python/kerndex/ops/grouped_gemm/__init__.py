@@ -17,7 +17,7 @@ class GroupedGemmOp(Op[GroupedGemmConfig, GroupedGemm]):
     problem = GroupedGemm
     settings = tiling.Settings
     follows_size = ("busy_groups", "typical_m", "partial_elements")
-    kernels = ("main", "reduce", "read_offsets", "upload")
+    kernels = ("main", "reduce", "read_offsets", "upload", "widen_scales")
     template = "grouped_gemm/instance.hip.j2"
     launcher = "grouped_gemm/launch.cc"
 
@@ -30,6 +30,9 @@ class GroupedGemmOp(Op[GroupedGemmConfig, GroupedGemm]):
     cases = staticmethod(checking.cases)
     structure = staticmethod(checking.structure)
     reference = staticmethod(checking.reference)
+
+    def kernels_of(self, config: GroupedGemmConfig) -> tuple[str, ...]:
+        return self.kernels[:-1] if config.scales == "none" else self.kernels
 
     def operations(self, problem: GroupedGemm) -> Number:
         return sum(2 * own.m * own.n * own.k for own in problem.members)

@@ -82,7 +82,7 @@ def cases(c: GroupedGemmConfig) -> Iterator[Case[GroupedGemm]]:
     if not c.pads("m") or (c.layouts[0] == "c" and c.vector.a > 1):
         return
 
-    def with_offsets(k_batch: int, tiles: tuple[int, int, int]) -> GroupedGemm:
+    def with_offsets(k_batch: int, tiles: tuple[int, int, int], scales: str) -> GroupedGemm:
         member = gemm.strided(
             c,
             gemm.tiled_problem(
@@ -93,6 +93,8 @@ def cases(c: GroupedGemmConfig) -> Iterator[Case[GroupedGemm]]:
                 batch=6,
                 bias="f32",
                 activation="relu",
+                a_scale_dtype=scales,
+                b_scale_dtype=scales,
                 a_scale="row",
                 b_scale="column",
             ),
@@ -107,10 +109,10 @@ def cases(c: GroupedGemmConfig) -> Iterator[Case[GroupedGemm]]:
             2,
         )
 
-    yield Case("offsets", with_offsets(1, (3, 2, 2)), compute_units=4)
+    yield Case("offsets", with_offsets(1, (3, 2, 2), "f32"), compute_units=4)
     yield Case(
         "offsets that decrease and overrun, with split K",
-        with_offsets(2, (4, 1, 2)),
+        with_offsets(2, (4, 1, 2), "bf16"),
         k_batch=2,
         adjust=_invalid_offsets,
     )

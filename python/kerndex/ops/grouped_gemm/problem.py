@@ -63,11 +63,13 @@ class GroupedGemm:
         step = None if step is None else stride("the stride of offsets", step)
         vars(self).update(members=tuple(members), offsets_stride=step)
         whole("the number of groups", self.groups if members else 0, 1, MAX_GROUPS)
-        shared = {(g.dtype, *_GEMM.option_values(g)) for g in members}
+        shared = {(g.dtype, g.b_dtype, *_GEMM.option_values(g)) for g in members}
         if len(shared) > 1 or (not self.has_offsets and any(g.batch != 1 for g in members)):
             raise ArgumentError(
                 "the groups must be single matrices that share their types, functors and activation"
             )
+        if not self.has_offsets and any(g.a_scale_dtype or g.b_scale_dtype for g in members):
+            raise ArgumentError("in lists, a_scale and b_scale must be f32")
 
     @property
     def has_offsets(self) -> bool:

@@ -21,6 +21,9 @@ def rules(c: GroupedGemmConfig, p: Any, run: Run) -> Iterator[Rule]:
             if rule.name in ("padding", "vector", "stride", "address")
             else rule
         )
+    if c.scales != "none":
+        in_f32 = p.a_scale_dtype + p.b_scale_dtype == 0
+        yield Rule("data type", in_f32 | (p.has_offsets == 1), "in lists, scales must be f32")
     if not c.pads("m"):
         yield Rule(
             "padding",

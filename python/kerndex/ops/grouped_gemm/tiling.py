@@ -36,11 +36,15 @@ def arrange(c: GroupedGemmConfig, p: Any, run: Run) -> tuple[Number, Any]:
     # Any number of persistent blocks is right. Twice the typical work is plenty for a small one.
     resident = 1 if c.is_wgmma else resident_blocks(c)
     clusters = minimum(typical.resident_clusters * resident, 2 * typical.items)
+    workspace = table_bytes + where(run.k_batch > 1, p.partial_elements * run.k_batch * 4, 0)
+    workspace, copies = tiling.scale_copies(c, p, workspace)
     settings = typical.arrange()[1]._replace(
-        blocks=clusters * typical.cluster, cluster=typical.cluster, partials_offset=table_bytes
+        blocks=clusters * typical.cluster,
+        cluster=typical.cluster,
+        partials_offset=table_bytes,
+        **copies,
     )
     reduce_blocks = minimum(run.compute_units * _REDUCERS_PER_UNIT, 2 * typical.items)
-    workspace = table_bytes + where(run.k_batch > 1, p.partial_elements * run.k_batch * 4, 0)
     return where(p.partial_elements == 0, 0, workspace), Settings(
         *settings, len(c.d_tensors), reduce_blocks
     )
