@@ -349,16 +349,19 @@ instances:
   # A router: f32 weights, by which a 16-bit A is multiplied in f32.
   - targets: *cdna
     dtypes: &router {a: [f16, bf16], b: f32}
-    block:
-      - {tile: 16x64x64, waves: 1x4, wave_tile: 16x16x16}
-      - {tile: 32x32x16, waves: 2x2, wave_tile: 16x16x4, vector: 1, layouts: [rcr, rrr]}
-      - {tile: 32x32x16, waves: 2x2, wave_tile: 16x16x4, vector: 1, dtypes: &rounded {a: bf16, b: f32, c: bf16}}
+    block: {tile: 16x64x64, waves: 1x4, wave_tile: 16x16x16}
   - targets: *fma
     dtypes: *router
-    block:
-      - {tile: 16x32x64, waves: 2x2, wave_tile: 4x8x4}
-      - {tile: 16x32x16, waves: 2x2, wave_tile: 4x8x4, vector: 1, layouts: [rcr, rrr]}
-      - {tile: 16x32x16, waves: 2x2, wave_tile: 4x8x4, vector: 1, dtypes: *rounded}
+    block: {tile: 16x32x64, waves: 2x2, wave_tile: 4x8x4}
+  - targets: *cdna
+    tile: 32x32x16
+    waves: 2x2
+    wave_tile: 16x16x4
+    vector: 1
+    block: &router_signatures
+      - {dtypes: *router, layouts: [rcr, rrr]}
+      - {dtypes: {a: bf16, b: f32, c: bf16}}
+  - {targets: *fma, tile: 16x32x16, waves: 2x2, wave_tile: 4x8x4, vector: 1, block: *router_signatures}
 
   # A BLAS's alpha and beta: `scale` where beta is 0, and otherwise `bilinear`, which also takes
   # `add`. Every layout has a fallback, and CDNA has a vector tile for rcr and rrr.
