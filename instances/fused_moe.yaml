@@ -168,3 +168,48 @@ instances:
     dtypes: [fp8, {a: bf16, g: fp8}]
     scales: block
     block: *hopper_by_block
+
+  # Shuffled weights with a gate alone, which is the default of Composable Kernel's example.
+  - targets: *amd
+    dtypes: [f16, bf16, int8, fp8, fp8_fnuz]
+    gate_only: true
+    shuffled: true
+    block: *amd_fallback
+    exclude: *lacks_the_type
+  - targets: *cdna
+    dtypes: bf16
+    gate_only: true
+    shuffled: true
+    block: &vectors {tile: 64x128x64, waves: 2x4, wave_tile: 16x16x32}
+  - {targets: sm_90a, dtypes: *hopper_inputs, gate_only: true, shuffled: true, block: *hopper_fallback}
+
+  # Shuffled weights with block scales, as AITER keeps DeepSeek's.
+  - targets: *cdna
+    dtypes: {a: [fp8, fp8_fnuz], a_scale: f32, g_scale: f32, d_scale: f32}
+    scales: block
+    shuffled: true
+    pad_i: false
+    block: [*skinny, {tile: 128x128x128, waves: 4x2, wave_tile: 16x16x64}]
+    exclude: *lacks_the_type
+  - targets: *cdna
+    dtypes: [fp8, fp8_fnuz]
+    scales: block
+    shuffled: true
+    block: {tile: 32x64x128, waves: 2x4, wave_tile: 16x16x32, vector: 1}
+    exclude: *lacks_the_type
+  - targets: [gfx1200, gfx1201]
+    dtypes: fp8
+    scales: block
+    shuffled: true
+    block: {tile: 64x64x128, waves: 4x4, wave_tile: 16x16x32, vector: 1}
+  - {targets: sm_90a, dtypes: fp8, scales: block, shuffled: true, block: *hopper_by_block}
+
+  # bf16 tokens, and fp8 weights with a scale for each channel.
+  - targets: *cdna
+    dtypes: {a: bf16, g: [fp8, fp8_fnuz]}
+    block: [*vectors, *amd_fallback]
+    exclude: *lacks_the_type
+  - {targets: [gfx1200, gfx1201], dtypes: {a: bf16, g: fp8}, block: *amd_fallback}
+  - targets: sm_90a
+    dtypes: {a: bf16, g: fp8}
+    block: [{tile: 64x128x64, waves: 2x4, wave_tile: 16x8x32}, *hopper_fallback]

@@ -26,7 +26,7 @@ instances:
     block:
       - {tile: 64x128x64, waves: 2x4, wave_tile: 16x16x32}
       - {tile: 32x32x64, waves: 2x2, wave_tile: 16x16x32, vector: 1}
-    exclude:
+    exclude: &lacks_the_type
       - {targets: [gfx90a, gfx942, gfx1100, gfx1101, gfx1102, gfx1151], dtypes: {a: fp8}}
       - {targets: [gfx90a, gfx950, gfx1100, gfx1101, gfx1102, gfx1151, gfx1200, gfx1201], dtypes: {a: fp8_fnuz}}
   - targets: *cdna
@@ -55,3 +55,23 @@ instances:
       - {tile: 16x128x256, waves: 1x2, wave_tile: 16x64x32}
       - {tile: 128x128x128, waves: 2x1, wave_tile: 64x128x32}
       - {tile: 32x32x32, waves: 2x2, wave_tile: 16x8x32, vector: 1}
+
+  # fp8 with block scales, as DeepSeek's experts have. An f16 result has the fallback alone.
+  - targets: [gfx942, gfx950]
+    dtypes: {a: [fp8, fp8_fnuz], c: bf16}
+    scales: block
+    block: {tile: 64x128x128, waves: 4x1, wave_tile: 16x16x128}
+    exclude: *lacks_the_type
+  - dtypes: {a: [fp8, fp8_fnuz], c: *halves}
+    scales: block
+    wave_tile: 16x16x32
+    vector: 1
+    block:
+      - {targets: [gfx942, gfx950], tile: 32x64x128, waves: 2x4}
+      - {targets: [gfx1200, gfx1201], tile: 64x64x128, waves: 4x4}
+    exclude: *lacks_the_type
+  - targets: sm_90a
+    scales: block
+    block:
+      - {dtypes: {a: fp8, c: bf16}, tile: 128x128x128, waves: 2x1, wave_tile: 64x128x32}
+      - {dtypes: {a: fp8, c: *halves}, tile: 32x32x128, waves: 2x4, wave_tile: 16x8x32, vector: 1}

@@ -107,3 +107,9 @@ instances:
     fused_quant: optional_smooth
     block: *general
     exclude: *lacks_the_type
+  - <<: *entry
+    targets: *all
+    dtypes: {x: *halves, gamma: f32, beta: f32, y: [int8, fp8, fp8_fnuz]}
+    fused_quant: optional_smooth
+    block: *general
+    exclude: *lacks_the_type
