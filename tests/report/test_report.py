@@ -13,7 +13,7 @@ from kerndex.cli import main
 from kerndex.select.store import STORE_NAME, Store
 from support.building import folder_of
 from support.gemm_manifest import GEMM_MANIFEST
-from support.tuning import made_up
+from support.tuning import copied, made_up, record
 
 MEASURED = kerndex.Gemm(128, 1280, 4096, "bf16")
 MARKUP = '</script><img src=x onerror="document.title=1">{{ 7*7 }}'
@@ -69,6 +69,16 @@ def test_the_map_is_what_select_gives(reported):
             choice.source,
         )
     assert {cell[2] for cell in own["cells"]} == {"model", "tuned", "nearest"}
+
+
+def test_the_map_opens_where_something_was_tuned(tmp_path):
+    library = kerndex.load(copied(folder_of(GEMM_MANIFEST, "gfx942", "emu-gfx942"), tmp_path))
+    problem = kerndex.Gemm(128, 1280, 768, "bf16")
+    record(tmp_path, made_up(problem, library.select(problem, "gfx942").instance))
+    assert main(["report", "--library", str(tmp_path), "--target=gfx942", f"--out={tmp_path}"]) == 0
+    first = data_of(tmp_path / "report.html")["maps"][0]
+    assert (first["title"], first["tuned"][0]) == ("gemm: dtype=bf16, layout=rcr", 1)
+    assert (first["layers"][0], first["layers"][first["opening"]]) == ("k = 4096", "k = 768")
 
 
 def test_the_roofline_has_the_best_current_timing_of_the_card(reported):

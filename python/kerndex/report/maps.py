@@ -110,12 +110,19 @@ def _map(card: Card, op: AnyOp, template: Template, measured: list[Shape]) -> di
         ]
         for service in (point and next(got) for point in points)
     ]
+    sources = [cell[2] if cell else None for cell in cells]
+    area = len(rows) * len(columns)
+    by_layer = (sources[start : start + area] for start in range(0, len(sources), area))
+    tuned = [(own.count("tuned"), own.count("nearest")) for own in by_layer]
     return {
         "title": template.title,
         "axes": names[:2],
         "rows": rows,
         "columns": columns,
         "layers": [", ".join(map("{} = {}".format, names[2:], rest)) for rest in layers],
+        # The layer to open at, and its cells that have their own record and a neighbour's.
+        "opening": tuned.index(max(tuned)),
+        "tuned": max(tuned),
         # By layer, row and column. False where there is no instance.
         "cells": cells,
     }

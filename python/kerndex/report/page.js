@@ -100,12 +100,19 @@ function shortened(ids) {
   return split.map((parts) => parts.slice(shared).join(" "));
 }
 
+// At the layer where most was tuned. If nothing was, the reader's layer stays.
+function openMap() {
+  const map = section().maps[byId("signature").selectedIndex];
+  if (map) offer("layer", map.layers);
+  if (map?.tuned.some(Boolean)) byId("layer").selectedIndex = map.opening;
+  drawMap();
+}
+
 function drawMap() {
   const { maps, instances } = section();
   const map = maps[byId("signature").selectedIndex];
   byId("map").closest("section").hidden = !map;
   if (!map) return;
-  offer("layer", map.layers);
   byId("layer-label").hidden = !map.layers[0];
   const area = map.rows.length * map.columns.length;
   const cells = map.cells.slice(byId("layer").selectedIndex * area).slice(0, area);
@@ -236,13 +243,14 @@ function drawTarget() {
     `${counted(instances.length, "instance")} of ${counted(ops.size, "op")}, with ${counted(fallbacks, "fallback")}; ` +
     `${counted(points.length, "problem")} measured. Choices are for ${counted(units, "compute unit")}.`;
   offer("signature", maps.map((map) => map.title));
-  drawMap();
+  openMap();
   drawRoofline();
   drawInstances();
 }
 
 offer("target", sections.map(({ target }) => target));
 byId("target").onchange = drawTarget;
-byId("signature").onchange = byId("layer").onchange = drawMap;
+byId("signature").onchange = openMap;
+byId("layer").onchange = drawMap;
 byId("search").oninput = drawInstances;
 drawTarget();

@@ -34,11 +34,13 @@ def _row(card: Card, instance: Instance) -> dict[str, Any]:
 
 def _section(card: Card, timings: Sequence[Timing], mapper: Mapper) -> dict[str, Any]:
     best = roofline.fastest(card, timings)
+    maps = mapper.maps(card, [timing.problem for timing in best])
     return {
         "target": card.selector.target.name,
         "compute_units": card.compute_units,
         "instances": [_row(card, instance) for instance in card.selector.catalog.instances],
-        "maps": list(mapper.maps(card, [timing.problem for timing in best])),
+        # The page opens at the first.
+        "maps": sorted(maps, key=lambda own: own["tuned"], reverse=True),
         "points": list(roofline.points(card, best)),
         "roofs": roofline.roofs(card, best),
     }
