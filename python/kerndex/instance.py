@@ -1,13 +1,13 @@
 """One kernel instance: an op, a target and a full set of parameters."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from kerndex.config import Run
 from kerndex.formula import OUTPUTS, Program, Tracer
-from kerndex.keys import Params, Record
+from kerndex.keys import REQUIRED, Params, Record
 from kerndex.ops import op_named
 from kerndex.ops.base import AnyOp
 from kerndex.targets import TARGETS, Target
@@ -47,6 +47,11 @@ class Instance:
         """The type of the first input."""
         return str(next(iter(self.params["dtypes"].values())))
 
+    @property
+    def spills(self) -> bool:
+        """Whether it is built, and one of its kernels spills registers."""
+        return any(usage.get("spill_bytes") for usage in self.resources.values())
+
     @cached_property
     def config(self) -> Any:
         op, target = op_named(self.op), TARGETS[self.target].real
@@ -72,7 +77,7 @@ class Instance:
 def declare(op: AnyOp, target: Target, given: Params) -> tuple[str, Params]:
     """The id, which is also a C identifier; and each key in the op's order, given or by default."""
     seen, params, parts = dict(given), {}, [op.name, target.real.name]
-    for name, (kind, _, default, tag, always) in op.keys.items():
+    for name, (kind, _, default, tag, always, _) in op.keys.items():
         if callable(default):
             default = default(target, seen)
         value = given.get(name, default)
@@ -86,6 +91,20 @@ def declare(op: AnyOp, target: Target, given: Params) -> tuple[str, Params]:
 
 def complete(op: AnyOp, target: Target, given: Params) -> Params:
     return declare(op, target, given)[1]
+
+
+def fewest_keys(op: AnyOp, target: Target, given: Params, keep: Container[str] = ()) -> Params:
+    """The keys of the `op`'s instance that is `given` for `target`, less those that the rest imply.
+
+    Those named in `keep` stay.
+    """
+    params = whole = complete(op, target, given)
+    for name, key in op.keys.items():
+        rest = {other: value for other, value in params.items() if other != name}
+        is_optional = name not in keep and key.default is not REQUIRED
+        if is_optional and complete(op, target, rest) == whole:
+            params = rest
+    return params
 
 
 def trace(op: AnyOp, config: Any) -> Program:

@@ -217,6 +217,7 @@ class Key(NamedTuple):
     default: Any
     tag: str | None
     always: bool
+    searched: bool
 
 
 def key(
@@ -226,6 +227,7 @@ def key(
     *,
     tag: str | None = "",
     always: bool = False,
+    searched: bool = True,
 ) -> Any:
     """Declares a field of an op's Config as a manifest key.
 
@@ -234,8 +236,11 @@ def key(
 
     An instance's id shows the value after `tag`, unless that is None. It leaves out a default value
     unless `always` is set, so a key that is added later, without `always`, changes no id.
+
+    `kerndex search` tries other values of the key, unless `searched` is false. That is for a key
+    that gives up accuracy, or only narrows the problems that an instance takes.
     """
-    declared = Key(kind, doc, default, tag, always or default is REQUIRED)
+    declared = Key(kind, doc, default, tag, always or default is REQUIRED, searched)
     return dataclasses.field(metadata={"key": declared})
 
 

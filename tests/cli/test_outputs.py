@@ -20,6 +20,7 @@ WHEEL = "dist/*.whl"
 NAMING_A_FILE = {
     "report --out": "old.html",
     "prune w.csv --out": "small.yaml",
+    f"search w.csv --minutes 0 --cache {CACHE} --out": "small.yaml",
     "records --export": "exported",
 }
 
@@ -69,7 +70,7 @@ def test_only_an_output_of_the_same_kind_is_replaced(refused, command):
     for file in (*others, "build/tuning.sqlite", *Path().glob(WHEEL)):
         assert str(file) in refused(f"{command} {file}")
     # What a file holds tells its kind, whatever its name.
-    for file in others - {"kernels.py", "m.yaml" if "prune" in command else None}:
+    for file in others - {"kernels.py", "m.yaml" if own == "small.yaml" else None}:
         shutil.copy(file, "renamed")
         assert "renamed is a " in refused(f"{command} renamed")
     assert "is the name of a library" in refused(f"{command} build/libkerndex-gfx950.so")

@@ -11,7 +11,7 @@ import pickle
 import sys
 import threading
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -25,9 +25,11 @@ from kerndex.build.objects import CachedObject, sweep
 from kerndex.build.request import Request
 from kerndex.build.sources import kernel_source
 from kerndex.build.template_lines import with_template_lines
+from kerndex.build.trimming import in_use
 from kerndex.errors import BuildError, KerndexError, counted
 from kerndex.instance import Instance
 from kerndex.outputs import Kind, check_output
+from kerndex.progress import Progress
 from kerndex.resources import PROJECTS
 from kerndex.targets import TARGETS
 
@@ -119,17 +121,19 @@ def _declare(environment: Any, request: Request, failures: _Failures) -> None:
         for target, instances in request.instances().items()
     ]
     request.out.mkdir(parents=True, exist_ok=True)
-    request.cache.mkdir(parents=True, exist_ok=True)
     _lock(request)
-    progress = tqdm(total=0, unit="step", file=sys.stderr, disable=None, leave=False)
+    held = ExitStack()
+    held.enter_context(in_use(request.cache))
+    atexit.register(held.close)
+    progress = Progress("step")
 
     def step(name: str, work: Callable[[], None], needs: list[Any]) -> Any:
         def run(**_: Any) -> int:
             status = failures.attempt_step(work)
-            progress.update()
+            progress.advance()
             return status
 
-        progress.total = (progress.total or 0) + 1
+        progress.total += 1
         return environment.AlwaysBuild(environment.Alias(name, needs, Action(run, None)))
 
     nodes: dict[str, Any] = {}
@@ -146,7 +150,7 @@ def _declare(environment: Any, request: Request, failures: _Failures) -> None:
         wanted: list[tuple[Instance | None, CachedObject]] = [
             (None, compiled) for compiled in library.runtime
         ]
-        missing = [pair for pair in (*wanted, *library.kernels.items()) if pair[1].record() is None]
+        missing = [pair for pair in (*wanted, *library.kernels.items()) if not pair[1].reuse()]
         for instance, compiled in missing:
             if compiled.key not in nodes:
                 nodes[compiled.key] = step(compiled.key, partial(_compile, compiled, instance), [])

@@ -80,6 +80,13 @@ class LibraryBuild:
             self._cache, source, recipe, ".hip", lambda path, log: nvidia_usage(log)
         )
 
+    def compile_one(self, instance: Instance) -> Instance:
+        """Compiles `instance` into the cache, unless it is there, and gives it as it is built."""
+        compiled = self._kernel_object(instance)
+        if not compiled.reuse():
+            compiled.compile()
+        return self._as_built(instance, self._record(compiled))
+
     def _pattern_object(self) -> CachedObject:
         """The kernel that tune checks with. In the cache it is named apart from the instances'."""
         target, recipe = self.target, toolchain.kernel_recipe(self.target)

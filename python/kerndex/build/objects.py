@@ -5,6 +5,7 @@ last. So a killed build leaves nothing half-written, and any number of builds ca
 """
 
 import json
+import os
 import shutil
 import tempfile
 import time
@@ -30,6 +31,11 @@ def sweep(cache: Path) -> None:
         with suppress(OSError):
             if scratch.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
                 shutil.rmtree(scratch)
+
+
+def seal_of(key: str, code: str, usage: Any) -> str:
+    """A digest of an object's `key`, `code` and `usage`, which shows a record that was changed."""
+    return digest(key, code, json.dumps(usage))
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,10 +75,15 @@ class CachedObject:
         except (OSError, ValueError, KeyError, TypeError):
             return None
 
+    def reuse(self) -> bool:
+        """Whether it is in the cache and whole. Its record's date then says when it was wanted."""
+        with suppress(OSError):
+            os.utime(self.file(".json"))
+        return self.record() is not None
+
     def _record_of(self, output: Path, usage: Any) -> Record:
-        """Its own digest, "seal", shows a record that was changed or is another object's."""
         code = digest(output.read_bytes())
-        return {"digest": code, "usage": usage, "seal": digest(self.key, code, json.dumps(usage))}
+        return {"digest": code, "usage": usage, "seal": seal_of(self.key, code, usage)}
 
     def compile(self) -> None:
         """Compiles it into the cache. Raises BuildError with the compiler's messages."""

@@ -35,6 +35,13 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def amount(text: str) -> float:
+    """An argparse type: `text` as a number that is not negative."""
+    if not 0 <= (value := float(text)) <= 1e9:
+        raise ArgumentTypeError(f"{text!r} is not a number from 0 up")
+    return value
+
+
 def add_repeated(parser: ArgumentParser, name: str, help: str) -> None:
     """Adds --`name` to `parser`, with that `help`. It may be repeated, or take a list: a,b."""
     parser.add_argument(

@@ -12,6 +12,7 @@ from kerndex.outputs import Kind, check_output, write_output
 from kerndex.select import Card
 from kerndex.targets import TARGETS
 from kerndex.tune.pruning import Pruned, manifest_of, prune
+from kerndex.workload import Workload
 
 _WITHIN, _WORST = 3.0, 10.0
 
@@ -58,9 +59,12 @@ def _summary(target: str, pruned: Pruned, problems: int) -> str:
     )
 
 
-def _refuse_the_source(out: Path, cards: list[Card], pruned: str) -> None:
-    """A library does not name the manifest that it was built from, but that declares all of it."""
-    if not out.is_file() or out.read_bytes() == pruned.encode():
+def refuse_the_source(out: Path, cards: list[Card], unless: str | None = None) -> None:
+    """Raises if `out` is the manifest of the `cards`' library, `unless` it holds that text.
+
+    A library does not name the manifest that it was built from, but that declares all of it.
+    """
+    if not out.is_file() or (unless and out.read_bytes() == unless.encode()):
         return
     try:
         declared = {instance.id for instance in read_manifests(out)}
@@ -68,8 +72,25 @@ def _refuse_the_source(out: Path, cards: list[Card], pruned: str) -> None:
         return
     if all(own.id in declared for card in cards for own in card.selector.catalog.instances):
         raise ArgumentError(
-            f"{out} is the manifest of the library that is being pruned; name another output"
+            f"{out} is the manifest of the library that this command reads; name another output"
         )
+
+
+def report_left_out(workload: Workload, results: dict[str, Pruned]) -> bool:
+    """Prints the problems of `workload` that a target's `results` do not serve; True if none.
+
+    Raises NoInstanceError if that is all of them.
+    """
+    left_out = [(foreign.line, foreign.reason) for foreign in workload.inexpressible]
+    for target, pruned in results.items():
+        left_out += [
+            (own.line, f"no instance of {target} serves {own.problem}") for own in pruned.unserved
+        ]
+    for line, cause in sorted(left_out):
+        print(f"{workload.file}:{line}: left out: {cause}", file=sys.stderr)
+    if not any(pruned.tuned or pruned.fallbacks for pruned in results.values()):
+        raise NoInstanceError("no problem is served, so there is no manifest; see kerndex coverage")
+    return not left_out
 
 
 def run_prune(options: Namespace) -> int:
@@ -84,16 +105,8 @@ def run_prune(options: Namespace) -> int:
         name: prune(card, workload.entries_for(name), options.within, worst)
         for name, card in zip(names, cards, strict=True)
     }
-    left_out = [(foreign.line, foreign.reason) for foreign in workload.inexpressible]
-    for target, pruned in results.items():
-        left_out += [
-            (own.line, f"no instance of {target} serves {own.problem}") for own in pruned.unserved
-        ]
-    for line, cause in sorted(left_out):
-        print(f"{workload.file}:{line}: left out: {cause}", file=sys.stderr)
+    is_whole = report_left_out(workload, results)
     kept = [own for pruned in results.values() for own in (*pruned.tuned, *pruned.fallbacks)]
-    if not kept:
-        raise NoInstanceError("no problem is served, so there is no manifest; see kerndex coverage")
 
     summaries = [
         _summary(target, pruned, len(workload.entries)) for target, pruned in results.items()
@@ -101,7 +114,7 @@ def run_prune(options: Namespace) -> int:
     print(*summaries, sep="\n", file=sys.stderr)
     manifest = manifest_of(kept)
     if options.out:
-        _refuse_the_source(options.out, cards, manifest)
+        refuse_the_source(options.out, cards, manifest)
         write_output(options.out, Kind.MANIFEST, manifest)
     if options.json:
         targets = {
@@ -113,4 +126,4 @@ def run_prune(options: Namespace) -> int:
         print_json({"targets": targets, "manifest": manifest})
     elif not options.out:
         print(manifest, end="")
-    return status_of(workload, not left_out)
+    return status_of(workload, is_whole)

@@ -1,7 +1,7 @@
 """kerndex tune."""
 
 import sys
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 
 from kerndex.cli.options import Commands, add_command, add_source, positive, print_json
 from kerndex.cli.records import described, timing_json
@@ -18,10 +18,18 @@ def add_commands(commands: Commands) -> None:
     parser = add_command(commands, "tune", run_tune)
     add_workload(parser)
     add_source(parser, manifests=False)
-    parser.add_argument("--target")
+    add_hardware(parser)
     parser.add_argument(
         "--top", type=positive, metavar="N", help="time only the cost model's N best candidates"
     )
+    parser.add_argument(
+        "--again", action="store_true", help="also run what was timed or disqualified"
+    )
+
+
+def add_hardware(parser: ArgumentParser) -> None:
+    """Adds to `parser` the options that say where candidates are timed."""
+    parser.add_argument("--target")
     parser.add_argument(
         "--compute-units", type=positive, metavar="N", help="default: all of the device's"
     )
@@ -31,9 +39,6 @@ def add_commands(commands: Commands) -> None:
         default=TIMEOUT,
         metavar="SECONDS",
         help="after which a candidate counts as hung (default: %(default)g)",
-    )
-    parser.add_argument(
-        "--again", action="store_true", help="also run what was timed or disqualified"
     )
     parser.add_argument("--ray", metavar="ADDRESS", help="spread the work over a Ray cluster")
 

@@ -21,6 +21,7 @@ def specialization_key(default: str) -> Any:
         "The dimensions that need not be multiples of the tile.",
         default,
         always=True,
+        searched=False,
     )
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kerndex.dtypes import Array
-from kerndex.instance import Instance, complete
+from kerndex.instance import Instance, fewest_keys
 from kerndex.keys import Params
 from kerndex.manifest import manifest_text
 from kerndex.ops import op_named, op_of
@@ -35,8 +35,8 @@ class Pruned(NamedTuple):
     worst_loss: float
 
 
-def _estimates(card: Card, entries: Sequence[Entry]) -> tuple[Array, list[int]]:
-    """Times by instance and problem, and the fallbacks of the problems' signatures."""
+def estimates_of(card: Card, entries: Sequence[Entry]) -> tuple[Array, list[int]]:
+    """The model's times, by instance of `card` and one of the `entries`; and their fallbacks."""
     selector, units = card
     instances = selector.catalog.instances
     times, fallbacks = np.full((len(instances), len(entries)), np.inf), []
@@ -52,8 +52,8 @@ def _estimates(card: Card, entries: Sequence[Entry]) -> tuple[Array, list[int]]:
     return times, fallbacks
 
 
-def _measurements(card: Card, entries: Sequence[Entry]) -> Array:
-    """Times by instance and problem: NaN where there is none, and infinite for a failure."""
+def measurements_of(card: Card, entries: Sequence[Entry]) -> Array:
+    """Timings by instance of `card` and one of the `entries`: NaN if none, infinite if failed."""
     selector, units = card
     instances, path = selector.catalog.instances, selector.records.path
     times = np.full((len(instances), len(entries)), np.nan)
@@ -78,21 +78,37 @@ def prune(card: Card, entries: Sequence[Entry], within: float, worst: float) -> 
 
     The total may be `within` percent slower than at best, and one problem `worst` percent.
     """
-    estimates, fallbacks = _estimates(card, entries)
-    measurements = _measurements(card, entries)
+    estimates, fallbacks = estimates_of(card, entries)
+    measurements = measurements_of(card, entries)
     # Timings that lack the model's own choice are too few to judge by, as after a change of code.
     is_measured = ~np.isnan(measurements[estimates.argmin(axis=0), range(len(entries))])
     times = np.where(is_measured, np.where(np.isnan(measurements), np.inf, measurements), estimates)
-    is_served = np.isfinite(times.min(axis=0))
+    instances = card.selector.catalog.instances
+    return prune_by(instances, entries, times, is_measured, fallbacks, within, worst)
+
+
+def prune_by(
+    instances: Sequence[Instance],
+    entries: Sequence[Entry],
+    times: Array,
+    is_measured: Array,
+    fallbacks: list[int],
+    within: float,
+    worst: float,
+) -> Pruned:
+    """As `prune` with `within` and `worst`, for the `times` of these `instances` on the `entries`.
+
+    `is_measured` says which entries' times are timings. The rows in `fallbacks` are always kept.
+    """
+    is_served = np.isfinite(times.min(axis=0, initial=np.inf))
     times, weights = (
         times[:, is_served],
         np.array([entry.weight for entry in entries], float)[is_served],
     )
-    best = times.min(axis=0)
+    best = times.min(axis=0, initial=np.inf)
     limits = Limits(best * (1 + worst / 100), best @ weights * (1 + within / 100 + 1e-12))
     members, is_smallest = smallest_subset(times, weights, fallbacks, limits)
     reached = times[members + fallbacks].min(axis=0, initial=np.inf)
-    instances = card.selector.catalog.instances
     return Pruned(
         [instances[place] for place in members],
         [instances[place] for place in fallbacks],
@@ -111,14 +127,9 @@ def _percent_over(time: float, best: float) -> float:
 def _entry(instance: Instance) -> Params:
     """Without the keys that the others imply."""
     op, target = op_named(instance.op), TARGETS[instance.target].real
-    whole = complete(op, target, instance.params)
-    params = dict(whole)
-    for name, key in op.keys.items():
-        rest = {other: value for other, value in params.items() if other != name}
-        if not key.always and complete(op, target, rest) == whole:
-            params = rest
-    spills = any(usage.get("spill_bytes") for usage in instance.resources.values())
-    allowance = {"allow_spills": True} if instance.allow_spills or spills else {}
+    always = [name for name, key in op.keys.items() if key.always]
+    params = fewest_keys(op, target, instance.params, always)
+    allowance = {"allow_spills": True} if instance.allow_spills or instance.spills else {}
     return {"targets": target.name} | params | allowance
 
 

@@ -11,12 +11,14 @@ from kerndex.dispatch.devices import HOST, driver_of, gpu_at
 from kerndex.dispatch.library import Library
 from kerndex.dispatch.native import NativeLibrary
 from kerndex.dtypes import bytes_of
+from kerndex.errors import DeviceError
 from kerndex.formula import ceil_div, round_up
 from kerndex.limits import VECTOR_BYTES
 from kerndex.ops import op_of
 from kerndex.select import Query
 from kerndex.select.store import WRONG_RESULT
 from kerndex.signature import Layout
+from kerndex.verify import verify
 from kerndex.verify.patterns import Memory, Pattern, sample_of
 
 # Three times an H100's last cache, and twice an MI300X's.
@@ -44,6 +46,14 @@ class Runner:
             return "emulator", self._library.target.compute_units
         gpu = gpu_at(self._place)
         return gpu.name, gpu.compute_units
+
+    def verify(self, instance: str) -> list[str]:
+        """What `kerndex verify` finds wrong with the `instance` of that id."""
+        own = self._library.catalog.instances[self._library.place_of(instance)]
+        (verdict,) = verify(Library([self._library]), [own])
+        if verdict.lost_the_gpu:
+            raise DeviceError(verdict.failures[-1])
+        return verdict.failures
 
     def prepare(self, problem: Any, compute_units: int, workspace_bytes: int) -> None:
         """Lays out sets of `problem`'s tensors that together exceed the cache, and fills them.

@@ -1,5 +1,6 @@
 """Tunes a library's problems: times what is not timed yet, and records each winner."""
 
+import math
 import os
 import sys
 import time
@@ -69,6 +70,13 @@ def only_target(library: Library) -> str:
     return possible[0]
 
 
+def check_timeout(timeout: float) -> float:
+    """Gives back a `timeout` in seconds, or raises ArgumentError."""
+    if not 0 < timeout < 1e6:
+        raise ArgumentError(f"timeout must be a positive number of seconds, not {timeout}")
+    return timeout
+
+
 def tune(
     folder: str | os.PathLike[str],
     problems: Iterable[Any],
@@ -76,6 +84,8 @@ def tune(
     *,
     compute_units: int | None = None,
     top: int | None = None,
+    reach: float = math.inf,
+    seconds: float = math.inf,
     timeout: float = TIMEOUT,
     again: bool = False,
     ray: str | None = None,
@@ -90,6 +100,9 @@ def tune(
         target: The target to tune. By default, that of the GPU that is present.
         compute_units: How many compute units to plan for. By default, all of the GPU's.
         top: Time only this many candidates, the cost model's best. By default, all.
+        reach: Time only those that the cost model expects to take at most this many times as long
+            as its own choice. By default, all.
+        seconds: Stop after this long. The timings so far are kept.
         timeout: After this many seconds a candidate counts as hung.
         again: Also run the candidates that have a timing, have failed or are disqualified.
         ray: The address of a Ray cluster to run on, or "auto". By default, this machine.
@@ -98,8 +111,12 @@ def tune(
         An Outcome for each distinct problem, in order.
     """
     top = None if top is None else whole("top", top, 1)
-    if not 0 < timeout < 1e6:
-        raise ArgumentError(f"timeout must be a positive number of seconds, not {timeout}")
+    check_timeout(timeout)
+    if not (reach >= 1 and seconds >= 0):
+        raise ArgumentError(
+            f"reach must be 1 or more and seconds 0 or more, not {reach}, {seconds}"
+        )
+    deadline = time.monotonic() + seconds
     libraries = load(folder)
     library = libraries.native(target or only_target(libraries))
     hardware: Hardware
@@ -117,18 +134,22 @@ def tune(
             distinct.setdefault(stored(problem)[:2], Query(problem, units))
         disqualified = set(library.disqualified)
         states = [TuningState(query, library, store, disqualified) for query in distinct.values()]
-        work = {own: own.trials(top, again, timeout) for own in states}
+        work = {own: own.trials(top, reach, again, timeout) for own in states}
         decided = [own for own in states if not work[own].untimed]
         store.add(records=[record for own in decided for record in own.new_record()])
-        _run({own: trials for own, trials in work.items() if trials.untimed}, hardware, store)
+        left = {own: trials for own, trials in work.items() if trials.untimed}
+        _run(left, hardware, store, deadline)
         # An instance that won one problem may have been found wrong on a later one.
         disqualified.update(store.disqualified(library.catalog))
         store.add(records=[record for own in states for record in own.new_record()])
     return [state.outcome() for state in states]
 
 
-def _run(work: dict[TuningState, Trials], hardware: Hardware, store: Store) -> None:
+def _run(
+    work: dict[TuningState, Trials], hardware: Hardware, store: Store, deadline: float
+) -> None:
     states = list(work)
+    unfinished = set(states)
     waiting = [set(trials.untimed) for trials in work.values()]
     total = sum(map(len, waiting))
     print(
@@ -137,7 +158,7 @@ def _run(work: dict[TuningState, Trials], hardware: Hardware, store: Store) -> N
     )
     timings: list[Timing] = []
     records: list[Timing] = []
-    saved, done = time.monotonic(), 0
+    saved = time.monotonic()
     progress = tqdm(total=total, unit="candidate", file=sys.stderr, disable=None, leave=False)
     try:
         for place, event in hardware.run(list(work.values())):
@@ -147,13 +168,19 @@ def _run(work: dict[TuningState, Trials], hardware: Hardware, store: Store) -> N
                 progress.update(event.candidate in waiting[place])
                 waiting[place].discard(event.candidate)
             else:
-                state.cause, done = event, done + 1
+                state.cause = event
+                unfinished.remove(state)
+                done = len(states) - len(unfinished)
                 records += state.new_record()
                 if progress.disable:
                     print(f"[{done}/{len(states)}] {state.query.problem}", file=sys.stderr)
             if not isinstance(event, Result) or time.monotonic() > saved + _SECONDS_BETWEEN_SAVES:
                 store.add(timings, records)
                 timings, records, saved = [], [], time.monotonic()
+            if time.monotonic() > deadline:
+                break
+        for state in unfinished:
+            state.cause = "the time ran out"
     finally:
         progress.close()
         store.add(timings, records)

@@ -54,9 +54,11 @@ class TuningState:
             if row.microseconds is not None and row.instance not in self._disqualified
         }
 
-    def trials(self, top: int | None, again: bool, timeout: float) -> Trials:
-        """What is left to do, with `top`, `again` and `timeout` as for `tune`."""
+    def trials(self, top: int | None, reach: float, again: bool, timeout: float) -> Trials:
+        """What is left to do, with `top`, `reach`, `again` and `timeout` as for `tune`."""
         allowed = [own for own in self.choices if again or own[0] not in self._disqualified]
+        estimates = [self.choices[own].microseconds for own in allowed]
+        allowed = allowed[: sum(estimate / reach <= estimates[0] for estimate in estimates)]
         untimed = [own for own in allowed[:top] if again or own not in self.latest]
         timed = {own: time for own, time in self._times().items() if own not in untimed}
         workspace = max(

@@ -146,6 +146,7 @@ class FusedMoeConfig(Config):
         Choice("activation", (ANY, *ACTIVATIONS), ACTIVATION_ALIASES),
         "The gate's. With any, the call's.",
         ANY,
+        searched=False,
     )
     scales: str = key(
         Choice("kind of scales", SPANS, {"row_column": "row"}),
@@ -163,8 +164,12 @@ class FusedMoeConfig(Config):
     atomic: bool = key(
         Flag(), "Adds a token's experts by atomics. Chosen only on request.", False, tag="atomic"
     )
-    pad_h: bool = key(Flag(), "H need not be a multiple of the tiles.", True, tag="padh")
-    pad_i: bool = key(Flag(), "I need not be a multiple of the tiles.", True, tag="padi")
+    pad_h: bool = key(
+        Flag(), "H need not be a multiple of the tiles.", True, tag="padh", searched=False
+    )
+    pad_i: bool = key(
+        Flag(), "I need not be a multiple of the tiles.", True, tag="padi", searched=False
+    )
     tile: Extents = key(
         _SHAPE3, "The first GEMM's block tile: tokens, rows of g (gate and up), and H.", tag="t"
     )

@@ -102,7 +102,9 @@ class RmsNormConfig(Config):
         tag="v",
     )
     cluster: Extents = key(_SHAPE, "sm_90a: the most blocks that share a row, 1xN.", "1x1", tag="c")
-    pad_n: bool = key(Flag(), "N need not be a multiple of the tile.", True, tag="pad")
+    pad_n: bool = key(
+        Flag(), "N need not be a multiple of the tile.", True, tag="pad", searched=False
+    )
     unaligned: bool = key(
         Flag(), "Takes any N, row stride and address, still in vectors.", False, tag="unaligned"
     )
@@ -110,7 +112,11 @@ class RmsNormConfig(Config):
         Flag(), "Takes rows longer than it holds, and reads them again.", False, tag="twopass"
     )
     fast_division: bool = key(
-        Flag(), "Divides by the hardware's approximate reciprocals.", False, tag="fastdiv"
+        Flag(),
+        "Divides by the hardware's approximate reciprocals.",
+        False,
+        tag="fastdiv",
+        searched=False,
     )
     save_stats: str = key(_Trait(), "Writes each row's mean and inv_std.", False, tag="stats")
     x_bias: str = key(_Trait(), "Adds a bias to x first.", False, tag="bias")

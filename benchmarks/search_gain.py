@@ -1,0 +1,72 @@
+"""What kerndex search gains over kerndex tune alone, on the GEMMs where the library does worst.
+
+Of 400 random bf16 problems, it takes the 40 with the lowest speed against torch.mm. The library
+that is named is only read. Both results are timed afresh at the end, in turns.
+"""
+
+import argparse
+import shutil
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import kerndex
+from gemm import against_mm, matrices
+from harness import Row, print_family, race
+from kerndex.build import build
+from kerndex.cli import main as command
+from kerndex.tune import tune
+from random_problems import gemms
+
+DRAWN, WORST, SEED = 400, 40, 23
+
+
+def compared(searched: kerndex.Library, tuned: kerndex.Library, problem: Any) -> Row:
+    # This also checks the result.
+    peer = against_mm(searched, problem)
+    return race(
+        peer.shape,
+        lambda t: searched.gemm(t[0], t[1], out=t[2]),
+        {"tune alone": lambda t: tuned.gemm(t[0], t[1], out=t[2])},
+        matrices(problem),
+        f"{peer.note}; {peer.theirs / peer.ours:.2f} of {peer.peer}",
+    )
+
+
+def main(folder: Path, minutes: float, scratch: Path) -> None:
+    shipped = kerndex.load(folder)
+    rows = {problem: against_mm(shipped, problem) for problem in gemms(DRAWN, SEED)}
+    problems = sorted(rows, key=lambda own: rows[own].theirs / rows[own].ours)[:WORST]
+    # Weighted so that each has the same share of the total time, as in a geometric mean.
+    lines = (f"{p.m},{p.n},{p.k},bf16,{round(1e6 / rows[p].ours)}\n" for p in problems)
+    workload, best = scratch / "worst.csv", scratch / "best.yaml"
+    workload.write_text("M,N,K,dtype,weight\n" + "".join(lines))
+
+    target, tuned, searched = shipped.runnable_targets()[0], scratch / "tuned", scratch / "searched"
+    tuned.mkdir()
+    shutil.copy(shipped.native(target).path, tuned)
+    cache = folder / "cache" if (folder / "cache").is_dir() else scratch / "cache"
+    tune(tuned, problems, target)
+    options = [f"--library={tuned}", f"--work={scratch}", f"--cache={cache}", f"--out={best}"]
+    start = time.monotonic()
+    if status := command(["search", str(workload), f"--minutes={minutes}", *options]):
+        raise SystemExit(status)
+    print(f"The search took {(time.monotonic() - start) / 60:.1f} minutes.")
+
+    build(best, targets=target, out=searched, cache=cache)
+    command(["records", f"--library={searched}", "--merge", str(scratch / target)])
+    tune(searched, problems, target)
+    both = kerndex.load(searched), kerndex.load(tuned)
+    print_family("search", (compared(*both, problem) for problem in problems))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--library", type=Path, default="build", help="a build of the shipped GEMMs"
+    )
+    parser.add_argument("--minutes", type=float, default=9, help="the search's budget")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as temporary:
+        main(arguments.library, arguments.minutes, Path(temporary))

@@ -1,0 +1,162 @@
+"""Which instances to build next: a climb from each problem's fastest, led by the cost model."""
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice, zip_longest
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kerndex.catalog import SPLITS
+from kerndex.dtypes import Array
+from kerndex.errors import ManifestError
+from kerndex.instance import Instance
+from kerndex.keys import Choice, Flag, Shape
+from kerndex.manifest import manifest_text, read_text
+from kerndex.ops import op_named, op_of
+from kerndex.problems import fields_of
+from kerndex.search.neighbours import neighbours
+from kerndex.select.bulk import OTHER_SIGNATURE, Batch
+from kerndex.targets import Target
+
+# A round climbs so many steps.
+_STEPS = 3
+# Each step must pay for itself, or a proposal would collect changes that do nothing.
+_STEP_COST = 1.005
+
+
+class _Estimates(NamedTuple):
+    """By problem: the cost model's time, and whether the types, layouts and fusions match."""
+
+    microseconds: Array
+    matches: Array
+
+
+class Proposer:
+    """Proposes instances of `target` for some `problems`, on so many `compute_units`."""
+
+    def __init__(self, target: Target, problems: Sequence[Any], compute_units: int) -> None:
+        self._problems, self._units = problems, compute_units
+        columns: dict[str, list[int]] = {}
+        for column, problem in enumerate(problems):
+            columns.setdefault(op_of(problem).name, []).append(column)
+        self._batches = {
+            op: (own, Batch([fields_of(problems[column]) for column in own]))
+            for op, own in columns.items()
+        }
+        self._estimates: dict[Instance, _Estimates] = {}
+        self._neighbours: dict[Instance, list[Instance]] = {}
+        # The changes of a word, such as a layout, that were seen to compute something else.
+        self._foreign: set[object] = set()
+        self._suggested = list(dict.fromkeys(_suggestions(target, problems)))
+
+    @property
+    def considered(self) -> int:
+        """How many instances it has given to the cost model."""
+        return len(self._estimates)
+
+    def _estimate(self, instance: Instance) -> _Estimates:
+        if instance not in self._estimates:
+            microseconds, distance = np.full((2, len(self._problems)), np.inf)
+            columns, batch = self._batches[instance.op]
+            with suppress(ArithmeticError):
+                microseconds[columns], _, distance[columns] = batch.judge(
+                    instance, SPLITS, self._units
+                )
+            self._estimates[instance] = _Estimates(microseconds, distance < OTHER_SIGNATURE)
+        return self._estimates[instance]
+
+    def _neighbours_of(self, parent: Instance) -> list[Instance]:
+        """Those that accept one of the problems."""
+        if parent not in self._neighbours:
+            found = self._neighbours[parent] = []
+            signature = self._estimate(parent).matches.tobytes()
+            for child in dict.fromkeys(neighbours(parent)):
+                words = _values(child, Choice, Flag) - _values(parent, Choice, Flag)
+                if (signature, words) in self._foreign:
+                    continue
+                microseconds, matches = self._estimate(child)
+                if words and not matches.any():
+                    self._foreign.add((signature, words))
+                elif np.isfinite(microseconds).any():
+                    found.append(child)
+        return self._neighbours[parent]
+
+    def propose(
+        self, known: dict[Instance, Array], starts: int, slack: float, each: int, deadline: float
+    ) -> list[Instance]:
+        """New instances, the most promising first. The problems take turns, in their order.
+
+        `known` has the times, by problem, of the instances that are declared or were tried:
+        measured or modelled, and infinite where it is of no use. Each step of the climb goes from
+        so many `starts`, a problem's best so far. A problem gets up to `each` proposals, which are
+        predicted to take under `slack` times its best. The climb ends early at the `deadline`, a
+        time of `time.monotonic`.
+        """
+        # An instance's time as a multiple of the model's, by problem. A proposal has its parent's,
+        # since the model errs alike for instances that are alike.
+        with np.errstate(all="ignore"):
+            factors = {
+                own: np.where(np.isfinite(times), times / self._estimate(own).microseconds, np.nan)
+                for own, times in known.items()
+                if np.isfinite(times).any()
+            }
+        best = np.min([np.full(len(self._problems), np.inf), *known.values()], axis=0)
+        usual = np.nan_to_num(
+            np.fmax.reduce([np.full_like(best, np.nan), *factors.values()]), nan=1
+        )
+        predicted = dict(known)
+
+        def predict(instance: Instance, factor: Array) -> None:
+            if instance not in predicted:
+                factors[instance] = np.where(np.isnan(factor), usual, factor) * _STEP_COST
+                predicted[instance] = self._estimate(instance).microseconds * factors[instance]
+
+        for instance in self._suggested:
+            predict(instance, usual)
+        for _ in range(_STEPS):
+            parents = _in_turns(_rankings(predicted, np.full_like(best, np.inf), starts))
+            for parent in (*parents, *self._suggested):
+                if time.monotonic() < deadline:
+                    for child in self._neighbours_of(parent):
+                        predict(child, factors.get(parent, usual))
+        new = {own: times for own, times in predicted.items() if own not in known}
+        return _in_turns(_rankings(new, best * slack, each))
+
+
+def _suggestions(target: Target, problems: Sequence[Any]) -> Iterator[Instance]:
+    """Each op's own entry for a problem, which is the only start where nothing is declared."""
+    entries = (
+        (op_of(problem).name, {"targets": target.name} | op_of(problem).suggest(problem, target))
+        for problem in problems
+    )
+    for text in dict.fromkeys(manifest_text(op, [entry]) for op, entry in entries):
+        with suppress(ManifestError):
+            yield from read_text(text)
+
+
+def _values(instance: Instance, *kinds: type) -> frozenset[tuple[str, Any]]:
+    keys = op_named(instance.op).keys
+    return frozenset(own for own in instance.params.items() if isinstance(keys[own[0]].kind, kinds))
+
+
+def _rankings(times: dict[Instance, Array], limits: Array, count: int) -> Iterator[list[Instance]]:
+    """For each problem, its `count` fastest instances under its limit."""
+    instances, table = list(times), np.reshape(list(times.values()), (len(times), len(limits)))
+    for column, limit in zip(table.T, limits, strict=True):
+        rows = np.argsort(column, kind="stable")[: (column < limit).sum()]
+        yield list(islice(_varied(instances[row] for row in rows), count))
+
+
+def _varied(instances: Iterable[Instance]) -> Iterator[Instance]:
+    """The first with each set of shapes. The model often cannot tell the others from it."""
+    seen = set()
+    for instance in instances:
+        if (shapes := _values(instance, Shape) or instance) not in seen:
+            seen.add(shapes)
+            yield instance
+
+
+def _in_turns(rankings: Iterable[list[Instance]]) -> list[Instance]:
+    return list(dict.fromkeys(own for turn in zip_longest(*rankings) for own in turn if own))

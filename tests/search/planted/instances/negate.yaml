@@ -1,0 +1,3 @@
+version: 1
+op: negate
+instances: {targets: gfx942, dtypes: f32, threads: 64}
