@@ -1,6 +1,6 @@
 """Counts the instructions of the AMD kernels that served models use, as Markdown.
 
-    python benchmarks/amd_counts.py [--target gfx942] [--only blocks moe epilogue norm small]
+    python benchmarks/amd_counts.py [--target gfx942] [--only PART ...]
     python benchmarks/amd_counts.py --loops [MANIFEST] [--match REGEX]
 
 Each row is of the shipped instance that selection picks for its problem. --loops instead lists
@@ -14,6 +14,8 @@ import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -23,18 +25,33 @@ import kerndex
 from amd_trace import trace
 from kerndex.build import build
 from kerndex.build.amd_listing import MATRIX, Counts, Kernel, count, listing
+from kerndex.config import Run
 from kerndex.dtypes import DTYPES
 from kerndex.manifest import manifest_text, read_manifests
+from kerndex.ops import op_named
+from kerndex.ops.gemm.tiling import Tiling
 from kerndex.targets import EMULATED, TARGETS
 
 CACHE = Path(os.environ.get("KERNDEX_CACHE") or "build/cache").resolve()
 FP8 = {"gfx942": "fp8_fnuz", "gfx950": "fp8"}
 OBSERVER = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
-# N and K of Llama 3 70B's layers: QKV, the output projection, gate and up, and down.
-LLAMA_LAYERS = ((10240, 8192), (8192, 8192), (57344, 8192), (8192, 28672))
+# N and K of Llama 3's layers.
+LLAMA_LAYERS = {
+    "8B QKV": (6144, 4096),
+    "8B output": (4096, 4096),
+    "8B gate and up": (28672, 4096),
+    "8B down": (4096, 14336),
+    "70B QKV": (10240, 8192),
+    "70B output": (8192, 8192),
+    "70B gate and up": (57344, 8192),
+    "70B down": (8192, 28672),
+}
+# Of memory under load: an assumed round figure.
+LATENCY_MICROSECONDS = 1
 Row = Sequence[object]
 
 
+@cache
 def kernels_of(instance: kerndex.Instance) -> dict[str, Kernel]:
     text = listing(instance, CACHE)
     return {name: Kernel(text, symbol) for name, symbol in instance.kernels.items()}
@@ -108,11 +125,14 @@ def blocks(target: str) -> Iterator[Row]:
     yield from loop_rows("Block-scaled GEMM, M = 4,096", chosen(problem, target))
 
 
+def deepseek(tokens: int, target: str, intermediate: int = 256, **scales: Any) -> kerndex.FusedMoe:
+    """DeepSeek-V3's experts, under eight-way tensor parallelism."""
+    shape = tokens, 7168, intermediate, 256, 8
+    return kerndex.FusedMoe(*shape, FP8[target], out_dtype="bf16", block_scales=True, **scales)
+
+
 def moe(target: str) -> Iterator[Row]:
-    problem = kerndex.FusedMoe(
-        4096, 7168, 256, 256, 8, FP8[target], out_dtype="bf16", block_scales=True
-    )
-    yield from loop_rows("Block-scaled MoE, 4,096 tokens", chosen(problem, target))
+    yield from loop_rows("Block-scaled MoE, 4,096 tokens", chosen(deepseek(4096, target), target))
 
 
 def epilogue(target: str) -> Iterator[Row]:
@@ -166,21 +186,46 @@ def norm(target: str) -> Iterator[Row]:
             )
 
 
+def decoding(problem: kerndex.Gemm, target: str) -> tuple[str, int, float, float]:
+    """The tile, the launches, the blocks a CU, and the KiB of weights in flight on the idlest."""
+    choice = SHIPPED.select(problem, target)
+    c, kernel = choice.instance.config, kernels_of(choice.instance)["main"]
+    units = TARGETS[target].compute_units
+    tiling = Tiling(c, op_named("gemm").encode(problem), Run(choice.k_batch, units))
+    resident = min(tiling.items // units, 4 * 64 * (kernel.waves_per_simd or 1) // c.threads)
+    found = count(kernel.main_loop(), repeats=True)
+    # Loads of 4 bytes are scales. Of those of 16, A's share comes from L2.
+    wide = 16 * (found.loads - found.narrow_loads)
+    in_flight = found.bytes_in_flight * c.threads * wide / (wide + 4 * found.narrow_loads)
+    weights = c.tile.n / (c.tile.m + c.tile.n) / (2 if tiling.halved else 1)
+    return (
+        choice.instance.params["tile"],
+        1 + tiling.split_k_in_workspace,
+        tiling.items / units,
+        resident * in_flight * weights / 1024,
+    )
+
+
 def small(target: str) -> Iterator[Row]:
-    for n, k in LLAMA_LAYERS:
-        for m in (1, 16):
-            choice = SHIPPED.select(kerndex.Gemm(m, n, k, "bf16"), target)
-            c, kernel = choice.instance.config, kernels_of(choice.instance)["main"]
-            units = TARGETS[target].compute_units
-            launched = -(-m // c.tile.m) * -(-n // c.tile.n) * choice.k_batch
-            waves = min(launched * c.threads / 64 / units, 4 * (kernel.waves_per_simd or 1))
-            in_flight = count(kernel.main_loop(), repeats=True).bytes_in_flight
-            yield (
-                *(target, f"{m} x {n} x {k}", choice.instance.params["tile"], choice.k_batch),
-                f"{launched / units:.2f}",
-                f"{waves:.1f}",
-                f"{waves * 64 * in_flight / 1024:.0f}",
-            )
+    card, fp8 = TARGETS[target], {"dtype": FP8[target], "out_dtype": "bf16"}
+    needed = card.terabytes_a_second * 1e6 * LATENCY_MICROSECONDS / card.compute_units / 1024
+    kinds: dict[str, dict[str, Any]] = {
+        "bf16": {"dtype": "bf16"},
+        "fp8": fp8 | {"a_scale": "row", "b_scale": "column"},
+        "fp8 by block": fp8 | {"a_scale": "block", "b_scale": "block"},
+    }
+    for (layer, (n, k)), (kind, options) in product(LLAMA_LAYERS.items(), kinds.items()):
+        found = [decoding(kerndex.Gemm(m, n, k, **options), target) for m in range(1, 17)]
+        tiles, launches, launched, in_flight = zip(*found, strict=True)
+        yield (
+            *(target, f"{layer}, {n} x {k}, {kind}", ", ".join(sorted(set(tiles))), max(launches)),
+            *(f"{min(launched):.2f}", f"{min(in_flight):.0f}", f"{needed:.0f}"),
+        )
+
+
+def workspace(target: str) -> Iterator[Row]:
+    size = SHIPPED.select(deepseek(4096, target), target).workspace_bytes
+    yield target, "DeepSeek's shape, 4,096 tokens", round(size / 1e6)
 
 
 def every_loop(instances: Sequence[kerndex.Instance]) -> Iterator[Row]:
@@ -217,9 +262,9 @@ TABLES = {
     "Target | rmsnorm2d | Elements a lane | Instructions an element | Drains | Waves a SIMD": (
         norm,
     ),
-    "Target | M x N x K, bf16 | Tile | Split-K | Blocks a CU | Waves a CU | KiB in flight a CU": (
-        small,
-    ),
+    "Target | Llama 3, the worst of M = 1 to 16 | Tile | Launches | Blocks a CU | "
+    "KiB of weights in flight on the idlest CU | KiB needed": (small,),
+    "Target | MoE | MB of workspace": (workspace,),
 }
 
 

@@ -33,7 +33,7 @@ Arguments arguments_of(const Problem& p, const Settings& s, Address address) {
   Arguments args{{address(kA), p.a_row_stride, p.a_column_stride, p.a_batch_stride},
                  {address(kB), p.b_column_stride, p.b_row_stride, p.b_batch_stride},
                  {address(kOut), p.c_row_stride, p.c_column_stride, p.c_batch_stride},
-                 tiles_of(s).schedule(p.m, p.n, p.k, p.batch),
+                 tiles_of(s).schedule(p.m, p.n + s.halved_tiles * s.cluster_columns, p.k, p.batch),
                  int(p.m),
                  int(p.n),
                  int(p.k),

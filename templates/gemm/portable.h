@@ -69,6 +69,17 @@ KDX_DEVICE BlockScaling<I, ScaleLayout<I>> block_scaling(const Arguments& args, 
           }};
 }
 
+// Leaves out the columns of a tile from `width` on.
+template <class Whole>
+struct NarrowedEpilogue : Whole {
+  int width;
+
+  template <class... Rest>
+  KDX_DEVICE void finish(int y, int x, const Rest&... rest) const {
+    if (x < width) Whole::finish(y, x, rest...);
+  }
+};
+
 template <class I>
 KDX_DEVICE void compute_tile(const Arguments& args, u32 item, char* shared) {
   using A = typename I::A;
@@ -78,25 +89,36 @@ KDX_DEVICE void compute_tile(const Arguments& args, u32 item, char* shared) {
                 I::kStages * I::kWaveGroups * OperandStream<I>::kStageBytes <= I::kSharedBytes);
   const u32 thread = thread_index() % kGroupThreads;
   const u32 group = I::kWaveGroups == 1 ? 0 : uniform(thread_index() / kGroupThreads);
-  const Work work = work_at(args.schedule, item, A::kLines, B::kLines);
+  Work work = work_at(args.schedule, item, A::kLines, B::kLines);
+  int width = B::kLines;
+  if constexpr (I::kHalvesTiles) width = halve_last_tiles<B::kLines>(args.schedule, args.n, work);
   const int first_k = work.first_k_tile * A::kDepth, k = first_k + group * A::kDepth;
   const int k_end = least((work.first_k_tile + work.k_tiles) * A::kDepth, args.k);
 
   WaveTile<I> wave(thread);
-  using Finish = RunEpilogue<I, I::kVectorC>;
-  const Finish epilogue{args, work.batch, work.row, work.column, bool(args.partials), work.slice};
+  using Whole = RunEpilogue<I, I::kVectorC>;
+  using Finish = Choose<I::kHalvesTiles, NarrowedEpilogue<Whole>, Whole>;
+  Finish epilogue{Whole{args, work.batch, work.row, work.column, bool(args.partials), work.slice}};
+  if constexpr (I::kHalvesTiles) epilogue.width = width;
   ResultWriter<I, I::kVectorC, Finish> writer(wave, epilogue);
   const auto multiply = [&](auto& scaling) __attribute__((always_inline)) {
     const int from = I::kSkinny ? 0 : k;
     const TileSource a = tile_source<A>(args.a, work.batch, work.row, args.m, from, k_end);
-    const TileSource b = tile_source<B>(args.b, work.batch, work.column, args.n, from, k_end);
+    // Half a tile may start inside a group of shuffled lines.
+    constexpr int kGroup = I::kHalvesTiles ? LineOrder<typename B::Type, B::kShuffled>::kGroup : 1;
+    const int skipped = u32(work.column) % kGroup;
+    const TileSource b =
+        tile_source<B>(args.b, work.batch, work.column - skipped, args.n, from, k_end);
     if constexpr (I::kSkinny) {
       multiply_skinny(
           wave, LineSource{a.origin, a.line_stride, 1, first_k, k_end},
           LineSource{b.origin, b.line_stride, 1, first_k, k_end},
           [&](int line) { return A::kPadLines ? least(line, a.lines - 1) : line; },
-          [&](int line) { return B::kPadLines ? least(line, b.lines - 1) : line; }, group, scaling,
-          [&]() __attribute__((always_inline)) { writer.start(); });
+          [&](int line) {
+            line = skipped + least(line, width - 1);
+            return B::kPadLines ? least(line, b.lines - 1) : line;
+          },
+          group, scaling, [&]() __attribute__((always_inline)) { writer.start(); });
       return;
     } else if constexpr (I::kDirectLoads) {
       multiply_directly(wave, a, b, thread, shared, work.k_tiles, scaling);
@@ -125,7 +147,9 @@ KDX_DEVICE void compute_tile(const Arguments& args, u32 item, char* shared) {
 
 template <class I>
 KDX_DEVICE void portable(const Arguments& args, char* shared) {
-  compute_tile<I>(args, item_of_block<I::kXcds>(block_index(), args.schedule.items), shared);
+  // Skinny tiles share no weights, and dealt in turn they give each XCD as many whole ones.
+  constexpr u32 kXcds = I::kSkinny ? 1 : I::kXcds;
+  compute_tile<I>(args, item_of_block<kXcds>(block_index(), args.schedule.items), shared);
 }
 
 }  // namespace kdx::gemm

@@ -61,6 +61,17 @@ KDX_DEVICE Work work_at(const Schedule& schedule, u32 item, int tile_rows, int t
   return work;
 }
 
+// A schedule may have more tiles across than `n` columns need, to give idle compute units work. The
+// last ones are then half as wide. This moves `work` to its place, and returns its width.
+template <int kColumns>
+KDX_DEVICE int halve_last_tiles(const Schedule& schedule, int n, Work& work) {
+  const int whole = ceil_div<u32>(n, kColumns / 2) - schedule.tile_columns;
+  const int past = work.column - whole * kColumns;
+  if (past < 0) return kColumns;
+  work.column -= past / 2;
+  return kColumns / 2;
+}
+
 // MI300 and MI350 deal consecutive blocks to different XCDs (chiplets), each with its own L2. This
 // remapping gives each XCD one run of neighbouring items instead.
 template <u32 kXcds>

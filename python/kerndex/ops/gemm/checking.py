@@ -180,12 +180,12 @@ def cases(c: GemmConfig) -> Iterator[Case[Gemm]]:
     split = tiled_problem(
         c, (1, 2, 4), -1, 3, bias="bf16", activation="gelu_tanh", a_scale="row", b_scale="tensor"
     )
+    yield Case("split K", strided(c, split), k_batch=3)
     if c.scales != "none":
         narrow = tiled_problem(c, (2, 2, 3), 3, 2, batch=2, a_scale="row", b_scale="column")
         narrow = replace(narrow, a_scale_dtype="bf16", b_scale_dtype="f16")
         yield Case("16-bit scales", replace(narrow, strides={"a_scale": (7, 3, 1)}), k_batch=2)
     if c.is_wgmma:
-        # With few    if c.is_wgmma:
         # With few compute units each block takes several tiles, from several bands of the order.
         many = tiled_problem(c, (7, 3, deep), 3, batch=2, bias=True, a_scale="row")
         yield Case("persistent blocks", strided(c, many), compute_units=4)
@@ -194,6 +194,10 @@ def cases(c: GemmConfig) -> Iterator[Case[Gemm]]:
         yield Case("split K past a cluster", split, k_batch=slices, compute_units=6)
         if c.narrows:
             yield from _every_width(c)
+    elif c.halves_tiles:
+        # The other problems are so small that all their tiles are halved.
+        mixed = tiled_problem(c, (2, 10, 2), -1, bias=True, a_scale="row", b_scale="column")
+        yield Case("whole tiles beside halves", strided(c, mixed), compute_units=26)
     elif c.tile.m * c.tile.n <= 64 * 64:
         yield Case(
             "several bands of the tile order",

@@ -71,6 +71,14 @@ class GemmConfig(BlockGemm):
         return list(vars(self.ds).values())
 
     @property
+    def halves_tiles(self) -> bool:
+        """Whether two blocks may share a skinny tile's columns, so that no compute unit is idle.
+
+        A half must be whole vectors of C, and lie in one block of B's scales.
+        """
+        return self.is_skinny and self.tile.n.bit_count() == 1 and self.tile.n > self.vector.c
+
+    @property
     def reduce_width(self) -> int:
         """The elements of C that a thread of the split-K reduction kernel adds up."""
         return max(int(self.vector.c), 4)

@@ -37,6 +37,7 @@ class Settings(NamedTuple):
     cluster_rows: Number
     cluster_columns: Number
     band_rows: Number
+    halved_tiles: Number
     partials_offset: Number
     partials_pitch: Number
     reduce_columns: Number
@@ -118,6 +119,10 @@ class Tiling:
         # A tile here is what a whole cluster covers.
         self.tile_rows = ceil_div(p.m, self.rows * c.cluster.m)
         self.tile_columns = ceil_div(p.n, self.columns * c.cluster.n)
+        self.halved: Number = 0
+        if c.halves_tiles:
+            self.halved = self._halved()
+            self.tile_columns = self.tile_columns + self.halved
         self.tiles = self.tile_rows * self.tile_columns * p.batch
         self.items = self.tiles * run.k_batch
         self.k_tiles = ceil_div(p.k, c.tile.k)
@@ -129,6 +134,12 @@ class Tiling:
         fewest = maximum(ceil_div(extent, blocks * widths[-1]), 1)
         strips = round_up(fewest * strip, self.items_per_wave) // strip
         return maximum(round_up(ceil_div(extent, strips * blocks), WIDTH_STEP), widths[0])
+
+    def _halved(self) -> Number:
+        """How many tiles of each row to cut in two: one for each idle compute unit."""
+        rows = maximum(self.tile_rows * self.p.batch * self.run.k_batch, 1)
+        halves = ceil_div(self.p.n, self.c.tile.n // 2)
+        return maximum(minimum(self.run.compute_units // rows, halves) - self.tile_columns, 0)
 
     @cached_property
     def stages(self) -> Number:
@@ -247,6 +258,7 @@ class Tiling:
             cluster_rows=self.rows * c.cluster.m,
             cluster_columns=self.columns * c.cluster.n,
             band_rows=self.band_rows,
+            halved_tiles=self.halved,
             partials_offset=repacked_bytes,
             partials_pitch=self.partials_pitch,
             reduce_columns=self.reduce_columns,

@@ -17,6 +17,11 @@ class GroupedGemmConfig(GemmConfig):
         """Blocks are always persistent, so split-K always goes through the workspace."""
         return 1
 
+    @property
+    def halves_tiles(self) -> bool:
+        """The launcher may not know how many tiles the groups have."""
+        return False
+
 
 def faults(c: GroupedGemmConfig) -> Iterator[Fault]:
     """Everything about the config `c` that can be known to be wrong before compiling."""
