@@ -213,3 +213,25 @@ instances:
   - targets: sm_90a
     dtypes: {a: bf16, g: fp8}
     block: [{tile: 64x128x64, waves: 2x4, wave_tile: 16x8x32}, *hopper_fallback]
+  # gpt-oss's biases, interleaved rows and activation; and weights stored as [E,H,2I] and [E,I,H],
+  # as transformers holds those of gpt-oss and Llama 4.
+  - targets: *amd
+    dtypes: *halves
+    gpt_oss: true
+    transposed: [false, true]
+    block: {tile: 64x128x64, waves: 2x4, wave_tile: 16x16x32}
+  - targets: *cdna
+    gpt_oss: true
+    block: {tile: 16x64x128, waves: 1x4, wave_tile: 16x16x32}
+  - targets: *amd
+    dtypes: [f16, bf16, int8, fp8, fp8_fnuz]
+    gpt_oss: true
+    block: *amd_fallback
+    exclude: *lacks_the_type
+  - targets: sm_90a
+    gpt_oss: true
+    block:
+      - {tile: 48x128x128, waves: 1x1, wave_tile: 16x64x16, dtypes: *halves}
+      - {tile: 192x256x64, waves: 1x2, wave_tile: 16x64x16, cluster: 2x1}
+      - {tile: 64x128x64, waves: 2x4, wave_tile: 16x8x32, dtypes: *halves, transposed: true}
+      - {<<: *hopper_fallback, dtypes: *hopper_inputs}

@@ -36,6 +36,12 @@ struct Totals {
   float start;
 };
 
+// Where d holds a pair's expert, or -1; and the pair's weight. Only d's bias needs these.
+struct Route {
+  int expert;
+  float weight;
+};
+
 // What sorting leaves in the workspace.
 struct Routing {
   Totals* totals;
@@ -45,6 +51,7 @@ struct Routing {
   float *x_factors, *y_factors;
   // For each pair: its row, or a negative number.
   int* rows;
+  Route* routes;
 };
 
 struct SortArguments {
@@ -60,10 +67,12 @@ struct SortArguments {
 struct SortShared {
   u64 scan[kHelperThreads];
   u32 counters[kMaxExperts];
+  // Where g and d hold each expert.
+  u16 places[kMaxExperts];
 };
 
 // results[row, n] = rows[row, k] . weights[expert, n, k]. For a gate with an up projection, n
-// counts the columns of one.
+// counts the columns of one. A weight_scale that is not by block is [expert, n, gate or up].
 struct Product {
   Strided rows, weights, row_scale, weight_scale;
   int n, k;
@@ -71,7 +80,17 @@ struct Product {
   u32 blocks;
   void* results;
   i64 pitch;
+  // The rows of the weights from one column to the next, and from the gate to the up projection.
+  int column_rows, part_rows;
 };
+
+// The row of an expert's weights for a column of `part` 0, the gate, or 1, the up projection.
+// Only with P::kAnyOrder may their rows be interleaved.
+template <class P>
+KDX_DEVICE int weight_row(const Product& product, int part, int column) {
+  return P::kAnyOrder ? part * product.part_rows + column * product.column_rows
+                      : part * product.n + column;
+}
 
 struct Arguments {
   Routing routing;
@@ -80,9 +99,13 @@ struct Arguments {
   Activation activation;
   // The on-chip pipeline writes a set of terms for each slice of I, so far apart.
   i64 slice_stride;
+  // As [expert, n, gate or up].
+  Strided up_bias;
 };
 
 struct HopperArguments {
+  // The first product gathers its rows. With kAnyOrder its weights_map then has the gate alone, and
+  // its rows_map the up projection.
   TensorMap weights_map, rows_map;
   Arguments moe;
 };
@@ -101,6 +124,9 @@ struct CombineArguments {
   Strided out;
   int hidden, topk, slices;
   Divisor blocks_per_token;
+  Strided bias;
+  const Route* routes;
+  int routes_per_token;
 };
 
 }  // namespace kdx::moe

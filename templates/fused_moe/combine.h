@@ -2,8 +2,7 @@
 #pragma once
 
 #include "fused_moe/arguments.h"
-#include "tile/global_access.h"
-#include "tile/numeric.h"
+#include "pipeline/epilogue_loads.h"
 
 namespace kdx::moe {
 
@@ -63,6 +62,23 @@ KDX_DEVICE void add_terms(const CombineArguments& args, u32 token, int column,
   }
 }
 
+// Adds the bias of each of the token's experts, times its weight.
+template <int N>
+KDX_DEVICE void add_biases(const CombineArguments& args, u32 token, int column, float (&sums)[N]) {
+  const Strided& bias = args.bias;
+#pragma unroll 1
+  for (int slot = 0; slot < args.routes_per_token; ++slot) {
+    const Route route = args.routes[token * args.routes_per_token + slot];
+    if (route.expert < 0) continue;
+    pipeline::FloatRun<N> run;
+    run.load(bias.data, bias.type, bias.index(route.expert, column), bias.strides[1],
+             args.hidden - column);
+    const auto values = run.widened(bias.type);
+#pragma unroll
+    for (int i = 0; i < N; ++i) sums[i] += route.weight * values.get(i);
+  }
+}
+
 template <class I>
 KDX_DEVICE void combine(const CombineArguments& args, char* shared) {
   constexpr int kVector = I::kVectorO;
@@ -82,6 +98,9 @@ KDX_DEVICE void combine(const CombineArguments& args, char* shared) {
     block_barrier();
 #pragma unroll
     for (int i = 0; i < I::kCombineWidth; ++i) sums[i] = in_order[first + i];
+  }
+  if constexpr (I::kGptOss) {
+    if (args.bias.data && column < args.hidden) add_biases(args, token, column, sums);
   }
 
   auto* out = static_cast<typename I::O*>(const_cast<void*>(args.out.data));

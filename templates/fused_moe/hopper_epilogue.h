@@ -17,7 +17,7 @@ class TileEpilogue {
   static constexpr int kRows = P::A::kLines, kPanels = Tile::kRepeatsX, kParts = P::kParts;
   // The rows that are finished at once.
   static constexpr int kChunk = least(power_of_two_in(kRows), 32), kValues = kChunk / 2;
-  static constexpr bool kAtomic = I::kAtomic && !P::kGathers;
+  static constexpr bool kAtomic = I::kAtomic && !P::kGathers, kBiases = I::kGptOss && P::kGathers;
 
  public:
   // Loads what the rows and lines are multiplied by. The main loop hides the latency.
@@ -33,8 +33,10 @@ class TileEpilogue {
       const int line = tile.line_x(i / 2, i % 2 * 2);
       const int column = least(column_of<P>(work, line), product.n - 1);
       if constexpr (!P::kWeightBlocks)
-        line_scales_[i] = LineScale::load(product.weight_scale, work.expert,
-                                          weight_row<P>(product, line, column));
+        line_scales_[i] =
+            LineScale::load(product.weight_scale, work.expert, column, part_of<P>(line));
+      if constexpr (kBiases)
+        biases_[i] = Bias::load(args.up_bias, work.expert, column, part_of<P>(line));
       if (P::kGathers && i / 2 % kParts == 0)
         smooth_scales_[i] = Factor<I::kSmoothScale>::load(args.smooth_scale, work.expert, column);
     }
@@ -65,13 +67,21 @@ class TileEpilogue {
         for (int panel = 0; panel < kPanels; ++panel)
           scale_lines(values[panel], line_scales + panel * 2);
       }
+      if constexpr (kBiases) {
+        if (args_.up_bias.data) add_biases(values);
+      }
 
       if constexpr (P::kGathers) {
 #pragma unroll
         for (int panel = 0; panel < kPanels; panel += kParts) {
-          activate(values[panel], activation_of<I>(args_));
+          if constexpr (I::kGptOss && kParts == 2) {
+            gate_product(values[panel], values[panel + 1], activation_of<I>(args_));
+          } else {
+            activate(values[panel], activation_of<I>(args_));
 #pragma unroll
-          for (int e = 0; e < kValues * (kParts - 1); ++e) values[panel][e] *= values[panel + 1][e];
+            for (int e = 0; e < kValues * (kParts - 1); ++e)
+              values[panel][e] *= values[panel + 1][e];
+          }
           if (expect_if_quantized(args_.smooth_scale.data))
             scale_lines(values[panel], smooth_scales + panel * 2);
           write(values[panel], first, panel);
@@ -91,6 +101,7 @@ class TileEpilogue {
 
  private:
   using LineScale = Factor<P::B::Scale::kType>;
+  using Bias = Factor<DataType::kNone>;
 
   // 16-bit calls seldom have scales, so that code is marked unlikely for them.
   static KDX_DEVICE bool expect_if_quantized(bool has_scale, bool or_always = false) {
@@ -109,6 +120,14 @@ class TileEpilogue {
   static KDX_DEVICE void scale_lines(float (&values)[kValues], const float* scales) {
 #pragma unroll
     for (int e = 0; e < kValues; ++e) values[e] *= scales[e / 2 % 2];
+  }
+  KDX_DEVICE void add_biases(float (&values)[kPanels][kValues]) const {
+#pragma unroll
+    for (int panel = 0; panel < kPanels; ++panel) {
+#pragma unroll
+      for (int e = 0; e < kValues; ++e)
+        values[panel][e] += widen_bits(biases_[panel * 2 + e / 2 % 2].bits, args_.up_bias.type);
+    }
   }
 
   KDX_DEVICE int row_of(int e) const { return e / 4 * 8 + tile_.lane % 4 * 2 + e % 2; }
@@ -175,6 +194,7 @@ class TileEpilogue {
   // Each lane keeps every 32nd row's, and shuffles share them.
   float row_factors_[ceil_div(kRows, 32)];
   LineScale line_scales_[kPanels * 2];
+  Bias biases_[kPanels * 2];
   Factor<I::kSmoothScale> smooth_scales_[kPanels * 2];
 };
 

@@ -112,12 +112,14 @@ class Producer {
 #pragma unroll
     for (int first = 0; first < P::B::kLines; first += kPanelLines * kSharers) {
       const int line = first + block_index() % kSharers * kPanelLines;
-      const int row = weight_row<P>(product_, line, column_of<P>(work, line));
+      const int part = part_of<P>(line), column = column_of<P>(work, line);
+      const int row = P::kAnyOrder ? column : weight_row<P>(product_, part, column);
+      const TensorMap& map = P::kAnyOrder && part ? launch_.rows_map : launch_.weights_map;
 #pragma unroll
       for (int slab = 0; slab < TileB::kSlabs; ++slab) {
-        tma_load<kSharers>(
-            ring.tile_b() + slab * TileB::kSlabBytes + line * 128, launch_.weights_map,
-            {tile * P::A::kDepth + slab * TileB::kSlabK, row, int(work.expert)}, ring.full());
+        tma_load<kSharers>(ring.tile_b() + slab * TileB::kSlabBytes + line * 128, map,
+                           {tile * P::A::kDepth + slab * TileB::kSlabK, row, int(work.expert)},
+                           ring.full());
       }
     }
   }

@@ -55,8 +55,8 @@ struct StageScales {
         copy(place, product.row_scale, product.row_scale.index(scaled_row, block));
       if (P::kWeightBlocks && thread < kPanels) {
         const int line = thread * kPanelLines;
-        const int row =
-            weight_row<P>(product, line, least(column_of<P>(work, line), product.n - 1));
+        const int row = weight_row<P>(product, part_of<P>(line),
+                                      least(column_of<P>(work, line), product.n - 1));
         copy(place + P::A::kLines * 4, product.weight_scale,
              product.weight_scale.index(work.expert, row / P::B::Scale::kLines, block));
       }

@@ -47,15 +47,15 @@ class ExpertTiles {
   pipeline::TileScheduler<kCluster> tiles_;
 };
 
-// A line of the tile as a column of the results, and as a row of the expert's weights.
+// A line of the tile as a column of the results, and as the gate's (0) or the up projection's.
 template <class P>
 KDX_DEVICE int column_of(const Work& work, int line) {
   return work.column_tile * (P::B::kLines / P::kParts) +
          line / (kPanelLines * P::kParts) * kPanelLines + line % kPanelLines;
 }
 template <class P>
-KDX_DEVICE int weight_row(const Product& product, int line, int column) {
-  return line / kPanelLines % P::kParts * product.n + column;
+KDX_DEVICE int part_of(int line) {
+  return line / kPanelLines % P::kParts;
 }
 
 }  // namespace kdx::moe

@@ -24,9 +24,7 @@ class Launches {
 
   bool sort() const {
     const u32 pairs = p_.tokens * p_.topk;
-    const Strided map{p_.expert_map_type ? tensors_[kExpertMap] : nullptr,
-                      {p_.expert_map_first_stride, 0, 0},
-                      DataType(p_.expert_map_type)};
+    const Strided map = tensor(kExpertMap);
     const SortArguments args{tensor(kTopkIds),
                              tensor(kTopkWeights),
                              tensor(kAScale),
@@ -60,16 +58,17 @@ class Launches {
                    arguments(columns));
   }
 
-  // With no terms, kCombine writes zeros.
-  bool over_output(Kernel kernel, i64 terms_per_token, Columns columns) const {
+  // Unless the pairs are `sorted`, kCombine writes zeros.
+  bool over_output(Kernel kernel, bool sorted, Columns columns) const {
     const i64 blocks_per_token = ceil_div<i64>(columns.count, s_.combine_columns);
+    const i64 terms_per_token = !sorted || p_.intermediate == 0 ? 0 : s_.atomic ? 1 : p_.topk;
     return queue_.launch(
         kernel, {p_.tokens * blocks_per_token, kHelperThreads, s_.helper_shared_bytes},
         CombineArguments{at<float>(s_.terms_offset), routing().rows,
-                         terms_per_token && p_.expert_mask_type ? routing().totals : nullptr,
-                         s_.terms_pitch, s_.slice_stride, from(kOut, columns.first),
-                         int(columns.count), int(terms_per_token), int(s_.slices),
-                         Divisor::of(blocks_per_token)});
+                         sorted && p_.expert_mask_type ? routing().totals : nullptr, s_.terms_pitch,
+                         s_.slice_stride, from(kOut, columns.first), int(columns.count),
+                         int(terms_per_token), int(s_.slices), Divisor::of(blocks_per_token),
+                         from(kDBias, columns.first), routing().routes, int(sorted * p_.topk)});
   }
 
  private:
@@ -77,16 +76,27 @@ class Launches {
     const Strided y{at<void>(s_.y_offset), {s_.y_pitch, 1, 0}, DataType(p_.x_type)};
     const Strided y_scales{at<void>(s_.y_scales_offset), {s_.y_scales_pitch, 1, 0}, DataType::kF32};
     const i64 first_scale = columns.first / s_.lines_per_scale;
+    const int column_rows = 1 + p_.interleaved, part_rows = p_.interleaved ? 1 : p_.intermediate;
+    // From [expert, row of g] to [expert, column, gate or up].
+    const auto by_part = [](Strided own, i64 column, i64 part) {
+      own.strides[2] = own.strides[1] * part, own.strides[1] *= column;
+      return own;
+    };
+    const Strided g_scale = p_.block_scales ? tensor(kGScale)
+                            : p_.g_scale_by_projection
+                                ? by_part(tensor(kGScale), 0, 1)
+                                : by_part(tensor(kGScale), column_rows, part_rows);
     return {routing(),
-            {tensor(kX), tensor(kG), tensor(kAScale), tensor(kGScale), int(p_.intermediate),
-             int(p_.hidden), Divisor::of(s_.up_column_tiles), u32(s_.up_blocks),
-             at<void>(s_.u_offset), s_.y_pitch},
+            {tensor(kX), tensor(kG), tensor(kAScale), g_scale, int(p_.intermediate), int(p_.hidden),
+             Divisor::of(s_.up_column_tiles), u32(s_.up_blocks), at<void>(s_.u_offset), s_.y_pitch,
+             column_rows, part_rows},
             {y, from(kD, columns.first), y_scales, from(kDScale, first_scale), int(columns.count),
              int(p_.intermediate), Divisor::of(ceil_div<i64>(columns.count, s_.down_tile_columns)),
-             u32(s_.down_blocks), at<void>(s_.terms_offset), s_.terms_pitch},
+             u32(s_.down_blocks), at<void>(s_.terms_offset), s_.terms_pitch, 1, 0},
             tensor(kYSmoothScale),
             Activation(p_.activation),
-            s_.slice_stride};
+            s_.slice_stride,
+            by_part(tensor(kGBias), column_rows, part_rows)};
   }
 
   // A tensor from that index of its second axis on.
@@ -104,16 +114,22 @@ class Launches {
     return reinterpret_cast<T*>(workspace_ + offset);
   }
 
-  // From x to out, each tensor has four fields: its type and three strides.
   Strided tensor(Tensor which) const {
+    const auto strided = [&](i64 type, i64 first, i64 second, i64 third = 0) {
+      return Strided{type ? tensors_[which] : nullptr, {first, second, third}, DataType(type)};
+    };
+    if (which == kExpertMap) return strided(p_.expert_map_type, p_.expert_map_first_stride, 0);
+    if (which == kGBias)
+      return strided(p_.g_bias_type, p_.g_bias_first_stride, p_.g_bias_second_stride);
+    if (which == kDBias)
+      return strided(p_.d_bias_type, p_.d_bias_first_stride, p_.d_bias_second_stride);
+    // From x to out, each tensor has four fields: its type and three strides.
     int64_t fields[4];
     memcpy(fields,
            reinterpret_cast<const char*>(&p_) + __builtin_offsetof(Problem, x_type) +
                which * sizeof fields,
            sizeof fields);
-    return {fields[0] ? tensors_[which] : nullptr,
-            {fields[1], fields[2], fields[3]},
-            DataType(fields[0])};
+    return strided(fields[0], fields[1], fields[2], fields[3]);
   }
 
   Routing routing() const {
@@ -124,18 +140,19 @@ class Launches {
             by_row,
             reinterpret_cast<float*>(by_row + pairs),
             reinterpret_cast<float*>(by_row + 2 * pairs),
-            reinterpret_cast<int*>(by_row + 3 * pairs)};
+            reinterpret_cast<int*>(by_row + 3 * pairs),
+            reinterpret_cast<Route*>(by_row + 4 * pairs)};
   }
 
   bool product(Kernel kernel, const Grid& grid, const Arguments& args) const {
     if (!s_.tma_element_bits) return queue_.launch(kernel, grid, args);
     const Product& own = kernel == kMain ? args.up : args.down;
     const i64 rows = own.n * (kernel == kMain && !p_.gate_only ? 2 : 1);
-    const BoxedTensor weights{own.weights.data,
-                              s_.tma_element_bits,
-                              {own.k, rows, p_.local_experts},
-                              {own.weights.strides[1], own.weights.strides[0]},
-                              {128 * 8 / s_.tma_element_bits, 64}};
+    BoxedTensor weights{own.weights.data,
+                        s_.tma_element_bits,
+                        {own.k, rows, p_.local_experts},
+                        {own.weights.strides[1], own.weights.strides[0]},
+                        {128 * 8 / s_.tma_element_bits, 64}};
     HopperArguments hopper{{}, {}, args};
     const BoxedTensor y{own.rows.data,
                         s_.tma_element_bits,
@@ -143,6 +160,14 @@ class Launches {
                         {s_.y_pitch, 0},
                         {128 * 8 / s_.tma_element_bits, s_.y_box_rows}};
     if (kernel == kDown && !driver::map_tensor(y, &hopper.rows_map)) return false;
+    if (kernel == kMain && s_.maps_each_part) {
+      weights.extents[1] = own.n;
+      weights.strides[0] *= own.column_rows;
+      BoxedTensor up = weights;
+      up.data = static_cast<const char*>(weights.data) +
+                own.weights.index(0, own.part_rows) * s_.tma_element_bits / 8;
+      if (!driver::map_tensor(up, &hopper.rows_map)) return false;
+    }
     return driver::map_tensor(weights, &hopper.weights_map) && queue_.launch(kernel, grid, hopper);
   }
 
@@ -158,15 +183,16 @@ bool launch(const Problem& p, const Settings& s, void* const* tensors, char* wor
   if (p.tokens == 0 || p.hidden == 0) return true;
   const Launches launches(p, s, tensors, workspace, queue);
   const Columns all{0, p.hidden};
-  if (p.topk == 0 || p.experts == 0 || p.local_experts == 0 || p.intermediate == 0)
-    return launches.over_output(kCombine, 0, all);
-  if ((s.atomic && !launches.over_output(kClear, 0, all)) || !launches.sort() || !launches.up())
+  if (p.topk == 0 || p.experts == 0 || p.local_experts == 0 ||
+      (p.intermediate == 0 && !p.d_bias_type))
+    return launches.over_output(kCombine, false, all);
+  if (p.intermediate == 0) return launches.sort() && launches.over_output(kCombine, true, all);
+  if ((s.atomic && !launches.over_output(kClear, false, all)) || !launches.sort() || !launches.up())
     return false;
   // Each pass reuses the terms' workspace. By now x has been read, so out may be x.
   for (i64 first = 0; first < p.hidden; first += s.pass_columns) {
     const Columns pass{first, least<i64>(s.pass_columns, p.hidden - first)};
-    if (!launches.down(pass) || !launches.over_output(kCombine, s.atomic ? 1 : p.topk, pass))
-      return false;
+    if (!launches.down(pass) || !launches.over_output(kCombine, true, pass)) return false;
   }
   return true;
 }

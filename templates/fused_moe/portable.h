@@ -10,6 +10,7 @@
 #include "fused_moe/line_loader.h"
 #include "fused_moe/portable_epilogue.h"
 #include "fused_moe/quantize.h"
+#include "fused_moe/weight_rows.h"
 #include "pipeline/block_scales.h"
 #include "pipeline/portable_results.h"
 #include "pipeline/schedule.h"
@@ -49,9 +50,10 @@ KDX_DEVICE void multiply_tile(const LineSource& a, const LineSource& b, LineA a_
       multiply_skinny(wave, a, b, a_line, b_line, group, scaling,
                       [&]() __attribute__((always_inline)) { writer.start(); });
     } else {
-      pipeline::OperandStream<P, LineLoader<typename P::A, Wave::kThreads>,
-                              LineLoader<typename P::B, Wave::kThreads>>
-          stream{{a, thread, a_line}, {b, thread, b_line}};
+      using Weights = Choose<P::B::kKMajor, LineLoader<typename P::B, Wave::kThreads>,
+                             TransposedLoader<P, Wave::kThreads>>;
+      pipeline::OperandStream<P, LineLoader<typename P::A, Wave::kThreads>, Weights> stream{
+          {a, thread, a_line}, {b, thread, b_line}};
       static_assert(P::kStages * decltype(stream)::kStageBytes <= P::kSharedBytes);
       multiply_pipelined(wave, stream, shared, k_tiles, scaling);
       writer.start();
@@ -91,19 +93,17 @@ KDX_DEVICE void up_tile(const Arguments& args, const Work& work, typename I::U* 
   using P = typename I::Up;
   constexpr int kParts = I::kProjections;
   // The up projection's rows start at I, which may be no more than a multiple of d's vectors.
-  using Layout =
-      ScaleLayout<P, kParts, kParts == 2 && I::kPadI ? I::Down::B::kVector : P::B::Scale::kLines>;
+  constexpr int kColumns = kParts == 2 && I::kPadI ? I::Down::B::kVector : P::B::Scale::kLines;
+  // A block of interleaved rows has half as many columns.
+  using Layout = ScaleLayout<P, kParts, least(kColumns, P::B::Scale::kLines >> P::kAnyOrder)>;
   const Product& up = args.up;
   const int first_column = work.column_tile * (P::B::kLines / kParts);
-  const auto column_at = [&](int own) {
-    return I::kPadI ? least(first_column + own, up.n - 1) : first_column + own;
-  };
   multiply_tile<P, Layout>(
       {up.rows.data, up.rows.strides[0], up.rows.strides[1], 0, up.k},
       weights_of<P>(up, work.expert, 0, up.k),
       [&](int row) { return args.routing.tokens[work.nearest(row)]; },
-      [&](int line) { return line % kParts * up.n + column_at(line / kParts); }, up.row_scale,
-      up.weight_scale, work.expert, shared, UpEpilogue<I>{args, work, first_column, origin, pitch});
+      WeightRows<P, I::kPadI>{up, first_column}, up.row_scale, up.weight_scale, work.expert, shared,
+      UpEpilogue<I>{args, work, first_column, origin, pitch});
 }
 
 // A row tile of y, from column `first_k` on, with its factors and the scales of its blocks.
@@ -124,9 +124,7 @@ KDX_DEVICE void down_tile(const Arguments& args, const Work& work, const Rows& r
       {rows.y, rows.pitch, 1, 0, rows.end_k - rows.first_k},
       weights_of<P>(down, work.expert, rows.first_k, rows.end_k),
       [&](int row) { return least(row, work.rows - 1); },
-      [&](int line) {
-        return I::kPadH ? least(first_column + line, down.n - 1) : first_column + line;
-      },
+      WeightRows<P, I::kPadH>{down, first_column},
       {rows.scales, {rows.scales_pitch, 1, 0}, DataType::kF32}, down.weight_scale, work.expert,
       shared, DownEpilogue<I>{args, work, first_column, rows.factors, terms});
 }

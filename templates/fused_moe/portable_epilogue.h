@@ -12,16 +12,16 @@ namespace kdx::moe {
 // So many neighbouring sums of a row are finished together.
 constexpr int kRun = 8;
 
-// N columns of an expert's row of a scale, or 1s where the call has none.
+// N columns of an expert's row of a scale, or of a bias. They are 1s where the call has none.
 template <DataType kDeclared, int N>
 struct FactorRun {
   pipeline::FloatRun<N> run;
 
   // `count` of the columns exist.
-  KDX_DEVICE void load(const Strided& tensor, u32 expert, int column, int count) {
+  KDX_DEVICE void load(const Strided& tensor, u32 expert, int column, int count, int part = 0) {
     run.fill(1.0f);
     if (!tensor.data || count <= 0) return;
-    run.load(tensor.data, type_of<kDeclared>(tensor), tensor.index(expert, column),
+    run.load(tensor.data, type_of<kDeclared>(tensor), tensor.index(expert, column, part),
              tensor.strides[1], count);
   }
   KDX_DEVICE Pack<f32, N> widened(const Strided& tensor) const {
@@ -29,7 +29,8 @@ struct FactorRun {
   }
 };
 
-// Makes u = activation(gate) * up * smooth scale. The tile's lines alternate between gate and up.
+// Makes u = activation(gate + bias) * (up + bias) * smooth scale. The tile's lines alternate
+// between gate and up.
 template <class I>
 struct UpEpilogue {
   using P = typename I::Up;
@@ -38,9 +39,10 @@ struct UpEpilogue {
   struct LoadedColumns {
     FactorRun<P::B::Scale::kType, kWidth> weights[kParts];
     FactorRun<I::kSmoothScale, kWidth> smooth;
+    FactorRun<DataType::kNone, kWidth> biases[kParts];
   };
   struct Columns {
-    Pack<f32, kWidth> weights[kParts], smooth;
+    Pack<f32, kWidth> weights[kParts], smooth, biases[kParts];
   };
   struct Nothing {};
 
@@ -58,8 +60,10 @@ struct UpEpilogue {
     LoadedColumns loaded;
 #pragma unroll
     for (int part = 0; part < kParts * !P::kWeightBlocks; ++part)
-      loaded.weights[part].load(args.up.weight_scale, work.expert, part * args.up.n + column,
-                                count);
+      loaded.weights[part].load(args.up.weight_scale, work.expert, column, count, part);
+#pragma unroll
+    for (int part = 0; part < kParts * I::kGptOss; ++part)
+      loaded.biases[part].load(args.up_bias, work.expert, column, count, part);
     loaded.smooth.load(args.smooth_scale, work.expert, column, count);
     return loaded;
   }
@@ -69,6 +73,10 @@ struct UpEpilogue {
 #pragma unroll
     for (int part = 0; part < kParts * !P::kWeightBlocks; ++part)
       columns.weights[part] = loaded.weights[part].widened(args.up.weight_scale);
+#pragma unroll
+    for (int part = 0; part < kParts * I::kGptOss; ++part)
+      columns.biases[part] =
+          args.up_bias.data ? loaded.biases[part].widened(args.up_bias) : Pack<f32, kWidth>{};
     columns.smooth = loaded.smooth.widened(args.smooth_scale);
     return columns;
   }
@@ -78,15 +86,24 @@ struct UpEpilogue {
     if (row >= work.rows || (I::kPadI && first_column + line / kParts >= args.up.n)) return;
     const auto scaled = [&](int i, int part) {
       const float sum = float(sums[i * kParts + part]);
-      return (P::kWeightBlocks ? sum : sum * columns.weights[part].get(i)) * x_factor;
+      const float h = (P::kWeightBlocks ? sum : sum * columns.weights[part].get(i)) * x_factor;
+      return I::kGptOss ? h + columns.biases[part].get(i) : h;
     };
     float u[kWidth];
 #pragma unroll
     for (int i = 0; i < kWidth; ++i) u[i] = scaled(i, 0);
-    activate(u, activation_of<I>(args));
+    constexpr bool kAnyGate = I::kGptOss && kParts == 2;
+    if constexpr (kAnyGate) {
+      float up[kWidth];
+#pragma unroll
+      for (int i = 0; i < kWidth; ++i) up[i] = scaled(i, 1);
+      gate_product(u, up, activation_of<I>(args));
+    } else {
+      activate(u, activation_of<I>(args));
+    }
 #pragma unroll
     for (int i = 0; i < kWidth; ++i) {
-      if constexpr (kParts == 2) u[i] *= scaled(i, 1);
+      if constexpr (kParts == 2 && !kAnyGate) u[i] *= scaled(i, 1);
       u[i] *= columns.smooth.get(i);
     }
     narrow_all<typename I::U, kWidth>(u).store(origin + row * pitch + line / kParts);

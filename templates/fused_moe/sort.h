@@ -120,6 +120,7 @@ KDX_DEVICE void place_experts(const SortArguments& args, SortShared& shared) {
 #pragma unroll
   for (u32 i = 0; i < kMostShare; ++i) {
     if (is_own(i)) shared.counters[first + i] = kept[i] ? u32(start) + earlier[i] : kNoRow;
+    if (I::kGptOss && is_own(i)) shared.places[first + i] = experts[i];
     if (block_index() == 0)
       write_bands<kTileRows>(args.routing.bands,
                              {experts[i], u32(start), rows[i], u32(start >> 32)});
@@ -139,6 +140,7 @@ KDX_DEVICE void sort(const SortArguments& args, SortShared& shared) {
   each_pair<I>(args, [&](u32 pair, u32 token, u32 expert, float weight) {
     const int row = expert < args.experts ? add_in_shared(shared.counters + expert, 1) : kNoRow;
     routing.rows[pair] = row;
+    if constexpr (I::kGptOss) routing.routes[pair] = {row < 0 ? -1 : shared.places[expert], weight};
     if (row < 0) return;
     routing.tokens[row] = token;
     routing.x_factors[row] =

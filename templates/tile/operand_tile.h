@@ -219,6 +219,12 @@ class TileLoader {
 
   // Writes the tile fetched last into shared memory.
   KDX_DEVICE void stash(char* tile) const {
+    stash_within<Operand>(tile, [](int line) { return line; });
+  }
+
+  // The same, for a part of the tile of Whole. place(line) is where each of its lines goes.
+  template <class Whole, class Place>
+  KDX_DEVICE void stash_within(char* tile, Place place) const {
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
       const Patch patch = patch_of(pass);
@@ -227,11 +233,12 @@ class TileLoader {
 #pragma unroll
       for (int run = 0; run < kRuns; ++run) runs[run] = widen_to<T>(staged_[pass][run]);
       if constexpr (kKMajor) {
-        runs[0].store(tile + SharedTile<Operand>::offset(patch.line, patch.k));
+        runs[0].store(tile + SharedTile<Whole>::offset(place(patch.line), patch.k));
       } else {
 #pragma unroll
         for (int i = 0; i < kVector; ++i) {
-          transposed(runs, i).store(tile + SharedTile<Operand>::offset(patch.line + i, patch.k));
+          transposed(runs, i).store(tile +
+                                    SharedTile<Whole>::offset(place(patch.line + i), patch.k));
         }
       }
     }

@@ -31,7 +31,12 @@ instances:
 version: 1
 op: fused_moe
 instances:
-  {targets: gfx942, dtypes: bf16, tile: 32x32x32, waves: 2x2, wave_tile: 16x16x32, vector: 1}
+  targets: gfx942
+  gpt_oss: true
+  tile: 32x32x32
+  waves: 2x2
+  wave_tile: 16x16x32
+  block: [{vector: 1}, {transposed: true}]
 """
 
 
@@ -183,3 +188,53 @@ def test_fused_moe_takes_leading_dimensions(machine, leading):
         assert torch.equal(found, expected.view(x.shape))
     with pytest.raises(kerndex.ArgumentError, match="topk_ids must have shape"):
         machine.lib.fused_moe(x, g, d, flat[0].repeat(2, 1), flat[1].repeat(2, 1))
+
+
+def mixed(x, gate_up, down, ids, weights, activate, biases=(0, 0)):
+    """As transformers computes it, from experts of [E,H,2I] and [E,I,H]."""
+    h = torch.einsum("th,tjhi->tji", x.double(), gate_up[ids].double()) + biases[0]
+    y = activate(h).bfloat16().double()
+    terms = torch.einsum("tji,tjih->tjh", y, down[ids].double()) + biases[1]
+    return (terms * weights[..., None]).sum(1).bfloat16()
+
+
+def halves(h):
+    gate, up = h.chunk(2, -1)
+    return torch.nn.functional.silu(gate) * up
+
+
+def gpt_oss(h):
+    gate, up = h[..., ::2].clamp(max=7), h[..., 1::2].clamp(-7, 7)
+    return gate * torch.sigmoid(1.702 * gate) * (up + 1)
+
+
+def experts(machine, hidden, width):
+    weights, ids = torch.rand(5, 4, device=machine.device).topk(2)
+    shapes = (5, hidden), (4, hidden, 2 * width), (4, width, hidden)
+    x, gate_up, down = (machine.normal(*shape) for shape in shapes)
+    return x, gate_up, down / 16, ids, weights
+
+
+def assert_near(found, expected):
+    torch.testing.assert_close(found, expected, rtol=2**-6, atol=2**-6 * expected.abs().max())
+
+
+@pytest.mark.parametrize(("hidden", "width"), [(64, 64), (64, 32), (40, 72), (33, 5)])
+def test_experts_as_gpt_oss_stores_them(machine, hidden, width):
+    x, gate_up, down, *routing = layer = experts(machine, hidden, width)
+    g_bias, d_bias = machine.normal(4, 2 * width), machine.normal(4, hidden, dtype=torch.float)
+    options = {"g_bias": g_bias, "d_bias": d_bias, "interleaved": True, "activation": "swiglu_oai"}
+    expected = mixed(*layer, gpt_oss, (g_bias[routing[0]], d_bias[routing[0]]))
+    assert_near(machine.lib.fused_moe(*layer, **options), expected)
+    g, d = gate_up.mT.contiguous(), down.mT.contiguous()
+    assert_near(machine.lib.fused_moe(x, g, d, *routing, **options), expected)
+    assert_near(machine.lib.fused_moe(*layer), mixed(*layer, halves))
+
+
+def test_a_scale_each_for_gate_and_up(machine):
+    x, gate_up, *rest = layer = experts(machine, 64, 96)
+    scale = torch.exp2(machine.integers(4, 2))
+    scaled = gate_up * scale.repeat_interleave(96, 1)[:, None]
+    assert_near(machine.lib.fused_moe(*layer, g_scale=scale), mixed(x, scaled, *rest, halves))
+    with pytest.raises(ArgumentError, match="for gate and up; one by block has 3 axes"):
+        machine.lib.fused_moe(*layer, g_scale=scale, d_scale=scale[:, :1, None])

@@ -96,7 +96,12 @@ def _fused_moe(c, problem, k_batch):
         key = keys.get(name, name)
         declared = "f32" if wgmma_blocks and key[1:] == "_scale" else getattr(c.dtypes, key, "any")
         yield SIGNATURE, declared in ("any", tensor.dtype)
-        yield ACCESS, _in_vectors(tensor, getattr(c.vector, key, 1))
+        letter = "c" if c.transposed and name in "gd" else "r"
+        yield ACCESS, _in_vectors(tensor, getattr(c.vector, key, 1), letter)
+    yield ACCESS, problem.intermediate % c.vector.d == 0
+    yield ACCESS, not c.transposed or problem.intermediate % c.vector.g == 0
+    extras = problem.g_bias, problem.d_bias, problem.interleaved, problem.activation == "swiglu_oai"
+    yield SIGNATURE, c.gpt_oss or not any(extras)
     # A g without rows is both.
     yield SIGNATURE, problem.gate_only == c.gate_only or problem.intermediate == 0
     yield SIGNATURE, c.activation in ("any", problem.activation or "none")

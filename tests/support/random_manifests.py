@@ -143,11 +143,14 @@ def _fused_moe(random, target, fixed):
     )
     entry |= _some(random, 0.2, stages=(1, 2), down_stages=(1, 2), activation=ACTIVATIONS)
     entry |= _some(random, 0.3, gate_only=(True,), atomic=(True,), pad_h=(False,), pad_i=(False,))
+    entry |= _some(random, 0.4, gpt_oss=(True,))
     if fixed["by_block"]:
         entry |= {"scales" if dtype in FLOATS else random.choice(("scales", "y_span")): "block"}
     if wgmma:
         return entry | _some(random, 0.4, cluster=("2x1",), wave_groups=(2,))
-    entry |= {"pipeline": fixed["pipeline"]} | _some(random, 0.25, shuffled=(True,))
+    entry |= {"pipeline": fixed["pipeline"]} | _some(
+        random, 0.25, shuffled=(True,), transposed=(True,)
+    )
     return entry | _vectors(random, "agdo")
 
 

@@ -248,8 +248,16 @@ def _fused_moe(draw, c):
         return -(-found // 16) * 16 if c.shuffled else found
 
     vector, by_block = c.vector, c.scales == "block"
+    crossed = (vector.g, vector.d) * c.transposed
+    gate_only = draw.declared(c.gate_only, True, False)
+    gpt_oss = draw.declared(c.gpt_oss, True)
+    activation = (
+        draw.activation() if c.activation == "any" else draw.declared(c.activation, *ACTIVATIONS)
+    )
+    if gpt_oss and not gate_only and c.activation == "any":
+        activation = draw.pick(activation, "swiglu_oai")
     panel = 64 if c.is_wgmma and by_block else 1
-    intermediate = extent((c.up.columns, c.down_tile.k), c.pad_i, vector.d, panel)
+    intermediate = extent((c.up.columns, c.down_tile.k), c.pad_i, vector.d, panel, *crossed[:1])
     experts = draw.pick(*[1, 2, 3, 5, 9] * 4, 33, 0)
     # Sums of 8-bit products overflow f16 unless they are scaled.
     needed = {
@@ -259,7 +267,7 @@ def _fused_moe(draw, c):
     }
     problem = kerndex.FusedMoe(
         draw.extent(c.tile.m, 1),
-        extent((c.tile.k, c.down.columns), c.pad_h, vector.a, vector.g, vector.o),
+        extent((c.tile.k, c.down.columns), c.pad_h, vector.a, vector.g, vector.o, *crossed[1:]),
         intermediate,
         experts,
         draw.pick(*[1, 2, 3, 6] * 5, 0),
@@ -267,8 +275,12 @@ def _fused_moe(draw, c):
         c.dtypes.g,
         c.dtypes.d,
         draw.declared(c.dtypes.o, *FLOATS),
-        draw.activation() if c.activation == "any" else draw.declared(c.activation, *ACTIVATIONS),
-        gate_only=draw.declared(c.gate_only, True, False),
+        activation,
+        gate_only=gate_only,
+        g_bias=gpt_oss and draw.pick(False, *FLOATS),
+        d_bias=gpt_oss and draw.pick(False, *FLOATS),
+        interleaved=gpt_oss and not gate_only and draw.chance(0.5),
+        g_scale_by_projection=not (gate_only or by_block) and intermediate > 1 and draw.chance(0.3),
         block_scales=by_block,
         y_span=c.y_span if c.qmax else None,
         local_experts=draw.random.randint(0, experts) if draw.chance(0.4) else None,
@@ -286,7 +298,10 @@ def _fused_moe(draw, c):
     widths = {"x": vector.a, "g": vector.g, "d": vector.d, "out": vector.o}
     storage = []
     for name, (dtype, shape, dense, _) in problem.layouts().items():
-        strides, aligned = draw.storage(shape, dtype, widths.get(name, 1), name == "out")
+        order = (0, 2, 1) if c.transposed and name in "gd" else range(len(shape))
+        stored = [shape[axis] for axis in order]
+        strides, aligned = draw.storage(stored, dtype, widths.get(name, 1), name == "out")
+        strides = tuple(strides[axis] for axis in order)
         storage.append((name, dense if c.shuffled and name in "gd" else strides, aligned))
     problem = replace(problem, storage=tuple(storage))
 

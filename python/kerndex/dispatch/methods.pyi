@@ -4,29 +4,34 @@ from typing import Any
 class Methods:
     """The shipped ops.
     """
-    def fused_moe(self, x: Any, g: Any, d: Any, topk_ids: Any, topk_weights: Any, *, a_scale: Any = None, g_scale: Any = None, d_scale: Any = None, y_smooth_scale: Any = None, expert_mask: Any = None, expert_map: Any = None, out_dtype: Any = None, activation: Any = 'silu', y_span: Any = None, shuffled: bool = False, atomic: bool = False, out: Any = None, stream: Any = None, workspace: Any = None, instance: str | None = None, target: str | None = None) -> Any:
+    def fused_moe(self, x: Any, g: Any, d: Any, topk_ids: Any, topk_weights: Any, *, a_scale: Any = None, g_scale: Any = None, d_scale: Any = None, y_smooth_scale: Any = None, expert_mask: Any = None, expert_map: Any = None, g_bias: Any = None, d_bias: Any = None, out_dtype: Any = None, activation: Any = 'silu', y_span: Any = None, shuffled: bool = False, atomic: bool = False, interleaved: bool = False, out: Any = None, stream: Any = None, workspace: Any = None, instance: str | None = None, target: str | None = None) -> Any:
         """Each token through the experts that topk_ids names, weighted by topk_weights and summed.
 
         Args:
             x: [..., hidden]. The tokens.
             g: [held, 2*intermediate, hidden]: the gate's rows, then the up projection's if any.
+                Or g, d and block scales are all transposed, g being [held, hidden,
+                2*intermediate].
             d: [held, hidden, intermediate]. Each expert's down projection.
             topk_ids: [..., topk]. An id out of range adds nothing.
             topk_weights: [..., topk]. They are used as given.
             a_scale: x's: by token, or by block of 128.
-            g_scale: g's: by row, or by 128 x 128.
-            d_scale: d's, as g's.
+            g_scale: g's: by row, [held, 2], or by block.
+            d_scale: d's: by row, or block.
             y_smooth_scale: [held, intermediate]. Multiplies the activations.
             expert_mask: [experts]. 1 for each expert that g and d hold, in order, else 0. Other
                 values give NaN.
             expert_map: [experts]. Each expert's place in g and d, or -1.
+            g_bias: [held, g_rows]. Added to g's product.
+            d_bias: [held, hidden]. Added to d's product.
             out_dtype: The type of the result. By default x's, or bf16 for 8 bits.
             activation: Applied to the gate: none, relu, silu, gelu, gelu_tanh, relu2,
-                quick_gelu.
+                quick_gelu, swiglu_oai.
             y_span: What a scale of 8-bit activations spans: a row, or a block of 128, as block
                 scales do.
             shuffled: Whether g and d are from kerndex.shuffle_weights.
             atomic: Whether a token's terms may be added by atomics, in no fixed order.
+            interleaved: Whether the rows of g, its scale and its bias alternate: gate, up, ...
             out: [..., hidden]. It may be x. By default a new tensor.
             stream: The stream to run on, or its handle. By default the tensors' current one.
             workspace: Scratch memory, if the call needs any. By default it allocates its own.

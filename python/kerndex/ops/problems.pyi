@@ -15,7 +15,7 @@ class FusedMoe:
         d_dtype: The type of d. By default g's.
         out_dtype: The type of the result. By default x's, or bf16 for 8 bits.
         activation: Applied to the gate: none, relu, silu, gelu, gelu_tanh, relu2,
-            quick_gelu.
+            quick_gelu, swiglu_oai.
         gate_only: Whether g has no up projection.
         index_dtype: The type of topk_ids.
         topk_weight_dtype: The type of topk_weights.
@@ -31,9 +31,13 @@ class FusedMoe:
         shuffled: Whether g and d are from kerndex.shuffle_weights.
         atomic: Whether a token's terms may be added by atomics, in no fixed order.
         expert_map: The type of expert_map; True for the usual one, False for none.
+        g_bias: The type of g_bias; True for the usual one, False for none.
+        d_bias: The type of d_bias; True for the usual one, False for none.
+        interleaved: Whether the rows of g, its scale and its bias alternate: gate, up, ...
+        g_scale_by_projection: Whether g_scale is [held, 2], for gate and up.
         storage: (name, strides, alignment) of each strided tensor.
     """
-    def __init__(self, tokens: Any, hidden: Any, intermediate: Any, experts: Any, topk: Any, dtype: Any, g_dtype: Any = None, d_dtype: Any = None, out_dtype: Any = None, activation: Any = 'silu', gate_only: Any = False, index_dtype: Any = 'int32', topk_weight_dtype: Any = 'f32', mask_dtype: Any = 'int32', a_scale: Any = None, g_scale: Any = None, d_scale: Any = None, y_smooth_scale: Any = None, block_scales: Any = False, y_span: Any = None, local_experts: Any = None, shuffled: Any = False, atomic: Any = False, expert_map: Any = None, *, storage: Any = ()) -> None: ...
+    def __init__(self, tokens: Any, hidden: Any, intermediate: Any, experts: Any, topk: Any, dtype: Any, g_dtype: Any = None, d_dtype: Any = None, out_dtype: Any = None, activation: Any = 'silu', gate_only: Any = False, index_dtype: Any = 'int32', topk_weight_dtype: Any = 'f32', mask_dtype: Any = 'int32', a_scale: Any = None, g_scale: Any = None, d_scale: Any = None, y_smooth_scale: Any = None, block_scales: Any = False, y_span: Any = None, local_experts: Any = None, shuffled: Any = False, atomic: Any = False, expert_map: Any = None, g_bias: Any = None, d_bias: Any = None, interleaved: Any = False, g_scale_by_projection: Any = False, *, storage: Any = ()) -> None: ...
     def __getattr__(self, name: str) -> Any: ...
 
 class Gemm:

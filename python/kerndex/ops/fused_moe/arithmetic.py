@@ -29,10 +29,27 @@ def multiplied(problem: FusedMoe, rows: Array, weights: Array) -> tuple[Array, A
     return rows @ weights.T, sum_error(problem.dtype) * (np.abs(rows) @ np.abs(weights).T)
 
 
-def gated(problem: FusedMoe, h: Array, error: Array) -> tuple[Array, Array]:
-    width = problem.intermediate
-    up = None if problem.gate_only else h[:, width:]
-    return gate_product(problem.activation, h[:, :width], up, error[:, :width], error[:, width:])
+def gated(
+    problem: FusedMoe, inputs: Mapping[str, Array], place: int, h: Array, error: Array
+) -> tuple[Array, Array]:
+    """The activations of the expert at that `place`, from its product `h` and h's `error`."""
+    rows, width = np.arange(problem.g_rows), problem.intermediate
+    is_up = rows % 2 == 1 if problem.interleaved else rows >= width
+    if problem.g_scale_by_projection and "g_scale" in inputs:
+        scale = inputs["g_scale"][place, is_up.astype(int)]
+        h, error = h * scale, error * np.abs(scale)
+    if "g_bias" in inputs:
+        # A reference problem's rows repeat.
+        bias = inputs["g_bias"][place].take(rows, mode="wrap")
+        h, error = h + bias, error + SUM_ERROR * np.abs(bias)
+    up = None if problem.gate_only else h[:, is_up]
+    return gate_product(problem.activation, h[:, ~is_up], up, error[:, ~is_up], error[:, is_up])
+
+
+def biased(inputs: Mapping[str, Array], place: int, terms: Any, error: Any) -> tuple[Array, Array]:
+    """The `terms` of the expert at `place` and their `error`, with any bias in the `inputs`."""
+    bias = inputs["d_bias"][place] if "d_bias" in inputs else np.zeros(1)
+    return terms + bias, error + SUM_ERROR * np.abs(bias)
 
 
 def _span_maxima(problem: FusedMoe, values: Array) -> Array:
@@ -64,7 +81,11 @@ def weights_of(problem: FusedMoe, inputs: Mapping[str, Array], place: int) -> It
     for name, dtype in (("g", problem.g_dtype), ("d", problem.d_dtype)):
         own = inputs[name][place : place + 1]
         own = unshuffled(own, str(dtype)) if problem.shuffled else own
-        scale = inputs[f"{name}_scale"][place] if f"{name}_scale" in inputs else None
+        # `gated` applies a scale by projection.
+        is_scaled = f"{name}_scale" in inputs and not (
+            name == "g" and problem.g_scale_by_projection
+        )
+        scale = inputs[f"{name}_scale"][place] if is_scaled else None
         yield scaled(problem, own[0], scale, by_row=False)
 
 
@@ -72,7 +93,8 @@ def places_of(problem: FusedMoe, inputs: Mapping[str, Array]) -> Array:
     """For each token and slot: where g and d hold its expert, or -1 if it adds nothing."""
     kept = inputs.get("expert_mask", np.ones(problem.experts))
     places = np.append(inputs.get("expert_map", np.where(kept, kept.cumsum() - 1, -1)), -1)
-    places[(places < 0) | (places >= problem.held * bool(problem.intermediate))] = -1
+    adds = bool(problem.intermediate or problem.d_bias)
+    places[(places < 0) | (places >= problem.held * adds)] = -1
     ids = inputs["topk_ids"]
     return np.asarray(
         places[np.where((ids >= 0) & (ids < problem.experts), ids, -1).astype(int)], int
@@ -83,7 +105,7 @@ def _expert(
     problem: FusedMoe, inputs: Mapping[str, Array], x: Array, place: int
 ) -> tuple[Array, Array]:
     g, d = weights_of(problem, inputs, place)
-    u, error = gated(problem, *multiplied(problem, x, g))
+    u, error = gated(problem, inputs, place, *multiplied(problem, x, g))
     if "y_smooth_scale" in inputs:
         smooth = inputs["y_smooth_scale"][place]
         u, error = u * smooth, error * np.abs(smooth)
@@ -102,7 +124,8 @@ def reference(problem: FusedMoe, inputs: Mapping[str, Array]) -> dict[str, Expec
     for place in range(problem.held):
         tokens, slots = np.nonzero(places == place)
         if tokens.size:
-            terms, error = _expert(problem, inputs, x[tokens], place)
+            found = _expert(problem, inputs, x[tokens], place) if problem.intermediate else (0, 0)
+            terms, error = biased(inputs, place, *found)
             weights = inputs["topk_weights"][tokens, slots, None]
             np.add.at(out, tokens, weights * terms)
             np.add.at(tolerance, tokens, np.abs(weights) * error)

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from kerndex.dtypes import Array, bits_of, bytes_of
+from kerndex.dtypes import FLOATS, Array, bits_of, bytes_of
 from kerndex.ops.base import Case
 from kerndex.ops.fused_moe.config import ANY, FusedMoeConfig
 from kerndex.ops.fused_moe.problem import MATRICES, SCALES, FusedMoe
+from kerndex.pipeline.activations import SWIGLU_OAI
 from kerndex.pipeline.instruction import WGMMA_LINES
 from kerndex.pipeline.shuffling import GROUP_ROWS
 from kerndex.signature import replace
@@ -49,8 +50,13 @@ def _problem(
         return open_to[choices % len(open_to)] if declared == ANY else declared
 
     types, vector, group = c.dtypes, c.vector, GROUP_ROWS if c.shuffled else 1
-    h_unit = max(vector.a, vector.g, vector.o, group)
-    i_unit = max(vector.d, group, WGMMA_LINES if c.is_wgmma and c.scales == "block" else 1)
+    h_unit = max(vector.a, vector.g, vector.o, group, vector.d * c.transposed)
+    i_unit = max(
+        vector.d,
+        vector.g * c.transposed,
+        group,
+        WGMMA_LINES if c.is_wgmma and c.scales == "block" else 1,
+    )
     intermediate = _extent((c.up.columns, c.down_tile.k), tiles[1], c.pad_i, i_unit, tail)
     if c.on_chip and c.qmax and c.y_span == "row" and intermediate > c.up.columns:
         intermediate = c.up.columns
@@ -58,8 +64,14 @@ def _problem(
     # Sums of 8-bit products overflow f16 unless they are scaled.
     scaled = choices or c.scales == "block" or bits_of(types.g) == 8 or bits_of(types.d) == 8
     scales = {name: chosen(getattr(types, name), factors) for name in SCALES if scaled}
-    arguments: dict[str, Any] = {"experts": 3, "topk": 2} | scales | more
-    return FusedMoe(
+    arguments: dict[str, Any] = {"experts": 3, "topk": 2} | scales
+    arguments["activation"] = chosen(c.activation, ("silu", "gelu", "relu", "gelu_tanh"))
+    arguments["g_scale_by_projection"] = choices == 3 and c.scales == "row" and not c.gate_only
+    if c.gpt_oss and choices:
+        arguments |= {"g_bias": chosen(ANY, FLOATS), "d_bias": chosen(ANY, FLOATS[::-1])}
+    if c.gpt_oss and choices == 1 and not c.gate_only:
+        arguments |= {"interleaved": True, "activation": chosen(c.activation, (SWIGLU_OAI,))}
+    problem = FusedMoe(
         tokens,
         _extent((c.tile.k, c.down.columns), tiles[0], c.pad_h, h_unit, tail),
         intermediate,
@@ -67,7 +79,6 @@ def _problem(
         g_dtype=types.g,
         d_dtype=types.d,
         out_dtype=types.o,
-        activation=chosen(c.activation, ("silu", "gelu", "relu", "gelu_tanh")),
         gate_only=c.gate_only,
         block_scales=c.scales == "block",
         y_span=c.y_span if c.qmax else None,
@@ -75,8 +86,11 @@ def _problem(
         atomic=c.atomic,
         index_dtype=chosen(types.index, ("int32", "int64")),
         topk_weight_dtype=chosen(types.topk_weight, ("f32", "bf16", "f16")),
-        **arguments,
+        **arguments | more,
     )
+    weights = {name: problem.tensor(name).transposed().shape for name in "gd" if c.transposed}
+    storage = [(name, (rows * pitch, 1, pitch), 16) for name, (_, rows, pitch) in weights.items()]
+    return replace(problem, storage=storage)
 
 
 def _strided(c: FusedMoeConfig, problem: FusedMoe) -> FusedMoe:
@@ -85,10 +99,13 @@ def _strided(c: FusedMoeConfig, problem: FusedMoe) -> FusedMoe:
     for name, (dtype, shape, *_) in problem.layouts().items():
         width = getattr(c.vector, MATRICES[name]) if name in MATRICES else 1
         dense = problem.shuffled and name in ("g", "d")
+        is_transposed = c.transposed and name in ("g", "d")
+        shape = (shape[0], shape[2], shape[1]) if is_transposed else shape
         strides = [1 if width > 1 or dense else -2]
         for axis, extent in enumerate(shape[:0:-1]):
             gap = 0 if dense and axis == 0 else 3 * width
             strides.insert(0, abs(strides[0]) * extent + gap)
+        strides[1:] = strides[:0:-1] if is_transposed else strides[1:]
         storage.append((name, tuple(strides), bytes_of(width, dtype)))
     return replace(problem, storage=tuple(storage))
 
@@ -115,6 +132,9 @@ def _case(
     def adjust(tensor: str, values: Array) -> None:
         if tensor == "topk_ids" and routing is not None:
             values[...] = routing
+        if tensor == "g_bias" and problem.activation == SWIGLU_OAI:
+            # Some then reach its clamps.
+            values[...] = 5 * values.astype(np.float32)
         normalize_input(problem, tensor, values)
 
     return Case(name, problem, adjust=adjust, **more)
@@ -134,7 +154,7 @@ def cases(c: FusedMoeConfig) -> Iterator[Case[FusedMoe]]:
     masked = _problem(c, 9, (1, 1), -1, 3, experts=5, topk=4, local_experts=2, mask_dtype="int8")
     yield _case("an expert mask", masked)
     yield _case("an expert map", replace(masked, local_experts=3, expert_map="int64"))
-    yield _case("I of 0", _problem(c, 2, (1, 0), 1))
+    yield _case("I of 0", _problem(c, 2, (1, 0), 1, int(c.gpt_oss)))
     # Two blocks sort so many pairs, and one compute unit's blocks take several tiles each.
     crowd = _problem(c, 40, (1, 1), 1, experts=35, topk=27)
     yield _case("many experts", crowd, compute_units=1)

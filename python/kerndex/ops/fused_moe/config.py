@@ -11,7 +11,7 @@ from kerndex.keys import Choice, Extents, Flag, Integer, Params, Record, Shape, 
 from kerndex.limits import VECTOR_BYTES
 from kerndex.ops.fused_moe.problem import EIGHT_BIT, INDICES, SCALES, SPANS
 from kerndex.pipeline.access import full_vector
-from kerndex.pipeline.activations import ACTIVATION_ALIASES, ACTIVATIONS
+from kerndex.pipeline.activations import ACTIVATION_ALIASES, GATE_ACTIVATIONS
 from kerndex.pipeline.block_gemm import MAX_STAGES, MAX_WAVE_GROUPS, BlockGemm, tile_bytes
 from kerndex.pipeline.functors import PASS_THROUGH
 from kerndex.pipeline.instruction import WGMMA_LINES, accumulator_type
@@ -143,7 +143,7 @@ class FusedMoeConfig(Config):
     )
     gate_only: bool = key(Flag(), "g has no up projection.", False, tag="gateonly")
     activation: str = key(
-        Choice("activation", (ANY, *ACTIVATIONS), ACTIVATION_ALIASES),
+        Choice("activation", (ANY, *GATE_ACTIVATIONS), ACTIVATION_ALIASES),
         "The gate's. With any, the call's.",
         ANY,
         searched=False,
@@ -240,6 +240,15 @@ class FusedMoeConfig(Config):
         _default_vector,
         tag="v",
     )
+    gpt_oss: bool = key(
+        Flag(),
+        "Also takes any of what gpt-oss's experts have: biases, interleaved rows and swiglu_oai.",
+        False,
+        tag="gptoss",
+    )
+    transposed: bool = key(
+        Flag(), "g and d lie in memory as [E,H,2I] and [E,I,H].", False, tag="transposed"
+    )
     block_size: int = block_size_key()
 
     @property
@@ -301,7 +310,7 @@ class FusedMoeConfig(Config):
         return BlockGemm(
             self.target,
             dtypes=SimpleNamespace(a=a, b=a, acc=self.dtypes.acc, c="f32"),
-            layouts="rcr",
+            layouts="rrr" if self.transposed else "rcr",
             specialization="MNKPadding",
             pipeline=self.pipeline if self.pipeline in ("wgmma", "skinny") else "portable",
             cluster=self.cluster,

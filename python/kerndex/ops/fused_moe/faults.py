@@ -8,6 +8,7 @@ from kerndex.formula import round_up
 from kerndex.ops.fused_moe.config import ANY, MAX_PANELS, FusedMoeConfig, Product
 from kerndex.ops.fused_moe.problem import EIGHT_BIT
 from kerndex.pipeline.access import legal_vectors
+from kerndex.pipeline.activations import SWIGLU_OAI
 from kerndex.pipeline.block_gemm_faults import block_gemm_faults
 from kerndex.pipeline.faults import first_faults, no_wgmma
 from kerndex.pipeline.instruction import WARPGROUP_THREADS, WGMMA_LINES, wgmma_depth
@@ -36,6 +37,14 @@ def _signature(c: FusedMoeConfig) -> Iterator[Fault]:
             yield Fault(
                 "vector", f"{name} cannot move {width} elements at once; use one of {legal}"
             )
+    if c.activation == SWIGLU_OAI and (c.gate_only or not c.gpt_oss):
+        yield Fault("activation", f"for {SWIGLU_OAI}, use gpt_oss: true and gate_only: false")
+    if c.transposed and (c.shuffled or c.pipeline not in ("two_stage", "on_chip")):
+        yield Fault(
+            "transposed",
+            "weights are transposed on their way to shared memory; use pipeline: two_stage or "
+            "on_chip, and shuffled: false",
+        )
     if c.y_span == "block" and not c.qmax:
         yield Fault("y_span", f"a {a} intermediate has no scales; use y_span: row")
     if c.y_span == "row" and c.qmax and c.scales == "block":
@@ -88,6 +97,8 @@ def _product(c: FusedMoeConfig, product: Product) -> Iterator[Fault]:
     if c.shuffled and (n % GROUP_ROWS or k % GROUP_ROWS):
         legal = gemm.tile._replace(n=round_up(n, GROUP_ROWS), k=round_up(k, GROUP_ROWS))
         yield Fault("tile", f"shuffled weights come 16 by 16; use a tile such as {legal}")
+    if c.transposed and product.columns % (width := product.operands[1].vector):
+        yield Fault("vector", f"vectors of {width} do not divide {product.columns} columns; use 1")
     if not c.is_wgmma:
         if product.by_block and k != (depth := product.operands[1].scale.depth):
             legal = gemm.tile._replace(k=depth)

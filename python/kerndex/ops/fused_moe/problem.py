@@ -8,7 +8,7 @@ from typing import Any
 from kerndex.dtypes import DTYPES, FLOATS, bits_of
 from kerndex.errors import ArgumentError
 from kerndex.formula import Number, where
-from kerndex.pipeline.activations import is_newer_activation
+from kerndex.pipeline.activations import SWIGLU_OAI, is_newer_activation
 from kerndex.pipeline.options import activation_option
 from kerndex.pipeline.scale_shapes import are_by_block, reshaped
 from kerndex.pipeline.shuffling import shuffled_checks
@@ -57,7 +57,7 @@ class FusedMoe(Problem):
         lambda p: where(p.is_quantized, "bf16", p.dtype),
         option=True,
     )
-    activation = activation_option("the gate", "silu")
+    activation = activation_option("the gate", "silu", gated=True)
     gate_only = Switch("Whether g has no up projection.", option=False)
     index_dtype = DataType("The type of topk_ids.", INDICES, "int32")
     topk_weight_dtype = DataType("The type of topk_weights.", FLOATS, "f32")
@@ -66,7 +66,8 @@ class FusedMoe(Problem):
     g = In(
         {False: "held 2*intermediate hidden", True: "held intermediate hidden"},
         g_dtype,
-        "[held, 2*intermediate, hidden]: the gate's rows, then the up projection's if any.",
+        "[held, 2*intermediate, hidden]: the gate's rows, then the up projection's if any. Or g, d "
+        "and block scales are all transposed, g being [held, hidden, 2*intermediate].",
         by=gate_only,
         strides=_MATRIX,
     )
@@ -74,8 +75,10 @@ class FusedMoe(Problem):
     topk_ids = In("*tokens topk", index_dtype, "An id out of range adds nothing.", strides=_SMALL)
     topk_weights = In("*tokens topk", topk_weight_dtype, "They are used as given.", strides=_SMALL)
     a_scale = _scale("tokens?", "tokens hidden/{0}", "x's: by token, or by block of 128.")
-    g_scale = _scale("held? g_rows?", "held g_rows/{0} hidden/{0}", "g's: by row, or by 128 x 128.")
-    d_scale = _scale("held? hidden?", "held hidden/{0} intermediate/{0}", "d's, as g's.")
+    g_scale = _scale(
+        "held? g_scale_rows?", "held g_rows/{0} hidden/{0}", "g's: by row, [held, 2], or by block."
+    )
+    d_scale = _scale("held? hidden?", "held hidden/{0} intermediate/{0}", "d's: by row, or block.")
     y_smooth_scale = In(
         "held? intermediate?", FLOATS, "Multiplies the activations.", optional=True, strides=_SMALL
     )
@@ -100,6 +103,10 @@ class FusedMoe(Problem):
     expert_map = In(
         "experts", INDICES, "Each expert's place in g and d, or -1.", optional=True, strides=_SMALL
     )
+    g_bias = In("held g_rows", FLOATS, "Added to g's product.", optional=True, strides=_SMALL)
+    d_bias = In("held hidden", FLOATS, "Added to d's product.", optional=True, strides=_SMALL)
+    interleaved = Switch("Whether the rows of g, its scale and its bias alternate: gate, up, ...")
+    g_scale_by_projection = Switch("Whether g_scale is [held, 2], for gate and up.", option=False)
     storage = _STORAGE
 
     field_order = (
@@ -112,6 +119,8 @@ class FusedMoe(Problem):
         ),
         *(f"{name}_alignment" for name in MATRICES),
         *("expert_map_type", "expert_map_first_stride", "newer_activation"),
+        *(f"{x}_bias_{own}" for x in "gd" for own in ("type", *_MATRIX.suffixes[:2])),
+        *("interleaved", "g_scale_by_projection"),
     )
 
     @property
@@ -122,6 +131,10 @@ class FusedMoe(Problem):
     @property
     def g_rows(self) -> Number:
         return (2 - self.gate_only) * self.intermediate
+
+    @property
+    def g_scale_rows(self) -> Number:
+        return where(self.g_scale_by_projection, 2, self.g_rows)
 
     @property
     def is_quantized(self) -> Number:
@@ -136,6 +149,10 @@ class FusedMoe(Problem):
             (self.held <= self.experts) >= given(self.expert_map),
             f"g holds {self.held} experts, but expert_map has only {self.experts}",
         )
+        paired = self.interleaved | self.g_scale_by_projection | (self.activation == SWIGLU_OAI)
+        yield paired + self.gate_only < 2, "interleaved and swiglu_oai need an up projection in g"
+        mixed = self.g_scale_by_projection & self.block_scales
+        yield mixed == 0, "a g_scale of [experts, 2] is for gate and up; one by block has 3 axes"
         for name, dtype in (("g", self.g_dtype), ("d", self.d_dtype)):
             widened = (_bits(self.dtype) == 16) & (_bits(dtype) == 8)
             legal = f"with {self.dtype} x, {name} must be that, or 8 bits beside 16; not {dtype}"
@@ -153,6 +170,7 @@ class FusedMoe(Problem):
             "g_scale": where(implied, "f32", self.g_scale),
             "d_scale": where(implied, "f32", self.d_scale),
             "y_span": where(self.is_quantized, self.y_span, None),
+            "g_scale_by_projection": self.g_scale_by_projection & given(self.g_scale),
             "mask_dtype": where(given(self.local_experts), self.mask_dtype, "int32"),
         }
 
@@ -169,8 +187,16 @@ class FusedMoe(Problem):
         values["local_experts"] = held if "experts" in values else None
         if held > values.setdefault("experts", held):
             raise ArgumentError(f"g holds {held} experts, but there are only {values['experts']}")
+        (*_, width, columns), hidden = tensors["d"].shape, values["hidden"]
+        if hidden and columns == hidden and tensors["g"].shape[1:] == (hidden, 2 * width):
+            flipped = [x for x in ("g", "d", *SCALES[1:3]) if x in tensors and tensors[x].shape[2:]]
+            tensors |= {name: tensors[name].transposed() for name in flipped}
+            values["intermediate"] = width
         values["gate_only"] = tensors["g"].shape[1:2] != (2 * values["intermediate"],)
-        p = SimpleNamespace(**values, g_rows=(2 - values["gate_only"]) * values["intermediate"])
+        rows = (2 - values["gate_only"]) * values["intermediate"]
+        is_pair = "g_scale" in tensors and tensors["g_scale"].shape == (held, 2) and rows != 2
+        paired = values["g_scale_by_projection"] = is_pair and not values["gate_only"]
+        p = SimpleNamespace(**values | {"g_rows": rows, "g_scale_rows": 2 if paired else rows})
         declared = {name: cls.signature.tensors[name] for name in SCALES if name in tensors}
         by_block = {name: own.shapes[True].of(p) for name, own in declared.items() if own.varies}
         p.block_scales = values["block_scales"] = are_by_block(by_block, tensors, p.y_span)

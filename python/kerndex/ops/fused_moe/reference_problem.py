@@ -36,7 +36,7 @@ class ReferenceProblem(FusedMoe):
         rows = self._row_period()
         scales = (_EXPERT_PERIOD, rows // B_BLOCK_SCALES.lines if self.block_scales else rows)
         periods = {
-            **dict.fromkeys(("g", "d"), (_EXPERT_PERIOD, rows)),
+            **dict.fromkeys(("g", "d", "g_bias", "d_bias"), (_EXPERT_PERIOD, rows)),
             **dict.fromkeys(("g_scale", "d_scale"), scales),
             "y_smooth_scale": (_EXPERT_PERIOD,),
             "out": (self.tokens, rows),
@@ -76,7 +76,7 @@ def _expert(problem: ReferenceProblem, inputs: Mapping[str, Array], x: Array, pl
     g, d = arithmetic.weights_of(problem, inputs, place)
     columns = np.arange(problem.intermediate * (2 - problem.gate_only)) % len(g)
     u, error = arithmetic.gated(
-        problem, *(own[:, columns] for own in arithmetic.multiplied(problem, x, g))
+        problem, inputs, place, *(own[:, columns] for own in arithmetic.multiplied(problem, x, g))
     )
     smooth = inputs["y_smooth_scale"][place] if "y_smooth_scale" in inputs else 1
     # Long sums drift further than verify's, but the allowance for fp8 covers that already.
@@ -94,7 +94,8 @@ def reference(problem: FusedMoe, inputs: Mapping[str, Array]) -> dict[str, Expec
     out, tolerance = np.zeros((2, *problem.layouts()["out"].shape))
     places = arithmetic.places_of(problem, inputs)
     for place in range(min(places.max(initial=-1) + 1, _EXPERT_PERIOD)):
-        terms, error = _expert(problem, inputs, x, place)
+        found = _expert(problem, inputs, x, place) if problem.intermediate else (0, 0)
+        terms, error = arithmetic.biased(inputs, place, *found)
         weights = inputs["topk_weights"] * (places >= 0) * (places % _EXPERT_PERIOD == place)
         out += weights.sum(axis=1, keepdims=True) * terms
         tolerance += np.abs(weights).sum(axis=1, keepdims=True) * error

@@ -11,7 +11,7 @@ from kerndex.ops.fused_moe.config import ANY, HELPER_THREADS, FusedMoeConfig
 from kerndex.ops.fused_moe.problem import AXES, MATRICES, SCALES, SPANS
 from kerndex.ops.fused_moe.tiling import MAX_EXPERTS, Tiling
 from kerndex.pipeline.access import dtype_rule, tma_rule, vector_rules
-from kerndex.pipeline.activations import ACTIVATIONS, activation_code
+from kerndex.pipeline.activations import GATE_ACTIVATIONS, SWIGLU_OAI, activation_code
 from kerndex.pipeline.instruction import WGMMA_LINES
 from kerndex.pipeline.launch import extent_rule, grid_rule, no_split_k_rule
 
@@ -58,7 +58,14 @@ def _signature(c: FusedMoeConfig, p: Any) -> Iterator[Rule]:
         yield Rule(
             "fusion",
             p.activation == activation_code(c.activation),
-            f"the activation is {p.activation:{'|'.join(ACTIVATIONS)}}, not {c.activation}",
+            f"the activation is {p.activation:{'|'.join(GATE_ACTIVATIONS)}}, not {c.activation}",
+        )
+    if not c.gpt_oss:
+        is_swiglu = p.activation == activation_code(SWIGLU_OAI)
+        yield Rule(
+            "fusion",
+            p.g_bias_type + p.d_bias_type + p.interleaved + is_swiglu == 0,
+            f"it has gpt_oss: false, so it takes no bias, interleaved rows or {SWIGLU_OAI}",
         )
     yield Rule(
         "layout",
@@ -90,17 +97,24 @@ def _access(c: FusedMoeConfig, p: Any, name: str) -> Iterator[Rule]:
         return
     is_weights = name in ("g", "d")
     *outer, step = (getattr(p, f"{name}_{axis}_stride") for axis in AXES[: 2 + is_weights])
+    extents = [("H", p.hidden), ("I", p.intermediate)]
+    extent, other = extents[::-1] if name == "d" else extents
+    rows = {"x": p.tokens, "g": p.intermediate * c.projections}.get(name, p.hidden)
+    if is_weights and c.transposed:
+        (outer[1], step), (extent, other), rows = (step, outer[1]), (other, extent), extent[1]
+        if name == "d":
+            yield Rule("vector", other[1] % width == 0, f"y moves in vectors of {width} along I")
     strides = dict(zip(("expert", "leading")[not is_weights :], outer, strict=True))
-    extent = ("I", p.intermediate) if name == "d" else ("H", p.hidden)
-    yield from vector_rules(
-        name, dtype, width, extent, step, strides, getattr(p, f"{name}_alignment")
-    )
+    # The strides of empty weights are the usual ones, whichever way the weights lie.
+    is_empty = is_weights and c.transposed and p.hidden * p.intermediate * p.local_experts == 0
+    address = getattr(p, f"{name}_alignment")
+    for rule in vector_rules(name, dtype, width, extent, step, strides, address):
+        yield rule._replace(holds=rule.holds | is_empty) if rule.name == "stride" else rule
     if name == "out":
         return
     if c.is_wgmma:
-        yield tma_rule(name, 0, *outer)
+        yield tma_rule(name, 0, *outer, *[2 * outer[-1]] * c.gpt_oss)
         return
-    rows = {"x": p.tokens, "g": p.intermediate * c.projections, "d": p.hidden}[name]
     reach = bytes_of(rows * strides["leading"], dtype)
     yield Rule(
         "limit",

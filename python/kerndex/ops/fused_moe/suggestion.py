@@ -4,6 +4,7 @@ from kerndex.dtypes import bits_of, bytes_of, elements_in
 from kerndex.keys import Params
 from kerndex.ops.fused_moe.problem import MATRICES, SCALES, FusedMoe
 from kerndex.pipeline.access import full_vector
+from kerndex.pipeline.activations import SWIGLU_OAI
 from kerndex.pipeline.block_gemm import SLAB_BYTES
 from kerndex.pipeline.instruction import WGMMA_LINES, wgmma_depth
 from kerndex.scales import B_BLOCK_SCALES
@@ -27,6 +28,8 @@ def suggest(problem: FusedMoe, target: Target) -> Params:
     tensors, dtype = problem.layouts(), problem.dtype
     entry: Params = {"dtypes": {key: tensors[name].dtype for name, key in MATRICES.items()}}
     entry |= {name: True for name in ("gate_only", "shuffled") if getattr(problem, name)}
+    if problem.g_bias or problem.d_bias or problem.interleaved or problem.activation == SWIGLU_OAI:
+        entry["gpt_oss"] = True
     if problem.block_scales:
         entry["scales"] = "block"
     elif problem.y_span == "block":

@@ -12,7 +12,7 @@ from kerndex.scales import B_BLOCK_SCALES
 # As in fused_moe/arguments.h.
 MAX_EXPERTS = 1024
 _BAND_BYTES = 16
-_WORDS_PER_PAIR = 4
+_WORDS_PER_PAIR, _WORDS_PER_ROUTE = 4, 2
 
 _PAIRS_PER_SORT_BLOCK = 1024
 _MOST_SORT_BLOCKS = 64
@@ -43,6 +43,8 @@ class Settings(NamedTuple):
     combine_columns: Number
     tma_element_bits: Number
     y_box_rows: Number
+    # Whether the gate and the up projection each have a TMA tensor map.
+    maps_each_part: Number
     helper_shared_bytes: Number
     cluster: Number
     atomic: Number
@@ -126,7 +128,7 @@ class Tiling:
         stored_rows = 0 if c.on_chip else pairs
         sizes = {
             "bands": (1 + self.row_tiles) * _BAND_BYTES,
-            "rows": pairs * _WORDS_PER_PAIR * 4,
+            "rows": pairs * (_WORDS_PER_PAIR + _WORDS_PER_ROUTE * c.gpt_oss) * 4,
             "counts": sort_blocks * p.experts * 4,
             "u": stored_rows * y_pitch * 4 if c.qmax else 0,
             "y": bytes_of(stored_rows * y_pitch, c.dtypes.a),
@@ -157,6 +159,7 @@ class Tiling:
             combine_columns=HELPER_THREADS * c.combine_width,
             tma_element_bits=bits_of(c.dtypes.a) * c.is_wgmma,
             y_box_rows=c.y_box_rows,
+            maps_each_part=c.gpt_oss and not c.gate_only,
             helper_shared_bytes=c.helper_shared_bytes,
             cluster=c.cluster.m,
             atomic=c.atomic,
@@ -168,4 +171,5 @@ class Tiling:
             terms_pitch=terms_pitch,
             **offsets,
         )
-        return where(self.row_tiles * p.hidden * p.intermediate == 0, 0, total), settings
+        width = p.intermediate + p.d_bias_type if c.gpt_oss else p.intermediate
+        return where(self.row_tiles * p.hidden * width == 0, 0, total), settings
