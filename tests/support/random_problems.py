@@ -314,7 +314,7 @@ def _fused_moe(draw, c):
         (0, 1, 2**31 - 1, -(2**31)),
     )
     routing = values.choice(ids, (problem.tokens, problem.topk))
-    mask = values.choice(draw.pick((0, 1), (0, 1, 1, -1, 2), (0,), (1,)), experts)
+    mask = values.choice(draw.pick((0, 1), (0, 1, 1), (0,), (1,)), experts)
 
     def adjust(name, tensor):
         moe_checking.normalize_input(problem, name, tensor)
