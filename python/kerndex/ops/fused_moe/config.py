@@ -245,6 +245,7 @@ class FusedMoeConfig(Config):
         "Also takes any of what gpt-oss's experts have: biases, interleaved rows and swiglu_oai.",
         False,
         tag="gptoss",
+        searched=False,
     )
     transposed: bool = key(
         Flag(), "g and d lie in memory as [E,H,2I] and [E,I,H].", False, tag="transposed"
