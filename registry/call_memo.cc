@@ -159,8 +159,9 @@ bool fits_its_storage(Object* object, int64_t element_bytes, int64_t span_bytes)
 
 // A call's addresses, and its key.
 struct Call {
+  static constexpr int kMaxOffsets = 32;
   int length;
-  int64_t key[1 + kMaxOptions + kMaxTensors * (2 * kMaxRank + 3)];
+  int64_t key[1 + kMaxOptions + kMaxTensors * (2 * kMaxRank + 3) + kMaxOffsets];
   uint32_t given;  // a bit for each tensor that is not None
   void* addresses[kMaxTensors];
   int32_t device_type, device_index;
@@ -169,6 +170,7 @@ struct Call {
   bool read(const Arguments& arguments, Object* options, uint32_t written) {
     const char* ends[kMaxTensors];
     length = given = 0;
+    int offsets = 0;
     for (int i = 0; i < arguments.count; ++i) {
       Object* object = arguments.items[i];
       addresses[i] = nullptr;
@@ -192,15 +194,16 @@ struct Call {
       const int64_t element_bytes = view.type_bits * view.type_lanes / 8;
       if (!fits_its_storage(object, element_bytes, span * element_bytes)) return false;
       ends[i] = address + span * element_bytes;
-      // An update in place is part of the key; any other overlap with an output is not judged here.
-      int64_t aliases = 0;
+      // Where a tensor's range of addresses meets an output's, as slices of one projection do, the
+      // distance between them is part of the key. Python has judged each call that is remembered.
+      int64_t& neighbours = key[length++] = 0;
       for (uint32_t rest = written >> i & 1 ? given : given & written; rest; rest &= rest - 1) {
         const int j = __builtin_ctz(rest);
         if (ends[j] <= address || ends[i] <= addresses[j]) continue;
-        if (addresses[j] != address) return false;
-        aliases |= 1ll << j;
+        if (++offsets > kMaxOffsets) return false;
+        neighbours |= 1ll << j;
+        add(address - static_cast<char*>(addresses[j]));
       }
-      add(aliases);
       given |= 1u << i;
     }
     add(given);

@@ -46,6 +46,7 @@ DTYPES = {
     )
 }
 FLOATS = ("f32", "f16", "bf16")
+INDICES = ("int32", "int64")
 NUMBERED = ("none", *DTYPES)
 SPELLINGS = {
     spelling: dtype.name

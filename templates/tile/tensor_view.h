@@ -21,4 +21,21 @@ struct TensorView {
   }
 };
 
+// A tensor whose type is known only at run time.
+template <class Void, int kRank>
+struct AnyView {
+  Void* data;
+  alignas(8) DataType type;
+  i64 strides[kRank];
+};
+
+// An element of a tensor of int32 or int64. It is two loads and no branch, so that other loads can
+// be issued behind them.
+KDX_DEVICE i64 load_index(const AnyView<const void, 1>& tensor, i64 at) {
+  const int wide = tensor.type == DataType::kInt64;
+  const int32* words = static_cast<const int32*>(tensor.data) + at * tensor.strides[0] * (1 + wide);
+  const int32 low = words[0], high = words[wide];
+  return i64(u64(u32(high >> (wide ? 0 : 31))) << 32 | u32(low));
+}
+
 }  // namespace kdx

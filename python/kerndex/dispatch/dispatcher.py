@@ -20,7 +20,7 @@ from kerndex.dispatch.frameworks import TORCH, Framework, View, framework_of, st
 from kerndex.dispatch.memo import Memo
 from kerndex.dispatch.native import NativePlan
 from kerndex.ops.base import AnyOp
-from kerndex.signature import Blank
+from kerndex.signature import Blank, Layout, dense_strides
 from kerndex.workload.recording import active_recorder
 
 _MOST_OPTION_SETS = 256
@@ -111,6 +111,12 @@ class Dispatcher:
         framework, place = framework_of(flat[leader]), views[leader].place
         layouts = layouts_of(views)
         problem, blanks = op.signature.infer(layouts, *own_options)
+        if not framework.has_strides and any(own.is_column_major for own in blanks.values()):
+            dense = {
+                name: Layout(own.dtype, own.shape, dense_strides(own.shape))
+                for name, own in blanks.items()
+            }
+            problem, _ = op.signature.infer(dense | layouts, *own_options)
         starts = op.signature.launches(layouts, *own_options)
         # Counted first, since a problem that no instance takes matters most.
         count = self._recorder.counter(problem, place.vendor) if self._recorder else None

@@ -4,6 +4,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -36,6 +37,8 @@ class Framework(ABC):
 
     # Whether `current_stream` is the one on which the tensors' owner works.
     names_its_stream = True
+    # Whether `allocator` can make a column-major tensor.
+    has_strides = True
 
     @abstractmethod
     def view(self, tensor: Any, stream: int | None = None) -> View:
@@ -103,7 +106,10 @@ class _NumPy(Framework):
     def allocator(
         self, blank: Blank, like: Any, place: Place, stream: int | None
     ) -> Callable[[], Any]:
-        return partial(np.empty, blank.shape, DTYPES[blank.dtype].numpy)
+        shape, dtype = blank.shape, DTYPES[blank.dtype].numpy
+        if blank.is_column_major:
+            return lambda: np.moveaxis(np.empty((shape[-1], *shape[:-1]), dtype), 0, -1)
+        return partial(np.empty, shape, dtype)
 
 
 class _Torch(Framework):
@@ -143,6 +149,8 @@ class _Torch(Framework):
         shape, dtype = blank.shape, getattr(torch, DTYPES[blank.dtype].numpy_name)
         # PyTorch reads a size faster by name.
         empty = partial(torch.empty, size=shape, dtype=dtype, device=device)
+        if blank.is_column_major:
+            empty = partial(torch.empty_strided, stride=blank.strides, **empty.keywords)
         if stream is None or place == HOST:
             return empty
         return self._on_stream(empty, device, stream)
@@ -192,11 +200,11 @@ class _Own(Framework):
             # Allocating or freeing would end the capture, and the graph would outlive the memory.
             if stream and driver.is_capturing(stream):
                 raise _cannot_allocate(like, " during a capture")
-        return partial(DeviceArray.empty, place, *blank)
+        return lambda: replace(DeviceArray.empty(place, *blank[:2]), strides=blank.strides)
 
 
 class _DLPack(Framework):
-    names_its_stream = False
+    names_its_stream = has_strides = False
 
     def view(self, tensor: Any, stream: int | None = None) -> View:
         try:

@@ -10,6 +10,7 @@ An op imports from here, and never from another op.
     cost            the cost of the portable mainloop; wgmma_cost has Hopper's
     functors        elementwise functors, with activations and specialization beside them
     options         an activation and a functor, as options of an op's signature
+    quantization    spans and scales of an 8-bit result, and their reference
     accuracy        how far a sum of products may be off; subnormals has flushing
     matrices        strides for checks, and the vectors that strides allow
 """

@@ -101,7 +101,12 @@ class Inference:
     def _blanks(self, p: Any) -> dict[str, Blank]:
         outputs = (self.declared[name] for name in self.signature.outputs)
         return {
-            own.name: Blank(own.dtype_of(p), self._as_given(own.shape, own.shape_of(p)))
+            own.name: Blank(
+                own.dtype_of(p),
+                self._as_given(_form(own, p), own.shape_of(p)),
+                # A letter of a layout says only what the strides of a given tensor show.
+                not isinstance(own.column_major, Letter | None) and bool(own.column_major(p)),
+            )
             for own in outputs
             if not own.is_read and own.is_present(p)
         }
@@ -161,6 +166,11 @@ class Inference:
             if "".join(letters) in letter.layouts.values:
                 values[letter.layouts.name] = "".join(letters)
 
+    def _chosen_form(self, name: str) -> Shape:
+        """The shape that an option chooses for the tensor of that name, or else its first."""
+        tensor = self.declared[name]
+        return tensor.shapes.get(tensor.by and self.values.get(tensor.by.name), tensor.shape)
+
     def _merged(self) -> dict[str, Layout]:
         """The tensors with * axes, with their leading dimensions merged into those."""
         leading, first = self.leading or (), self.declared[self._leader].shape
@@ -168,7 +178,7 @@ class Inference:
             name: own for name, own in self.given.items() if self._has_leading(name, own.shape)
         }
         for name, layout in tensors.items():
-            declared = self.declared[name].shape
+            declared = self._chosen_form(name)
             rank = len(leading) + len(declared.axes) - declared.merged
             if declared.merged and (
                 len(layout.shape) != rank or layout.shape[: len(leading)] != leading

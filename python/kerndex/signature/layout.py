@@ -64,6 +64,14 @@ class Blank(NamedTuple):
 
     dtype: str
     shape: tuple[int, ...]
+    # Whether its last axis is the outermost in memory, and not the innermost.
+    is_column_major: bool = False
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        if not self.is_column_major:
+            return dense_strides(self.shape)
+        return (*dense_strides(self.shape[:-1]), math.prod(self.shape[:-1]))
 
 
 def whole(name: str, value: Any, least: int = 0, most: int = MAX_STRIDE) -> int:

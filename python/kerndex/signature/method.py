@@ -58,6 +58,9 @@ def arguments_of(signature: Any) -> tuple[list[Argument], list[Argument]]:
         found[name] = Argument(name, annotation, None, doc)
     required = [name for name, own in found.items() if own.default is REQUIRED]
     positional = (signature.problem.positional or " ".join(required)).split()
+    # Before a required argument, an optional one is given as None.
+    for name in positional[: max(map(positional.index, {*required} & {*positional}), default=0)]:
+        found[name] = found[name]._replace(default=REQUIRED)
     return [found.pop(name) for name in positional], list(found.values())
 
 

@@ -27,6 +27,8 @@ class Problem:
     positional: ClassVar[str | None] = None
     # The named tuple that a call with several outputs returns. By default one of their names.
     returns: ClassVar[Any] = None
+    # If `returns` is a function: the tensors that it takes, each None where a call has none.
+    returned: ClassVar[str | None] = None
     # For an op that can split its work: what the method's k_batch means.
     split: ClassVar[str | None] = None
     # For a product of matrices, whose tensors are all [batch?, rows, columns]: the extent of the

@@ -120,7 +120,8 @@ class Signature:
     @cached_property
     def result(self) -> Callable[[Sequence[Any]], Any]:
         """What a call returns, from its tensors in their order."""
-        places = [list(self.tensors).index(name) for name in self.outputs]
+        names = self.problem.returned.split() if self.problem.returned else self.outputs
+        places = [list(self.tensors).index(name) for name in names]
         if len(places) == 1:
             return lambda tensors: tensors[places[0]]
         kind = self.problem.returns or namedtuple("Result", self.outputs)

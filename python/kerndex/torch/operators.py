@@ -130,7 +130,9 @@ class _Operator:
         flat = flattened(op, tensors)
         first = next(iter(flat.values()))
         made = {
-            name: first.new_empty(blank.shape, dtype=getattr(torch, DTYPES[blank.dtype].numpy_name))
+            name: first.new_empty_strided(
+                blank.shape, blank.strides, dtype=getattr(torch, DTYPES[blank.dtype].numpy_name)
+            )
             for name, blank in output_shapes(op, flat, options[STREAM + 1 :]).items()
         }
         return self._results(tensors, tuple(map(nested(made | flat).get, op.tensors)))

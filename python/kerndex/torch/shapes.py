@@ -63,7 +63,7 @@ def output_shapes(
     with suppress(TypeError):
         blanks = signature.blanks(*symbolic)
         traced = {
-            name: Blank(own.dtype, tuple(map(_traced_value, own.shape)))
+            name: own._replace(shape=tuple(map(_traced_value, own.shape)))
             for name, own in blanks.items()
         }
         if traced == expected:

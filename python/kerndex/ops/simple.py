@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 from kerndex.config import Config, Estimate, Fault, Run
 from kerndex.dtypes import FLOATS, bytes_of, dtype_code
-from kerndex.extend.arguments import Member, members_of
+from kerndex.ops.kernel_arguments import Member, members_of
 from kerndex.formula import Number, Rule, ceil_div, maximum
 from kerndex.keys import Integer, Key, Params, Record, data_type, key
 from kerndex.limits import MAX_EXTENT
@@ -50,6 +50,11 @@ class SimpleConfig(Config):
         """The waves of a block."""
         return self.threads // self.target.wave_size
 
+    @property
+    def resident_blocks(self) -> int:
+        """On NVIDIA, the compiler keeps to registers for so many blocks on a multiprocessor."""
+        return 1
+
 
 class SimpleOp(Op[Any, Any]):
     """A subclass gives `name`, `problem`, `template`, `blocks`, `cases` and `reference`.
@@ -61,6 +66,10 @@ class SimpleOp(Op[Any, Any]):
     shapes: ClassVar[Mapping[str, str]]
     # Each number that a call may pass, with its default.
     scalars: ClassVar[Mapping[str, float]] = {}
+    # The tensors whose type the kernels read at run time, and which manifests do not declare.
+    any_type: ClassVar[tuple[str, ...]] = ()
+    # The names of further integers in the kernels' `args`, which `compute` gives.
+    computed: ClassVar[tuple[str, ...]] = ()
     config: type[Any] = SimpleConfig
     launcher = "simple/launch.j2"
 
@@ -68,7 +77,9 @@ class SimpleOp(Op[Any, Any]):
         if hasattr(cls, "shapes") and hasattr(cls, "name"):
             cls.problem = _problem_class(cls.name, cls.__doc__, cls.shapes, cls.scalars)
         blocks = (f"{kernel}_blocks" for kernel in cls.kernels)
-        cls.settings = named_numbers("Settings", ("threads", "shared_bytes", *blocks))
+        cls.settings = named_numbers(
+            "Settings", ("threads", "shared_bytes", *blocks, *cls.computed)
+        )
         super().__init_subclass__()
 
     @abstractmethod
@@ -79,6 +90,10 @@ class SimpleOp(Op[Any, Any]):
         """What a `config`'s kernels ask of a problem's `fields`, beside its data types."""
         return iter(())
 
+    def compute(self, config: Any, fields: Any, /) -> tuple[Number, ...]:
+        """The value of each of `computed`, for a `config` and a problem's `fields`."""
+        return ()
+
     def workspace_bytes(self, config: Any, fields: Any, /) -> Number:
         """How much scratch memory a `config`'s kernels share for a problem's `fields`."""
         return 0
@@ -88,7 +103,7 @@ class SimpleOp(Op[Any, Any]):
         """The signature's types, each under the name that it has among a manifest's `dtypes`."""
         first: dict[DataType, str] = {}
         for name, tensor in self.signature.tensors.items():
-            if isinstance(tensor.dtype, DataType):
+            if isinstance(tensor.dtype, DataType) and name not in self.any_type:
                 first.setdefault(tensor.dtype, "x" if hasattr(self, "shapes") else name)
         return {name: dtype for dtype, name in first.items()}
 
@@ -101,7 +116,8 @@ class SimpleOp(Op[Any, Any]):
 
     def _usual_types(self, target: Target, params: Params) -> Params:
         """Each type that an entry leaves out has its default, or else follows the first."""
-        p, found = SimpleNamespace(), dict[str, str]()
+        p = SimpleNamespace(**{name: own.usual for name, own in self.signature.parameters.items()})
+        found = dict[str, str]()
         for name, own in self.types.items():
             first = next(iter(found.values()), "f16")
             usual = own.complete(p, True if own.true else own.usual)
@@ -111,15 +127,18 @@ class SimpleOp(Op[Any, Any]):
         return found
 
     def type_of(self, config: Any, tensor: str) -> str:
-        """The type that the `tensor` of that name has in a `config`."""
+        """The type that the `tensor` of that name has in a `config`, or for any, its first."""
         own = self.signature.tensors[tensor].dtype
+        if tensor in self.any_type:
+            return str(own.legal[0])
         named = (name for name, dtype in self.types.items() if dtype is own)
         return own if isinstance(own, str) else str(getattr(config.dtypes, next(named)))
 
     @cached_property
     def members(self) -> list[Member]:
         """What its kernels find in `args`."""
-        return members_of(self.signature)
+        type_fields = {name: self.signature.tensors[name].dtype.name for name in self.any_type}
+        return members_of(self.signature, type_fields, self.computed)
 
     def faults(self, config: Any, /) -> Iterator[Fault]:
         target = config.target
@@ -138,7 +157,8 @@ class SimpleOp(Op[Any, Any]):
             if dtype not in (*_ON_EVERY_TARGET, *target.instructions):
                 yield Fault("dtypes", f"{target.name} has no {dtype}")
 
-    def _grids(self, config: Any, fields: Any) -> tuple[Number, ...]:
+    def grids(self, config: Any, fields: Any) -> tuple[Number, ...]:
+        """The blocks of each of the kernels, for a `config` and a problem's `fields`."""
         blocks = self.blocks(config, fields)
         return blocks if isinstance(blocks, tuple) else (blocks,) * len(self.kernels)
 
@@ -152,7 +172,7 @@ class SimpleOp(Op[Any, Any]):
         extents = (own for own in self.signature.parameters.values() if isinstance(own, Extent))
         longest = maximum(0, *(getattr(fields, own.name) for own in extents))
         yield Rule("limit", longest <= MAX_EXTENT, f"an extent of {longest} is past {MAX_EXTENT}")
-        blocks = maximum(*self._grids(config, fields))
+        blocks = maximum(*self.grids(config, fields))
         yield Rule(
             "limit", blocks * config.threads <= _MOST_THREADS, f"{blocks} blocks are too many"
         )
@@ -169,14 +189,15 @@ class SimpleOp(Op[Any, Any]):
             for name, own in self.signature.tensors.items()
         )
         moving = moved / (config.target.terabytes_a_second * 1e6)
-        threads = maximum(*self._grids(config, fields), 1) * config.threads
+        threads = maximum(*self.grids(config, fields), 1) * config.threads
         room = run.compute_units * _THREADS_A_UNIT
         return Estimate(
             moving * maximum(room / threads, 1) + ceil_div(threads, room) * _BLOCK_MICROSECONDS
         )
 
     def arrange(self, config: Any, fields: Any, run: Run, /) -> tuple[Number, Any]:
-        settings = self.settings(config.threads, config.shared_bytes, *self._grids(config, fields))
+        numbers = (*self.grids(config, fields), *self.compute(config, fields))
+        settings = self.settings(config.threads, config.shared_bytes, *numbers)
         return self.workspace_bytes(config, fields), settings
 
     def suggest(self, problem: Any, target: Target, /) -> Params:

@@ -1,0 +1,155 @@
+"""What act_and_mul and quantize share. templates/rowwise/rows.h says how their threads work."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar, NamedTuple
+
+from kerndex.config import Fault
+from kerndex.dtypes import Array, bytes_of
+from kerndex.formula import Number, ceil_div, maximum, minimum, where
+from kerndex.ops.base import Case, Expected
+from kerndex.ops.streaming import StreamingConfig, StreamingOp, power_of_two_from
+from kerndex.pipeline.accuracy import ROWS
+from kerndex.pipeline.quantization import EIGHT_BIT, SPANS, divided, is_by_block, quantized
+from kerndex.signature import In, Problem, given, replace
+
+# As in rows.h.
+_LEAST_TEAM, _MOST_MAXIMA = 16, 512
+_ROW, _TENSOR = SPANS.index("row"), SPANS.index("tensor")
+
+
+class Quantized(NamedTuple):
+    """y * y_scale is near the exact result. A static scale is given back as y_scale."""
+
+    y: Any
+    y_scale: Any
+
+
+def _result(y: Any, y_scale: Any, scale: Any) -> Any:
+    scales = y_scale if scale is None else scale
+    return y if scales is None else Quantized(y, scales)
+
+
+def static_scale() -> In:
+    return In(
+        "1? 1?", "f32", "One value: a static scale, which is then not computed.", optional=True, number=True
+    )
+
+
+def has_dynamic_scales(p: Any) -> Number:
+    return given(p.quant) > p.scale
+
+
+class RowwiseProblem:
+    """The methods of a signature that has `quant`, `span` and `scale`."""
+
+    returns: ClassVar[Any] = staticmethod(_result)
+    returned: ClassVar[str | None] = "out y_scale_out scale"
+
+    def checks(self: Any) -> Iterator[tuple[Number, str]]:
+        yield self.scale <= given(self.quant), "scale needs quant"
+        yield (self.span == "row") | given(self.quant), f"a span of {self.span} needs quant"
+        yield self.scale + is_by_block(self) < 2, f"a static scale has no span of {self.span}"
+
+    def normalize(self: Any) -> dict[str, Any]:
+        return {"span": where(self.scale, "tensor", self.span)}
+
+
+@dataclass(frozen=True)
+class RowwiseConfig(StreamingConfig):
+    @property
+    def quantized(self) -> bool:
+        return self.dtypes.out in EIGHT_BIT
+
+    @property
+    def shared_bytes(self) -> int:
+        return 4 * self.waves if self.quantized and self.waves > 1 else 0
+
+    @property
+    def resident_blocks(self) -> int:
+        return max(1024 // self.threads, 1) if self.vector > 1 else 1
+
+
+class RowwiseOp(StreamingOp):
+    config = RowwiseConfig
+    kernels = ("maxima", "main")
+    computed = ("team", "pieces", "blocks", "maxima")
+    exports = (Quantized,)
+    # The elements of x that make one of the result.
+    inputs_per_result: ClassVar[int]
+
+    @abstractmethod
+    def values(self, problem: Any, x: Array, /) -> tuple[Array, Array]:
+        """The result before it is quantised, and how far a kernel's may be from it."""
+
+    @abstractmethod
+    def variants(self, c: RowwiseConfig, /) -> Iterator[Any]:
+        """Makers of problems from m, n, span and scale, which the cases take in turn."""
+
+    def kernels_of(self, c: RowwiseConfig, /) -> tuple[str, ...]:
+        return self.kernels if c.quantized else ("main",)
+
+    def faults(self, c: RowwiseConfig, /) -> Iterator[Fault]:
+        yield from super().faults(c)
+        if c.threads.bit_count() > 1:
+            yield Fault("threads", f"threads is {c.threads}; use a power of two")
+
+    def lines(self, p: Any, /) -> Mapping[str, tuple[str, Number]]:
+        return dict.fromkeys(("x", "out"), ("n", p.n))
+
+    def compute(self, c: RowwiseConfig, p: Any, /) -> tuple[Number, ...]:
+        by_row, by_tensor = (c.quantized * (p.span == code) for code in (_ROW, _TENSOR))
+        team = power_of_two_from(ceil_div(p.n, c.runs * c.run_length), _LEAST_TEAM, c.threads)
+        team = where(by_row, team, minimum(team, c.target.wave_size))
+        pieces = ceil_div(p.n, team * c.runs * c.run_length)
+        blocks = ceil_div(p.m * where(by_row, 1, pieces) * team, c.threads)
+        finds_maxima = by_tensor * (p.scale == 0)
+        # The scale of an empty tensor is still written.
+        maxima = finds_maxima * minimum(blocks, _MOST_MAXIMA)
+        return team, pieces, maximum(blocks, finds_maxima), maxima
+
+    def blocks(self, c: RowwiseConfig, p: Any, /) -> tuple[Number, Number]:
+        *_, blocks, maxima = self.compute(c, p)
+        return maxima, blocks
+
+    def workspace_bytes(self, c: RowwiseConfig, p: Any, /) -> Number:
+        return 4 * self.compute(c, p)[-1]
+
+    def run_bytes(self, c: RowwiseConfig, p: Any, /) -> Number:
+        pieces = where(c.quantized * (p.span == _ROW), maximum(self.compute(c, p)[1], 1), 1)
+        reads = 2 * pieces - 1 + (p.span == _TENSOR) * (p.scale == 0)
+        read = bytes_of(self.inputs_per_result * c.run_length, c.dtype)
+        return reads * read + pieces * bytes_of(c.run_length, c.dtypes.out)
+
+    def reference_problem(self, problem: Problem, /) -> Problem:
+        return replace(problem, m=min(problem.m, ROWS))
+
+    def reference(self, p: Any, inputs: Mapping[str, Array], /) -> dict[str, Expected]:
+        y, error = self.values(p, inputs["x"])
+        if p.scale:
+            return {"out": Expected(*divided(y, error, inputs["scale"]))}
+        if not p.quant:
+            return {"out": Expected(y, error)}
+        result, scales = quantized(y, error, p.quant, p.span)
+        return {"out": Expected(*result), "y_scale_out": Expected(*scales)}
+
+    def cases(self, c: RowwiseConfig, /) -> Iterator[Case[Any]]:
+        makers, held = self.variants(c), c.threads * c.runs * c.run_length
+        spans: list[dict[str, Any]] = [{"span": span} for span in SPANS] + [{"scale": True}]
+        for span in spans if c.quantized else [{}] * 2:
+            make = partial(next(makers), **span)
+            tails = make(m=5, n=ceil_div(held // 4 + 139, c.vector) * c.vector)
+            yield Case("tails and strides", self.strided(c, tails), adjust=_a_row_of_zeros)
+            yield Case("short rows", next(makers)(m=c.threads // 8 + 1, n=5 * c.vector, **span))
+            yield from (Case("an empty problem", make(m=m, n=n)) for m, n in ((2, 0), (0, 16)))
+        yield Case("a row of several pieces", next(makers)(m=2, n=2 * held + 3 * c.vector))
+        if c.quantized and c.threads <= 128:
+            many = _MOST_MAXIMA * c.threads // _LEAST_TEAM + 3
+            yield Case("more blocks than maxima", next(makers)(m=many, n=c.vector, span="tensor"))
+
+
+def _a_row_of_zeros(name: str, tensor: Array) -> None:
+    if name == "x":
+        tensor[1] = 0

@@ -1,0 +1,131 @@
+// What rope, cache_append and norm_rope_append share. A thread takes the same columns of kRuns
+// heads of one token, so that it looks up the token's angles or its slot once for all of them.
+#pragma once
+
+#include "pipeline/runs.h"
+#include "tile/quantize.h"
+#include "tile/tensor_view.h"
+
+namespace kdx::heads {
+
+using namespace pipeline;
+
+// A token has `groups` groups of heads, and a group `lanes` threads.
+struct Item {
+  u32 token, group, lane;
+
+  KDX_DEVICE Item(u32 thread, u32 groups, u32 lanes)
+      : token(thread / lanes / groups), group(thread / lanes % groups), lane(thread % lanes) {}
+};
+
+// One group of a tensor's heads. They are dealt out in turn, so neighbouring threads have
+// neighbouring heads.
+template <int kRuns>
+struct HeadGroup {
+  u32 group, count;
+
+  static KDX_DEVICE u32 groups_in(u32 count) { return ceil_div<u32>(count, kRuns); }
+  KDX_DEVICE u32 operator[](int run) const { return least(unclamped(run), count - 1); }
+  KDX_DEVICE bool holds(int run) const { return unclamped(run) < count; }
+  KDX_DEVICE u32 unclamped(int run) const { return group + run * groups_in(count); }
+};
+
+// The heads of one token, in a tensor or in a cache.
+template <class T>
+struct Heads {
+  T* data;
+  i64 stride, step;
+
+  KDX_DEVICE Line<T> operator[](u32 head) const { return {data + head * stride, step}; }
+};
+
+template <class T, class View>
+KDX_DEVICE Heads<T> heads_of(const View& tensor, u32 token) {
+  return {const_cast<T*>(tensor.data) + token * tensor.strides[0], tensor.strides[1],
+          tensor.strides[2]};
+}
+
+// By members, since choosing between two kernel arguments by reference copies them to scratch.
+template <class T>
+KDX_DEVICE Heads<T> choose(bool first, Heads<T> a, Heads<T> b) {
+  return {first ? a.data : b.data, first ? a.stride : b.stride, first ? a.step : b.step};
+}
+
+// The cosines and sines of a run of pairs, at one position.
+template <int kVector>
+class Angles {
+  static constexpr int kLength = kRunLength<kVector>;
+
+ public:
+  // A position outside the table reads its first row, and turns nothing.
+  template <class Arguments>
+  KDX_DEVICE Angles(const Arguments& args, i64 position, u32 first_pair) {
+    const bool is_inside = u64(position) < u64(args.length);
+    const auto& table = args.cos_sin;
+    const u32 half = args.r / 2;
+    const AnyLine row{table.data, is_inside ? position * table.strides[0] : 0, table.strides[1],
+                      table.type};
+    loaded_ = loaded_.load(row, PairColumns<kVector>{{first_pair, half}, half});
+    turned_ = {first_pair, is_inside ? half : 0};
+  }
+
+  // Waits for the loads. It must come before `turn`.
+  KDX_DEVICE void widen() {
+    loaded_.first.widen_to(cos_);
+    loaded_.second.widen_to(sin_);
+  }
+  KDX_DEVICE bool turns(int part) const { return turned_.holds(part); }
+
+  KDX_DEVICE void turn(float& a, float& b, int i) const {
+    const float first = a;
+    a = fused_multiply_add(a, cos_[i], -(b * sin_[i]));
+    b = fused_multiply_add(b, cos_[i], first * sin_[i]);
+  }
+
+ private:
+  Pairs<AnyRun<kVector>> loaded_;
+  Columns<kVector> turned_;
+  float cos_[kLength], sin_[kLength];
+};
+
+template <class Arguments>
+KDX_DEVICE u32 pairs_apart(const Arguments& args) {
+  return args.style == Arguments::Style::kNeox ? args.r / 2 : 0;
+}
+
+// The scales of a thread's heads in k's cache or in v's: 1 where there are none.
+template <int kRuns, class Arguments>
+KDX_DEVICE void load_scales(float (&scales)[kRuns], const Arguments& args, bool is_k,
+                            HeadGroup<kRuns> heads) {
+  const float* data = is_k ? +args.k_scale.data : +args.v_scale.data;
+  const i64 stride = is_k ? +args.k_scale.strides[0] : +args.v_scale.strides[0];
+#pragma unroll
+  for (int run = 0; run < kRuns; ++run) scales[run] = 1;
+  if (!data) return;
+#pragma unroll
+  for (int run = 0; run < kRuns; ++run) scales[run] = data[heads[run] * stride];
+}
+
+template <class Arguments>
+KDX_DEVICE bool is_in_cache(const Arguments& args, i64 slot) {
+  return u64(slot) < u64(args.pages * args.page_size);
+}
+
+// For a slot that is in the cache.
+template <class C, class Arguments>
+KDX_DEVICE Heads<C> cache_heads(const Arguments& args, bool is_k, i64 slot) {
+  const u32 page = slot >> 32 ? u64(slot) / u64(args.page_size) : u32(slot) / u32(args.page_size);
+  const u32 place = u32(slot) - page * u32(args.page_size);
+  const auto in = [&](const auto& cache) {
+    return Heads<C>{&cache(page, place), cache.strides[2], cache.strides[3]};
+  };
+  return choose(is_k, in(args.k_cache), in(args.v_cache));
+}
+
+template <class C, int kVector>
+KDX_DEVICE Run<C, kVector> for_cache(float (&values)[kRunLength<kVector>], float scale) {
+  if constexpr (kBitsOf<C> == 8) divide_all(values, scale);
+  return Run<C, kVector>::narrowed(values);
+}
+
+}  // namespace kdx::heads

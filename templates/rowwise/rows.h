@@ -1,0 +1,172 @@
+// The kernels of act_and_mul and quantize. A Source loads a run of a row and computes its values,
+// and these store them, quantised if Y has 8 bits.
+//
+// A row is cut into pieces. A team of neighbouring threads takes one, with kRuns runs each:
+//
+//   no scale, a static one, or by block   teams of at most a wave, each with a piece of its own
+//   a scale for the tensor                the same, after a first kernel has found the maxima
+//   a scale for each row                  a team of up to the block takes the whole row. If that is
+//                                         several pieces, it reads all but the last twice.
+#pragma once
+
+#include "pipeline/runs.h"
+#include "tile/quantize.h"
+
+namespace kdx::rowwise {
+
+using namespace pipeline;
+
+// As in ops/rowwise/base.py.
+constexpr int kLeastTeam = 16, kMostMaxima = 512;
+
+template <class I, class Source, class Arguments>
+class Rows {
+  using Y = typename I::Y;
+  using Span = typename Arguments::Span;
+  static constexpr int kVector = I::kVector, kRuns = I::kRuns, kLength = kRunLength<kVector>;
+  static constexpr int kWaves = I::kThreads / kWaveSize;
+
+ public:
+  KDX_DEVICE Rows(const Arguments& args, char* shared)
+      : args_(args), shared_(reinterpret_cast<u32*>(shared)), team_(args.team) {}
+
+  KDX_DEVICE void store_all() {
+    if constexpr (kBitsOf<Y> > 8) {
+      load_piece(block_index());
+      each_run([&](int run, auto& values) { store(run, values); });
+    } else if (args_.n == 0 || args_.m == 0) {
+      const u32 index = block_index() * I::kThreads + thread_index();
+      if (index < (args_.span == Span::kRow ? args_.m : 1)) args_.y_scale_out(index) = 1;
+    } else if (args_.span == Span::kRow) {
+      by_row();
+    } else {
+      by_piece();
+    }
+  }
+
+  // Each block of this kernel leaves one maximum in the workspace.
+  KDX_DEVICE void find_maxima() {
+    Largest largest{};
+#pragma unroll 1
+    for (u32 block = block_index(); block < args_.blocks; block += args_.maxima) {
+      load_piece(block);
+      each_run([&](int, auto& values) { largest.merge(largest_in(values)); });
+    }
+    largest = reduce(largest, I::kThreads);
+    if (thread_index() == 0) reinterpret_cast<Largest*>(args_.workspace)[block_index()] = largest;
+  }
+
+ private:
+  KDX_DEVICE void by_piece() {
+    // Backwards, the first blocks find in the cache what the first kernel read last.
+    load_piece(args_.maxima ? args_.blocks - 1 - block_index() : block_index());
+    float scale = args_.scale ? *args_.scale : args_.maxima ? tensor_scale() : 1;
+    each_run([&](int run, auto& values) {
+      if (args_.span == Span::k128) scale = block_scale<128>(run, values);
+      if (args_.span == Span::k32) scale = block_scale<32>(run, values);
+      divide_all(values, scale);
+      store(run, values);
+    });
+  }
+
+  KDX_DEVICE float tensor_scale() const {
+    Largest largest{};
+#pragma unroll
+    for (u32 first = 0; first < kMostMaxima; first += I::kThreads) {
+      const u32 index = least<u32>(first + thread_index(), args_.maxima - 1);
+      largest.merge(reinterpret_cast<const Largest*>(args_.workspace)[index]);
+    }
+    const float scale = quant_scale<Y>(reduce(largest, I::kThreads));
+    if (block_index() == 0 && thread_index() == 0) *args_.y_scale_out.data = scale;
+    return scale;
+  }
+
+  // The runs past the end of a row repeat its last, which lies in the same partial span.
+  template <int kSpan>
+  KDX_DEVICE float block_scale(int run, const float (&values)[kLength]) const {
+    const float scale = span_scale<Y, kSpan>(values);
+    const Columns<kVector> own = columns(run);
+    if (own.first % kSpan == 0 && own.holds(0) && row_ < args_.m)
+      args_.y_scale_out(row_, own.first / kSpan) = scale;
+    return scale;
+  }
+
+  // The steps go up through the pieces for the maximum, and from the last back down to store.
+  KDX_DEVICE void by_row() {
+    row_ = (block_index() * I::kThreads + thread_index()) / team_;
+    const u32 last = args_.pieces - 1;
+    Largest largest{};
+    float scale = 1, values[kRuns][kLength];
+#pragma unroll 1
+    for (u32 step = 0; step <= 2 * last; ++step) {
+      load(step <= last ? step : 2 * last - step);
+#pragma unroll
+      for (int run = 0; run < kRuns; ++run) {
+        sources_[run].compute(args_, columns(run), values[run]);
+        largest.merge(largest_in(values[run]));
+      }
+      if (step < last) continue;
+      if (step == last) scale = quant_scale<Y>(reduce(largest, team_));
+#pragma unroll
+      for (int run = 0; run < kRuns; ++run) {
+        divide_all(values[run], scale);
+        store(run, values[run]);
+      }
+    }
+    if (thread_index() % team_ == 0 && row_ < args_.m) args_.y_scale_out(row_) = scale;
+  }
+
+  // At most once in a kernel, as nothing guards shared memory against a second use.
+  KDX_DEVICE Largest reduce(Largest largest, u32 team) const {
+    const auto larger = [](u32 a, u32 b) { return most(a, b); };
+    largest.bits = reduce_team<kLeastTeam>(largest.bits, least<u32>(team, kWaveSize), larger);
+    if (kWaves == 1 || team <= kWaveSize) return largest;
+    const u32 wave = thread_index() / kWaveSize, others = team / kWaveSize - 1;
+    if (thread_index() % kWaveSize == 0) shared_[wave] = largest.bits;
+    block_barrier();
+    return Largest::combine<kWaves>(Largest{shared_[wave ^ (thread_index() & others)]});
+  }
+
+  KDX_DEVICE void load_piece(u32 block) {
+    const u32 team = (block * I::kThreads + thread_index()) / team_;
+    row_ = team / u32(args_.pieces);
+    load(team - row_ * u32(args_.pieces));
+  }
+
+  KDX_DEVICE void load(u32 piece) {
+    first_ = (piece * kRuns * team_ + (thread_index() & (team_ - 1))) * kLength;
+    const Line<const typename I::X> line{&args_.x(least<u32>(row_, args_.m - 1)),
+                                         args_.x.strides[1]};
+#pragma unroll
+    for (int run = 0; run < kRuns; ++run) sources_[run].load(args_, line, columns(run));
+  }
+
+  template <class Use>
+  KDX_DEVICE void each_run(Use use) const {
+#pragma unroll
+    for (int run = 0; run < kRuns; ++run) {
+      float values[kLength];
+      sources_[run].compute(args_, columns(run), values);
+      use(run, values);
+    }
+  }
+
+  KDX_DEVICE void store(int run, const float (&values)[kLength]) const {
+    const auto result = Run<Y, kVector>::narrowed(values);
+    const u32 end = row_ < args_.m ? args_.n : 0;
+    const Line<Y> line{args_.out.data + row_ * args_.out.strides[0], args_.out.strides[1]};
+    result.store(line, Columns<kVector>{columns(run).first, end});
+  }
+
+  KDX_DEVICE Columns<kVector> columns(int run) const {
+    return {first_ + run * team_ * kLength, u32(args_.n)};
+  }
+
+  const Arguments& args_;
+  u32* shared_;
+  // The team's size, its row, and this thread's first column.
+  u32 team_, row_, first_;
+  Source sources_[kRuns];
+};
+
+}  // namespace kdx::rowwise
