@@ -23,6 +23,8 @@ FAMILY_TARGETS = {
     "gemm_gemm": (2.0, 0.95),
     "layernorm": (1.3, 0.95),
     "moe": (1.25, 1.0),
+    **dict.fromkeys(("act_and_mul", "quantize", "rope", "cache_append"), (1.3, 1.0)),
+    **dict.fromkeys(("norm_rope_append", "topk_routing"), (1.3, 1.0)),
 }
 # The most that a table's column may add up to, over one row or with None over all.
 _BARE, _LOOP = "Of an empty kernel, from C", "gfx942 f16 rcr 256x256x32"

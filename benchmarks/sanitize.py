@@ -29,6 +29,7 @@ from kerndex.limits import VECTOR_BYTES
 from kerndex.ops import op_named
 from kerndex.ops.base import Case
 from kerndex.ops.gemm.checking import strided, tiled_problem
+from kerndex.ops.simple import SimpleConfig
 from kerndex.signature import Layout
 
 TOOLS = ("memcheck", "racecheck")
@@ -47,6 +48,10 @@ CASES = {
     "layernorm2d": ("the longest row", "strides and groups"),
     "rmsnorm2d": ("the longest row", "strides and groups"),
     "fused_moe": ("tails, strides and any routing",),
+    **dict.fromkeys(
+        ("act_and_mul", "quantize", "rope", "cache_append", "norm_rope_append", "topk_routing"),
+        ("tails and strides",),
+    ),
 }
 # So few compute units make a block take several tiles, and use its shared memory again.
 COMPUTE_UNITS = 2
@@ -55,7 +60,11 @@ _SUMMARY = re.compile(r"^=+ (\w+ SUMMARY: .*)", re.MULTILINE)
 
 
 def features(instance: kerndex.Instance) -> set[tuple[Any, ...]]:
-    c, (rows, columns) = instance.config, instance.config.cluster[:2]
+    c = instance.config
+    if isinstance(c, SimpleConfig):
+        bits = min(map(bits_of, vars(c.dtypes).values()))
+        return {(instance.op, bits == 8, getattr(c, "vector", 1) > 1)}
+    rows, columns = c.cluster[:2]
     widths = [c.vector] if isinstance(c.vector, int) else vars(c.vector).values()
     pipeline = getattr(c, "pipeline", None)
     own = {
@@ -88,9 +97,9 @@ def cases(instance: kerndex.Instance) -> Iterator[Case[Any]]:
         fusions = {"bias": True, "activation": "gelu", "a_scale": "row", "b_scale": "column"}
         tiles = (c.cluster.m + 1, 2, c.stages // 2 + 1)
         yield Case("tails", strided(c, tiled_problem(c, tiles, 3, **fusions)))  # type: ignore[arg-type]
-    verified = {case.name: case for case in op_named(instance.op).cases(c)}
     crowd = ("many experts",) * getattr(c, "on_chip", False)
-    yield from (verified[name] for name in (*CASES[instance.op], *crowd))
+    wanted = (*CASES[instance.op], *crowd)
+    yield from (case for case in op_named(instance.op).cases(c) if case.name in wanted)
 
 
 class Tensor:

@@ -9,7 +9,7 @@ from kerndex.ops import op_named
 from kerndex.select.registry import ManifestRegistry
 from kerndex.targets import REAL_TARGETS
 from support.building import written
-from support.four_rules import RULE_OF, SIGNATURE, broken_rules
+from support.four_rules import RULE_OF, SIGNATURE, UNBREAKABLE, broken_rules
 from support.random_manifests import OPS, random_manifest
 from support.random_problems import Draw, random_case
 
@@ -47,7 +47,7 @@ def test_a_problem_is_refused_for_the_rules_that_it_breaks_and_no_other(tmp_path
             with pytest.raises(kerndex.NoInstanceError) as refusal:
                 registry.select(case.problem, **asked)
             assert all(cause in str(refusal.value) for _, cause in reasons)
-    assert outcomes >= {"accepted", *RULE_OF.values()} - {"limit"}
+    assert outcomes >= {"accepted", *RULE_OF.values()} - {"limit", *UNBREAKABLE.get(op, ())}
 
 
 @pytest.mark.parametrize("op", OPS)

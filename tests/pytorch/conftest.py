@@ -43,6 +43,12 @@ version: 1
 op: rmsnorm2d
 instances:
   - {targets: gfx942, dtypes: [bf16, {x: bf16, y: int8}], tile: 1x512, waves: 1x1}
+---
+{version: 1, op: act_and_mul, instances: [{targets: gfx942, dtypes: {x: bf16, out: int8}}]}
+---
+{version: 1, op: quantize, instances: [{targets: gfx942, dtypes: bf16}]}
+---
+{version: 1, op: topk_routing, instances: [{targets: gfx942, dtypes: bf16, experts: 64}]}
 """
 
 

@@ -36,10 +36,15 @@ def calls(machine):
             {"residual": new(7, 64), "store_residual": True, "save_stats": True, "eps": 0.5},
         ),
         "rmsnorm2d": ((new(7, 64), new(64)), {"quant": "int8"}),
+        "act_and_mul": ((new(7, 64),), {"activation": "relu2", "quant": "int8"}),
+        "quantize": ((new(7, 256),), {"quant": "int8", "span": "128"}),
+        "topk_routing": ((new(7, 16),), {"topk": 3, "groups": 4, "top_groups": 2}),
     }
 
 
-NAMES = [*all_ops(), *(f"{op.name}_lists" for op in all_ops().values() if op.takes_lists)]
+# Those that only update their inputs are in tests/ops/decode.
+RETURNING = [name for name, op in all_ops().items() if set(op.outputs) - set(op.inputs)]
+NAMES = [*RETURNING, *(f"{op.name}_lists" for op in all_ops().values() if op.takes_lists)]
 
 
 def same(found, expected):
@@ -87,7 +92,7 @@ def test_one_graph_serves_every_m(machine, compiled):
             same(graph(x), block(x))
 
 
-@pytest.mark.parametrize("name", all_ops())
+@pytest.mark.parametrize("name", RETURNING)
 def test_no_op_fixes_the_first_extent_of_its_output(machine, name):
     tensors, options = calls(machine)[name]
     mode = FakeTensorMode(shape_env=ShapeEnv())

@@ -4,8 +4,12 @@ It uses none of the ops' own rules, so that each checks the other. The limits ar
 problems can reach.
 """
 
+from functools import partial
+
 from kerndex.dtypes import bytes_of
 from kerndex.ops import op_named
+
+from .random_decode import BY_ELEMENT, TYPES
 
 SIGNATURE, PADDING, ACCESS, LIMIT = "signature", "padding", "access", "limit"
 # By the names that refusals have.
@@ -114,6 +118,21 @@ def _fused_moe(c, problem, k_batch):
     yield LIMIT, not wgmma_blocks or c.gate_only or width % 64 == 0
 
 
+def _decode(op, c, problem, k_batch):
+    for name, parameter in TYPES[op].items():
+        yield SIGNATURE, getattr(problem, parameter) == getattr(c.dtypes, name)
+    if op == "topk_routing":
+        yield LIMIT, problem.experts <= c.experts
+        return
+    for name, tensor in problem.layouts().items():
+        if name not in BY_ELEMENT:
+            # rope touches only what turns. A tensor of pairs has whole vectors in each half.
+            width = problem.r if op == "rope" else tensor.shape[-1]
+            has_pairs = "rope" in op or (op, name) == ("act_and_mul", "x")
+            half = (*tensor.shape[:-1], width // 2 if has_pairs else width)
+            yield ACCESS, _in_vectors(tensor._replace(shape=half), c.vector)
+
+
 _RULES = {
     "gemm": _gemm,
     "grouped_gemm": _grouped_gemm,
@@ -121,7 +140,10 @@ _RULES = {
     "layernorm2d": _norm,
     "rmsnorm2d": _norm,
     "fused_moe": _fused_moe,
+    **{op: partial(_decode, op) for op in TYPES},
 }
+# The kinds of rule that an op lacks.
+UNBREAKABLE = dict.fromkeys(TYPES, frozenset({PADDING})) | {"topk_routing": {PADDING, ACCESS}}
 
 
 def broken_rules(instance, case):

@@ -1,9 +1,13 @@
 """Random manifest entries of every op. Most cannot exist, so they are drawn until one can."""
 
+from functools import partial
+
 from kerndex.errors import ManifestError
 from kerndex.manifest import manifest_text, read_text
 from kerndex.pipeline.specialization import GemmSpecialization
 from kerndex.targets import TARGETS
+
+from . import random_decode
 
 FLOATS = ("f32", "f16", "bf16")
 ACTIVATIONS = ("none", "relu", "silu", "gelu", "gelu_tanh", "relu2", "quick_gelu")
@@ -161,6 +165,7 @@ _ENTRIES = {
     "layernorm2d": lambda *given: _norm(*given, centered=True),
     "rmsnorm2d": lambda *given: _norm(*given, centered=False),
     "fused_moe": _fused_moe,
+    **{op: partial(random_decode.random_entry, op) for op in random_decode.TYPES},
 }
 OPS = tuple(_ENTRIES)
 

@@ -10,6 +10,7 @@ from kerndex.dtypes import bits_of, bytes_of
 from kerndex.ops.base import Case
 from kerndex.ops.fused_moe import checking as moe_checking
 
+from . import random_decode
 from .random_manifests import ACTIVATIONS, FLOATS
 
 MOE_SCALES = ("a_scale", "g_scale", "d_scale", "y_smooth_scale")
@@ -333,6 +334,7 @@ _PROBLEMS = {
     "layernorm2d": _norm,
     "rmsnorm2d": _norm,
     "fused_moe": _fused_moe,
+    **random_decode.PROBLEMS,
 }
 
 

@@ -22,6 +22,7 @@ from kerndex.problems import (
     problem_to_json,
     required_of,
 )
+from kerndex.signature import Extent
 
 # The shapes that count as every shape.
 LARGEST_EXTENT = 2**20
@@ -119,6 +120,14 @@ class Template:
 
     def __init__(self, op: AnyOp, problem: Any) -> None:
         self._op, self._json, self._names = op, problem_to_json(problem), list(extents_of(op))
+        # An extent that follows from the others by default goes on doing so.
+        for name, own in op.signature.parameters.items():
+            if (
+                isinstance(own, Extent)
+                and own.is_computed
+                and self._json[name] == own.default(problem)
+            ):
+                del self._json[name]
         self._holders = [own for own in _maps(self._json) if own.keys() >= set(self._names)]
         self._multiples = op.multiples(problem)
         self._points: dict[Shape, Point | None] = {}

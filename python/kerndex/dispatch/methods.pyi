@@ -119,6 +119,75 @@ class Methods:
             target: The target to run on. By default that of the tensors' device.
         """
 
+    def rope(self, q: Any, k: Any, positions: Any, cos_sin: Any, *, style: Any = 'neox', stream: Any = None, workspace: Any = None, instance: str | None = None, target: str | None = None) -> Any:
+        """Turns each pair (a, b) of q and of k to (a cos - b sin, b cos + a sin), in place.
+
+        Args:
+            q: [..., heads, d]. The queries.
+            k: [..., kv_heads, d]. The keys.
+            positions: [...]. Each token's row of cos_sin. With one outside it, the token is not
+                turned.
+            cos_sin: [length, r]. r/2 cosines, then r/2 sines.
+            style: neox pairs element i with i + r/2, and gptj 2i with 2i + 1.
+            stream: The stream to run on, or its handle. By default the tensors' current one.
+            workspace: Scratch memory, if the call needs any. By default it allocates its own.
+            instance: The id of the instance to run. By default the best one.
+            target: The target to run on. By default that of the tensors' device.
+        """
+
+    def cache_append(self, k: Any, v: Any, k_cache: Any, v_cache: Any, slots: Any, *, k_scale: Any = None, v_scale: Any = None, stream: Any = None, workspace: Any = None, instance: str | None = None, target: str | None = None) -> Any:
+        """Stores k[t] and v[t] at page slots[t] // page_size, place slots[t] % page_size.
+
+        Args:
+            k: [tokens, kv_heads, d]. The new keys.
+            v: [tokens, kv_heads, dv]. The new values.
+            k_cache: [pages, page_size, kv_heads, d]. The keys so far.
+            v_cache: [pages, page_size, kv_heads, dv]. The values so far.
+            slots: [appended]. Each token's page times page_size, plus its place. One outside
+                the cache is skipped.
+            k_scale: [kv_heads]. One value, or one for each head. An 8-bit cache stores k
+                divided by it.
+            v_scale: [kv_heads]. One value, or one for each head. An 8-bit cache stores v
+                divided by it.
+            stream: The stream to run on, or its handle. By default the tensors' current one.
+            workspace: Scratch memory, if the call needs any. By default it allocates its own.
+            instance: The id of the instance to run. By default the best one.
+            target: The target to run on. By default that of the tensors' device.
+        """
+
+    def norm_rope_append(self, q: Any, k: Any, v: Any, positions: Any, cos_sin: Any, k_cache: Any, v_cache: Any, slots: Any, *, q_gamma: Any = None, k_gamma: Any = None, k_scale: Any = None, v_scale: Any = None, style: Any = 'neox', eps: float = 1e-06, gamma_offset: float = 0.0, stream: Any = None, workspace: Any = None, instance: str | None = None, target: str | None = None) -> Any:
+        """Normalises each head of q and k, turns them in place as rope does, and appends k and v.
+
+        Each result is rounded once, so an 8-bit cache gets k before it is rounded to k's own type.
+
+        Args:
+            q: [tokens, heads, d]. The queries.
+            k: [tokens, kv_heads, d]. The keys.
+            v: [tokens, kv_heads, d]. The values.
+            positions: [tokens]. Each token's row of cos_sin. With one outside it, the token is
+                not turned.
+            cos_sin: [length, r]. r/2 cosines, then r/2 sines.
+            k_cache: [pages, page_size, kv_heads, d]. The keys so far.
+            v_cache: [pages, page_size, kv_heads, d]. The values so far.
+            slots: [appended]. Each token's page times page_size, plus its place. One outside
+                the cache is skipped.
+            q_gamma: [d]. The weight of an RMSNorm of each head of q. Without it there is no
+                such norm.
+            k_gamma: [d]. The weight of an RMSNorm of each head of k. Without it there is no
+                such norm.
+            k_scale: [kv_heads]. One value, or one for each head. An 8-bit cache stores k
+                divided by it.
+            v_scale: [kv_heads]. One value, or one for each head. An 8-bit cache stores v
+                divided by it.
+            style: neox pairs element i with i + r/2, and gptj 2i with 2i + 1.
+            eps: Added to a head's mean square before its root.
+            gamma_offset: Added to each gamma, in f32.
+            stream: The stream to run on, or its handle. By default the tensors' current one.
+            workspace: Scratch memory, if the call needs any. By default it allocates its own.
+            instance: The id of the instance to run. By default the best one.
+            target: The target to run on. By default that of the tensors' device.
+        """
+
     def layernorm2d(self, x: Any, gamma: Any = None, beta: Any = None, eps: float = 1e-05, *, x_bias: Any = None, residual: Any = None, smooth_scale: Any = None, store_residual: bool = False, quant: Any = None, save_stats: bool = False, out_dtype: Any = None, out: Any = None, residual_out: Any = None, mean_out: Any = None, inv_std_out: Any = None, y_scale_out: Any = None, stream: Any = None, workspace: Any = None, instance: str | None = None, target: str | None = None) -> Any:
         """Brings each row of x + x_bias + residual to mean 0 and variance 1. gamma and beta follow.
 
@@ -169,6 +238,71 @@ class Methods:
             mean_out: [...]. For layernorm2d only.
             inv_std_out: [...]. Takes each row's inverse root.
             y_scale_out: [...]. Takes each row's scale.
+            stream: The stream to run on, or its handle. By default the tensors' current one.
+            workspace: Scratch memory, if the call needs any. By default it allocates its own.
+            instance: The id of the instance to run. By default the best one.
+            target: The target to run on. By default that of the tensors' device.
+        """
+
+    def act_and_mul(self, x: Any, activation: Any = 'silu', *, scale: Any = None, interleaved: bool = False, quant: Any = None, span: Any = 'row', out: Any = None, y_scale_out: Any = None, stream: Any = None, workspace: Any = None, instance: str | None = None, target: str | None = None) -> Any:
+        """y = activation(gate) * up, where gate is x[..., :n] and up is x[..., n:].
+
+        A call returns y, or with `quant` a Quantized.
+
+        Args:
+            x: [..., 2*n]. The gate and up projections.
+            activation: Applied to the gate: none, relu, silu, gelu, gelu_tanh, relu2,
+                quick_gelu, swiglu_oai.
+            scale: [1, 1]. One value: a static scale, which is then not computed.
+            interleaved: Whether gate is x[..., 0::2] and up is x[..., 1::2].
+            quant: Quantises y to this.
+            span: What a scale covers: a row, 128 or 32 columns, or the tensor.
+            out: [..., n]. y. By default a new tensor.
+            y_scale_out: Takes the scales: [...] by row, [..., n/span] by 128 or 32, or [1] by
+                tensor.
+            stream: The stream to run on, or its handle. By default the tensors' current one.
+            workspace: Scratch memory, if the call needs any. By default it allocates its own.
+            instance: The id of the instance to run. By default the best one.
+            target: The target to run on. By default that of the tensors' device.
+        """
+
+    def quantize(self, x: Any, quant: Any = None, *, scale: Any = None, span: Any = 'row', out: Any = None, y_scale_out: Any = None, stream: Any = None, workspace: Any = None, instance: str | None = None, target: str | None = None) -> Any:
+        """y = x / y_scale in 8 bits, where y_scale is max|x| / QMAX over each span, or 1 for zeros.
+
+        A call returns a Quantized.
+
+        Args:
+            x: [..., n]. The rows.
+            quant: The type of y. By default int8.
+            scale: [1, 1]. One value: a static scale, which is then not computed.
+            span: What a scale covers: a row, 128 or 32 columns, or the tensor.
+            out: [..., n]. y. By default a new tensor.
+            y_scale_out: Takes the scales: [...] by row, [..., n/span] by 128 or 32, or [1] by
+                tensor.
+            stream: The stream to run on, or its handle. By default the tensors' current one.
+            workspace: Scratch memory, if the call needs any. By default it allocates its own.
+            instance: The id of the instance to run. By default the best one.
+            target: The target to run on. By default that of the tensors' device.
+        """
+
+    def topk_routing(self, logits: Any, topk: int | None = None, *, bias: Any = None, scoring: Any = 'softmax', renormalize: bool = False, scale: float = 1.0, groups: int | None = None, top_groups: int | None = None, ids_dtype: Any = None, out: Any = None, ids_out: Any = None, stream: Any = None, workspace: Any = None, instance: str | None = None, target: str | None = None) -> Any:
+        """Each token's topk experts by score + bias, best first, with their scores as weights.
+
+        Of equal experts the lower id comes first. A call returns a Routing.
+
+        Args:
+            logits: [..., experts]. The router's output.
+            topk: How many experts each token gets. By default 1.
+            bias: [experts]. Added to the scores, for ranking only.
+            scoring: The scores are the softmax or the sigmoid of the logits.
+            renormalize: Whether to divide a token's weights by their sum.
+            scale: Multiplies the weights, last of all.
+            groups: Into how many equal groups the experts fall.
+            top_groups: Experts are taken only from so many groups: those whose two best sum
+                highest.
+            ids_dtype: The type of the ids. By default int32.
+            out: [..., topk]. The weights. By default a new tensor.
+            ids_out: [..., topk]. The ids. By default a new tensor.
             stream: The stream to run on, or its handle. By default the tensors' current one.
             workspace: Scratch memory, if the call needs any. By default it allocates its own.
             instance: The id of the instance to run. By default the best one.

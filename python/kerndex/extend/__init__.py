@@ -3,10 +3,10 @@
 from kerndex.config import Config, Estimate, Fault, Run
 from kerndex.dtypes import FLOATS
 from kerndex.extend.epilogue import Epilogue
-from kerndex.ops.simple import SimpleConfig, SimpleOp
 from kerndex.formula import Rule, ceil_div, maximum, minimum, round_up, where
 from kerndex.keys import Choice, Extents, Flag, Integer, Shape, key
 from kerndex.ops.base import Case, Expected, Op
+from kerndex.ops.simple import SimpleConfig, SimpleOp
 from kerndex.pipeline.instruction import MatrixInstruction
 from kerndex.signature import (
     DataType,

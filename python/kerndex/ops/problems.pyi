@@ -129,6 +129,146 @@ class GroupedGemm:
     @classmethod
     def of(cls, members: Any, offsets_stride: Any = None) -> Any: ...
 
+class Rope:
+    """Turns each pair (a, b) of q and of k to (a cos - b sin, b cos + a sin), in place.
+
+    Args:
+        tokens: The number of tokens.
+        heads: The heads of q.
+        d: The size of a head.
+        dtype: The type of q and k.
+        kv_heads: The heads of k.
+        r: How many of a head's first elements turn.
+        length: The positions that cos_sin has.
+        style: neox pairs element i with i + r/2, and gptj 2i with 2i + 1.
+        k: Whether there is k.
+        positions_dtype: The type of positions.
+        cos_sin_dtype: The type of cos_sin.
+        q_tokens_stride: A stride of q, in elements.
+        q_heads_stride: A stride of q, in elements.
+        q_d_stride: A stride of q, in elements.
+        align_q: The alignment of q, in bytes.
+        k_tokens_stride: A stride of k, in elements.
+        k_kv_heads_stride: A stride of k, in elements.
+        k_d_stride: A stride of k, in elements.
+        align_k: The alignment of k, in bytes.
+        positions_tokens_stride: A stride of positions, in elements.
+        align_positions: The alignment of positions, in bytes.
+        cos_sin_length_stride: A stride of cos_sin, in elements.
+        cos_sin_r_stride: A stride of cos_sin, in elements.
+        align_cos_sin: The alignment of cos_sin, in bytes.
+    """
+    def __init__(self, tokens: Any, heads: Any, d: Any, dtype: Any, kv_heads: Any = 0, r: Any = None, length: Any = 8192, style: Any = 'neox', k: Any = False, positions_dtype: Any = 'int64', cos_sin_dtype: Any = 'f32', *, q_tokens_stride: Any = None, q_heads_stride: Any = None, q_d_stride: Any = 1, align_q: Any = 16, k_tokens_stride: Any = None, k_kv_heads_stride: Any = None, k_d_stride: Any = 1, align_k: Any = 16, positions_tokens_stride: Any = 1, align_positions: Any = 16, cos_sin_length_stride: Any = None, cos_sin_r_stride: Any = 1, align_cos_sin: Any = 16) -> None: ...
+    def __getattr__(self, name: str) -> Any: ...
+
+class CacheAppend:
+    """Stores k[t] and v[t] at page slots[t] // page_size, place slots[t] % page_size.
+
+    Args:
+        tokens: The rows of k and v.
+        kv_heads: The heads of k and v.
+        d: The size of a head of k.
+        dtype: The type of k and v.
+        cache_dtype: The type of the caches.
+        dv: The size of a head of v.
+        page_size: The slots in a page.
+        pages: The pages of the caches.
+        appended: How many of the first tokens have a slot.
+        slots_dtype: The type of slots.
+        k_scale: Whether there is k_scale.
+        v_scale: Whether there is v_scale.
+        k_tokens_stride: A stride of k, in elements.
+        k_kv_heads_stride: A stride of k, in elements.
+        k_d_stride: A stride of k, in elements.
+        align_k: The alignment of k, in bytes.
+        v_tokens_stride: A stride of v, in elements.
+        v_kv_heads_stride: A stride of v, in elements.
+        v_dv_stride: A stride of v, in elements.
+        align_v: The alignment of v, in bytes.
+        k_cache_pages_stride: A stride of k_cache, in elements.
+        k_cache_page_size_stride: A stride of k_cache, in elements.
+        k_cache_kv_heads_stride: A stride of k_cache, in elements.
+        k_cache_d_stride: A stride of k_cache, in elements.
+        align_k_cache: The alignment of k_cache, in bytes.
+        v_cache_pages_stride: A stride of v_cache, in elements.
+        v_cache_page_size_stride: A stride of v_cache, in elements.
+        v_cache_kv_heads_stride: A stride of v_cache, in elements.
+        v_cache_dv_stride: A stride of v_cache, in elements.
+        align_v_cache: The alignment of v_cache, in bytes.
+        slots_appended_stride: A stride of slots, in elements.
+        align_slots: The alignment of slots, in bytes.
+        k_scale_kv_heads_stride: A stride of k_scale, in elements.
+        v_scale_kv_heads_stride: A stride of v_scale, in elements.
+    """
+    def __init__(self, tokens: Any, kv_heads: Any, d: Any, dtype: Any, cache_dtype: Any = None, dv: Any = None, page_size: Any = 16, pages: Any = None, appended: Any = None, slots_dtype: Any = 'int64', k_scale: Any = False, v_scale: Any = False, *, k_tokens_stride: Any = None, k_kv_heads_stride: Any = None, k_d_stride: Any = 1, align_k: Any = 16, v_tokens_stride: Any = None, v_kv_heads_stride: Any = None, v_dv_stride: Any = 1, align_v: Any = 16, k_cache_pages_stride: Any = None, k_cache_page_size_stride: Any = None, k_cache_kv_heads_stride: Any = None, k_cache_d_stride: Any = 1, align_k_cache: Any = 16, v_cache_pages_stride: Any = None, v_cache_page_size_stride: Any = None, v_cache_kv_heads_stride: Any = None, v_cache_dv_stride: Any = 1, align_v_cache: Any = 16, slots_appended_stride: Any = 1, align_slots: Any = 16, k_scale_kv_heads_stride: Any = None, v_scale_kv_heads_stride: Any = None) -> None: ...
+    def __getattr__(self, name: str) -> Any: ...
+
+class NormRopeAppend:
+    """Normalises each head of q and k, turns them in place as rope does, and appends k and v.
+
+    Each result is rounded once, so an 8-bit cache gets k before it is rounded to k's own type.
+
+    Args:
+        tokens: The number of tokens.
+        heads: The heads of q.
+        kv_heads: The heads of k and v.
+        d: The size of a head.
+        dtype: The type of q, k and v.
+        cache_dtype: The type of the caches.
+        r: How many of a head's first elements turn.
+        length: The positions that cos_sin has.
+        page_size: The slots in a page.
+        pages: The pages of the caches.
+        appended: How many of the first tokens have a slot.
+        style: neox pairs element i with i + r/2, and gptj 2i with 2i + 1.
+        eps: Added to a head's mean square before its root.
+        gamma_offset: Added to each gamma, in f32.
+        positions_dtype: The type of positions.
+        cos_sin_dtype: The type of cos_sin.
+        slots_dtype: The type of slots.
+        q_gamma: The type of q_gamma; True for the usual one, False for none.
+        k_gamma: The type of k_gamma; True for the usual one, False for none.
+        k_scale: Whether there is k_scale.
+        v_scale: Whether there is v_scale.
+        q_tokens_stride: A stride of q, in elements.
+        q_heads_stride: A stride of q, in elements.
+        q_d_stride: A stride of q, in elements.
+        align_q: The alignment of q, in bytes.
+        k_tokens_stride: A stride of k, in elements.
+        k_kv_heads_stride: A stride of k, in elements.
+        k_d_stride: A stride of k, in elements.
+        align_k: The alignment of k, in bytes.
+        v_tokens_stride: A stride of v, in elements.
+        v_kv_heads_stride: A stride of v, in elements.
+        v_d_stride: A stride of v, in elements.
+        align_v: The alignment of v, in bytes.
+        positions_tokens_stride: A stride of positions, in elements.
+        align_positions: The alignment of positions, in bytes.
+        cos_sin_length_stride: A stride of cos_sin, in elements.
+        cos_sin_r_stride: A stride of cos_sin, in elements.
+        align_cos_sin: The alignment of cos_sin, in bytes.
+        k_cache_pages_stride: A stride of k_cache, in elements.
+        k_cache_page_size_stride: A stride of k_cache, in elements.
+        k_cache_kv_heads_stride: A stride of k_cache, in elements.
+        k_cache_d_stride: A stride of k_cache, in elements.
+        align_k_cache: The alignment of k_cache, in bytes.
+        v_cache_pages_stride: A stride of v_cache, in elements.
+        v_cache_page_size_stride: A stride of v_cache, in elements.
+        v_cache_kv_heads_stride: A stride of v_cache, in elements.
+        v_cache_d_stride: A stride of v_cache, in elements.
+        align_v_cache: The alignment of v_cache, in bytes.
+        slots_appended_stride: A stride of slots, in elements.
+        align_slots: The alignment of slots, in bytes.
+        q_gamma_d_stride: A stride of q_gamma, in elements.
+        align_q_gamma: The alignment of q_gamma, in bytes.
+        k_gamma_d_stride: A stride of k_gamma, in elements.
+        align_k_gamma: The alignment of k_gamma, in bytes.
+        k_scale_kv_heads_stride: A stride of k_scale, in elements.
+        v_scale_kv_heads_stride: A stride of v_scale, in elements.
+    """
+    def __init__(self, tokens: Any, heads: Any, kv_heads: Any, d: Any, dtype: Any, cache_dtype: Any = None, r: Any = None, length: Any = 8192, page_size: Any = 16, pages: Any = None, appended: Any = None, style: Any = 'neox', eps: Any = 1e-06, gamma_offset: Any = 0.0, positions_dtype: Any = 'int64', cos_sin_dtype: Any = 'f32', slots_dtype: Any = 'int64', q_gamma: Any = None, k_gamma: Any = None, k_scale: Any = False, v_scale: Any = False, *, q_tokens_stride: Any = None, q_heads_stride: Any = None, q_d_stride: Any = 1, align_q: Any = 16, k_tokens_stride: Any = None, k_kv_heads_stride: Any = None, k_d_stride: Any = 1, align_k: Any = 16, v_tokens_stride: Any = None, v_kv_heads_stride: Any = None, v_d_stride: Any = 1, align_v: Any = 16, positions_tokens_stride: Any = 1, align_positions: Any = 16, cos_sin_length_stride: Any = None, cos_sin_r_stride: Any = 1, align_cos_sin: Any = 16, k_cache_pages_stride: Any = None, k_cache_page_size_stride: Any = None, k_cache_kv_heads_stride: Any = None, k_cache_d_stride: Any = 1, align_k_cache: Any = 16, v_cache_pages_stride: Any = None, v_cache_page_size_stride: Any = None, v_cache_kv_heads_stride: Any = None, v_cache_d_stride: Any = 1, align_v_cache: Any = 16, slots_appended_stride: Any = 1, align_slots: Any = 16, q_gamma_d_stride: Any = 1, align_q_gamma: Any = 16, k_gamma_d_stride: Any = 1, align_k_gamma: Any = 16, k_scale_kv_heads_stride: Any = None, v_scale_kv_heads_stride: Any = None) -> None: ...
+    def __getattr__(self, name: str) -> Any: ...
+
 class LayerNorm2d:
     """Brings each row of x + x_bias + residual to mean 0 and variance 1. gamma and beta follow.
 
@@ -189,4 +329,91 @@ class RmsNorm2d:
             in bytes.
     """
     def __init__(self, m: Any, n: Any, dtype: Any, eps: Any = 1e-05, gamma: Any = True, beta: Any = None, x_bias: Any = None, residual: Any = False, store_residual: Any = False, quant: Any = None, smooth_scale: Any = None, save_stats: Any = False, out_dtype: Any = None, mean_dtype: Any = 'f32', inv_std_dtype: Any = 'f32', y_scale_dtype: Any = 'f32', groups: Any = 1, *, ldx: Any = None, ldy: Any = None, storage: Any = ()) -> None: ...
+    def __getattr__(self, name: str) -> Any: ...
+
+class ActAndMul:
+    """y = activation(gate) * up, where gate is x[..., :n] and up is x[..., n:].
+
+    A call returns y, or with `quant` a Quantized.
+
+    Args:
+        m: The number of rows.
+        n: The length of a row of y, which is half of x's.
+        dtype: The type of x.
+        activation: Applied to the gate: none, relu, silu, gelu, gelu_tanh, relu2,
+            quick_gelu, swiglu_oai.
+        interleaved: Whether gate is x[..., 0::2] and up is x[..., 1::2].
+        quant: Quantises y to this.
+        span: What a scale covers: a row, 128 or 32 columns, or the tensor.
+        out_dtype: The type of y: quant, or x's.
+        scale: Whether there is scale.
+        x_m_stride: A stride of x, in elements.
+        x_n_stride: A stride of x, in elements.
+        align_x: The alignment of x, in bytes.
+        align_scale: The alignment of scale, in bytes.
+        out_m_stride: A stride of out, in elements.
+        out_n_stride: A stride of out, in elements.
+        align_out: The alignment of out, in bytes.
+        y_scale_out_m_stride: A stride of y_scale_out, in elements.
+        y_scale_out_span_stride: A stride of y_scale_out, in elements.
+    """
+    def __init__(self, m: Any, n: Any, dtype: Any, activation: Any = 'silu', interleaved: Any = False, quant: Any = None, span: Any = 'row', out_dtype: Any = None, scale: Any = False, *, x_m_stride: Any = None, x_n_stride: Any = 1, align_x: Any = 16, align_scale: Any = 16, out_m_stride: Any = None, out_n_stride: Any = 1, align_out: Any = 16, y_scale_out_m_stride: Any = None, y_scale_out_span_stride: Any = None) -> None: ...
+    def __getattr__(self, name: str) -> Any: ...
+
+class Quantize:
+    """y = x / y_scale in 8 bits, where y_scale is max|x| / QMAX over each span, or 1 for zeros.
+
+    A call returns a Quantized.
+
+    Args:
+        m: The number of rows.
+        n: The length of a row.
+        dtype: The type of x.
+        quant: The type of y. By default int8.
+        span: What a scale covers: a row, 128 or 32 columns, or the tensor.
+        scale: Whether there is scale.
+        x_m_stride: A stride of x, in elements.
+        x_n_stride: A stride of x, in elements.
+        align_x: The alignment of x, in bytes.
+        align_scale: The alignment of scale, in bytes.
+        out_m_stride: A stride of out, in elements.
+        out_n_stride: A stride of out, in elements.
+        align_out: The alignment of out, in bytes.
+        y_scale_out_m_stride: A stride of y_scale_out, in elements.
+        y_scale_out_span_stride: A stride of y_scale_out, in elements.
+    """
+    def __init__(self, m: Any, n: Any, dtype: Any, quant: Any = None, span: Any = 'row', scale: Any = False, *, x_m_stride: Any = None, x_n_stride: Any = 1, align_x: Any = 16, align_scale: Any = 16, out_m_stride: Any = None, out_n_stride: Any = 1, align_out: Any = 16, y_scale_out_m_stride: Any = None, y_scale_out_span_stride: Any = None) -> None: ...
+    def __getattr__(self, name: str) -> Any: ...
+
+class TopkRouting:
+    """Each token's topk experts by score + bias, best first, with their scores as weights.
+
+    Of equal experts the lower id comes first. A call returns a Routing.
+
+    Args:
+        tokens: The number of tokens.
+        experts: The number of experts, up to 1024.
+        dtype: The type of the logits.
+        topk: How many experts each token gets. By default 1.
+        scoring: The scores are the softmax or the sigmoid of the logits.
+        renormalize: Whether to divide a token's weights by their sum.
+        scale: Multiplies the weights, last of all.
+        groups: Into how many equal groups the experts fall.
+        top_groups: Experts are taken only from so many groups: those whose two best sum
+            highest.
+        ids_dtype: The type of the ids. By default int32.
+        bias: The type of bias; True for the usual one, False for none.
+        logits_tokens_stride: A stride of logits, in elements.
+        logits_experts_stride: A stride of logits, in elements.
+        align_logits: The alignment of logits, in bytes.
+        bias_experts_stride: A stride of bias, in elements.
+        align_bias: The alignment of bias, in bytes.
+        out_tokens_stride: A stride of out, in elements.
+        out_topk_stride: A stride of out, in elements.
+        align_out: The alignment of out, in bytes.
+        ids_out_tokens_stride: A stride of ids_out, in elements.
+        ids_out_topk_stride: A stride of ids_out, in elements.
+        align_ids_out: The alignment of ids_out, in bytes.
+    """
+    def __init__(self, tokens: Any, experts: Any, dtype: Any, topk: Any = None, scoring: Any = 'softmax', renormalize: Any = False, scale: Any = 1.0, groups: Any = None, top_groups: Any = None, ids_dtype: Any = None, bias: Any = None, *, logits_tokens_stride: Any = None, logits_experts_stride: Any = 1, align_logits: Any = 16, bias_experts_stride: Any = 1, align_bias: Any = 16, out_tokens_stride: Any = None, out_topk_stride: Any = 1, align_out: Any = 16, ids_out_tokens_stride: Any = None, ids_out_topk_stride: Any = 1, align_ids_out: Any = 16) -> None: ...
     def __getattr__(self, name: str) -> Any: ...

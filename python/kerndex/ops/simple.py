@@ -10,11 +10,11 @@ from typing import Any, ClassVar
 
 from kerndex.config import Config, Estimate, Fault, Run
 from kerndex.dtypes import FLOATS, bytes_of, dtype_code
-from kerndex.ops.kernel_arguments import Member, members_of
 from kerndex.formula import Number, Rule, ceil_div, maximum
 from kerndex.keys import Integer, Key, Params, Record, data_type, key
 from kerndex.limits import MAX_EXTENT
 from kerndex.ops.base import Op, named_numbers
+from kerndex.ops.kernel_arguments import Member, members_of
 from kerndex.pipeline.access import dtype_rule
 from kerndex.signature import DataType, Extent, In, Out, Problem, Scalar, Storage
 from kerndex.signature.parameters import Alignment

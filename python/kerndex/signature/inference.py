@@ -212,7 +212,7 @@ class Inference:
         An input may have them flattened. One that names their extent without a * may have them too.
         """
         tensor, leading = self.declared[name], self.leading or ()
-        declared, first = tensor.shape, self.declared[self._leader].shape
+        declared, first = self._chosen_form(name), self.declared[self._leader].shape
         if not declared.merged:
             names_them = [own.text for own in declared.axes[:1]] == [first.axes[0].text]
             return names_them and len(leading) > first.merged and shape[: len(leading)] == leading

@@ -36,7 +36,9 @@ def cache(width: str, doc: str) -> InOut:
 def cache_scale(name: str) -> In:
     doc = f"One value, or one for each head. An 8-bit cache stores {name} divided by it."
     strides = Storage(("kv_heads",), align=None, nested=False)
-    return In("kv_heads?", "f32", doc, optional=True, strides=strides, shared=lambda p: True, number=True)
+    return In(
+        "kv_heads?", "f32", doc, optional=True, strides=strides, shared=lambda p: True, number=True
+    )
 
 
 def cache_checks(p: Any) -> Iterator[tuple[Number, str]]:

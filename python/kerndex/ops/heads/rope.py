@@ -33,7 +33,7 @@ def rope_checks(p: Any) -> Iterator[tuple[Number, str]]:
 
 
 def turned(p: Any, x: Array, error: Array, inputs: Mapping[str, Array]) -> Expected:
-    """The heads `x`, which may be off by `error`, turned as the problem `p` and its `inputs` say."""
+    """The heads `x`, off by up to `error`, turned as the problem `p` and its `inputs` say."""
     positions, half = inputs["positions"], p.r // 2
     tokens = np.flatnonzero((positions >= 0) & (positions < p.length))
     cos, sin = np.split(inputs["cos_sin"][positions[tokens].astype(int), None], 2, axis=-1)
@@ -49,7 +49,7 @@ def turned(p: Any, x: Array, error: Array, inputs: Mapping[str, Array]) -> Expec
 
 
 def with_strays(name: str, tensor: Array) -> None:
-    """Puts some positions and slots outside their tables. One of int64 is inside by its low word."""
+    """Puts some positions and slots outside their tables, one of them only by its high word."""
     if name in ("positions", "slots"):
         strays = [-1, 2 ** min(8 * tensor.itemsize - 2, 32), np.iinfo(tensor.dtype).min]
         tensor[1 + (name == "slots") :][:3] = strays

@@ -34,7 +34,11 @@ def _result(y: Any, y_scale: Any, scale: Any) -> Any:
 
 def static_scale() -> In:
     return In(
-        "1? 1?", "f32", "One value: a static scale, which is then not computed.", optional=True, number=True
+        "1? 1?",
+        "f32",
+        "One value: a static scale, which is then not computed.",
+        optional=True,
+        number=True,
     )
 
 
@@ -69,7 +73,9 @@ class RowwiseConfig(StreamingConfig):
 
     @property
     def resident_blocks(self) -> int:
-        return max(1024 // self.threads, 1) if self.vector > 1 else 1
+        """Two of the largest blocks, where a thread's values fit in half of 64 registers."""
+        is_light = self.vector > 1 and bytes_of(self.runs * self.run_length, self.dtype) <= 64
+        return min(1024 // self.threads, 16) if is_light else 1
 
 
 class RowwiseOp(StreamingOp):
