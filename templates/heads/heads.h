@@ -45,7 +45,16 @@ KDX_DEVICE Heads<T> heads_of(const View& tensor, u32 token) {
           tensor.strides[2]};
 }
 
-// By members, since choosing between two kernel arguments by reference copies them to scratch.
+// Between two kernel arguments, `?:` becomes a choice of address and a load for each lane, which is
+// a further trip to memory.
+template <class T>
+KDX_DEVICE T choose(bool first, T a, T b) {
+  return first ? +a : +b;
+}
+// On AMD so does `choose`, for arguments that have no other use.
+KDX_DEVICE i64 choose_once(bool first, i64 a, i64 b) {
+  return choose(first, i64(u64(opaque(a >> 32)) << 32 | opaque(a)), b);
+}
 template <class T>
 KDX_DEVICE Heads<T> choose(bool first, Heads<T> a, Heads<T> b) {
   return {first ? a.data : b.data, first ? a.stride : b.stride, first ? a.step : b.step};
@@ -66,6 +75,7 @@ class Angles {
     const AnyLine row{table.data, is_inside ? position * table.strides[0] : 0, table.strides[1],
                       table.type};
     loaded_ = loaded_.load(row, PairColumns<kVector>{{first_pair, half}, half});
+    schedule_boundary();
     turned_ = {first_pair, is_inside ? half : 0};
   }
 
@@ -97,8 +107,8 @@ KDX_DEVICE u32 pairs_apart(const Arguments& args) {
 template <int kRuns, class Arguments>
 KDX_DEVICE void load_scales(float (&scales)[kRuns], const Arguments& args, bool is_k,
                             HeadGroup<kRuns> heads) {
-  const float* data = is_k ? +args.k_scale.data : +args.v_scale.data;
-  const i64 stride = is_k ? +args.k_scale.strides[0] : +args.v_scale.strides[0];
+  const float* data = choose(is_k, args.k_scale.data, args.v_scale.data);
+  const i64 stride = choose_once(is_k, args.k_scale.strides[0], args.v_scale.strides[0]);
 #pragma unroll
   for (int run = 0; run < kRuns; ++run) scales[run] = 1;
   if (!data) return;

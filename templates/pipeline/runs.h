@@ -34,6 +34,14 @@ struct AnyLine {
   DataType type;
 };
 
+// Keeps a load ahead of this point. Else it sinks into the branch that uses it, and starts only
+// when the load that decides the branch has come.
+template <class T, int N>
+KDX_DEVICE void keep_load(Pack<T, N>& loaded) {
+#pragma unroll
+  for (u32& word : loaded.words) word = opaque(word);
+}
+
 // Where the parts of a run lie, if it begins at `first` of a line's `count` elements.
 template <int kVector>
 struct Columns {
@@ -79,14 +87,9 @@ struct Run {
     return run;
   }
 
-  // Keeps its loads ahead of this point. Else they sink into the branch that uses them, and start
-  // only when the load that decides the branch has come.
   KDX_DEVICE void keep_loads() {
 #pragma unroll
-    for (auto& part : parts) {
-#pragma unroll
-      for (u32& word : part.words) word = opaque(word);
-    }
+    for (auto& part : parts) keep_load(part);
   }
 };
 
@@ -112,7 +115,9 @@ struct AnyRun {
     return run;
   }
 
-  KDX_DEVICE void widen_to(float (&x)[kLength]) const {
+  KDX_DEVICE void widen_to(float (&x)[kLength]) {
+#pragma unroll
+    for (auto& part : halves) keep_load(part[1]);
     const auto bits = [&](int i, int at) {
       return halves[i / kVector][at / kVector].get(at % kVector);
     };
@@ -174,8 +179,7 @@ struct Pairs {
     return {Side::load(line, columns), Side::load(line, columns.second())};
   }
   template <class Where>
-  KDX_DEVICE void widen_to(float (&a)[Side::kLength], float (&b)[Side::kLength],
-                           Where columns) const {
+  KDX_DEVICE void widen_to(float (&a)[Side::kLength], float (&b)[Side::kLength], Where columns) {
     first.widen_to(a);
     second.widen_to(b);
     columns.reorder(a, b);

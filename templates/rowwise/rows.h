@@ -139,6 +139,7 @@ class Rows {
                                          args_.x.strides[1]};
 #pragma unroll
     for (int run = 0; run < kRuns; ++run) sources_[run].load(args_, line, columns(run));
+    schedule_boundary();
   }
 
   template <class Use>

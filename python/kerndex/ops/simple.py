@@ -169,6 +169,9 @@ class SimpleOp(Op[Any, Any]):
             rule = dtype_rule(shown, code, getattr(config.dtypes, name))
             yield rule._replace(holds=rule.holds | (code == dtype_code(None))) if own.true else rule
         yield from self.limits(config, fields)
+        for name, most in self.largest.items():
+            extent = getattr(fields, name)
+            yield Rule("limit", extent <= most, f"{name} is {extent}, and {most} is the most")
         extents = (own for own in self.signature.parameters.values() if isinstance(own, Extent))
         longest = maximum(0, *(getattr(fields, own.name) for own in extents))
         yield Rule("limit", longest <= MAX_EXTENT, f"an extent of {longest} is past {MAX_EXTENT}")

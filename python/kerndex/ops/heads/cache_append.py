@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -96,6 +96,7 @@ class CacheAppendOp(StreamingOp):
     any_type = ("slots",)
     computed = ("groups", "lanes")
     follows_size = ("appended", "pages")
+    largest: ClassVar[Mapping[str, int]] = {"kv_heads": 128, "d": 1024, "dv": 1024}
 
     def lines(self, p: Any, /) -> Mapping[str, tuple[str, Number]]:
         keys, values = ("d", p.d), ("dv", p.dv)

@@ -72,7 +72,7 @@ class NormRopeAppendOp(StreamingOp):
     any_type = ("positions", "cos_sin", "slots", "q_gamma", "k_gamma")
     computed = ("groups", "lanes")
     follows_size = ("length", "appended", "pages")
-    largest: ClassVar[Mapping[str, int]] = {"d": _LARGEST_HEAD}
+    largest: ClassVar[Mapping[str, int]] = {"heads": 256, "kv_heads": 128, "d": _LARGEST_HEAD}
 
     def lines(self, p: Any, /) -> Mapping[str, tuple[str, Number]]:
         heads = ("q", "k", "v", "k_cache", "v_cache", "q_gamma", "k_gamma")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -85,6 +85,7 @@ class RopeOp(StreamingOp):
     any_type = ("positions", "cos_sin")
     computed = ("groups", "lanes")
     follows_size = ("length",)
+    largest: ClassVar[Mapping[str, int]] = {"heads": 256, "kv_heads": 128, "d": 1024}
 
     def lines(self, p: Any, /) -> Mapping[str, tuple[str, Number]]:
         return dict.fromkeys(("q", "k", "cos_sin"), ("r/2", p.r // 2))
