@@ -129,15 +129,16 @@ class SimpleOp(Op[Any, Any]):
     def type_of(self, config: Any, tensor: str) -> str:
         """The type that the `tensor` of that name has in a `config`, or for any, its first."""
         own = self.signature.tensors[tensor].dtype
-        if tensor in self.any_type:
-            return str(own.legal[0])
+        if isinstance(own, DataType) and tensor in self.any_type:
+            return own.legal[0]
         named = (name for name, dtype in self.types.items() if dtype is own)
         return own if isinstance(own, str) else str(getattr(config.dtypes, next(named)))
 
     @cached_property
     def members(self) -> list[Member]:
         """What its kernels find in `args`."""
-        type_fields = {name: self.signature.tensors[name].dtype.name for name in self.any_type}
+        types = {name: self.signature.tensors[name].dtype for name in self.any_type}
+        type_fields = {name: own.name for name, own in types.items() if isinstance(own, DataType)}
         return members_of(self.signature, type_fields, self.computed)
 
     def faults(self, config: Any, /) -> Iterator[Fault]:

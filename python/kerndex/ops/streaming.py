@@ -97,7 +97,7 @@ class StreamingOp(SimpleOp):
 
     def strided(self, config: Any, problem: Any) -> Any:
         """The `problem` with gaps in the tensors of `lines`, as awkward as the `config` allows."""
-        changes, width = {}, config.vector
+        changes, width = dict[Any, int](), config.vector
         for number, (name, (dtype, shape, *_)) in enumerate(problem.layouts().items()):
             if name in self.lines(self.encode(problem)):
                 tensor, stride = self.signature.tensors[name], 2 if width == 1 else 1

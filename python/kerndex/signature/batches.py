@@ -14,7 +14,7 @@ from typing import Any
 from kerndex.dtypes import bytes_of
 from kerndex.limits import MAX_EXTENT
 from kerndex.signature.inference import Inference, fit, merged_axes
-from kerndex.signature.layout import Layout, alignment, dense_strides
+from kerndex.signature.layout import Layout, alignment
 from kerndex.signature.shapes import Shape
 from kerndex.signature.tensors import Tensor
 
@@ -72,8 +72,8 @@ class BatchInference(Inference):
             return self._with_rows(runs[0], whole)
         if len(runs) > 1:
             # Each launch writes a part of the outputs, so those still to be made count too.
-            for name, (dtype, shape) in self.blanks().items():
-                dense = Layout(dtype, shape, dense_strides(shape))
+            for name, blank in self.blanks().items():
+                dense = Layout(blank.dtype, blank.shape, blank.strides)
                 self.given = {name: dense, **self.given}
                 whole.setdefault(name, self._broadcast(self.declared[name], dense))
             runs = sorted(merged_axes(self._batch, whole), key=lambda run: run[0])
