@@ -411,7 +411,7 @@ instances:
     vector: 1
     block: *blas_singles
 
-  # Block-scaled fp8 to f16, on AMD.
+  # Block-scaled fp8 to f16.
   - targets: [gfx942, gfx950]
     dtypes: &fp8s_to_f16 {a: [fp8, fp8_fnuz], c: f16}
     scales: block
@@ -422,3 +422,7 @@ instances:
     scales: block
     block: {tile: 32x64x128, waves: 2x4, wave_tile: 16x16x32, vector: 1}
     exclude: *lacks_the_type
+  - targets: sm_90a
+    dtypes: {a: fp8, c: f16}
+    scales: block
+    block: *eight_bit_general

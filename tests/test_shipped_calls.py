@@ -13,9 +13,8 @@ BY_BLOCK = {"a_scale": "block", "b_scale": "block"}
 SCALED = {"g_scale": True, "d_scale": True}
 
 
-def problems(target, odd):
+def problems(eight_bit, odd):
     """With `odd` of 1, the extents allow no vectors."""
-    eight_bit = ["int8", *(own for own in target.instructions if own.startswith("fp8"))]
     moe = 5, 512 + 16 * odd, 256 + 16 * odd, 8, 2
     for x, y in product(HALVES, eight_bit):
         yield RmsNorm2d(5, 4096 + odd, x, quant=y, gamma="f32")
@@ -24,8 +23,7 @@ def problems(target, odd):
         scales = SCALED | {"a_scale": True} if dtype in eight_bit else {}
         yield FusedMoe(*moe, dtype, gate_only=True, shuffled=True, **scales)
     for fp8 in eight_bit[1:]:
-        if target.vendor == "amd":
-            yield Gemm(5, 512 + odd, 512 + odd, fp8, out_dtype="f16", **BY_BLOCK)
+        yield Gemm(5, 512 + odd, 512 + odd, fp8, out_dtype="f16", **BY_BLOCK)
         for out in HALVES:
             yield GroupedGemm(50, 512 + odd, 512 + odd, fp8, out_dtype=out, groups=4, **BY_BLOCK)
         yield FusedMoe(*moe, fp8, shuffled=True, block_scales=True, a_scale=True, **SCALED)
@@ -39,5 +37,6 @@ def registry():
 
 @pytest.mark.parametrize("target", REAL_TARGETS)
 def test_they_are_accepted_wherever_the_target_has_the_type(registry, target):
-    for problem in (*problems(TARGETS[target], 0), *problems(TARGETS[target], 1)):
+    eight_bit = ["int8", *(own for own in TARGETS[target].instructions if own.startswith("fp8"))]
+    for problem in (*problems(eight_bit, 0), *problems(eight_bit, 1)):
         assert registry.select(problem, target)
