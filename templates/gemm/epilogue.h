@@ -76,7 +76,7 @@ KDX_DEVICE Pack<typename I::C, N> narrow_result(const Real<I>* values) {
     for (int i = 0; i < N; ++i) pack.set(i, double_to_int(values[i]));
     return pack;
   } else {
-    return narrow_all<typename I::C, N>(values);
+    return narrow_run<typename I::C, N>(values);
   }
 }
 

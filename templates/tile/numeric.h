@@ -67,6 +67,17 @@ KDX_DEVICE Pack<T, N> widen_to(Pack<From, N> run) {
     float values[N];
 #pragma unroll
     for (int i = 0; i < N; ++i) values[i] = widen(run.get(i));
+#ifdef KDX_SOFTWARE_BF16
+    // There is nothing to round, and a quiet NaN's upper half is a NaN.
+    if constexpr (kSame<T, bf16> && N > 1) {
+      Pack<bf16, N> pack;
+#pragma unroll
+      for (int i = 0; i < N; i += 2)
+        pack.words[i / 2] =
+            pick_bytes<2, 3, 6, 7>(bit_cast<u32>(values[i]), bit_cast<u32>(values[i + 1]));
+      return pack;
+    }
+#endif
     return narrow_all<T, N>(values);
   }
 }
@@ -87,6 +98,26 @@ KDX_DEVICE Pack<bf16, N> narrow_from_bf16(const float* x) {
   }
 #endif
   return narrow_all<bf16, N>(x);
+}
+
+// The same as narrow_all, for code that can afford a branch. In software a test for NaN costs as
+// much as the rounding, so this tests only the run's sum, which any NaN would reach.
+template <class T, int N>
+KDX_DEVICE Pack<T, N> narrow_run(const float* x) {
+#ifdef KDX_SOFTWARE_BF16
+  if constexpr (kSame<T, bf16> && N >= 8) {
+    Vector<float, 2> sums = {x[0], x[1]};
+#pragma unroll
+    for (int i = 2; i < N; i += 2) sums += Vector<float, 2>{x[i], x[i + 1]};
+    Pack<bf16, N> pack = narrow_from_bf16<N>(x);
+    if (__builtin_expect(__builtin_isunordered(sums[0], sums[1]), false)) {
+      keep_branch();
+      pack = narrow_all<bf16, N>(x);
+    }
+    return pack;
+  }
+#endif
+  return narrow_all<T, N>(x);
 }
 
 // An element whose type (f32, f16 or bf16) is known only at run time. Loading and widening are
