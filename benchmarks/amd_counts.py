@@ -132,17 +132,24 @@ def deepseek(tokens: int, target: str, intermediate: int = 256, **scales: Any) -
 
 
 def moe(target: str) -> Iterator[Row]:
-    yield from loop_rows("Block-scaled MoE, 4,096 tokens", chosen(deepseek(4096, target), target))
+    halves = dict.fromkeys(("a_scale", "g_scale", "d_scale"), "bf16")
+    for label, problem in {
+        **{f"{tokens:,} tokens": deepseek(tokens, target) for tokens in (4096, 1024, 512, 16)},
+        "4,096 tokens, I = 2,048": deepseek(4096, target, 2048),
+        "4,096 tokens, I = 1,344, bf16 scales": deepseek(4096, target, 1344, **halves),
+        "16 tokens, I = 1,344, bf16 scales": deepseek(16, target, 1344, **halves),
+    }.items():
+        yield from loop_rows(f"Block-scaled MoE, {label}", chosen(problem, target))
 
 
 def epilogue(target: str) -> Iterator[Row]:
-    bias = {"bias": ones("f16", 256)}
+    """Scaled results are bf16, which gfx942 rounds in software. So there are two baselines."""
     scales = {"a_scale": ones("f32", 256, 1), "b_scale": ones("f32", 1, 256)}
-    plain = 0
+    plain: dict[str, int] = {}
     for dtype, name, fusions in (
         ("f16", "plain", {}),
-        ("f16", "a bias", bias),
-        (FP8[target], "plain", {}),
+        ("f16", "a bias", {"bias": ones("f16", 256)}),
+        ("bf16", "plain", {}),
         (FP8[target], "row and column scales", scales),
         (FP8[target], "those and a bias", scales | {"bias": ones("bf16", 256)}),
     ):
@@ -155,14 +162,10 @@ def epilogue(target: str) -> Iterator[Row]:
         c = instance.config
         a, out = ones(dtype, 256, 8 * c.tile.k), ones(c.dtypes.c, 256, 256)
         found = executed(instance, a, a.T, out=out, k_batch=1, **fusions)
-        plain = plain if fusions else found.instructions
+        plain.setdefault(c.dtypes.c, found.instructions)
         yield (
-            *(
-                target,
-                f"{dtype} to {c.dtypes.c}, {c.tile}, {name}",
-                found.instructions,
-                found.instructions - plain,
-            ),
+            *(target, f"{dtype} to {c.dtypes.c}, {c.tile}, {name}", found.instructions),
+            *(found.instructions - plain[baseline] for baseline in (c.dtypes.c, "f16")),
             *(found.narrow_loads, found.drains),
         )
 
@@ -256,9 +259,8 @@ LOOPS = (
 )
 TABLES = {
     LOOPS: (blocks, moe),
-    "Target | GEMM | Instructions outside the loop | More than plain | Narrow loads | Drains": (
-        epilogue,
-    ),
+    "Target | GEMM | Instructions outside the loop | More than plain with the same output | "
+    "More than plain f16 | Narrow loads | Drains": (epilogue,),
     "Target | rmsnorm2d | Elements a lane | Instructions an element | Drains | Waves a SIMD": (
         norm,
     ),

@@ -32,18 +32,33 @@ instances:
     scales: block
     block: {tile: 16x64x128, waves: 1x4, wave_tile: 16x16x64}
     exclude: *lacks_the_type
-  # Block scales in f32, as DeepSeek's are, take half the loads of those whose type is left open.
-  # With I in whole blocks, a tile has one scale for its gate and one for its up projection.
+  # Block scales in f32, as DeepSeek's are, need no conversion. With I in whole blocks, a tile has
+  # one scale for its gate and one for its up projection. The same tile then follows for the rest.
   - targets: gfx942
-    dtypes: {a: fp8_fnuz, a_scale: f32, g_scale: f32, d_scale: f32}
     scales: block
-    pad_i: false
-    block: {tile: 128x128x128, waves: 4x2, wave_tile: 16x16x64}
+    tile: 128x128x128
+    waves: 4x2
+    wave_tile: 16x16x64
+    block: &scale_types
+      - {dtypes: {a: [fp8, fp8_fnuz], a_scale: f32, g_scale: f32, d_scale: f32}, pad_i: false}
+      - {dtypes: [fp8, fp8_fnuz]}
+    exclude: *lacks_the_type
   - targets: gfx950
-    dtypes: {a: fp8, a_scale: f32, g_scale: f32, d_scale: f32}
     scales: block
-    pad_i: false
-    block: {tile: 128x128x128, waves: 4x2, wave_tile: 16x16x128}
+    tile: 128x128x128
+    waves: 4x2
+    wave_tile: 16x16x128
+    block: *scale_types
+    exclude: *lacks_the_type
+  # Between that and decoding. Few waves, so that each has many MFMAs for a tile's other work.
+  - targets: [gfx942, gfx950]
+    dtypes: [fp8, fp8_fnuz]
+    scales: block
+    block:
+      - {tile: 64x128x128, waves: 2x2, wave_tile: 16x16x128}
+      - {tile: 32x64x128, waves: 1x1, wave_tile: 16x16x128, wave_groups: 4, pipeline: skinny,
+         down_wave_groups: 2}
+    exclude: *lacks_the_type
   # Decoding, with weights that go straight to registers.
   - targets: *cdna
     dtypes: *halves
@@ -57,10 +72,9 @@ instances:
                     down_tile: 16x64x128, down_wave_groups: 2}
     exclude: *lacks_the_type
   - targets: *cdna
-    dtypes: {a: [fp8, fp8_fnuz], a_scale: f32, g_scale: f32, d_scale: f32}
     scales: block
-    pad_i: false
-    block: *skinny
+    <<: *skinny
+    block: *scale_types
     exclude: *lacks_the_type
 
   # RDNA.

@@ -45,9 +45,16 @@ KDX_DEVICE T dpp(T value) {
       __builtin_amdgcn_update_dpp(0, bit_cast<int>(value), int(kControl), 0xf, 0xf, true));
 }
 
-template <int kLane, class T>
-KDX_DEVICE T read_lane(T value) {
-  return bit_cast<T>(__builtin_amdgcn_readlane(bit_cast<int>(value), kLane));
+// The value of one `lane`, in a scalar register.
+template <class T>
+KDX_DEVICE T read_lane(T value, int lane) {
+  return bit_cast<T>(__builtin_amdgcn_readlane(bit_cast<int>(value), lane));
+}
+
+// The value of the wave's lane `source`, which each lane chooses for itself.
+template <class T>
+KDX_DEVICE T shuffle(T value, int source) {
+  return bit_cast<T>(__builtin_amdgcn_ds_bpermute(source * 4, bit_cast<int>(value)));
 }
 
 template <int kLanes, class T>
@@ -57,10 +64,9 @@ KDX_DEVICE T first_lane(T value) {
   } else if constexpr (kLanes <= 4) {
     return dpp<kLanes == 2 ? Dpp::kPairFirst : Dpp::kQuadFirst>(value);
   } else if constexpr (kLanes == kWaveSize) {
-    return read_lane<0>(value);
+    return read_lane(value, 0);
   } else {
-    const int source = thread_index() % kWaveSize / kLanes * kLanes;
-    return bit_cast<T>(__builtin_amdgcn_ds_bpermute(source * 4, bit_cast<int>(value)));
+    return shuffle(value, thread_index() % kWaveSize / kLanes * kLanes);
   }
 }
 
@@ -74,9 +80,9 @@ KDX_DEVICE T reduce_lanes(T value, Combine combine) {
     // The total gathers in the last row. What the other rows then hold is not used.
     value = combine(value, dpp<Dpp::kRowBroadcast15>(value));
     value = combine(value, dpp<Dpp::kRowBroadcast31>(value));
-    return read_lane<63>(value);
+    return read_lane(value, 63);
   } else if constexpr (kLanes == 32 && kWaveSize == 32) {
-    return combine(read_lane<0>(value), read_lane<16>(value));
+    return combine(read_lane(value, 0), read_lane(value, 16));
   } else if constexpr (kLanes == 32) {
     return combine(value, bit_cast<T>(shuffle_xor(bit_cast<float>(value), 16)));
   } else {

@@ -93,6 +93,6 @@ def estimate(c: FusedMoeConfig, p: Any, run: Run) -> Estimate:
         if c.is_wgmma:
             total += _ring_delay(product, items, k_tiles, run)
     general = c.pad_h + c.pad_i + (c.activation == "any") + c.gpt_oss
-    # The portable loop takes twice the loads for block scales whose type it does not know.
+    # The portable loop has to convert block scales whose type it does not know.
     general += c.scales == "block" and not c.is_wgmma and c.dtypes.g_scale == "any"
     return Estimate(total * (1 + MASK_SHARE * general))
