@@ -47,7 +47,7 @@ def tuned_loops() -> list[kerndex.Instance]:
 
 def _block_cycles(library: kerndex.Library, instance: kerndex.Instance, k_tiles: int) -> Cycles:
     c, (m, n, k) = instance.config, instance.config.tile
-    shapes = (m, k * k_tiles), (k * k_tiles, n), (m, n)
+    shapes = (m, k * k_tiles), (k * k_tiles, n), (m, n // c.b_parts)
     dtypes, orders = (c.dtypes.a, c.dtypes.b, c.dtypes.c), {"r": "C", "c": "F"}
     a, b, out = (
         np.zeros(shape, DTYPES[dtype].numpy, orders[layout])  # type: ignore[call-overload]
@@ -55,7 +55,7 @@ def _block_cycles(library: kerndex.Library, instance: kerndex.Instance, k_tiles:
     )
     ds = [np.zeros((m, n), DTYPES[d.dtype].numpy) for d in c.d_tensors]
     fusions = {"ds": ds, "epilogue": c.functor}
-    fusions["shuffled"] = c.shuffled
+    fusions |= {"shuffled": c.shuffled, "gated": c.gated}
     if c.scales == "block":
         fusions["a_scale"] = np.ones((m, k_tiles), np.float32)
         fusions["b_scale"] = np.ones((k_tiles, -(-n // 128)), np.float32)

@@ -426,3 +426,53 @@ instances:
     dtypes: {a: fp8, c: f16}
     scales: block
     block: *eight_bit_general
+
+  # Gated, in nn.Linear's layout. The tiles are those that the plain GEMM picks for the first
+  # product of an MLP. wgmma needs aligned operands, so every target's fallback is portable.
+  - targets: *cdna
+    dtypes: *halves
+    gated: true
+    block:
+      - {tile: 16x16x128, waves: 1x1, wave_tile: 16x16x32, wave_groups: 8, pipeline: skinny}
+      - {tile: 64x64x128, waves: 2x2, wave_tile: 32x32x16}
+      - {tile: 256x128x32, waves: 2x2, wave_tile: 32x32x16}
+  - targets: *rdna
+    dtypes: *halves
+    gated: true
+    block:
+      - {tile: 16x16x64, waves: 1x1, wave_tile: 16x16x16, wave_groups: 8, pipeline: skinny}
+      - {tile: 128x128x32, waves: 4x2, wave_tile: 16x16x16}
+  - targets: *amd
+    dtypes: *halves
+    gated: true
+    block: *small_fallback
+  - targets: *cdna
+    dtypes: &eight_bit {a: [int8, fp8, fp8_fnuz], c: bf16}
+    gated: true
+    block:
+      - {tile: 16x16x256, waves: 1x1, wave_tile: 16x16x128, wave_groups: 8, pipeline: skinny}
+      - {tile: 128x128x128, waves: 2x2, wave_tile: 32x32x64}
+    exclude: *lacks_the_type
+  - targets: *rdna
+    dtypes: *eight_bit
+    gated: true
+    block: {tile: 64x128x64, waves: 2x2, wave_tile: 16x16x32}
+    exclude: *lacks_the_type
+  - targets: *amd
+    dtypes: *eight_bit
+    gated: true
+    block: {tile: 32x32x64, waves: 2x2, wave_tile: 16x16x32, vector: 1}
+    exclude: *lacks_the_type
+  - targets: [gfx942, gfx950]
+    dtypes: *fp8s
+    gated: true
+    scales: block
+    block:
+      - {tile: 16x16x128, waves: 1x1, wave_tile: 16x16x128, wave_groups: 8, stages: 4, pipeline: skinny}
+      - {tile: 128x128x128, waves: 4x2, wave_tile: 16x16x128}
+      - {tile: 32x64x128, waves: 2x4, wave_tile: 16x16x32, vector: 1}
+    exclude: *lacks_the_type
+  - targets: sm_90a
+    dtypes: *halves
+    gated: true
+    block: {tile: 64x64x32, waves: 2x2, wave_tile: 16x8x16, vector: 1}

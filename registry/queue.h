@@ -22,6 +22,9 @@ struct BoxedTensor {
   int64_t extents[3];
   int64_t strides[2];  // of the outer two dimensions, in elements
   int64_t box[2];
+  // Unless turn_rows is 0, the rows are those of two matrices, which take turns of so many. Both
+  // have the strides above, and the second starts so many elements after the first.
+  int64_t turn_rows = 0, second_offset = 0;
 };
 
 namespace driver {

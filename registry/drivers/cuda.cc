@@ -54,12 +54,25 @@ bool succeeded(int error, const char* call) {
 bool encode_map(const BoxedTensor& tensor, TensorMap* map) {
   // Copies do not interpret elements, so unsigned types of 1, 2 and 4 bytes (0, 1, 2) serve all.
   const int type = tensor.element_bits / 16;
-  const int64_t strides[] = {tensor.strides[0] * tensor.element_bits / 8,
-                             tensor.strides[1] * tensor.element_bits / 8};
-  const unsigned box[] = {unsigned(tensor.box[0]), unsigned(tensor.box[1]), 1}, steps[] = {1, 1, 1};
   // The swizzles over 32, 64 and 128 bytes are numbered 1, 2 and 3.
   const int swizzle = __builtin_ctzl(tensor.box[0] * tensor.element_bits / 8) - 4;
-  return KDX_CALL(cuTensorMapEncodeTiled, map, type, 3, tensor.data, tensor.extents, strides, box,
+  const auto [inner, rows, batch] = tensor.extents;
+  const int64_t turn = tensor.turn_rows, round = turn ? 2 * turn : 1;
+  int64_t extents[5] = {inner}, strides[4];
+  unsigned box[5] = {unsigned(tensor.box[0])}, rank = 1;
+  const auto add_dimension = [&](int64_t extent, int64_t stride, int64_t in_box) {
+    extents[rank] = extent;
+    strides[rank - 1] = stride * tensor.element_bits / 8;
+    box[rank++] = in_box;
+  };
+  if (turn) {
+    add_dimension(turn, tensor.strides[0], turn);
+    add_dimension(2, tensor.second_offset, 2);
+  }
+  add_dimension(rows / round, tensor.strides[0] * (turn ? turn : 1), tensor.box[1] / round);
+  add_dimension(batch, tensor.strides[1], 1);
+  const unsigned steps[] = {1, 1, 1, 1, 1};
+  return KDX_CALL(cuTensorMapEncodeTiled, map, type, rank, tensor.data, extents, strides, box,
                   steps, 0, swizzle, kPromoteTo256Bytes, 0);
 }
 

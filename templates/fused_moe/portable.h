@@ -7,11 +7,11 @@
 // two_stage on the skinny main loop, whose weights go straight to registers.
 #pragma once
 
-#include "fused_moe/line_loader.h"
 #include "fused_moe/portable_epilogue.h"
 #include "fused_moe/quantize.h"
 #include "fused_moe/weight_rows.h"
 #include "pipeline/block_scales.h"
+#include "pipeline/line_loader.h"
 #include "pipeline/portable_results.h"
 #include "pipeline/schedule.h"
 
@@ -50,10 +50,10 @@ KDX_DEVICE void multiply_tile(const LineSource& a, const LineSource& b, LineA a_
       multiply_skinny(wave, a, b, a_line, b_line, group, scaling,
                       [&]() __attribute__((always_inline)) { writer.start(); });
     } else {
-      using Weights = Choose<P::B::kKMajor, LineLoader<typename P::B, Wave::kThreads>,
+      using Weights = Choose<P::B::kKMajor, pipeline::LineLoader<typename P::B, Wave::kThreads>,
                              TransposedLoader<P, Wave::kThreads>>;
-      pipeline::OperandStream<P, LineLoader<typename P::A, Wave::kThreads>, Weights> stream{
-          {a, thread, a_line}, {b, thread, b_line}};
+      pipeline::OperandStream<P, pipeline::LineLoader<typename P::A, Wave::kThreads>, Weights>
+          stream{{a, thread, a_line}, {b, thread, b_line}};
       static_assert(P::kStages * decltype(stream)::kStageBytes <= P::kSharedBytes);
       multiply_pipelined(wave, stream, shared, k_tiles, scaling);
       writer.start();

@@ -24,6 +24,7 @@ struct Arguments {
   Input a, b;
   Output c;
   Schedule schedule;
+  // n counts B's columns. If the product is gated, C has half as many.
   int m, n, k, batch;
   // With split-K through the workspace: the sums, as [slice][batch][m][partials_pitch]. Else null.
   void* partials;

@@ -247,11 +247,17 @@ struct RunEpilogue {
   }
 };
 
+// In gated_epilogue.h.
+template <class I, int N>
+struct GatedRunEpilogue;
+template <class I, int N>
+using RunEpilogueOf = Choose<I::kParts == 2, GatedRunEpilogue<I, N>, RunEpilogue<I, N>>;
+
 // All of those steps, for a run whose split-K slices have been added.
 template <class I, int N>
 KDX_DEVICE void finish(const Arguments& args, const typename I::Sum (&sums)[N], int batch, int row,
                        int column) {
-  const RunEpilogue<I, N> epilogue{args, batch, row, column, false, 0};
+  const RunEpilogueOf<I, N> epilogue{args, batch, row, column, false, 0};
   const float row_scale = epilogue.kRowScales ? epilogue.load_row(0) : 1.0f;
   const auto loaded = epilogue.load_columns(0);
   const auto ds = epilogue.load_elements(0, 0);

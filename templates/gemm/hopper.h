@@ -11,6 +11,7 @@
 //            go to the workspace for the kernel of reduce.h (hopper_split_k.h).
 //
 // An instance with min_width narrows its tile at launch, so that the tiles fill whole waves.
+// If gated, B's tensor map deals the gate's and the up projection's lines into the tile in turns.
 // Grouped GEMM is this kernel, with a table of groups in place of OneProblem.
 #pragma once
 
@@ -153,7 +154,9 @@ class HopperKernel {
     constexpr u32 kRow = ((1 << kCluster) - 1) / kColumn;
     const u32 row = rank % kDown, column = rank / kDown;
     if (is_b) {
-      fill(TmaLoader(ring_.b, sources.b, work.column, row, kColumn << column * kDown),
+      using Loader =
+          Choose<I::kParts == 2, GatedTmaLoader<typename I::B>, TmaLoader<typename I::B>>;
+      fill(Loader(ring_.b, sources.b, work.column, row, kColumn << column * kDown),
            ring_.a.bytes());
     } else {
       fill(TmaLoader(ring_.a, sources.a, work.row, column, kRow << row), 0);

@@ -1,7 +1,7 @@
 // GEMM's epilogue on a warpgroup's accumulators: scales, the functor, the bias and the activation.
 #pragma once
 
-#include "gemm/epilogue.h"
+#include "gemm/gated_epilogue.h"
 #include "pipeline/hopper/main_loop.h"
 
 namespace kdx::gemm {
@@ -35,7 +35,7 @@ class LineValues {
     for (int i = 0; i < kCount; ++i) {
       const int line = kAlongY ? tile.first_y + i * 32 + tile.lane : tile.line_x(i / 2, i % 2 * 2);
       const i64 index = kOfColumns
-                            ? side.index(work.batch, 0, least(work.column + line, args.n - 1))
+                            ? side.index(work.batch, 0, source_column<I>(args, work.column + line))
                             : side.index(work.batch, least(work.row + line, args.m - 1), 0);
       bits_[i] = load_bits(side.data, index, type);
     }
@@ -79,10 +79,18 @@ class TileEpilogue {
     }
   }
 
-  // For tile.sums[i][first] onwards. Runs are short so that few extra registers are live.
+  // N of the results of tile.sums[i], from number `first` on. Runs are short so that few extra
+  // registers are live.
   template <int N>
   KDX_DEVICE Pack<typename I::C, N> run(int i, int first) const {
-    if constexpr (kExact<I>) {
+    if constexpr (I::kParts == 2) {
+      // Eight lines further on is four sums further along Y, and two along X.
+      constexpr int kTurn = I::kSwapped ? 2 : 4;
+      float values[2 * N], results[N];
+      before_activation(values, i, 2 * first);
+      gate_turns<kTurn>(values, args_.epilogue.activation, results);
+      return narrow_all<typename I::C, N>(results);
+    } else if constexpr (kExact<I>) {
       if (stays_integer<I>(args_.epilogue))
         return integer_result<N>(args_.epilogue, tile_.sums[i] + first);
       // Doubles take twice the registers, so only four are live at a time.
@@ -102,8 +110,19 @@ class TileEpilogue {
  private:
   template <int N>
   KDX_DEVICE Pack<typename I::C, N> computed(int i, int first) const {
-    const Epilogue& epilogue = args_.epilogue;
     Real<I> values[N];
+    before_activation(values, i, first);
+    if constexpr (I::kEpilogue) {
+      // Unlikely, so that its long code lies apart and a plain GEMM never fetches it.
+      if (__builtin_expect(args_.epilogue.activation != Activation::kNone, 0))
+        activate(values, args_.epilogue.activation);
+    }
+    return narrow_result<I, N>(values);
+  }
+
+  template <int N>
+  KDX_DEVICE void before_activation(Real<I> (&values)[N], int i, int first) const {
+    const Epilogue& epilogue = args_.epilogue;
 #pragma unroll
     for (int e = 0; e < N; ++e) values[e] = Real<I>(tile_.sums[i][first + e]);
     if constexpr (I::kScales == Scales::kRowColumn) {
@@ -124,11 +143,7 @@ class TileEpilogue {
         bias_.combine(values, i, first, tile_.lane, epilogue.bias_type,
                       [](Real<I> value, float bias) { return value + bias; });
       }
-      // Unlikely, so that its long code lies apart and a plain GEMM never fetches it.
-      if (__builtin_expect(epilogue.activation != Activation::kNone, 0))
-        activate(values, epilogue.activation);
     }
-    return narrow_result<I, N>(values);
   }
 
   const Arguments& args_;

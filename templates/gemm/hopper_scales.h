@@ -2,13 +2,13 @@
 // tile of K ahead.
 #pragma once
 
-#include "gemm/arguments.h"
+#include "gemm/gated_epilogue.h"
 #include "pipeline/hopper/main_loop.h"
 
 namespace kdx::gemm {
 
 // NoScales says what the members are for. A "piece" is a thread's sums of one instruction, whose
-// columns all lie in one block of B's scales.
+// columns all lie in one block of B's scales; if gated, those of each part do.
 template <class I>
 class BlockScales {
   using Tile = WarpgroupTile<I>;
@@ -22,16 +22,18 @@ class BlockScales {
 
   // The first of a piece's sums in the same row as sum `e`. Only those have a scale loaded.
   static KDX_DEVICE constexpr int first_in_row(int e) { return I::kSwapped ? e & ~2 : e & 2; }
+  // The part that sum `e` belongs to, and the first sum of a part.
+  using Turns = LineTurns<I::kParts, I::kSwapped ? 2 : 4>;
 
  public:
   static constexpr bool kInStage = false;
 
   struct Values {
-    float a[kSlabs][kPieces][kPiece], b[kSlabs][kPieces];
+    float a[kSlabs][kPieces][kPiece], b[kSlabs][kPieces][I::kParts];
 
     KDX_DEVICE float at(int slab, int i, int e) const {
       const int piece = (i * Tile::kSums + e) / kPiece;
-      return a[slab][piece][first_in_row(e % kPiece)] * b[slab][piece];
+      return a[slab][piece][first_in_row(e % kPiece)] * b[slab][piece][Turns::part(e)];
     }
   };
 
@@ -50,8 +52,12 @@ class BlockScales {
 #pragma unroll
     for (int piece = 0; piece < kPieces; ++piece) {
       const int i = piece * kPiece / Tile::kSums, first = piece * kPiece % Tile::kSums;
-      b_[piece] = address(args.epilogue.b_scale, 0,
-                          least(work.column + tile.column(i, first), args.n - 1) / BScale::kLines);
+#pragma unroll
+      for (int part = 0; part < I::kParts; ++part) {
+        const int line = work.column + tile.column(i, first + Turns::line(0, part));
+        b_[piece][part] =
+            address(args.epilogue.b_scale, 0, source_column<I>(args, line) / BScale::kLines);
+      }
 #pragma unroll
       for (int e = 0; e < kPiece; ++e) {
         if (first_in_row(e) == e)
@@ -70,7 +76,9 @@ class BlockScales {
       const int block = least(first_block_ + k_tile * kSlabs + slab, last_block_);
 #pragma unroll
       for (int piece = 0; piece < kPieces; ++piece) {
-        next_.b[slab][piece] = __ldca(b_[piece] + block * b_step_);
+#pragma unroll
+        for (int part = 0; part < I::kParts; ++part)
+          next_.b[slab][piece][part] = __ldca(b_[piece][part] + block * b_step_);
 #pragma unroll
         for (int e = 0; e < kPiece; ++e) {
           if (first_in_row(e) == e)
@@ -81,7 +89,7 @@ class BlockScales {
   }
 
  private:
-  const float *a_[kPieces][kPiece], *b_[kPieces];
+  const float *a_[kPieces][kPiece], *b_[kPieces][I::kParts];
   // An absent scale's strides are 0.
   i64 a_step_, b_step_;
   int first_block_, last_block_;

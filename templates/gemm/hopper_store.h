@@ -27,37 +27,41 @@ class StagedStore {
   static constexpr int kBoxLinesY = I::kSwapped ? kBoxRows : kBoxColumns;
   static constexpr int kWarps = ProductStages<I>::kGroupWarps * I::kWaveGroups;
   static constexpr bool kByTma = I::kStoresByTma;
+  // Lines here are C's, of which a gated tile has half as many as it has of B.
+  static constexpr int kParts = I::kParts;
+  static_assert(kParts == 1 || !I::kSwapped);
 
  public:
   KDX_DEVICE StagedStore(char* staging, u32 warp) : buffers_(staging, warp) {}
 
   KDX_DEVICE void store(const Arguments& args, const OutputMap& c, const Work& work,
                         const Tile& tile, const TileEpilogue<I>& epilogue) {
+    const int width = tile.width / kParts;
 #pragma unroll
     for (int i = 0; i < Tile::kRepeatsX; ++i) {
       const auto send = [&](int first, bool whole) {
         const char* buffer = buffers_.last();
-        const int x = tile.first_x + i * 64 + tile.warp * 16, y = tile.first_y + first;
+        const int x = tile.first_x + i * 64 + tile.warp * 16, y = tile.first_y / kParts + first;
         const int top = I::kSwapped ? y : x, left = I::kSwapped ? x : y;
-        const int row = work.row + top, column = work.column + left;
+        const int row = work.row + top, column = work.column / kParts + left;
         if (kByTma && whole && c.takes(row + kBoxRows, args.m)) {
           if (tile.lane == 0)
             tma_store(*c.map, {column, c.first_row + row, work.batch}, shared_address(buffer));
         } else {
           copy_out(buffer, args.c, work.batch, row, column, rows_inside(args, work, tile) - top,
-                   columns_inside(args, work, tile) - left, tile.lane);
+                   columns_inside(args, work, tile) / kParts - left, tile.lane);
           if constexpr (kByTma) tma_store_commit();
         }
       };
 #pragma unroll
-      for (int first = 0; first < Tile::kLinesY; first += kBoxLinesY) {
-        if (first >= tile.width) break;
+      for (int first = 0; first < Tile::kLinesY / kParts; first += kBoxLinesY) {
+        if (first >= width) break;
         buffers_.template put<I::kSwapped>(epilogue.template run<kBoxLinesY / 2>(i, first / 2),
                                            tile.lane);
-        if (first + kBoxLinesY <= tile.width) send(first, /*whole=*/true);
+        if (first + kBoxLinesY <= width) send(first, /*whole=*/true);
       }
       // The last box of a narrowed tile would reach into the next tile.
-      if (const int rest = u32(tile.width) % kBoxLinesY) send(tile.width - rest, /*whole=*/false);
+      if (const int rest = u32(width) % kBoxLinesY) send(width - rest, /*whole=*/false);
     }
   }
 
@@ -98,12 +102,14 @@ struct DirectStore {
                         const TileEpilogue<I>& epilogue) {
 #pragma unroll
     for (int i = 0; i < Tile::kRepeatsX; ++i) {
-      const auto run = epilogue.template run<Tile::kSums>(i, 0);
+      const auto run = epilogue.template run<Tile::kSums / I::kParts>(i, 0);
 #pragma unroll
-      for (int e = 0; e < Tile::kSums; ++e) {
+      for (int result = 0; result < Tile::kSums / I::kParts; ++result) {
+        // The sum that it was made from; if gated, the gate's.
+        const int e = LineTurns<I::kParts, 2>::line(result, 0);
         const int row = work.row + tile.row(i, e), column = work.column + tile.column(i, e);
         if (inside<I>(args, row, column) && e / 4 * 8 < tile.width) {
-          *output_at<I>(args.c, work.batch, row, column) = run.get(e);
+          *output_at<I>(args.c, work.batch, row, I::Turns::result(column)) = run.get(result);
         }
       }
     }

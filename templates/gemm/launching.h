@@ -44,13 +44,14 @@ Arguments arguments_of(const Problem& p, const Settings& s, Address address) {
                  from_bits(p.b_alpha_bits),
                  {DataType(p.bias_type),
                   Activation(p.activation),
-                  from_bits(p.alpha_bits),
-                  from_bits(p.beta_bits),
+                  {{from_bits(p.alpha_bits), from_bits(p.beta_bits)}},
                   side(kBias, sides),
                   side(kAScale, sides + 4),
                   side(kBScale, sides + 8),
                   {}}};
   for (int i = 0; i < kMaxDs; ++i) args.epilogue.ds[i] = side(kD0 + i, sides + 12 + 4 * i);
+  if (p.gated)
+    args.epilogue.gated = p.interleaved ? GatedColumns{2, 1} : GatedColumns{1, args.n / 2};
   return args;
 }
 
@@ -92,19 +93,26 @@ OperandTensor operand_tensor(const Arguments& args, const Settings& s, bool is_b
   const Input& input = is_b ? args.b : args.a;
   const bool k_major = is_b ? s.b_k_major : s.a_k_major;
   const i64 lines = is_b ? args.n : args.m, bits = is_b ? s.b_bits : s.a_bits;
-  return {{input.data,
-           bits,
-           {k_major ? args.k : lines, k_major ? lines : args.k, input.batch_stride ? batch : 1},
-           {k_major ? input.line_stride : input.k_stride, input.batch_stride},
-           {128 * 8 / bits, is_b ? s.b_box_rows : s.a_box_rows}},
-          k_major ? input.k_stride : input.line_stride};
+  OperandTensor operand{
+      {input.data,
+       bits,
+       {k_major ? args.k : lines, k_major ? lines : args.k, input.batch_stride ? batch : 1},
+       {k_major ? input.line_stride : input.k_stride, input.batch_stride},
+       {128 * 8 / bits, is_b ? s.b_box_rows : s.a_box_rows}},
+      k_major ? input.k_stride : input.line_stride};
+  if (is_b && s.b_parts == 2) {
+    operand.tensor.turn_rows = kWgmmaTurnLines;
+    operand.tensor.second_offset = input.line_stride * args.epilogue.gated.up;
+    operand.tensor.strides[0] *= args.epilogue.gated.step;
+  }
+  return operand;
 }
 
 // Does nothing for an instance that does not store by TMA.
 bool map_output(const Arguments& args, const Settings& s, i64 batch, TensorMap* map) {
   const BoxedTensor c{args.c.data,
                       s.c_bits,
-                      {args.n, args.m, batch},
+                      {args.n / s.b_parts, args.m, batch},
                       {args.c.row_stride, args.c.batch_stride},
                       {s.c_box_columns, s.c_box_rows}};
   return !s.c_box_columns || driver::map_tensor(c, map);

@@ -2,10 +2,12 @@
 //   1. it finds its tile, by the XCD-aware order of pipeline/schedule.h;
 //   2. it multiplies along K in one of the pipeline layer's main loops, with any block scales;
 //   3. it passes the sums through shared memory to the epilogue, which stores runs of a row.
+// If gated, the tile's lines alternate between gate and up, as in fused MoE.
 #pragma once
 
-#include "gemm/epilogue.h"
+#include "gemm/gated_epilogue.h"
 #include "pipeline/block_scales.h"
+#include "pipeline/line_loader.h"
 #include "pipeline/portable_results.h"
 
 #ifndef __CUDA_ARCH__
@@ -27,19 +29,18 @@ KDX_DEVICE TileSource tile_source(const Input& input, int batch, int line, int l
   return {origin, input.line_stride, input.k_stride, lines - line, k_end - k};
 }
 
-template <class I, int kThreads = WaveTile<I>::kThreads>
-using StoredStream =
-    OperandStream<I, TileLoader<typename I::A, kThreads, false, typename I::A::Stored>>;
+template <class I>
+using LoaderA = TileLoader<typename I::A, WaveTile<I>::kThreads, false, typename I::A::Stored>;
 
 // Applies the operands' functors on the way from registers to shared memory.
-template <class I>
-struct FunctorStream : StoredStream<I> {
+template <class I, class LoaderB = TileLoader<typename I::B, WaveTile<I>::kThreads>>
+struct FunctorStream : OperandStream<I, LoaderA<I>, LoaderB> {
   float a_alpha, b_alpha;
 
   KDX_DEVICE void advance(char* stage) {
     this->a.transform([&](auto run) { return I::A::Op::apply(run, a_alpha); });
     this->b.transform([&](auto run) { return I::B::Op::apply(run, b_alpha); });
-    StoredStream<I>::advance(stage);
+    OperandStream<I, LoaderA<I>, LoaderB>::advance(stage);
   }
 };
 
@@ -47,8 +48,10 @@ template <class I>
 struct ScaleLayout {
   static constexpr bool kRowBlocks = true, kColumnBlocks = true, kRowsInShared = false;
   static constexpr DataType kRowType = I::A::Scale::kType, kColumnType = I::B::Scale::kType;
-  static constexpr int kParts = 1,
-                       kSharedLines = least(power_of_two_in(I::B::kLines), I::B::Scale::kLines);
+  // The up projection starts at N / 2, which may be no more than a multiple of C's vectors.
+  static constexpr int kParts = I::kParts,
+                       kSharedLines = least(power_of_two_in(I::B::kLines),
+                                            kParts == 1 ? I::B::Scale::kLines : 2 * I::kVectorC);
   static_assert(I::A::Scale::kLines == 1 && I::A::Scale::kDepth == I::A::kDepth &&
                 I::B::Scale::kDepth == I::B::kDepth);
 };
@@ -65,7 +68,7 @@ KDX_DEVICE BlockScaling<I, ScaleLayout<I>> block_scaling(const Arguments& args, 
           {b.data, I::B::Scale::kType, b.row_stride, work.k_tiles},
           [&](int line) {
             return b.index(work.batch, first,
-                           least(work.column + line, args.n - 1) / I::B::Scale::kLines);
+                           source_column<I>(args, work.column + line) / I::B::Scale::kLines);
           }};
 }
 
@@ -96,30 +99,38 @@ KDX_DEVICE void compute_tile(const Arguments& args, u32 item, char* shared) {
   const int k_end = least((work.first_k_tile + work.k_tiles) * A::kDepth, args.k);
 
   WaveTile<I> wave(thread);
-  using Whole = RunEpilogue<I, I::kVectorC>;
+  constexpr int kRun = I::kVectorC * I::kParts;
+  using Whole = RunEpilogueOf<I, kRun>;
   using Finish = Choose<I::kHalvesTiles, NarrowedEpilogue<Whole>, Whole>;
   Finish epilogue{Whole{args, work.batch, work.row, work.column, bool(args.partials), work.slice}};
   if constexpr (I::kHalvesTiles) epilogue.width = width;
-  ResultWriter<I, I::kVectorC, Finish> writer(wave, epilogue);
+  ResultWriter<I, kRun, Finish> writer(wave, epilogue);
   const auto multiply = [&](auto& scaling) __attribute__((always_inline)) {
     const int from = I::kSkinny ? 0 : k;
     const TileSource a = tile_source<A>(args.a, work.batch, work.row, args.m, from, k_end);
     // Half a tile may start inside a group of shuffled lines.
     constexpr int kGroup = I::kHalvesTiles ? LineOrder<typename B::Type, B::kShuffled>::kGroup : 1;
     const int skipped = u32(work.column) % kGroup;
-    const TileSource b =
-        tile_source<B>(args.b, work.batch, work.column - skipped, args.n, from, k_end);
+    // A gated tile picks its lines from all of B.
+    const int first_line = I::kParts == 1 ? work.column - skipped : 0;
+    const TileSource b = tile_source<B>(args.b, work.batch, first_line, args.n, from, k_end);
+    const auto b_line = [&](int line) {
+      if constexpr (I::kParts == 2) return source_column<I>(args, work.column + line);
+      line = skipped + least(line, width - 1);
+      return B::kPadLines ? least(line, b.lines - 1) : line;
+    };
     if constexpr (I::kSkinny) {
       multiply_skinny(
           wave, LineSource{a.origin, a.line_stride, 1, first_k, k_end},
           LineSource{b.origin, b.line_stride, 1, first_k, k_end},
-          [&](int line) { return A::kPadLines ? least(line, a.lines - 1) : line; },
-          [&](int line) {
-            line = skipped + least(line, width - 1);
-            return B::kPadLines ? least(line, b.lines - 1) : line;
-          },
-          group, scaling, [&]() __attribute__((always_inline)) { writer.start(); });
+          [&](int line) { return A::kPadLines ? least(line, a.lines - 1) : line; }, b_line, group,
+          scaling, [&]() __attribute__((always_inline)) { writer.start(); });
       return;
+    } else if constexpr (I::kParts == 2) {
+      const LineSource lines{b.origin, b.line_stride, b.k_stride, 0, b.depth};
+      FunctorStream<I, LineLoader<B, kGroupThreads>> stream{
+          {{a, thread, kHop}, {lines, thread, b_line}}, args.a_alpha, args.b_alpha};
+      multiply_pipelined(wave, stream, shared, work.k_tiles, scaling);
     } else if constexpr (I::kDirectLoads) {
       multiply_directly(wave, a, b, thread, shared, work.k_tiles, scaling);
     } else {

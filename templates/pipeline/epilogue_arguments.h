@@ -1,7 +1,7 @@
 // What an epilogue is given besides the sums. Launchers fill these in on the host.
 #pragma once
 
-#include "tile/types.h"
+#include "pipeline/gated.h"
 
 namespace kdx::pipeline {
 
@@ -18,7 +18,13 @@ struct Side {
 struct Epilogue {
   DataType bias_type;
   Activation activation;
-  float alpha, beta;
+  // A gated product has no functor.
+  union {
+    struct {
+      float alpha, beta;
+    };
+    GatedColumns gated;
+  };
   Side bias, a_scale, b_scale;
   Side ds[kMaxDs];
 };

@@ -157,6 +157,25 @@ KDX_DEVICE void tma_load(u32 destination, const TensorMap& map, BoxOrigin at, Ba
         : "memory");
   }
 }
+// The same from a map with two more dimensions after the innermost, which a box spans whole.
+template <int kBlocks>
+KDX_DEVICE void tma_load_5d(u32 destination, const TensorMap& map, BoxOrigin at, Barrier done,
+                            u16 ranks) {
+  if constexpr (kBlocks == 1) {
+    asm volatile(
+        "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        " [%0], [%1, {%2,%6,%6,%3,%4}], [%5];" ::"r"(destination),
+        "l"(&map), "r"(at.inner), "r"(at.outer), "r"(at.batch), "r"(done.address), "r"(0)
+        : "memory");
+  } else {
+    asm volatile(
+        "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        ".multicast::cluster [%0], [%1, {%2,%6,%6,%3,%4}], [%5], %7;" ::"r"(destination),
+        "l"(&map), "r"(at.inner), "r"(at.outer), "r"(at.batch), "r"(done.address), "r"(0),
+        "h"(ranks)
+        : "memory");
+  }
+}
 // Each store is a commit group of its own.
 KDX_DEVICE void tma_store(const TensorMap& map, BoxOrigin at, u32 source) {
   asm volatile(

@@ -25,6 +25,7 @@ instances:
   - targets: gfx942
     block: &any {tile: 16x16x32, waves: 1x1, wave_tile: 16x16x32, vector: 1}
     layouts: [rcr, crc]
+  - {targets: gfx942, block: *any, gated: true}
   - {targets: gfx942, block: *any, dtypes: [int8, {a: int8, c: bf16}]}
   - {targets: gfx942, dtypes: {a: fp8_fnuz, c: bf16}, scales: block,
      tile: 16x16x128, waves: 1x1, wave_tile: 16x16x32, vector: 1}
@@ -81,6 +82,12 @@ NORM = {
 LISTS = st.lists(extents, min_size=3, max_size=3)
 PROBLEMS = {
     "gemm": words(MNK | {"dtype": "BF16"}, FUSED | BATCH | storage(*"abc") | {"layout": "crc"}),
+    "gemm gated": words(
+        MNK | {"dtype": "bf16", "gated": True},
+        FUSED
+        | BATCH
+        | {"interleaved": True, "activation": st.sampled_from(["silu", "swiglu_oai"])},
+    ),
     "gemm scaled": words(MNK | {"dtype": "i8"}, FUSED | BATCH | SCALES),
     "gemm by blocks": words(
         MNK | {"dtype": "fp8_fnuz", "a_scale": "block"},

@@ -51,6 +51,8 @@ def _gemm(c, problem, k_batch):
     yield SIGNATURE, c.epilogue != "none" or not (problem.bias or problem.activation)
     for dimension, tile in zip("mnk", (c.tile.m, c.tile.n, c.tile.k * k_batch), strict=True):
         yield PADDING, _pads(c, dimension) or getattr(problem, dimension) % tile == 0
+    if c.gated and c.is_wgmma:
+        yield LIMIT, problem.n // 2 % (64 if c.scales == "block" else 8) == 0
 
 
 def _grouped_gemm(c, problem, k_batch):

@@ -78,6 +78,7 @@ def _gemm(random, target, fixed):
         ds = [{"dtype": random.choice(FLOATS), "layout": random.choice("rc")} for _ in range(2)]
         entry["ds"] = {f"d{index}": d for index, d in enumerate(ds[: random.randint(1, 2)])}
         entry["epilogue"] = random.choice(("add", "multiply", "bilinear"))
+    entry |= {"gated": True} if fixed["gated"] else {}
     if wgmma:
         return entry | _some(random, 0.3, min_width=(8, 16, 24), vector=({"c": 1}, {"c": 8}))
     return entry | _vectors(random, "abc")
@@ -180,6 +181,7 @@ def random_manifest(random, op, target_name):
         "wgmma": target.family == "hopper" and dtype != "f32" and random.random() < 0.7,
         "by_block": dtype not in FLOATS and random.random() < 0.5,
         "pipeline": random.choice(("two_stage", "on_chip")),
+        "gated": op in ("gemm", "grouped_gemm") and random.random() < 0.3,
     }
     for _ in range(_TRIES):
         entry = _ENTRIES[op](random, target, fixed)

@@ -7,6 +7,7 @@ import numpy as np
 
 import kerndex
 from kerndex.dtypes import bits_of, bytes_of
+from kerndex.formula import round_up
 from kerndex.ops.base import Case
 from kerndex.ops.fused_moe import checking as moe_checking
 
@@ -90,13 +91,18 @@ def _gemm_signature(draw, c):
     }
     scalars = (-1.5,) if c.functor == "scale" else (0.5, -3.0) * bool(c.functor_kind.scalars)
     fused = draw.declared(c.epilogue != "none", True)
+    activation = draw.activation() if fused else None
+    if c.gated and draw.chance(0.2):
+        activation = "swiglu_oai"
     return scaled[c.scales] | {
+        "gated": c.gated,
+        "interleaved": c.gated and draw.chance(0.5),
         "dtype": c.dtypes.a,
         "b_dtype": c.dtypes.b,
         "out_dtype": draw.declared(c.dtypes.c, *FLOATS),
         "layout": draw.declared(c.layouts, "rcr", "rrr", "ccr", "rcc"),
         "bias": draw.pick(None, *FLOATS) if fused else None,
-        "activation": draw.activation() if fused else None,
+        "activation": activation,
         "ds": [(d.dtype, d.layout) for d in c.d_tensors],
         "epilogue": kerndex.Functor(c.functor, *scalars),
         **{
@@ -123,6 +129,9 @@ def _one_gemm(draw, c, signature, k_batch, batch):
         whole = tile * (k_batch if dimension == "k" else 1)
         unit = lcm(1 if c.pads(dimension) else whole, *(widths[name] for name in along))
         extents[dimension] = draw.extent(tile, unit, 5 if dimension == "k" else 2)
+    if c.gated:
+        halves = lcm(c.vector.c, (64 if c.scales == "block" else 8) if c.is_wgmma else 1)
+        extents["n"] = round_up(extents["n"], 2 * draw.unit(halves))
     problem = _laid_out(draw, kerndex.Gemm(**extents, batch=batch, **signature), letters, widths)
     strides = {}
     for name, (dtype, shape, *_) in problem.sides().items():

@@ -39,7 +39,7 @@ class Methods:
             target: The target to run on. By default that of the tensors' device.
         """
 
-    def gemm(self, a: Any, b: Any, *, bias: Any = None, a_scale: Any = None, b_scale: Any = None, ds: Any = None, out_dtype: Any = None, activation: Any = None, a_op: Any = None, b_op: Any = None, epilogue: Any = None, shuffled: bool = False, out: Any = None, k_batch: int | None = None, stream: Any = None, workspace: Any = None, instance: str | None = None, target: str | None = None) -> Any:
+    def gemm(self, a: Any, b: Any, *, bias: Any = None, a_scale: Any = None, b_scale: Any = None, ds: Any = None, out_dtype: Any = None, activation: Any = None, a_op: Any = None, b_op: Any = None, epilogue: Any = None, shuffled: bool = False, gated: bool = False, interleaved: bool = False, out: Any = None, k_batch: int | None = None, stream: Any = None, workspace: Any = None, instance: str | None = None, target: str | None = None) -> Any:
         """C = activation(epilogue(a_scale * b_scale * (a_op(A) @ b_op(B)), Ds) + bias).
 
         Args:
@@ -52,14 +52,16 @@ class Methods:
             ds: [batch, m, n]. A tuple of up to 8 tensors for the epilogue.
             out_dtype: The type of C. By default B's; bf16 for fp8 and scaled int8; int32 for
                 plain int8.
-            activation: Applied to C, last of all: none, relu, silu, gelu, gelu_tanh, relu2,
-                quick_gelu.
+            activation: Applied to C, last of all, or if gated to the gate: none, relu, silu,
+                gelu, gelu_tanh, relu2, quick_gelu, swiglu_oai.
             a_op: A functor for A's elements: scale, an activation, or both.
             b_op: The same for B's.
             epilogue: A functor of the sum and the Ds, such as bilinear(0.5, 2). With Ds, add by
                 default.
             shuffled: Whether b is the transpose of weights from kerndex.shuffle_weights.
-            out: [batch, m, n]. C. By default a new tensor.
+            gated: Whether C is activation(gate) * up, of the two halves of the n columns.
+            interleaved: If gated: whether the gate's columns are the even ones instead.
+            out: [batch, m, n//(1+gated)]. C. By default a new tensor.
             k_batch: Split-K: how many slices of K to sum apart. By default the registry
                 chooses.
             stream: The stream to run on, or its handle. By default the tensors' current one.
@@ -86,7 +88,7 @@ class Methods:
             target: The target to run on. By default that of the tensors' device.
         """
 
-    def grouped_gemm(self, a: Any, b: Any, *, bias: Any = None, a_scale: Any = None, b_scale: Any = None, ds: Any = None, offsets: Any = None, out_dtype: Any = None, activation: Any = None, a_op: Any = None, b_op: Any = None, epilogue: Any = None, shuffled: bool = False, out: Any = None, k_batch: int | None = None, stream: Any = None, workspace: Any = None, instance: str | None = None, target: str | None = None) -> Any:
+    def grouped_gemm(self, a: Any, b: Any, *, bias: Any = None, a_scale: Any = None, b_scale: Any = None, ds: Any = None, offsets: Any = None, out_dtype: Any = None, activation: Any = None, a_op: Any = None, b_op: Any = None, epilogue: Any = None, shuffled: bool = False, gated: bool = False, interleaved: bool = False, out: Any = None, k_batch: int | None = None, stream: Any = None, workspace: Any = None, instance: str | None = None, target: str | None = None) -> Any:
         """gemm for each of several groups, in one launch.
 
         Each tensor is a list, with one for each group. Or with `offsets`, a is [rows, k], b is
@@ -103,14 +105,16 @@ class Methods:
             offsets: [batch]. Where each group's rows of a end.
             out_dtype: The type of C. By default B's; bf16 for fp8 and scaled int8; int32 for
                 plain int8.
-            activation: Applied to C, last of all: none, relu, silu, gelu, gelu_tanh, relu2,
-                quick_gelu.
+            activation: Applied to C, last of all, or if gated to the gate: none, relu, silu,
+                gelu, gelu_tanh, relu2, quick_gelu, swiglu_oai.
             a_op: A functor for A's elements: scale, an activation, or both.
             b_op: The same for B's.
             epilogue: A functor of the sum and the Ds, such as bilinear(0.5, 2). With Ds, add by
                 default.
             shuffled: Whether b is the transpose of weights from kerndex.shuffle_weights.
-            out: [batch, m, n]. C. By default a new tensor.
+            gated: Whether C is activation(gate) * up, of the two halves of the n columns.
+            interleaved: If gated: whether the gate's columns are the even ones instead.
+            out: [batch, m, n//(1+gated)]. C. By default a new tensor.
             k_batch: Split-K: how many slices of K to sum apart. By default the registry
                 chooses.
             stream: The stream to run on, or its handle. By default the tensors' current one.

@@ -70,7 +70,7 @@ def tma_rule(name: str, *strides: Number) -> Rule:
     return Rule("limit", within, f"a stride of {name} is past what TMA takes, 2^38")
 
 
-def window_rule(name: str, dtype: str, leading: Number, rows: int) -> Rule:
+def window_rule(name: str, dtype: str, leading: Number, rows: Number) -> Rule:
     """A buffer load's 32-bit offsets must span a tile of the tensor `name`.
 
     The tile has `rows` rows of `dtype`, which are `leading` elements apart.

@@ -197,6 +197,11 @@ class BlockGemm(TiledConfig):
         return operand_type(self.dtypes.a, self.dtypes.b)
 
     @property
+    def b_parts(self) -> int:
+        """The columns of B that make one of C: 2 if they are a gate and an up projection."""
+        return 1
+
+    @property
     def sum_type(self) -> str:
         """The accumulators' type."""
         return "f32" if self.scales == "block" else str(self.dtypes.acc)
@@ -312,9 +317,14 @@ class BlockGemm(TiledConfig):
         return self.wave_tile.m if self.swapped else self.wave_tile.n
 
     @property
+    def width_step(self) -> int:
+        """The step in which the tile narrows."""
+        return WIDTH_STEP
+
+    @property
     def widths(self) -> range:
         """Each wgmma N that the kernel has a loop for."""
-        return range(self.min_width or self.wgmma_width, self.wgmma_width + 1, WIDTH_STEP)
+        return range(self.min_width or self.wgmma_width, self.wgmma_width + 1, self.width_step)
 
     @property
     def narrows(self) -> bool:
@@ -335,7 +345,8 @@ class BlockGemm(TiledConfig):
     @property
     def store_row_bytes(self) -> int:
         """The bytes in a row of such a box."""
-        row_bytes = bytes_of(16 if self.swapped else self.tile.n // self.waves.n, self.dtypes.c)
+        columns = 16 if self.swapped else self.tile.n // self.waves.n // self.b_parts
+        row_bytes = bytes_of(columns, self.dtypes.c)
         return min(row_bytes & -row_bytes, SLAB_BYTES)
 
     @cached_property
@@ -344,7 +355,9 @@ class BlockGemm(TiledConfig):
         if not self.stages_results:
             return 0
         one_each = self.multiplying_waves * 4 * self.store_rows * self.store_row_bytes
-        whole = bytes_of(self.tile.m * self.tile.n, self.dtypes.c) * self.wave_groups
+        whole = (
+            bytes_of(self.tile.m * self.tile.n // self.b_parts, self.dtypes.c) * self.wave_groups
+        )
         spare = self.target.shared_bytes - self.operand_bytes - _BARRIER_BYTES
         return max(min(whole, spare) // one_each, 1) * one_each
 

@@ -20,7 +20,6 @@ from kerndex.pipeline.functors import PASS_THROUGH
 from kerndex.pipeline.instruction import (
     MAX_WGMMA_WIDTH,
     WGMMA_LINES,
-    WIDTH_STEP,
     accumulator_type,
     operand_type_faults,
     wave_tile_faults,
@@ -294,7 +293,7 @@ def _narrowing(c: BlockGemm) -> Iterator[Fault]:
     operand = c.operands[not c.swapped]
     side = operand.dimension.upper()
     needs = {
-        f"a multiple of {WIDTH_STEP} under {c.wgmma_width}": c.min_width % WIDTH_STEP == 0
+        f"a multiple of {c.width_step} under {c.wgmma_width}": c.min_width % c.width_step == 0
         and c.min_width < c.wgmma_width,
         f"a wave_tile as wide in {side} as the tile": operand.lines == c.wgmma_width,
         f"layouts in which {operand.name} runs along K": operand.k_major,

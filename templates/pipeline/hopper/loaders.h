@@ -1,6 +1,7 @@
 // The producer's side: the loop that fills a ring, and the loaders that an op plugs into it.
 #pragma once
 
+#include "pipeline/gated.h"
 #include "pipeline/hopper/stages.h"
 #include "pipeline/hopper/warp_specialized.h"
 
@@ -83,6 +84,49 @@ class TmaLoader {
   int line_, batch_, panels_;
   u32 rank_;
   u16 ranks_;
+};
+
+// The same for gated weights, whose map deals the two parts' lines into the tile in turns. A box
+// holds whole pairs of turns, so the sharers' boxes may not add up to the tile. The last one then
+// overlaps the one before, and brings some lines twice.
+template <class Operand>
+class GatedTmaLoader {
+  using Tile = StageTile<Operand>;
+  static constexpr u32 kPairLines = 2 * kWgmmaTurnLines, kSharers = Operand::kSharers;
+  static_assert(Operand::kKMajor);
+
+ public:
+  KDX_DEVICE GatedTmaLoader(Tile tile, const TmaSource& source, int line, u32 rank, u16 ranks)
+      : slab_bytes_(tile.lines * 128), batch_(source.batch), ranks_(ranks) {
+    const int box = ceil_div<u32>(tile.lines, kPairLines * kSharers) * kPairLines;
+    const int left = most(least(source.lines - line, tile.lines), 0);
+    const bool is_edge = kSharers == 1 && left < box;
+    int lines = 0;
+#pragma unroll
+    for (int sharer = 0; sharer < int(kSharers); ++sharer) lines += sharer * box < left ? box : 0;
+    bytes_ = (is_edge ? left : lines) * 128 * Tile::kSlabs;
+    map_ = is_edge ? source.edge_map : source.map;
+    has_box_ = int(rank) * box < left;
+    first_row_ = most(least(int(rank) * box, left - box), 0);
+    pair_ = u32(source.first_line + line + first_row_) / kPairLines;
+  }
+
+  KDX_DEVICE void load(u32 tile, int k_tile, Barrier full) const {
+    full.arrive_expect_tx(bytes_);
+    if (!has_box_) return;
+#pragma unroll
+    for (int slab = 0; slab < Tile::kSlabs; ++slab) {
+      const BoxOrigin at{k_tile * Operand::kDepth + slab * Tile::kSlabK, pair_, batch_};
+      tma_load_5d<kSharers>(tile + slab * slab_bytes_ + first_row_ * 128, *map_, at, full, ranks_);
+    }
+  }
+
+ private:
+  const TensorMap* map_;
+  u32 bytes_, slab_bytes_;
+  int first_row_, pair_, batch_;
+  u16 ranks_;
+  bool has_box_;
 };
 
 // Gathers a K-major tile whose lines lie anywhere, which TMA cannot do. All the producer's threads

@@ -103,3 +103,16 @@ instances:
     block:
       - {tile: 64x256x256, waves: 1x2, wave_tile: 64x64x32}
       - {tile: 32x32x128, waves: 2x2, wave_tile: 16x8x32}
+
+  # Gated.
+  - targets: gfx942
+    gated: true
+    block:
+      - {tile: 16x16x128, waves: 1x1, wave_tile: 16x16x32, wave_groups: 2, pipeline: skinny, shuffled: true}
+      - {tile: 64x64x32, waves: 2x2, wave_tile: 32x32x16, scales: row_column, b_op: relu}
+      - {tile: 32x32x32, waves: 2x2, wave_tile: 16x16x16, vector: 1, layouts: rrc}
+  - targets: [gfx942, gfx1100]
+    gated: true
+    dtypes: {a: int8, c: f16}
+    scales: block
+    block: {tile: 32x64x128, waves: 2x2, wave_tile: 16x16x32}

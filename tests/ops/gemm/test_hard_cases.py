@@ -22,7 +22,8 @@ def laid_out(matrix, letter):
 def test_each_instance_sums_a_ragged_k_or_refuses_and_names_it(machine, m, n, k):
     outcomes = set()
     for instance in machine.lib.instances(op="gemm", dtype="f16"):
-        if instance.config.functor != "pass_through" or instance.config.shuffled:
+        c = instance.config
+        if c.functor != "pass_through" or c.shuffled or c.gated:
             continue
         layouts = instance.params["layouts"]
         a = laid_out(machine.full((m, k), 1, torch.half), layouts[0])
@@ -30,12 +31,12 @@ def test_each_instance_sums_a_ragged_k_or_refuses_and_names_it(machine, m, n, k)
         dtype = torch.float32 if instance.params["dtypes"]["c"] == "f32" else torch.half
         out = laid_out(machine.full((m, n), NAN, dtype), layouts[2])
         try:
-            c = machine.lib.gemm(a, b, out=out, instance=instance.id)
+            found = machine.lib.gemm(a, b, out=out, instance=instance.id)
         except kerndex.NoInstanceError as refusal:
             assert f"K = {k} " in str(refusal)
             outcomes.add("refused")
         else:
-            assert (c == k).all(), instance.id
+            assert (found == k).all(), instance.id
             outcomes.add("right")
     assert outcomes == {"refused", "right"}
 

@@ -23,6 +23,7 @@ PORTABLE_CHANGES = {
     "scales": ["row_column"],
     "a_op": ["relu", "scale"],
     "b_op": ["relu"],
+    "gated": [True],
     "ds": [{"d0": "f32"}, {"d0": "f16"}, {"d0": {"layout": "c"}}, {"d0": "f32", "d1": "f32"}],
 }
 WGMMA = {"targets": "sm_90a", "tile": "64x64x64", "waves": "1x1", "wave_tile": "64x64x16"}
@@ -34,6 +35,7 @@ WGMMA_CHANGES = {
     "min_width": [48, 56],
     "vector": [{"c": 4}],
     "epilogue": ["none"],
+    "gated": [True],
 }
 
 

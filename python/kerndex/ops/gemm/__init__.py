@@ -42,7 +42,7 @@ class GemmOp(Op[GemmConfig, Gemm]):
         return Tiling(config, fields, run).arrange()
 
     def multiples(self, problem: Gemm) -> Mapping[str, int]:
-        return dict.fromkeys("nk", GROUP_ROWS) if problem.shuffled else {}
+        return dict.fromkeys("nk", GROUP_ROWS) if problem.shuffled else {"n": 1 + problem.gated}
 
     def operations(self, problem: Gemm) -> Number:
         return 2 * problem.batch * problem.m * problem.n * problem.k

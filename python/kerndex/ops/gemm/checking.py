@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 
 from kerndex.dtypes import Array, rounded
+from kerndex.formula import round_up
 from kerndex.ops.base import Case, Expected
 from kerndex.ops.gemm.config import DIMENSIONS, DS, GemmConfig
+from kerndex.ops.gemm.gating import half_multiple
 from kerndex.ops.gemm.problem import Gemm
 from kerndex.pipeline.access import full_vector
 from kerndex.pipeline.accuracy import SUM_ERROR, sum_error
-from kerndex.pipeline.activations import ACTIVATIONS, activation_error
+from kerndex.pipeline.activations import ACTIVATIONS, SWIGLU_OAI, activation_error, gate_product
 from kerndex.pipeline.block_gemm import MAX_CLUSTER_SLICES
 from kerndex.pipeline.functors import FUNCTORS, PASS_THROUGH, Functor
 from kerndex.pipeline.launch import resident_clusters
@@ -31,6 +33,15 @@ def _operand(values: Array, op: Functor, dtype: str) -> tuple[Array, Array | flo
     error = activation_error(op.activation, scaled, SUM_ERROR * np.abs(scaled))
     operand, low, high = (rounded(own, dtype) for own in (exact, exact - error, exact + error))
     return operand, slack_with_flushing(operand, high - low, dtype)
+
+
+def _gated(problem: Gemm, sums: Array, error: Array) -> Expected:
+    """`sums` may have only the first of the problem's columns, which the others repeat."""
+    period, half = sums.shape[-1], problem.n // 2
+    results = np.arange(min(half, period))
+    columns = (2 * results, 2 * results + 1) if problem.interleaved else (results, half + results)
+    halves = (own[..., part % max(period, 1)] for own in (sums, error) for part in columns)
+    return Expected(*gate_product(problem.activation, *halves))
 
 
 def reference(problem: Gemm, inputs: Mapping[str, Array]) -> dict[str, Expected]:
@@ -60,8 +71,10 @@ def reference(problem: Gemm, inputs: Mapping[str, Array]) -> dict[str, Expected]
     if epilogue.kind == "bilinear" and epilogue.beta == 0:
         ds = []
     biased = epilogue.combine(sums, ds) + bias
-    value = ACTIVATIONS[problem.activation or "none"](biased)
     error = SUM_ERROR * (epilogue.error_bound(sums, error, ds, SUM_ERROR) + np.abs(bias))
+    if problem.gated:
+        return {"out": _gated(problem, biased, error + 0 * biased)}
+    value = ACTIVATIONS[problem.activation or "none"](biased)
     error = activation_error(problem.activation, biased, error)
     exact = (
         problem.out_dtype == "int32"
@@ -82,6 +95,8 @@ def _extent_steps(c: GemmConfig) -> dict[str, int]:
             steps[inner] = max(steps[inner], getattr(c.vector, name))
     if c.shuffled:
         steps |= {"n": GROUP_ROWS, "k": full_vector(c.dtypes.b)}
+    if c.gated:
+        steps["n"] = max(steps["n"], 2 * c.vector.c, 2 * half_multiple(c))
     return steps
 
 
@@ -102,6 +117,8 @@ def tiled_problem(
             extents[dimension] = -(-count // step) * step * tile
         else:
             extents[dimension] = count and (count - 1) * tile + ((tail * granule) % tile or tile)
+    if c.gated:
+        extents["n"] = round_up(extents["n"], _extent_steps(c)["n"])
     unwanted = ("bias", "activation") * (not c.has_epilogue) + ("a_scale", "b_scale") * (
         c.scales != "row_column"
     )
@@ -118,6 +135,7 @@ def tiled_problem(
         "epilogue": Functor(c.functor, *scalars),
         "shuffled": c.shuffled,
         "b_dtype": c.dtypes.b,
+        "gated": c.gated,
     }
     return Gemm(**extents | fusions, dtype=c.dtypes.a, out_dtype=c.dtypes.c, layout=c.layouts)
 
@@ -181,6 +199,13 @@ def cases(c: GemmConfig) -> Iterator[Case[Gemm]]:
         c, (1, 2, 4), -1, 3, bias="bf16", activation="gelu_tanh", a_scale="row", b_scale="tensor"
     )
     yield Case("split K", strided(c, split), k_batch=3)
+    if c.gated:
+        woven = replace(tails, interleaved=True)
+        yield Case("interleaved, with gpt-oss's gate", replace(woven, activation=SWIGLU_OAI))
+        yield Case("interleaved, with split K", replace(split, interleaved=True), k_batch=3)
+        # Past one block of scales in each half.
+        wide = tiled_problem(c, (1, -(-600 // c.tile.n), 2), 1, activation="silu", b_scale="column")
+        yield Case("wide halves", wide)
     if c.scales != "none":
         narrow = tiled_problem(c, (2, 2, 3), 3, 2, batch=2, a_scale="row", b_scale="column")
         narrow = replace(narrow, a_scale_dtype="bf16", b_scale_dtype="f16")

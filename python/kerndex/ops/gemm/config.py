@@ -12,6 +12,8 @@ DS = tuple(f"d{index}" for index in range(MAX_DS))
 # The extents of each matrix's rows and columns.
 DIMENSIONS = {"a": ("m", "k"), "b": ("k", "n"), "c": ("m", "n")}
 REDUCE_THREADS = 256
+# As in pipeline/gated.h: with wgmma, gate and up take turns of so many lines of B's tile.
+WGMMA_TURN_LINES = 8
 _D = Record(
     {"dtype": MATRIX_TYPE, "layout": Choice("layout", "rc")},
     ("dtype",),
@@ -48,7 +50,26 @@ class GemmConfig(BlockGemm):
         tag="e",
     )
     shuffled: bool = key(Flag(), "B comes from shuffle_weights.", False, tag="shuffled")
+    gated: bool = key(
+        Flag(), "B holds a gate and an up projection, and C is their product.", False, tag="gated"
+    )
     block_size: int = block_size_key()
+
+    @property
+    def b_parts(self) -> int:
+        """The columns of B that make one of C."""
+        return 1 + self.gated
+
+    @property
+    def pair_lines(self) -> int:
+        """The fewest lines of B's tile that make whole columns of C."""
+        return self.b_parts * (WGMMA_TURN_LINES if self.gated and self.is_wgmma else 1)
+
+    @property
+    def width_step(self) -> int:
+        """The step in which the tile narrows."""
+        along_pairs = self.gated and self.is_wgmma and not self.swapped
+        return self.pair_lines if along_pairs else super().width_step
 
     @property
     def has_epilogue(self) -> bool:
@@ -76,12 +97,13 @@ class GemmConfig(BlockGemm):
 
         A half must be whole vectors of C, and lie in one block of B's scales.
         """
-        return self.is_skinny and self.tile.n.bit_count() == 1 and self.tile.n > self.vector.c
+        divides = self.tile.n.bit_count() == 1 and self.tile.n > self.vector.c
+        return self.is_skinny and divides and not self.gated
 
     @property
     def reduce_width(self) -> int:
-        """The elements of C that a thread of the split-K reduction kernel adds up."""
-        return max(int(self.vector.c), 4)
+        """The sums of a row that a thread of the split-K reduction kernel adds up."""
+        return max(int(self.vector.c) * self.b_parts, self.pair_lines, 4)
 
     @property
     def reduce_parts(self) -> int:

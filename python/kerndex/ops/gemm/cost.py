@@ -42,7 +42,8 @@ def portable_microseconds(tiling: Tiling, rates: PortableRates = PORTABLE) -> Nu
     busy = portable_busy(c, tiling.items, k_tiles, run.compute_units, rates)
     # Non-temporal loads leave no B in cache for the next row of tiles.
     b_lines = p.n * tiling.tile_rows if c.is_skinny else p.n
-    memory = (c.as_a_lines(p.m, b_lines) * p.k * c.a_bytes + p.m * p.n * c.c_bytes) * p.batch / rate
+    written = p.m * p.n * (c.c_bytes / c.b_parts)
+    memory = (c.as_a_lines(p.m, b_lines) * p.k * c.a_bytes + written) * p.batch / rate
     reduction = LAUNCH_MICROSECONDS + 2 * tiling.partials_bytes / rate
     return (
         LAUNCH_MICROSECONDS

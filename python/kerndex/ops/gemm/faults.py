@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from kerndex.config import Fault
 from kerndex.ops.gemm.config import DS, GemmConfig
+from kerndex.ops.gemm.gating import gating_faults
 from kerndex.pipeline.block_gemm_faults import block_gemm_faults
 from kerndex.pipeline.shuffling import GROUP_ROWS
 
@@ -30,6 +31,8 @@ def _fusions(c: GemmConfig) -> Iterator[Fault]:
             f"{c.layouts[0]}c{c.layouts[2]}, a tile whose N is a multiple of {GROUP_ROWS}, and a "
             "pipeline other than wgmma",
         )
+    if c.gated:
+        yield from gating_faults(c)
     count = len(c.d_tensors)
     if tuple(vars(c.ds)) != DS[:count]:
         yield Fault("ds", f"the Ds are numbered from d0 without gaps; use {', '.join(DS[:count])}")

@@ -6,6 +6,7 @@ from typing import Any
 from kerndex.dtypes import DTYPES, FLOATS
 from kerndex.formula import Number, where
 from kerndex.ops.gemm.config import DS
+from kerndex.ops.gemm.gating import C_SHAPE, gating_checks
 from kerndex.pipeline.activations import is_newer_activation
 from kerndex.pipeline.block_gemm import LAYOUTS, default_output
 from kerndex.pipeline.functors import FUNCTORS, OPERAND_OPS, PASS_THROUGH
@@ -31,7 +32,7 @@ _A_SCALE, _B_SCALE = (
 
 
 def _usual_output(p: Any) -> Any:
-    scaled = (p.dtype == "int8") & (given(p.a_scale) | given(p.b_scale))
+    scaled = (p.dtype == "int8") & (given(p.a_scale) | given(p.b_scale) | p.gated)
     return where(scaled, "bf16", lookup(_B_DTYPE.of(p), DTYPES, default_output))
 
 
@@ -43,7 +44,7 @@ class Gemm(Problem):
     """C = activation(epilogue(a_scale * b_scale * (a_op(A) @ b_op(B)), Ds) + bias)."""
 
     m = Extent("The rows of A and C.")
-    n = Extent("The columns of B and C.")
+    n = Extent("The columns of B, and of C unless it is gated.")
     k = Extent("The length of each sum.")
     dtype = DataType("The type of A and B.")
     layout = Layouts("A letter each for A, B and C: r for row-major, or c.", LAYOUTS, "rcr")
@@ -63,7 +64,7 @@ class Gemm(Problem):
         strides=_SIDE,
         shared=lambda p: True,
     )
-    activation = activation_option("C, last of all")
+    activation = activation_option("C, last of all, or if gated to the gate", gated=True)
     a_scale = In(
         {
             "tensor": "batch? 1 1",
@@ -98,12 +99,12 @@ class Gemm(Problem):
         FUNCTORS.fused_names,
         lambda p: where(_DS.has(p), "add", PASS_THROUGH),
     )
-    out = Out(
-        "batch? m? n", out_dtype, "C.", strides=BLAS, column_major=layout.letter(2), label="c"
-    )
+    out = Out(C_SHAPE, out_dtype, "C.", strides=BLAS, column_major=layout.letter(2), label="c")
     strides = _STRIDES
     shuffled = Switch("Whether b is the transpose of weights from kerndex.shuffle_weights.")
     b_dtype, a_scale_dtype, b_scale_dtype = _B_DTYPE, _A_SCALE, _B_SCALE
+    gated = Switch("Whether C is activation(gate) * up, of the two halves of the n columns.")
+    interleaved = Switch("If gated: whether the gate's columns are the even ones instead.")
 
     batch_into = "m"
     split = "Split-K: how many slices of K to sum apart. By default the registry chooses."
@@ -113,9 +114,8 @@ class Gemm(Problem):
         *("activation", "scales", "a_op", "b_op", "functor"),
         *("a_alpha_bits", "b_alpha_bits", "alpha_bits", "beta_bits"),
         *(f"{name}_{own}" for name in SIDES for own in ("type", *BLAS.suffixes)),
-        "newer_activation",
-        "shuffled",
-        *("b_dtype", "a_scale_dtype", "b_scale_dtype"),
+        *("newer_activation", "shuffled", "b_dtype", "a_scale_dtype", "b_scale_dtype"),
+        *("gated", "interleaved"),
     )
 
     @property
@@ -143,6 +143,7 @@ class Gemm(Problem):
             otherwise(fused, self.activation) == otherwise(self.activation, fused),
             f"the epilogue ends in {fused}, but activation is {self.activation}",
         )
+        yield from gating_checks(self)
         if self.shuffled is not False:
             yield from shuffled_checks("b.T", self.tensor("b").transposed(), self.shuffled)
 

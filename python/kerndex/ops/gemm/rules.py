@@ -8,6 +8,7 @@ from kerndex.dtypes import dtype_code
 from kerndex.formula import Rule, ceil_div, maximum, minimum
 from kerndex.limits import MAX_EXTENT
 from kerndex.ops.gemm.config import DS, REDUCE_THREADS, GemmConfig
+from kerndex.ops.gemm.gating import gating_rules
 from kerndex.ops.gemm.tiling import Tiling, matrix
 from kerndex.pipeline.access import dtype_rule, matrix_rules, tma_rule, window_rule
 from kerndex.pipeline.functors import FUNCTORS, OPERAND_OPS
@@ -24,6 +25,8 @@ def rules(c: GemmConfig, p: Any, run: Run) -> Iterator[Rule]:
     yield from _padding(c, p, run)
     yield from _access(c, p)
     yield from _limits(c, p, run)
+    if c.gated:
+        yield from gating_rules(c, p)
 
 
 def _signature(c: GemmConfig, p: Any) -> Iterator[Rule]:
@@ -49,6 +52,9 @@ def _signature(c: GemmConfig, p: Any) -> Iterator[Rule]:
 
 
 def _fusions(c: GemmConfig, p: Any) -> Iterator[Rule]:
+    yield Rule(
+        "fusion", p.gated == int(c.gated), f"it is {p.gated:not gated|gated}, unlike the instance"
+    )
     # Scales that fit in one block are block scales too.
     one_block = (
         (p.scales == 1) & (p.k <= A_BLOCK_SCALES.depth) & (p.b_scale_column_stride == 0)

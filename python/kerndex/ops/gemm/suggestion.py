@@ -1,15 +1,16 @@
 """A manifest entry for a GEMM that no instance takes."""
 
-from kerndex.dtypes import bits_of, elements_in
+from kerndex.dtypes import bits_of, bytes_of, elements_in
 from kerndex.keys import Params
-from kerndex.ops.gemm.config import DS
+from kerndex.limits import WINDOW_BYTES
+from kerndex.ops.gemm.config import DS, WGMMA_TURN_LINES
 from kerndex.ops.gemm.problem import Gemm
 from kerndex.pipeline.access import full_vector
 from kerndex.pipeline.block_gemm import SLAB_BYTES
 from kerndex.pipeline.functors import PASS_THROUGH
 from kerndex.pipeline.instruction import wgmma_depth
 from kerndex.pipeline.matrices import widest_vector
-from kerndex.scales import A_BLOCK_SCALES
+from kerndex.scales import A_BLOCK_SCALES, B_BLOCK_SCALES
 from kerndex.targets import Target
 
 
@@ -37,8 +38,7 @@ def suggest(problem: Gemm, target: Target, may_repack: bool = True) -> Params:
     } | _fusions(problem)
     if problem.b_dtype:
         entry["dtypes"]["b"] = problem.b_dtype
-    if problem.shuffled:
-        entry["shuffled"] = True
+    entry |= {name: True for name in ("shuffled", "gated") if getattr(problem, name)}
     letters = zip("abc", problem.layout, strict=True)
     widths = {name: widest_vector(problem.tensor(name), letter) for name, letter in letters}
     if problem.strides or problem.layout[2] == "c":
@@ -50,6 +50,14 @@ def suggest(problem: Gemm, target: Target, may_repack: bool = True) -> Params:
     operands_fit = bits_of(dtype) == 16 or (
         problem.dtype in ("fp8", "int8") and problem.layout[:2] == "rc"
     )
+    if problem.gated:
+        # The lines of B are picked one by one, at 32-bit offsets if they are loaded as vectors.
+        reach = bytes_of(problem.n * problem.tensor("b").strides[2], dtype)
+        if problem.layout[1] == "r" or reach > WINDOW_BYTES:
+            widths["b"] = 1
+        unit = B_BLOCK_SCALES.lines if problem.scales == "block" else 2 * WGMMA_TURN_LINES
+        operands_fit &= not repack and widths["b"] > 1 and problem.n % unit == 0
+        widths["c"] = min(widths["c"], 8)
     if (
         target.family == "hopper"
         and operands_fit

@@ -11,7 +11,6 @@ from kerndex.ops.gemm.config import DIMENSIONS, REDUCE_THREADS, GemmConfig
 from kerndex.pipeline.access import MatrixView, matrix_view
 from kerndex.pipeline.block_gemm import MAX_STAGES, Operand
 from kerndex.pipeline.functors import PASS_THROUGH
-from kerndex.pipeline.instruction import WIDTH_STEP
 from kerndex.pipeline.launch import resident_clusters
 
 # Workspace rows start on a cache line, and hold the widest vector that reaches their end.
@@ -54,6 +53,7 @@ class Settings(NamedTuple):
     a_repack_pitch: Number
     b_repack_pitch: Number
     b_repack_offset: Number
+    b_parts: Number
     # The f32 copies of 16-bit scales. Each is [batches, blocks along K, lines], and a's is first.
     scales_offset: Number
     a_scale_batches: Number
@@ -90,6 +90,8 @@ def scale_copies(c: GemmConfig, p: Any, offset: Number) -> tuple[Number, dict[st
 
 def matrix(c: GemmConfig, p: Any, name: str) -> MatrixView:
     """The matrix `name` (a, b or c) of the problem `p`, in the layout that `c` declares."""
+    if c.gated and name == "c":
+        p = p._replace(n=p.n // 2)
     return matrix_view(p, name, DIMENSIONS[name], c.layouts["abc".index(name)] == "r")
 
 
@@ -133,7 +135,7 @@ class Tiling:
         strip = maximum(ceil_div(*across) * self.p.batch * self.run.k_batch, 1)
         fewest = maximum(ceil_div(extent, blocks * widths[-1]), 1)
         strips = round_up(fewest * strip, self.items_per_wave) // strip
-        return maximum(round_up(ceil_div(extent, strips * blocks), WIDTH_STEP), widths[0])
+        return maximum(round_up(ceil_div(extent, strips * blocks), widths.step), widths[0])
 
     def _halved(self) -> Number:
         """How many tiles of each row to cut in two: one for each idle compute unit."""
@@ -244,6 +246,7 @@ class Tiling:
             (lines if o.k_major else o.slab_depth) // o.sharers * c.is_wgmma
             for o, lines in ((a, self.rows), (b, self.columns))
         )
+        b_box = round_up(b_box, c.pair_lines) if c.gated else b_box
         repacked_bytes = self.repack_bytes(a) + self.repack_bytes(b)
         workspace, copies = scale_copies(c, self.p, repacked_bytes + self.partials_bytes)
         settings = Settings(
@@ -275,6 +278,7 @@ class Tiling:
             a_repack_pitch=self.repack_pitch(a),
             b_repack_pitch=self.repack_pitch(b),
             b_repack_offset=self.repack_bytes(a),
+            b_parts=c.b_parts,
             **copies,
         )
         return where(self.tiles == 0, 0, workspace), settings

@@ -33,7 +33,7 @@ class _Costs:
         # SMs come in pairs (TPCs) that share a path to L2.
         self.blocks, self.pairs = tiling.busy_clusters * tiling.cluster, run.compute_units / 2
         self.doubled = self.blocks > self.pairs
-        self.written = p.m * p.n * p.batch * (c.c_bytes / 1e6)
+        self.written = p.m * p.n * p.batch * (c.c_bytes / c.b_parts / 1e6)
         self.megabytes = c.as_a_lines(p.m, p.n) * p.k * p.batch * (c.a_bytes / 1e6) + self.written
         self.through_cache = self._through_cache()
 
@@ -78,7 +78,7 @@ class _Costs:
             return rates.turned_store * narrow if c.stages_results else rates.swapped_store
         rate = rates.store * narrow * (1 + rates.short_box * (SLAB_BYTES / c.store_row_bytes - 1))
         if c.narrows:
-            row_bytes = self.tiling.columns * c.c_bytes
+            row_bytes = self.tiling.columns * (c.c_bytes / c.b_parts)
             rate += rates.ragged_store * (row_bytes % SLAB_BYTES > 0)
             rate += rates.split_sector * (row_bytes % _SECTOR_BYTES > 0)
         return rate
@@ -88,6 +88,8 @@ class _Costs:
         c, tiling, rates, slices = self.c, self.tiling, self.rates, self.run.k_batch
         millions, store = self.rows * tiling.columns / 1e6, self._store_rate()
         results = c.c_bytes * store + (self.p.activation > 0) * rates.activation
+        if c.gated:
+            results /= 2
         storing = rates.tile + millions * where(tiling.split_k_in_workspace, 4 * store, results)
         if c.cluster_slices == 1:
             return storing
@@ -168,7 +170,7 @@ class _Costs:
         total = (
             rates.launch + rates.wide_launch * (tiling.cluster > 2) + rates.narrowing * c.narrows
         )
-        last_tiles = self.rows * tiling.columns * (c.c_bytes / 1e6) * self.blocks
+        last_tiles = self.rows * tiling.columns * (c.c_bytes / c.b_parts / 1e6) * self.blocks
         total += rates.drain * last_tiles / self.run.compute_units * (self.run.k_batch == 1)
         # Where there is room, PDL starts the next kernel beside this one.
         if 2 * c.shared_bytes > c.target.shared_bytes:

@@ -39,7 +39,7 @@ def reference(problem: GroupedGemm, inputs: Mapping[str, Array]) -> dict[str, Ex
 
     member = problem.members[0]
     ends = np.maximum.accumulate(inputs["offsets"].clip(0, member.m)).astype(int)
-    values, tolerances = np.full((2, member.m, member.n), np.nan)
+    values, tolerances = np.full((2, *member.layouts()["out"].shape[1:]), np.nan)
     for group, rows in enumerate(map(slice, [0, *ends], ends)):
         own = {name: value[group] if value.ndim == 3 else value for name, value in inputs.items()}
         own |= {

@@ -8,7 +8,7 @@
 #include "tile/numeric.h"
 #include "tile/operand_tile.h"
 
-namespace kdx::moe {
+namespace kdx::pipeline {
 
 template <class Operand, int kThreads>
 class LineLoader {
@@ -71,6 +71,13 @@ class LineLoader {
     depth_ -= Operand::kDepth;
   }
 
+  // Replaces each vector of the tile fetched last with what `change` makes of it.
+  template <class Change>
+  KDX_DEVICE void transform(Change change) {
+#pragma unroll
+    for (int pass = 0; pass < kLoads; ++pass) staged_[pass] = change(staged_[pass]);
+  }
+
   KDX_DEVICE void stash(char* tile) const {
 #pragma unroll
     for (int pass = 0; pass < kLoads; ++pass) {
@@ -112,4 +119,4 @@ class LineLoader {
   Run staged_[kLoads];
 };
 
-}  // namespace kdx::moe
+}  // namespace kdx::pipeline
