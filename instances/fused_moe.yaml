@@ -51,13 +51,15 @@ instances:
     block: *scale_types
     exclude: *lacks_the_type
   # Between that and decoding. Few waves, so that each has many MFMAs for a tile's other work.
-  - targets: [gfx942, gfx950]
-    dtypes: [fp8, fp8_fnuz]
+  # On gfx942 a second stage would leave no room for a second block.
+  - dtypes: [fp8, fp8_fnuz]
     scales: block
+    wave_tile: 16x16x128
     block:
-      - {tile: 64x128x128, waves: 2x2, wave_tile: 16x16x128}
-      - {tile: 32x64x128, waves: 1x1, wave_tile: 16x16x128, wave_groups: 4, pipeline: skinny,
-         down_wave_groups: 2}
+      - {targets: gfx942, tile: 64x128x128, waves: 2x2, stages: 1, down_stages: 1}
+      - {targets: gfx950, tile: 64x128x128, waves: 2x2}
+      - {targets: [gfx942, gfx950], tile: 32x64x128, waves: 1x1, wave_groups: 4, down_wave_groups: 2,
+         pipeline: skinny}
     exclude: *lacks_the_type
   # Decoding, with weights that go straight to registers.
   - targets: *cdna
