@@ -113,3 +113,32 @@ instances:
     fused_quant: optional_smooth
     block: *general
     exclude: *lacks_the_type
+
+  # A gamma_offset, an f32 residual, spans, a static scale, and y stored unquantised too.
+  - targets: *all
+    save_stats: optional
+    fused_add: optional
+    fast_division: true
+    welford: true
+    waves: 1x8
+    tile: 1x4096
+    block:
+      - {dtypes: *halves, residual_dtype: f32}
+      - {dtypes: {x: bf16, y: [fp8, fp8_fnuz]}, quant_options: true}
+    exclude: *lacks_the_type
+  # Their fallbacks take weights and a residual of any type.
+  - <<: *entry
+    targets: *all
+    dtypes: {x: [f16, bf16, f32], gamma: any, beta: any}
+    residual_dtype: any
+    gamma_offset: true
+    block: {tile: 1x1024, waves: 1x4, two_pass: true, vector: 1}
+  - <<: *entry
+    targets: *all
+    dtypes: {x: [f16, bf16, f32], gamma: any, beta: any, y: [int8, fp8, fp8_fnuz]}
+    residual_dtype: any
+    gamma_offset: true
+    fused_quant: optional_smooth
+    quant_options: true
+    block: {tile: 4x256, waves: 4x1, two_pass: true, vector: 1}
+    exclude: *lacks_the_type

@@ -17,13 +17,26 @@ struct Weights {
   i64 step;
 };
 
+// As the type of a weight or of the residual: f32, f16 or bf16, whichever the call has. It is
+// widened as it is loaded.
+struct AnyFloat {
+  float value;
+
+  KDX_DEVICE explicit operator float() const { return value; }
+};
+
 struct Arguments {
   Matrix x, residual, y, residual_out;
   Weights x_bias, gamma, beta, smooth_scale;
   void *mean, *inv_std, *y_scale;
   int m, n, rows_ahead;
-  float eps, largest_quantum;
+  float eps, gamma_offset;
   Divisor rows_a_group, blocks_per_row;
+  DataType residual_type, gamma_type, beta_type, static_scale_type;
+  // The rest is for instances with kQuantOptions. A span of 0 is the whole row.
+  int span;
+  const void* static_scale;
+  Matrix span_scales, unquantized;
 };
 
 // Whether an instance does something: never, always, or when the call gives the tensor for it.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tile/global_access.h"
+#include "tile/numeric.h"
 
 namespace kdx::norm {
 
@@ -88,6 +89,19 @@ class Columns {
         each([&](int i) { vectors[i] = load(data, step, i); });
       }
     }
+  }
+
+  // Loads single elements of a `type` that is known only now, as f32. `row` may be null.
+  template <class T>
+  KDX_DEVICE void load_widened(Vectors<T>& vectors, const void* row, i64 step,
+                               DataType type) const {
+    static_assert(kWidth == 1 && sizeof(T) == 4);
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) vectors[i] = {};
+    if (!row) return;
+    each([&](int i) { vectors[i].words[0] = load_bits(row, (first + i * kStride) * step, type); });
+    each(
+        [&](int i) { vectors[i].words[0] = bit_cast<u32>(widen_bits(vectors[i].words[0], type)); });
   }
 
   // Stores vector_at(i) for each vector that is there. The vectors are placed to suit y, so only

@@ -3,8 +3,7 @@
 
 #include "norm/arguments.h"
 #include "norm/columns.h"
-#include "tile/numeric.h"
-#include "tile/row_reduction.h"
+#include "tile/quantize.h"
 
 namespace kdx::norm {
 
@@ -27,9 +26,13 @@ KDX_DEVICE float mean_of(const float* values) {
 // Where one row of each matrix starts. A row past the last is read as the last, and not written.
 template <class I>
 struct Row {
-  const typename I::X *x, *residual;
-  typename I::X* residual_out;
+  using Residual = typename I::Residual;
+  const typename I::X* x;
+  const Residual* residual;
+  Residual* residual_out;
+  typename I::X* unquantized;
   typename I::Y* y;
+  typename I::YScale* span_scales;
   bool exists;
 
   KDX_DEVICE Row(const Arguments& args, int index) : exists(I::kTileM == 1 || index < args.m) {
@@ -39,9 +42,20 @@ struct Row {
       return group * matrix.group_stride + row * matrix.row_stride;
     };
     x = static_cast<typename I::X*>(args.x.data) + offset(args.x);
-    residual = static_cast<typename I::X*>(args.residual.data) + offset(args.residual);
-    residual_out = static_cast<typename I::X*>(args.residual_out.data) + offset(args.residual_out);
+    const auto of_residual = [&](const Matrix& matrix) {
+      if constexpr (kSame<Residual, AnyFloat>) {
+        const i64 bytes = offset(matrix) * (args.residual_type == DataType::kF32 ? 4 : 2);
+        return reinterpret_cast<AnyFloat*>(static_cast<char*>(matrix.data) + bytes);
+      } else {
+        return static_cast<Residual*>(matrix.data) + offset(matrix);
+      }
+    };
+    residual = of_residual(args.residual);
+    residual_out = of_residual(args.residual_out);
     y = static_cast<typename I::Y*>(args.y.data) + offset(args.y);
+    unquantized = static_cast<typename I::X*>(args.unquantized.data) + offset(args.unquantized);
+    span_scales =
+        static_cast<typename I::YScale*>(args.span_scales.data) + offset(args.span_scales);
   }
 };
 
@@ -49,6 +63,7 @@ struct Row {
 template <class I, int kWidth, int kCount, int kStride>
 class Fragment {
   using X = typename I::X;
+  using Residual = typename I::Residual;
   using Mine = Columns<I, kWidth, kCount, kStride>;
   template <class T>
   using Vectors = Pack<T, kWidth>[kCount];
@@ -56,7 +71,7 @@ class Fragment {
   // AMD kernels load the weights with x, so that a row waits for memory once and not twice. That
   // takes registers, which NVIDIA's kernels spend on more resident blocks instead.
   static constexpr int kBytesAColumn =
-      most<int>(4, 2 * sizeof(X)) + sizeof(typename I::Gamma) +
+      most<int>(4, sizeof(X) + sizeof(Residual)) + sizeof(typename I::Gamma) +
       I::kCentered * sizeof(typename I::Beta) +
       (I::kSmoothScale != Use::kNever) * sizeof(typename I::SmoothScale);
   // A block of more than 512 threads has only 128 registers for each.
@@ -69,8 +84,13 @@ class Fragment {
   KDX_DEVICE void fetch(const Arguments& args, const Row<I>& row, int first, int end) {
     columns_ = {first, end};
     columns_.load_row(x_, row.x, args.x.step, true);
-    columns_.load_row(residual_, row.residual, args.residual.step,
-                      in_use<I::kResidual>(args.residual.data));
+    const bool has_residual = in_use<I::kResidual>(args.residual.data);
+    if constexpr (kSame<Residual, AnyFloat>) {
+      columns_.load_widened(residual_, has_residual ? row.residual : nullptr, args.residual.step,
+                            args.residual_type);
+    } else {
+      columns_.load_row(residual_, row.residual, args.residual.step, has_residual);
+    }
     if constexpr (kEarlyWeights) {
       load(gamma_, args.gamma);
       if constexpr (I::kCentered) load(beta_, args.beta);
@@ -108,8 +128,16 @@ class Fragment {
 
   KDX_DEVICE void store_sum(const Arguments& args, const Row<I>& row) const {
     if (!in_use<I::kResidualOut>(args.residual_out.data) || !row.exists) return;
-    columns_.template store<false>(row.residual_out, args.residual_out.step,
-                                   [&](int i) { return narrowed<X>(i); });
+    const i64 step = args.residual_out.step;
+    if constexpr (!kSame<Residual, AnyFloat>) {
+      store_as(row.residual_out, step);
+    } else if (args.residual_type == DataType::kF32) {
+      store_as(reinterpret_cast<f32*>(row.residual_out), step);
+    } else if (args.residual_type == DataType::kF16) {
+      store_as(reinterpret_cast<f16*>(row.residual_out), step);
+    } else {
+      store_as(reinterpret_cast<bf16*>(row.residual_out), step);
+    }
   }
 
   // One sweep, about the mean of the first few values. That pivot is near enough to the thread's
@@ -158,14 +186,49 @@ class Fragment {
     });
   }
 
-  KDX_DEVICE void apply_weights(const Arguments& args) {
+  // A row that is read twice comes here twice, and `is_last` the second time.
+  KDX_DEVICE void apply_weights(const Arguments& args, const Row<I>& row, bool is_last) {
     const auto multiply = [](float z, float weight) { return z * weight; };
-    if (args.gamma.data) apply(gamma_, args.gamma, multiply);
+    if (args.gamma.data) {
+      apply(gamma_, args.gamma, args.gamma_type, [&](float z, float gamma) {
+        return z * (I::kGammaOffset ? gamma + args.gamma_offset : gamma);
+      });
+    }
     if constexpr (I::kCentered) {
-      if (args.beta.data) apply(beta_, args.beta, [](float z, float beta) { return z + beta; });
+      if (args.beta.data)
+        apply(beta_, args.beta, args.beta_type, [](float z, float beta) { return z + beta; });
+    }
+    if constexpr (I::kQuantOptions) {
+      if (is_last && args.unquantized.data && row.exists)
+        store_as(row.unquantized, args.unquantized.step);
     }
     if (in_use<I::kSmoothScale>(args.smooth_scale.data))
-      apply(smooth_scale_, args.smooth_scale, multiply);
+      apply(smooth_scale_, args.smooth_scale, DataType::kNone, multiply);
+  }
+
+  // Divides each kSpan columns by their scale, and stores that. A span lies in neighbouring lanes
+  // of one wave, and where those are too few, in consecutive vectors of each. All lanes take part.
+  template <int kSpan>
+  KDX_DEVICE void divide_spans(const Arguments& args, const Row<I>& row) {
+    constexpr int kLanes = least(kSpan / kWidth, I::kLanesN), kVectors = kSpan / (kLanes * kWidth);
+#pragma unroll
+    for (int first = 0; first < kCount; first += kVectors) {
+      Largest mine{};
+#pragma unroll
+      for (int i = first; i < least(first + kVectors, kCount); ++i) {
+        if (columns_.has(i)) mine.merge(largest_in(values_[i]));
+      }
+      const float scale = quant_scale<typename I::Y, true>(Largest::combine<kLanes>(mine));
+      const float reciprocal = fast_reciprocal(scale);
+#pragma unroll
+      for (int i = first; i < least(first + kVectors, kCount); ++i) {
+#pragma unroll
+        for (float& u : values_[i]) u = I::kFastDivision ? u * reciprocal : u / scale;
+      }
+      const u32 column = columns_.first + first * kStride;
+      if (row.exists && columns_.has(first) && column % kSpan == 0)
+        row.span_scales[column / kSpan * args.span_scales.step] = narrow<typename I::YScale>(scale);
+    }
   }
 
   template <class Scale>
@@ -177,6 +240,10 @@ class Fragment {
   }
 
  private:
+  template <class T>
+  KDX_DEVICE void store_as(T* row, i64 step) const {
+    columns_.template store<false>(row, step, [&](int i) { return narrowed<T>(i); });
+  }
   template <class T>
   KDX_DEVICE void add(int i, Pack<T, kWidth> vector) {
 #pragma unroll
@@ -199,12 +266,17 @@ class Fragment {
   }
 
   template <class T>
-  KDX_DEVICE void load(Vectors<T>& vectors, const Weights& weights) const {
-    columns_.load_weights(vectors, static_cast<const T*>(weights.data), weights.step);
+  KDX_DEVICE void load(Vectors<T>& vectors, const Weights& weights,
+                       DataType type = DataType::kNone) const {
+    if constexpr (kSame<T, AnyFloat>) {
+      columns_.load_widened(vectors, weights.data, weights.step, type);
+    } else {
+      columns_.load_weights(vectors, static_cast<const T*>(weights.data), weights.step);
+    }
   }
   template <class T, class Combine>
-  KDX_DEVICE void apply(Vectors<T>& vectors, const Weights& weights, Combine with) {
-    if constexpr (!kEarlyWeights) load(vectors, weights);
+  KDX_DEVICE void apply(Vectors<T>& vectors, const Weights& weights, DataType type, Combine with) {
+    if constexpr (!kEarlyWeights) load(vectors, weights, type);
     combine(vectors, with);
   }
   template <class T, class Combine>
@@ -214,14 +286,16 @@ class Fragment {
 
   template <class T>
   KDX_DEVICE Pack<T, kWidth> narrowed(int i) const {
-    constexpr bool kFromBf16 = kSame<X, bf16> && kSame<typename I::XBias, bf16> &&
-                               kSame<typename I::Gamma, bf16> && kSame<typename I::Beta, bf16>;
+    constexpr bool kFromBf16 = kSame<X, bf16> && kSame<Residual, bf16> &&
+                               kSame<typename I::XBias, bf16> && kSame<typename I::Gamma, bf16> &&
+                               kSame<typename I::Beta, bf16>;
     if constexpr (kFromBf16 && kSame<T, bf16>) return narrow_from_bf16<kWidth>(values_[i]);
     return narrow_all<T, kWidth>(values_[i]);
   }
 
   Mine columns_;
-  Vectors<X> x_, residual_;
+  Vectors<X> x_;
+  Vectors<Residual> residual_;
   Vectors<typename I::Gamma> gamma_;
   Vectors<typename I::Beta> beta_;
   Vectors<typename I::SmoothScale> smooth_scale_;

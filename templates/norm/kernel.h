@@ -7,7 +7,8 @@
 //   reduce     the mean and the variance: over lanes, then over waves through shared memory.
 //              Layernorm takes one reduction with Welford's method and two without; RMSNorm one
 //   normalize  subtract the mean, scale by inv_std, apply gamma, beta and smooth_scale
-//   reduce     for 8-bit output only: the largest magnitude, which gives the row's scale
+//   reduce     for 8-bit output only: the largest magnitude, which gives the row's scale. Spans of
+//              a row need only their lanes for that, and a static scale needs nothing
 //   store      y
 //
 // So a row is read once. A two-pass instance instead takes a row of any length, a tile at a time,
@@ -103,12 +104,6 @@ KDX_DEVICE float divide(float value, float by) {
   return I::kFastDivision ? value * fast_reciprocal(by) : value / by;
 }
 
-// A quick division, corrected once so that it is exact where the quotient is a float.
-KDX_DEVICE float refined_quotient(float value, float by) {
-  const float reciprocal = fast_reciprocal(by), guess = value * reciprocal;
-  return fused_multiply_add(fused_multiply_add(-guess, by, value), reciprocal, guess);
-}
-
 struct Statistics {
   Mean mean;
   float inv_std;
@@ -176,34 +171,45 @@ KDX_DEVICE void normalize_row(const Arguments& args, int index, u32 rank,
   // Values that stay in registers are standardized at once, which frees the statistics' registers.
   if constexpr (!I::kTwoPass)
     sweeper.sweep([&](auto& part) { part.standardize(found.mean, found.inv_std); });
-  const auto normalize = [&](auto& part) {
+  const auto normalize = [&](auto& part, bool is_last) {
     if constexpr (I::kTwoPass) part.standardize(found.mean, found.inv_std);
-    part.apply_weights(args);
+    part.apply_weights(args, row, is_last);
   };
 
+  const bool scales_row = I::kQuantized && !(I::kQuantOptions && (args.span || args.static_scale));
   float scale = 1;
+  // Where the choice is made at run time, one copy of this code serves both ways.
+  constexpr bool kAtOnce = I::kQuantOptions && !I::kTwoPass;
+  if constexpr (kAtOnce) sweeper.sweep([&](auto& part) { normalize(part, true); });
   if constexpr (I::kQuantized) {
-    const Largest mine = sweeper.template gather<Largest>([&](auto& part) {
-      normalize(part);
-      return part.largest();
-    });
-    const u32 largest = reduction.template reduce<kStatisticsRounds<I>>(mine).bits;
-    // No less than the smallest normal number, whose reciprocal is finite.
-    if (largest)
-      scale = most(refined_quotient(bit_cast<float>(largest), args.largest_quantum), 0x1p-126f);
+    if (scales_row) {
+      const Largest mine = sweeper.template gather<Largest>([&](auto& part) {
+        if constexpr (!kAtOnce) normalize(part, !I::kTwoPass);
+        return part.largest();
+      });
+      scale =
+          quant_scale<typename I::Y, true>(reduction.template reduce<kStatisticsRounds<I>>(mine));
+    } else if (args.static_scale) {
+      const DataType type = args.static_scale_type;
+      scale = widen_bits(load_bits(args.static_scale, 0, type), type);
+    }
   }
 
   const float reciprocal = fast_reciprocal(scale);
   sweeper.sweep([&](auto& part) {
     // The sum may replace the residual, so with two passes it is stored in the last.
     if constexpr (I::kTwoPass) part.store_sum(args, row);
-    if constexpr (I::kTwoPass || !I::kQuantized) normalize(part);
+    if constexpr (I::kTwoPass || !I::kQuantized) normalize(part, true);
+    if constexpr (I::kQuantOptions) {
+      if (args.span == 128) part.template divide_spans<128>(args, row);
+      if (args.span == 32) part.template divide_spans<32>(args, row);
+    }
     part.store(args, row, [&](float u) {
       return !I::kQuantized ? u : I::kFastDivision ? u * reciprocal : u / scale;
     });
   });
 
-  if (I::kQuantized && leads)
+  if (scales_row && leads)
     static_cast<typename I::YScale*>(args.y_scale)[index] = narrow<typename I::YScale>(scale);
 }
 

@@ -19,12 +19,14 @@ struct Quotient {
   float by, reciprocal;
 
   static KDX_DEVICE Quotient of(float by) { return {by, fast_reciprocal(by)}; }
-  KDX_DEVICE float operator()(float x) const {
+  // An infinity gives a NaN.
+  KDX_DEVICE float of_finite(float x) const {
     const float guess = x * reciprocal;
-    const float corrected =
-        fused_multiply_add(fused_multiply_add(guess, by, -x), -reciprocal, guess);
-    // Correcting an infinity makes a NaN.
-    return corrected != corrected ? guess : corrected;
+    return fused_multiply_add(fused_multiply_add(guess, by, -x), -reciprocal, guess);
+  }
+  KDX_DEVICE float operator()(float x) const {
+    const float corrected = of_finite(x);
+    return corrected != corrected ? x * reciprocal : corrected;
   }
 };
 
@@ -37,11 +39,13 @@ KDX_DEVICE Largest largest_in(const float (&x)[N]) {
 }
 
 // The scale of a span whose largest magnitude is that: 1 for zeros, and NaN if it holds a NaN. It
-// is never below the smallest normal number, whose reciprocal is finite.
-template <class Y>
+// is never below the smallest normal number, whose reciprocal is finite. With kFinite, which
+// is a little quicker, an infinity gives NaN too.
+template <class Y, bool kFinite = false>
 KDX_DEVICE float quant_scale(Largest largest) {
   const Quotient by_qmax{kQuantMax<Y>, 1 / kQuantMax<Y>};
-  return largest.bits ? most(by_qmax(bit_cast<float>(largest.bits)), 0x1p-126f) : 1.0f;
+  const float x = bit_cast<float>(largest.bits);
+  return largest.bits ? most(kFinite ? by_qmax.of_finite(x) : by_qmax(x), 0x1p-126f) : 1.0f;
 }
 
 // The scale of kSpan columns that neighbouring lanes hold, N each. Every lane must take part.

@@ -78,12 +78,17 @@ def _norm(c, problem, k_batch):
 
     add = "add_and_store" if problem.store_residual else "add" if problem.residual else "none"
     smooth = {"smooth_dynamic": "always", "optional_smooth": "optional"}.get(c.fused_quant)
-    yield SIGNATURE, problem.gamma in (None, c.dtypes.gamma) and c.fused_add in (add, "optional")
+    yield SIGNATURE, c.dtypes.gamma in (problem.gamma or c.dtypes.gamma, "any")
+    yield SIGNATURE, c.fused_add in (add, "optional")
+    yield SIGNATURE, add == "none" or c.residual_dtype in (problem.tensor("residual").dtype, "any")
+    yield SIGNATURE, c.gamma_offset or not problem.gamma_offset
+    options = problem.span != "row", problem.scale, problem.unquantized_out
+    yield SIGNATURE, c.quant_options or not any(options)
     yield SIGNATURE, allows(c.x_bias, problem.x_bias) and allows(c.save_stats, problem.save_stats)
     yield SIGNATURE, allows(smooth, problem.smooth_scale)
     yield PADDING, c.pad_n or (problem.n % c.tile.n == 0 and problem.n > 0)
     for name, tensor in op_named("rmsnorm2d").layouts(problem).items():
-        if name in ("mean_out", "inv_std_out", "y_scale_out"):
+        if name in ("mean_out", "inv_std_out", "y_scale_out", "scale"):
             continue
         if problem.m == 0 or problem.n == 0:
             yield ACCESS, c.unaligned or problem.n % c.vector == 0

@@ -134,6 +134,13 @@ def _norm(random, target, fixed, centered):
             fused_quant=("smooth_dynamic", "optional_smooth"),
             cluster=("1x1", "1x2", "1x3"),
         )
+        | _some(
+            random,
+            0.5,
+            residual_dtype=(*FLOATS, "any"),
+            gamma_offset=(True,),
+            quant_options=(True,),
+        )
     )
 
 

@@ -205,15 +205,28 @@ def _norm(draw, c):
     held = c.tile.n * c.cluster.n
     n = draw.extent(held, width if c.pad_n else c.tile.n, 3 if c.two_pass else 1)
     groups, rows = draw.pick(1, 1, 2, 3), draw.extent(min(c.tile.m, 32) + 1, 1)
+
+    def typed(declared):
+        return draw.pick(*FLOATS) if declared == "any" else declared
+
+    gamma = draw.declared(draw.pick(*[typed(types.gamma)] * 2, False), *FLOATS)
+    options = {}
+    if c.quantized and draw.declared(c.quant_options, True):
+        options = draw.pick({}, {"span": 128}, {"span": 32}, {"scale": typed("any")})
+        options["unquantized_out"] = draw.chance(0.5)
     centered = (
-        {"beta": draw.pick(types.beta, False), "mean_dtype": types.mean} if c.centered else {}
+        {"beta": draw.pick(typed(types.beta), False), "mean_dtype": types.mean}
+        if c.centered
+        else {}
     )
     problem = (kerndex.LayerNorm2d if c.centered else kerndex.RmsNorm2d)(
         groups * rows,
         n,
         types.x,
         eps=draw.pick(1e-5, 0.25),
-        gamma=draw.declared(draw.pick(types.gamma, types.gamma, False), *FLOATS),
+        gamma=gamma,
+        gamma_offset=draw.pick(0, 1) if gamma and draw.declared(c.gamma_offset, True) else 0,
+        residual_dtype=draw.declared(typed(c.residual_dtype), *FLOATS),
         x_bias=has["x_bias"] and types.x_bias,
         residual=has["residual"] or has["residual_out"],
         store_residual=has["residual_out"],
@@ -224,15 +237,15 @@ def _norm(draw, c):
         inv_std_dtype=types.inv_std,
         y_scale_dtype=types.y_scale,
         groups=groups,
-        **centered,
+        **centered | options,
     )
     storage = {}
     for name, (dtype, *_) in problem.layouts().items():
-        if name in ("x", "residual", "out", "residual_out"):
+        if name in ("x", "residual", "out", "residual_out", "unquantized_out"):
             (apart, leading, step), aligned = draw.storage(
                 (groups, rows, n), dtype, width, "out" in name
             )
-        elif not name.endswith("_out"):
+        elif not name.endswith("_out") and name != "scale":
             apart, leading, ((step,), aligned) = None, None, draw.storage((n,), dtype, width, False)
         else:
             continue

@@ -192,7 +192,7 @@ class Methods:
             target: The target to run on. By default that of the tensors' device.
         """
 
-    def layernorm2d(self, x: Any, gamma: Any = None, beta: Any = None, eps: float = 1e-05, *, x_bias: Any = None, residual: Any = None, smooth_scale: Any = None, store_residual: bool = False, quant: Any = None, save_stats: bool = False, out_dtype: Any = None, out: Any = None, residual_out: Any = None, mean_out: Any = None, inv_std_out: Any = None, y_scale_out: Any = None, stream: Any = None, workspace: Any = None, instance: str | None = None, target: str | None = None) -> Any:
+    def layernorm2d(self, x: Any, gamma: Any = None, beta: Any = None, eps: float = 1e-05, *, x_bias: Any = None, residual: Any = None, smooth_scale: Any = None, scale: Any = None, store_residual: bool = False, quant: Any = None, save_stats: bool = False, out_dtype: Any = None, span: Any = 'row', gamma_offset: float = 0.0, out: Any = None, residual_out: Any = None, mean_out: Any = None, inv_std_out: Any = None, y_scale_out: Any = None, unquantized_out: Any = None, stream: Any = None, workspace: Any = None, instance: str | None = None, target: str | None = None) -> Any:
         """Brings each row of x + x_bias + residual to mean 0 and variance 1. gamma and beta follow.
 
         A call returns a NormResult.
@@ -205,22 +205,27 @@ class Methods:
             x_bias: [n]. Added to each row of x.
             residual: [..., n]. Added to x.
             smooth_scale: [n]. Multiplies each row before it is quantised.
+            scale: [1, 1]. A static scale for quant.
             store_residual: Whether to give x + x_bias + residual too.
             quant: Quantises each row to this.
             save_stats: Whether to give inv_std too, and for layernorm2d the mean.
             out_dtype: The type of y. By default quant, or x's.
+            span: What a scale covers: a row, 128 or 32 columns, or the tensor.
+            gamma_offset: Added to gamma, in f32. Gemma's is 1.
             out: [..., n]. y. It may be x or residual. By default a new tensor.
             residual_out: [..., n]. Takes x + x_bias + residual. It may be x or residual.
             mean_out: [...]. Takes each row's mean.
             inv_std_out: [...]. Takes each row's inverse root.
-            y_scale_out: [...]. Takes each row's scale.
+            y_scale_out: Takes the scales: [...] by row, [..., n/span] by 128 or 32, or [1] by
+                tensor.
+            unquantized_out: [..., n]. Takes y unquantised.
             stream: The stream to run on, or its handle. By default the tensors' current one.
             workspace: Scratch memory, if the call needs any. By default it allocates its own.
             instance: The id of the instance to run. By default the best one.
             target: The target to run on. By default that of the tensors' device.
         """
 
-    def rmsnorm2d(self, x: Any, gamma: Any = None, eps: float = 1e-05, *, beta: Any = None, x_bias: Any = None, residual: Any = None, smooth_scale: Any = None, store_residual: bool = False, quant: Any = None, save_stats: bool = False, out_dtype: Any = None, out: Any = None, residual_out: Any = None, mean_out: Any = None, inv_std_out: Any = None, y_scale_out: Any = None, stream: Any = None, workspace: Any = None, instance: str | None = None, target: str | None = None) -> Any:
+    def rmsnorm2d(self, x: Any, gamma: Any = None, eps: float = 1e-05, *, beta: Any = None, x_bias: Any = None, residual: Any = None, smooth_scale: Any = None, scale: Any = None, store_residual: bool = False, quant: Any = None, save_stats: bool = False, out_dtype: Any = None, span: Any = 'row', gamma_offset: float = 0.0, out: Any = None, residual_out: Any = None, mean_out: Any = None, inv_std_out: Any = None, y_scale_out: Any = None, unquantized_out: Any = None, stream: Any = None, workspace: Any = None, instance: str | None = None, target: str | None = None) -> Any:
         """Divides each row of x + x_bias + residual by its root mean square, and scales it by gamma.
 
         A call returns a NormResult.
@@ -233,15 +238,20 @@ class Methods:
             x_bias: [n]. Added to each row of x.
             residual: [..., n]. Added to x.
             smooth_scale: [n]. Multiplies each row before it is quantised.
+            scale: [1, 1]. A static scale for quant.
             store_residual: Whether to give x + x_bias + residual too.
             quant: Quantises each row to this.
             save_stats: Whether to give inv_std too, and for layernorm2d the mean.
             out_dtype: The type of y. By default quant, or x's.
+            span: What a scale covers: a row, 128 or 32 columns, or the tensor.
+            gamma_offset: Added to gamma, in f32. Gemma's is 1.
             out: [..., n]. y. It may be x or residual. By default a new tensor.
             residual_out: [..., n]. Takes x + x_bias + residual. It may be x or residual.
             mean_out: [...]. For layernorm2d only.
             inv_std_out: [...]. Takes each row's inverse root.
-            y_scale_out: [...]. Takes each row's scale.
+            y_scale_out: Takes the scales: [...] by row, [..., n/span] by 128 or 32, or [1] by
+                tensor.
+            unquantized_out: [..., n]. Takes y unquantised.
             stream: The stream to run on, or its handle. By default the tensors' current one.
             workspace: Scratch memory, if the call needs any. By default it allocates its own.
             instance: The id of the instance to run. By default the best one.

@@ -279,7 +279,7 @@ class LayerNorm2d:
     Args:
         m: The number of rows.
         n: The length of a row.
-        dtype: The type of x and the residual.
+        dtype: The type of x.
         eps: Added to the mean square, or the variance, before its root.
         gamma: The type of gamma; True for the usual one, False for none.
         beta: The type of beta; True for the usual one, False for none.
@@ -296,10 +296,15 @@ class LayerNorm2d:
         ldx: The row stride of x.
         ldy: The row stride of y.
         groups: The rows come in this many equal groups, with a stride between.
+        residual_dtype: The residual's type, if not x's.
+        span: What a scale covers: a row, 128 or 32 columns, or the tensor.
+        gamma_offset: Added to gamma, in f32. Gemma's is 1.
+        scale: The type of scale; True for the usual one, False for none.
+        unquantized_out: Whether there is unquantized_out.
         storage: For any tensor by its name: the strides ld, inc and group_stride, and align
             in bytes.
     """
-    def __init__(self, m: Any, n: Any, dtype: Any, eps: Any = 1e-05, gamma: Any = True, beta: Any = True, x_bias: Any = None, residual: Any = False, store_residual: Any = False, quant: Any = None, smooth_scale: Any = None, save_stats: Any = False, out_dtype: Any = None, mean_dtype: Any = 'f32', inv_std_dtype: Any = 'f32', y_scale_dtype: Any = 'f32', groups: Any = 1, *, ldx: Any = None, ldy: Any = None, storage: Any = ()) -> None: ...
+    def __init__(self, m: Any, n: Any, dtype: Any, eps: Any = 1e-05, gamma: Any = True, beta: Any = True, x_bias: Any = None, residual: Any = False, store_residual: Any = False, quant: Any = None, smooth_scale: Any = None, save_stats: Any = False, out_dtype: Any = None, mean_dtype: Any = 'f32', inv_std_dtype: Any = 'f32', y_scale_dtype: Any = 'f32', groups: Any = 1, residual_dtype: Any = None, span: Any = 'row', gamma_offset: Any = 0.0, scale: Any = None, unquantized_out: Any = False, *, ldx: Any = None, ldy: Any = None, storage: Any = ()) -> None: ...
     def __getattr__(self, name: str) -> Any: ...
 
 class RmsNorm2d:
@@ -310,7 +315,7 @@ class RmsNorm2d:
     Args:
         m: The number of rows.
         n: The length of a row.
-        dtype: The type of x and the residual.
+        dtype: The type of x.
         eps: Added to the mean square, or the variance, before its root.
         gamma: The type of gamma; True for the usual one, False for none.
         beta: The type of beta; True for the usual one, False for none.
@@ -327,10 +332,15 @@ class RmsNorm2d:
         ldx: The row stride of x.
         ldy: The row stride of y.
         groups: The rows come in this many equal groups, with a stride between.
+        residual_dtype: The residual's type, if not x's.
+        span: What a scale covers: a row, 128 or 32 columns, or the tensor.
+        gamma_offset: Added to gamma, in f32. Gemma's is 1.
+        scale: The type of scale; True for the usual one, False for none.
+        unquantized_out: Whether there is unquantized_out.
         storage: For any tensor by its name: the strides ld, inc and group_stride, and align
             in bytes.
     """
-    def __init__(self, m: Any, n: Any, dtype: Any, eps: Any = 1e-05, gamma: Any = True, beta: Any = None, x_bias: Any = None, residual: Any = False, store_residual: Any = False, quant: Any = None, smooth_scale: Any = None, save_stats: Any = False, out_dtype: Any = None, mean_dtype: Any = 'f32', inv_std_dtype: Any = 'f32', y_scale_dtype: Any = 'f32', groups: Any = 1, *, ldx: Any = None, ldy: Any = None, storage: Any = ()) -> None: ...
+    def __init__(self, m: Any, n: Any, dtype: Any, eps: Any = 1e-05, gamma: Any = True, beta: Any = None, x_bias: Any = None, residual: Any = False, store_residual: Any = False, quant: Any = None, smooth_scale: Any = None, save_stats: Any = False, out_dtype: Any = None, mean_dtype: Any = 'f32', inv_std_dtype: Any = 'f32', y_scale_dtype: Any = 'f32', groups: Any = 1, residual_dtype: Any = None, span: Any = 'row', gamma_offset: Any = 0.0, scale: Any = None, unquantized_out: Any = False, *, ldx: Any = None, ldy: Any = None, storage: Any = ()) -> None: ...
     def __getattr__(self, name: str) -> Any: ...
 
 class ActAndMul:

@@ -17,6 +17,7 @@ EIGHT_BIT = ("int8", "fp8", "fp8_fnuz")
 SPANS = ("row", "128", "32", "tensor")
 # The roundings of a scale, and of a division by it.
 _ERROR = 2.0**-22
+_STRIDES = Storage(("m", "span"), align=None, nested=False)
 
 
 def span_option(spans: Iterable[str] = SPANS) -> Option:
@@ -29,18 +30,22 @@ def is_by_block(p: Any) -> Number:
     return (p.span == "128") | (p.span == "32")
 
 
-def scales_output(span: Option, when: Any) -> Out:
-    """The f32 scales of a result of shape "*m n", for each `span`, `when` there are any.
+def scales_output(
+    span: Option, when: Any, rows: str = "*m", dtype: Any = "f32", strides: Storage = _STRIDES
+) -> Out:
+    """The scales of a result with those `rows` and n columns, by `span`, `when` there are any.
+
+    `dtype` and `strides` are as for Out.
 
     Scales by block are column-major: a GEMM's tile reads one for each of its rows at a time.
     """
     return Out(
-        {"row": "*m", "128": "*m n/128", "32": "*m n/32", "tensor": "1"},
-        "f32",
+        {"row": rows, "128": f"{rows} n/128", "32": f"{rows} n/32", "tensor": "1"},
+        dtype,
         "Takes the scales: [...] by row, [..., n/span] by 128 or 32, or [1] by tensor.",
         by=span,
         when=when,
-        strides=Storage(("m", "span"), align=None, nested=False),
+        strides=strides,
         column_major=is_by_block,
     )
 

@@ -1,4 +1,4 @@
-"""Reads a scale that a call gives in the shape that its checkpoint has, and not the declared one.
+"""The shapes of products' scales: the declared ones, and the others that checkpoints have.
 
 A shape with two readings that compute different things is refused.
 """
@@ -9,7 +9,30 @@ from typing import Any
 
 from kerndex.errors import ArgumentError
 from kerndex.scales import A_BLOCK_SCALES, B_BLOCK_SCALES
-from kerndex.signature import Layout
+from kerndex.signature import DataType, In, Layout, Storage
+
+_FORMS = {
+    "a": {"row": "m 1", "block": f"m k/{A_BLOCK_SCALES.depth}"},
+    "b": {"column": "1 n", "block": f"k/{B_BLOCK_SCALES.depth} n/{B_BLOCK_SCALES.lines}"},
+}
+_DOCS = {
+    "a": "Scales of A: a number, one value, [m] or [m, 1], or by block [m, k/128].",
+    "b": "Scales of B: a number, one value, [n], [1, n] or [n, 1], or by block [k/128, n/128].",
+}
+
+
+def scale_input(operand: str, dtype: DataType, strides: Storage) -> In:
+    """The a_scale or b_scale of a product's `operand`. `dtype` and `strides` are as for In."""
+    forms = {"tensor": "1 1"} | _FORMS[operand]
+    return In(
+        {kind: f"batch? {shape}" for kind, shape in forms.items()},
+        dtype,
+        _DOCS[operand],
+        optional=True,
+        strides=strides,
+        shared=lambda p: getattr(p, f"{operand}_scale") == "tensor",
+        number=True,
+    )
 
 
 def matrix_scales(extents: Mapping[str, Any], tensors: Mapping[str, Layout]) -> dict[str, Layout]:

@@ -17,7 +17,7 @@ from kerndex.signature.layout import Blank, Layout
 from kerndex.signature.method import COMMON_ARGUMENTS, documented
 from kerndex.signature.parameters import DataType, Declaration, Extent, Parameter
 from kerndex.signature.storage import StorageMap
-from kerndex.signature.symbols import otherwise, type_code
+from kerndex.signature.symbols import given, otherwise, type_code
 from kerndex.signature.tensors import Tensor
 from kerndex.signature.tuples import InTuple
 from kerndex.signature.words import REQUIRED, Need, Parsed, Words
@@ -296,6 +296,10 @@ class Signature:
             words.check(holds, message)
         vars(p).update(p.normalize())
         layouts = {name: tensor.layout(p, vars(p)) for name, tensor in self.tensors.items()}
+        for name, tensor in self.tensors.items():
+            if tensor.storage.rotates and tensor.column_major:
+                is_dense = sum(given(vars(p)[word]) for word in tensor.words if word) == 0
+                words.check(is_dense | tensor.column_major(p), f"{name} must be contiguous")
         needs = [
             Need(
                 type_code(own.dtype) * tensor.is_present(p),

@@ -1,12 +1,14 @@
 """How a tensor lies in memory, as a problem states it. What is not stated is dense and aligned."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from kerndex.errors import ArgumentError, unknown
 from kerndex.formula import Number, where
-from kerndex.signature.layout import alignment, stride
+from kerndex.signature.layout import alignment, dense_strides, stride
 from kerndex.signature.parameters import Parameter
 from kerndex.signature.symbols import otherwise
 
@@ -78,6 +80,12 @@ class Storage:
     nested: bool = True
     # The strides' fields for a tensor that is absent or empty. By default 0 and dense.
     unused: Sequence[int] | None = None
+    # For a tensor that an op gained after libraries were built: all its fields are 0 without it.
+    zero_if_absent: bool = False
+    # Whether column-major makes the last axis the outermost of all, as in a Blank, and not just of
+    # the last two. Such a tensor is not `nested`. Where it is not column-major it must be dense,
+    # and its strides' fields are 0.
+    rotates: bool = False
 
     @property
     def suffixes(self) -> list[str]:
@@ -94,6 +102,10 @@ class Storage:
         self, shape: Sequence[Number], column_major: Number, shared: Number, stated: Sequence[Any]
     ) -> tuple[Number, ...]:
         """Each axis's stride, from its word if that is `stated`. `shared` makes the first one 0."""
+        if self.rotates:
+            rotated = (*dense_strides(tuple(shape[:-1])), math.prod(shape[:-1]))
+            usual = map(partial(where, column_major), rotated, dense_strides(tuple(shape)))
+            return tuple(map(otherwise, stated, usual))
         extents, axis, dense = swapped(shape, column_major), len(shape), 1
         strides: list[Number] = [0] * axis
         while axis:

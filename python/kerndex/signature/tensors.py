@@ -61,6 +61,7 @@ class Tensor(Declaration):
             strides: The extents along which it may have any stride, as in "tokens heads". Along the
                 others it must be dense. A Storage names the strides' parameters itself.
             optional: Whether a call may leave it out. The problem then has an argument of its name.
+                An optional output is written only if it is given, and never made.
             when: A Switch, or a function of the problem, that says whether there is such a tensor.
             by: The parameter that chooses among its shapes. By default one of its own name.
             indexes: For integers, the extent that they index. `verify` draws them below that.
@@ -195,6 +196,10 @@ class Tensor(Declaration):
         # From the inside out, since a stride's default may follow from the one inside it.
         for word, axis in [*enumerate(swapped(axes, self.storage.nested and order[0]))][::-1]:
             if shape[axis] > 1 and strides[axis] != usual[axis]:
+                if self.storage.rotates and not order[0]:
+                    raise ArgumentError(
+                        f"{self.name} must be contiguous; its strides are {list(strides)}"
+                    )
                 if self.words[word] is None:
                     along = f" along {self.shape.axes[axis].text}" * any(self.words)
                     raise ArgumentError(
@@ -214,6 +219,8 @@ class Tensor(Declaration):
 
     @cached_property
     def absent_fields(self) -> dict[str, int]:
+        if self.storage.zero_if_absent:
+            return dict.fromkeys(self.field_names, 0)
         strides = self.storage.unused or [0] * len(self.storage.axes)
         return dict(zip(self.field_names, (0, 0, VECTOR_BYTES, *strides), strict=True))
 
@@ -228,11 +235,15 @@ class Tensor(Declaration):
             ]
             steps = [where(used, *pair) for pair in zip(steps, unused, strict=True)]
             aligned = where(used, aligned, VECTOR_BYTES)
+        if self.storage.rotates:
+            steps = [step * self._order(p)[0] for step in [*steps, 0][: len(self.words)]]
         letter = 0
         if isinstance(self.column_major, Letter):
             both = (shape[-2] <= 1) | (shape[-1] <= 1)
             letter = where(both, self.column_major.usual, self.column_major(p)) + 0
-        values = (type_code(dtype) * present, letter, aligned, *steps)
+        values = [type_code(dtype) * present, letter, aligned, *steps]
+        if self.storage.zero_if_absent:
+            values = [value * present for value in values]
         return zip(self.field_names, values, strict=False)
 
 

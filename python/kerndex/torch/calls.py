@@ -11,7 +11,7 @@ from kerndex.ops import op_named
 from kerndex.ops.base import AnyOp, Dispatch
 from kerndex.torch.gradients import call_without_gradient
 from kerndex.torch.operators import define_operators
-from kerndex.torch.schema import operator_name, options_of, pure_outputs
+from kerndex.torch.schema import operator_name, options_of, pure_outputs, returned_outputs
 
 
 def call_followed(
@@ -87,7 +87,8 @@ def _call_operator(
         library_name,
         *[named[name] for name in outputs if has_out],
     )
-    for place, name in enumerate(outputs):
+    returned = returned_outputs(op, has_out)
+    for place, name in enumerate(returned):
         if named[name] is None:
-            named[name] = results if len(outputs) == 1 else results[place]
+            named[name] = results if len(returned) == 1 else results[place]
     return op.signature.result((*named.values(), None))

@@ -56,7 +56,8 @@ def operator_name(op_name: str, in_lists: bool, has_out: bool) -> str:
 def returned_outputs(op: AnyOp, has_out: bool) -> list[str]:
     """The outputs that a custom op of `op` may allocate; `has_out` is true of <op>_out."""
     outputs = pure_outputs(op)
-    return [] if has_out and len(outputs) == 1 else outputs
+    made = [name for name in outputs if not op.signature.tensors[name].is_optional]
+    return [] if has_out and len(made) == 1 else made
 
 
 def schema_of(op: AnyOp, in_lists: bool, has_out: bool) -> str:

@@ -35,3 +35,10 @@ instances:
     block:
       - {tile: 6x512, waves: 2x2, vector: 4}
       - {tile: 1x256, waves: 1x1, vector: 1, two_pass: true, pad_n: false, fused_add: add_and_store}
+  - targets: [gfx1201, sm_90a]
+    dtypes: {x: f16, y: fp8, y_scale: bf16}
+    residual_dtype: f32
+    fused_add: add_and_store
+    quant_options: true
+    two_pass: [false, true]
+    block: {tile: 2x512, waves: 1x2, lanes: 2x16, pad_n: [false, true]}

@@ -11,7 +11,7 @@ from kerndex.pipeline.activations import is_newer_activation
 from kerndex.pipeline.block_gemm import LAYOUTS, default_output
 from kerndex.pipeline.functors import FUNCTORS, OPERAND_OPS, PASS_THROUGH
 from kerndex.pipeline.options import FunctorOption, activation_option
-from kerndex.pipeline.scale_shapes import matrix_scales
+from kerndex.pipeline.scale_shapes import matrix_scales, scale_input
 from kerndex.pipeline.shuffling import shuffled_checks
 from kerndex.scales import A_BLOCK_SCALES, B_BLOCK_SCALES, SCALE_KINDS
 from kerndex.signature import BLAS, DataType, Extent, In, Layout, Layouts, Out, Problem, Storage
@@ -65,32 +65,7 @@ class Gemm(Problem):
         shared=lambda p: True,
     )
     activation = activation_option("C, last of all, or if gated to the gate", gated=True)
-    a_scale = In(
-        {
-            "tensor": "batch? 1 1",
-            "row": "batch? m 1",
-            "block": f"batch? m k/{A_BLOCK_SCALES.depth}",
-        },
-        _A_SCALE,
-        "Scales of A: a number, one value, [m] or [m, 1], or by block [m, k/128].",
-        optional=True,
-        strides=_SIDE,
-        shared=lambda p: p.a_scale == "tensor",
-        number=True,
-    )
-    b_scale = In(
-        {
-            "tensor": "batch? 1 1",
-            "column": "batch? 1 n",
-            "block": f"batch? k/{B_BLOCK_SCALES.depth} n/{B_BLOCK_SCALES.lines}",
-        },
-        _B_SCALE,
-        "Scales of B: a number, one value, [n], [1, n] or [n, 1], or by block [k/128, n/128].",
-        optional=True,
-        strides=_SIDE,
-        shared=lambda p: p.b_scale == "tensor",
-        number=True,
-    )
+    a_scale, b_scale = scale_input("a", _A_SCALE, _SIDE), scale_input("b", _B_SCALE, _SIDE)
     ds = _DS
     a_op = FunctorOption("A functor for A's elements: scale, an activation, or both.", OPERAND_OPS)
     b_op = FunctorOption("The same for B's.", OPERAND_OPS)

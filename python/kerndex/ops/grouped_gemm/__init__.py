@@ -1,14 +1,11 @@
 """grouped_gemm: many GEMMs of their own sizes, in one launch."""
 
-from kerndex.errors import ArgumentError as ArgumentError
 from kerndex.formula import Number
 from kerndex.ops.base import Op
-from kerndex.ops.gemm.problem import SIDES as SIDES
 from kerndex.ops.grouped_gemm import checking, cost, rules, suggestion, tiling
 from kerndex.ops.grouped_gemm.config import GroupedGemmConfig, faults
 from kerndex.ops.grouped_gemm.problem import GroupedGemm
 from kerndex.ops.grouped_gemm.reference_problem import reference_problem
-from kerndex.pipeline.functors import Functor as Functor
 
 
 class GroupedGemmOp(Op[GroupedGemmConfig, GroupedGemm]):

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from kerndex.dtypes import DTYPES, Array, bytes_of
+from kerndex.dtypes import FLOATS, Array, bytes_of
 from kerndex.limits import VECTOR_BYTES
 from kerndex.ops.base import Case, Expected
-from kerndex.ops.norm.config import ALWAYS, NEVER, RmsNormConfig
-from kerndex.ops.norm.problem import MATRICES, WEIGHTS, LayerNorm2d, RmsNorm2d
+from kerndex.ops.norm.config import ALWAYS, ANY, NEVER, RmsNormConfig
+from kerndex.ops.norm.problem import ALL_MATRICES, WEIGHTS, LayerNorm2d, RmsNorm2d
+from kerndex.pipeline.quantization import divided, quantized
 from kerndex.signature import replace
 
 # A few f32 roundings, as a sum in a tree or an approximate reciprocal makes.
@@ -33,40 +34,43 @@ def reference(problem: RmsNorm2d, inputs: Mapping[str, Array]) -> dict[str, Expe
     mean_error = _ERROR * np.sqrt(variance) * problem.centered
     inv_std = 1 / np.sqrt(variance + float(np.float32(problem.eps)))
     relative = _ERROR + mean_error * inv_std
-    gamma, beta, smooth = (
-        inputs.get("gamma", 1),
-        inputs.get("beta", 0),
-        inputs.get("smooth_scale", 1),
-    )
+    gamma = np.float32(problem.gamma_offset) + np.asarray(inputs.get("gamma", 1), np.float32)
+    beta, smooth = inputs.get("beta", 0), inputs.get("smooth_scale", 1)
     normal = (s - mean) * inv_std
-    u = (normal * gamma + beta) * smooth
-    error = (
-        (np.abs(normal) * relative + mean_error * inv_std) * np.abs(gamma) + _ERROR * np.abs(beta)
-    ) * np.abs(smooth)
+    z = normal * gamma + beta
+    z_error = (np.abs(normal) * relative + mean_error * inv_std) * np.abs(gamma) + _ERROR * np.abs(
+        beta
+    )
+    u, error = z * smooth, z_error * np.abs(smooth)
 
     outputs = {
         "out": Expected(u, error),
+        "unquantized_out": Expected(z, z_error),
         "residual_out": Expected(s, 0.0),
         "mean_out": Expected(mean[..., 0], mean_error[..., 0]),
         "inv_std_out": Expected(inv_std[..., 0], (inv_std * relative)[..., 0]),
     }
-    if problem.quant:
-        qmax = DTYPES[problem.quant].qmax or 1
-        largest, largest_error = (
-            values.max(axis=-1, keepdims=True, initial=0) for values in (np.abs(u), error)
-        )
-        scale = np.where(largest == 0, 1, largest / qmax)
-        outputs["out"] = Expected(u / scale, (error + largest_error) / scale)
-        outputs["y_scale_out"] = Expected(scale[..., 0], largest_error[..., 0] / qmax)
+    if problem.scale:
+        outputs["out"] = Expected(*divided(u, error, inputs["scale"]))
+    elif problem.quant:
+        y, scales = quantized(u, error, problem.quant, problem.span)
+        outputs |= {"out": Expected(*y), "y_scale_out": Expected(*scales)}
     return {name: expected for name, expected in outputs.items() if name in problem.layouts()}
 
 
 def _problem(c: RmsNormConfig, m: int, n: int, everything: bool, **more: Any) -> RmsNorm2d:
     """With every fusion that the instance offers, or with only those that it insists on."""
+
+    def chosen(dtype: str, turn: int) -> str:
+        return FLOATS[(m + turn) % len(FLOATS)] if dtype == ANY else dtype
+
     types = c.dtypes
     has = {name: use == ALWAYS or (everything and use != NEVER) for name, use in c.uses.items()}
     arguments = {
-        "gamma": types.gamma,
+        "gamma": chosen(types.gamma, 0),
+        "residual_dtype": chosen(c.residual_dtype, 1),
+        "gamma_offset": 0.75 * (c.gamma_offset and everything),
+        "unquantized_out": c.quant_options and everything,
         "x_bias": has["x_bias"] and types.x_bias,
         "residual": has["residual"],
         "store_residual": has["residual_out"],
@@ -79,7 +83,10 @@ def _problem(c: RmsNormConfig, m: int, n: int, everything: bool, **more: Any) ->
     }
     if c.centered:
         return LayerNorm2d(
-            m, n, types.x, **arguments | {"beta": types.beta, "mean_dtype": types.mean} | more
+            m,
+            n,
+            types.x,
+            **arguments | {"beta": chosen(types.beta, 2), "mean_dtype": types.mean} | more,
         )
     return RmsNorm2d(m, n, types.x, **arguments | more)
 
@@ -92,7 +99,9 @@ def _strided(c: RmsNormConfig, problem: RmsNorm2d) -> RmsNorm2d:
     for number, (name, (dtype, *_)) in enumerate(problem.layouts().items()):
         align = min(bytes_of(granule, dtype) << number % 3 * c.unaligned, VECTOR_BYTES)
         leading = problem.n * step + (number + 1) * granule
-        if name in MATRICES:
+        if name == "y_scale_out" and problem.span != "row":
+            storage[name] = (problem.n + 2, 2, problem.m * (problem.n + 2) + 1, None)
+        elif name in ALL_MATRICES:
             storage[name] = (leading, step, problem.m * leading + granule, align)
         elif name in WEIGHTS:
             storage[name] = (None, step, None, align)
@@ -105,6 +114,12 @@ def _zero_and_offset_rows(name: str, tensor: Array) -> None:
         tensor[:, 0] = 0
     if name == "x":
         tensor[:, 1] = tensor[:, 1].astype(np.float32) + 200
+
+
+def _static_scale(name: str, tensor: Array) -> None:
+    """So small that some values saturate."""
+    if name == "scale":
+        tensor[...] = 0.011
 
 
 def _level_rows(name: str, tensor: Array) -> None:
@@ -139,6 +154,15 @@ def cases(c: RmsNormConfig) -> Iterator[Case[RmsNorm2d]]:
     )
     if c.centered:
         yield Case("constant rows", _problem(c, 3, ragged, True, eps=1e-12), adjust=_level_rows)
+    if c.quant_options:
+        for span in (128, 32):
+            spans = _problem(c, c.tile.m + 2, ragged, False, span=span)
+            yield Case(f"spans of {span}", spans, adjust=_zero_and_offset_rows)
+        spans = _strided(c, _problem(c, 2, longest, True, span=32))
+        yield Case("spans with strides", spans)
+        yield Case(
+            "a static scale", _problem(c, 3, ragged, True, scale="bf16"), adjust=_static_scale
+        )
     if c.unaligned:
         yield Case("rows within one vector", _problem(c, 2 * c.vector, c.vector - 1, True))
     if c.pad_n:

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from typing import Any, ClassVar
 
 from kerndex.config import Config
-from kerndex.dtypes import FLOATS, bits_of
+from kerndex.dtypes import FLOATS, SPELLINGS, bits_of
 from kerndex.keys import (
     Choice,
     Extents,
@@ -39,6 +39,9 @@ _TYPES = (
 )
 _LIKE_X = ("x", "x_bias", "gamma", "beta", "y")
 _SHAPE = Shape("1x4")
+# For a weight or the residual: whichever of f32, f16 and bf16 the call has.
+ANY = "any"
+_OPEN_TYPE = Choice("data type", (*FLOATS, ANY), SPELLINGS)
 _REDUCTION_ROUNDS, _SLOT_BYTES, _BARRIER_BYTES = 3, 16, 8
 
 
@@ -74,6 +77,7 @@ def _dtypes_key(names: tuple[str, ...]) -> Any:
         return {name: x if name in _LIKE_X else "f32" for name in names}
 
     kinds = {name: data_type(*FLOATS, *(QUANTIZED if name == "y" else ())) for name in names}
+    kinds |= {name: _OPEN_TYPE for name in ("gamma", "beta") if name in names}
     doc = "One type stands for x. x_bias, gamma, beta and y default to it, and the rest to f32."
     return key(Record(kinds, spread=("x",)), doc, default, always=True)
 
@@ -140,6 +144,22 @@ class RmsNormConfig(Config):
         lambda target, params: "dynamic" if params["dtypes"]["y"] in QUANTIZED else "none",
         tag="quant",
     )
+    residual_dtype: str = key(
+        _OPEN_TYPE,
+        "The type of the residual and of the stored sum. By default x's.",
+        lambda target, params: params["dtypes"]["x"],
+        tag="res_",
+    )
+    gamma_offset: bool = key(
+        Flag(), "Takes a gamma_offset, or none.", False, tag="offset", searched=False
+    )
+    quant_options: bool = key(
+        Flag(),
+        "Also quantises by span or by a static scale, and can store y unquantised too.",
+        False,
+        tag="quantoptions",
+        searched=False,
+    )
     block_size: int = block_size_key()
 
     @property
@@ -169,7 +189,12 @@ class RmsNormConfig(Config):
     @property
     def stored_types(self) -> dict[str, str]:
         """The type of each tensor."""
-        return {name: dtype for name, dtype in vars(self.dtypes).items() if name != "compute"}
+        types = {name: dtype for name, dtype in vars(self.dtypes).items() if name != "compute"}
+        return types | {"residual": self.residual_dtype}
+
+    def bits(self, name: str) -> int:
+        """The most bits in an element of the tensor of that `name`, as `stored_types` has it."""
+        return bits_of(self.stored_types[name].replace(ANY, "f32"))
 
     @property
     def threads(self) -> int:
@@ -197,10 +222,11 @@ class RmsNormConfig(Config):
     def resident_blocks(self) -> int:
         """How many blocks fit in 64K registers, going by what a thread must hold."""
         held = self.values_per_thread
-        widest = max(bits_of(self.dtypes.x), bits_of(self.dtypes.gamma))
+        widest = max(map(self.bits, ("x", "gamma")))
         registers = (
             max(held + held * widest // 32, 24) + 16 * (1 + self.unaligned) + 24 * self.two_pass
         )
+        registers += 8 * self.quant_options + held * (self.bits("residual") > self.bits("x")) // 2
         if self.vector == 1:
             registers += 4 * held
         return max(min(65536 // (registers * self.threads), 2048 // self.threads, 32), 1)

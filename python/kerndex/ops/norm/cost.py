@@ -3,10 +3,11 @@
 from typing import Any, NamedTuple
 
 from kerndex.config import Estimate, Run
-from kerndex.dtypes import DTYPES, bits_of
+from kerndex.dtypes import bits_of
 from kerndex.formula import Number, ceil_div, maximum, minimum, root
 from kerndex.limits import VECTOR_BYTES
 from kerndex.ops.norm.config import OPTIONAL, RmsNormConfig
+from kerndex.pipeline.quantization import SPANS
 
 # In microseconds, from an H100. They serve the other targets too, for want of better.
 _LAUNCH = 1.2
@@ -26,8 +27,9 @@ class Settings(NamedTuple):
     blocks_per_row: Number
     threads: Number
     shared_bytes: Number
-    largest_quantum: Number
     rows_ahead: Number
+    # The columns that share a scale, or 0 for all of a row.
+    span: Number
 
 
 def blocks_per_row(c: RmsNormConfig, p: Any) -> Number:
@@ -48,11 +50,11 @@ def arrange(c: RmsNormConfig, p: Any, run: Run) -> tuple[Number, Settings]:
     """
     # Rows without columns still have statistics and a scale.
     writes = p.n + p.inv_std_out_type + p.y_scale_out_type > 0
-    quantum = DTYPES[c.dtypes.y].qmax or 0
+    span = sum(int(own) * (p.span == code) for code, own in enumerate(SPANS) if own.isdigit())
     sharing = blocks_per_row(c, p)
     # Half of the rows in flight. All of them, with a residual, would not stay in L2 until needed.
     ahead = run.compute_units * c.resident_blocks * c.tile.m // (2 * sharing)
-    return 0, Settings(blocks(c, p) * writes, sharing, c.threads, c.shared_bytes, quantum, ahead)
+    return 0, Settings(blocks(c, p) * writes, sharing, c.threads, c.shared_bytes, ahead, span)
 
 
 def estimate(c: RmsNormConfig, p: Any, run: Run) -> Estimate:
@@ -63,8 +65,10 @@ def estimate(c: RmsNormConfig, p: Any, run: Run) -> Estimate:
     reductions = 1 + (c.centered and not c.uses_welford) + c.quantized
     sweeps = reductions + 1 if c.two_pass else 1
     x_bytes, y_bytes = bits_of(c.dtypes.x) / 8, bits_of(c.dtypes.y) / 8
-    read = x_bytes * (1 + (p.residual_type != 0))
-    written = y_bytes + x_bytes * (p.residual_out_type != 0)
+    residual_bytes = c.bits("residual") / 8
+    read = x_bytes + residual_bytes * (p.residual_type != 0)
+    written = y_bytes + residual_bytes * (p.residual_out_type != 0)
+    written += x_bytes * (p.unquantized_out_type != 0)
     # About half of what is read again is still in the cache.
     memory = (
         p.m
@@ -94,4 +98,5 @@ def estimate(c: RmsNormConfig, p: Any, run: Run) -> Estimate:
     limit = root(memory * memory + 0.5 * (waiting * waiting + issuing * issuing))
     # A branch costs a little, so the instance that does just what is asked wins a tie.
     branches = sum(use == OPTIONAL for use in c.uses.values()) + c.pad_n
+    branches += c.gamma_offset + c.quant_options
     return Estimate((_LAUNCH + limit) * (1 + 0.002 * branches))

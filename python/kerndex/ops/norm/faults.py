@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from kerndex.config import Fault
 from kerndex.formula import round_up
 from kerndex.keys import Extents
-from kerndex.ops.norm.config import QUANTIZED, RmsNormConfig
+from kerndex.ops.norm.config import ANY, QUANTIZED, RmsNormConfig
 from kerndex.pipeline.access import legal_vectors
 from kerndex.pipeline.launch import block_faults
 
 _MAX_CLUSTER = 8
+_LONGEST_SPAN = 128
 _MAX_VALUES_PER_THREAD = 128
 
 
@@ -19,6 +20,8 @@ def faults(c: RmsNormConfig) -> Iterator[Fault]:
     yield from block_faults(c.target, c.threads, c.block_size)
     yield from _shape(c)
     yield from _traits(c)
+    if c.quant_options:
+        yield from _quant_options(c)
 
 
 def _types(c: RmsNormConfig) -> Iterator[Fault]:
@@ -29,6 +32,8 @@ def _types(c: RmsNormConfig) -> Iterator[Fault]:
             "fused_quant",
             f"{c.fused_quant} needs an 8-bit y, not {c.dtypes.y}; use y: {' or '.join(QUANTIZED)}",
         )
+    if c.vector > 1 and ANY in c.stored_types.values():
+        yield Fault("vector", "a tensor whose type is any is moved by element; use vector: 1")
     if c.vector not in (legal := legal_vectors(c.dtypes.x)):
         yield Fault("vector", f"x cannot move {c.vector} {c.dtypes.x} at once; use one of {legal}")
 
@@ -69,6 +74,18 @@ def _shape(c: RmsNormConfig) -> Iterator[Fault]:
             "tile",
             "a block of a cluster takes its rows all at once; use tile: "
             f"{c.tile._replace(m=c.at_once.m)}",
+        )
+
+
+def _quant_options(c: RmsNormConfig) -> Iterator[Fault]:
+    if not c.quantized or c.unaligned:
+        yield Fault("quant_options", "these need an 8-bit y with fused_quant, and unaligned: false")
+    in_a_wave = c.tile.n if c.waves.n == 1 else c.lanes.n * c.vector
+    if in_a_wave % _LONGEST_SPAN:
+        yield Fault(
+            "quant_options",
+            f"a span of {_LONGEST_SPAN} columns must lie in one wave, which has runs of "
+            f"{in_a_wave}; use wider vectors, or one wave along N",
         )
 
 
