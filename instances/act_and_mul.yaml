@@ -13,7 +13,7 @@ instances:
     targets: *all
     dtypes: {x: [f16, bf16], out: [int8, fp8, fp8_fnuz]}
     block:
-      - {threads: 128, runs: 2}
+      - {threads: [128, 256], runs: 2}
       - {threads: 512, runs: 4}
     exclude:
       - {targets: [gfx90a, gfx942, gfx1100, gfx1101, gfx1102, gfx1151], dtypes: {out: fp8}}

@@ -96,17 +96,21 @@ class Rows {
     row_ = (block_index() * I::kThreads + thread_index()) / team_;
     const u32 last = args_.pieces - 1;
     Largest largest{};
-    float scale = 1, values[kRuns][kLength];
+    float scale = 1;
 #pragma unroll 1
     for (u32 step = 0; step <= 2 * last; ++step) {
-      load(step <= last ? step : 2 * last - step);
+      // At one token most teams have no row. They only join the reduction.
+      float values[kRuns][kLength];
+      if (row_ < args_.m) {
+        load(step <= last ? step : 2 * last - step);
 #pragma unroll
-      for (int run = 0; run < kRuns; ++run) {
-        sources_[run].compute(args_, columns(run), values[run]);
-        largest.merge(largest_in(values[run]));
+        for (int run = 0; run < kRuns; ++run) {
+          sources_[run].compute(args_, columns(run), values[run]);
+          largest.merge(largest_in(values[run]));
+        }
       }
-      if (step < last) continue;
       if (step == last) scale = quant_scale<Y>(reduce(largest, team_));
+      if (step < last || row_ >= args_.m) continue;
 #pragma unroll
       for (int run = 0; run < kRuns; ++run) {
         divide_all(values[run], scale);

@@ -38,6 +38,15 @@ instances:
   {targets: gfx942, dtypes: {y: int8}, tile: 1x256, waves: 1x1, vector: 1, two_pass: true,
    x_bias: true, fused_add: add_and_store, fused_quant: smooth_dynamic, save_stats: true}
 """
+    + "".join(
+        f"---\n{{version: 1, op: {op}, instances: {{targets: gfx942, {keys}}}}}\n"
+        for op, keys in {
+            "act_and_mul": "dtypes: {x: f16, out: int8}, vector: 1, runs: 1",
+            "norm_rope_append": "dtypes: {q: f16, k_cache: int8}, vector: 1, runs: 1",
+            "rope": "vector: 1, runs: 1",
+            "topk_routing": "experts: 129",
+        }.items()
+    )
 )
 
 extents, strides = st.sampled_from([0, 1, 2, 24, 129, 300]), st.sampled_from([-400, 0, 1, 3, 400])
@@ -146,6 +155,26 @@ PROBLEMS = {
             ("x_bias", "residual", "store_residual", "smooth_scale", "save_stats"), True
         ),
         NORM,
+    ),
+    "act_and_mul": words(
+        {"m": extents, "n": extents, "dtype": "f16", "quant": "int8"},
+        {"span": st.sampled_from(["row", "tensor", 128, 32]), "scale": True, "interleaved": True}
+        | {"activation": activations, "x_m_stride": strides, "y_scale_out_m_stride": strides},
+    ),
+    "rope": words(
+        {"tokens": extents, "heads": st.integers(0, 3), "d": st.integers(1, 25), "dtype": "f16"},
+        {"kv_heads": st.integers(0, 2), "r": 4, "style": "gptj", "k_tokens_stride": strides},
+    ),
+    "norm_rope_append": words(
+        {"tokens": extents, "heads": 3, "kv_heads": st.integers(0, 2), "d": 24, "dtype": "f16"}
+        | {"cache_dtype": "int8"},
+        {"k_gamma": biases, "k_scale": True, "v_scale": True, "v_scale_kv_heads_stride": strides}
+        | {"appended": st.integers(0, 2), "page_size": 3, "slots_dtype": "int32", "eps": 0.5},
+    ),
+    "topk_routing": words(
+        {"tokens": extents, "experts": st.sampled_from([0, 24, 120, 129]), "dtype": "f16"},
+        {"topk": st.integers(0, 9), "groups": 3, "top_groups": st.integers(1, 2), "bias": biases}
+        | {"scoring": "sigmoid", "renormalize": True, "scale": 2.5, "ids_dtype": "int64"},
     ),
 }
 
