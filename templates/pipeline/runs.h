@@ -34,6 +34,15 @@ struct AnyLine {
   DataType type;
 };
 
+// The loads before this point are issued before any after it, and before any is waited for.
+KDX_DEVICE void issue_loads() {
+#ifdef __CUDA_ARCH__
+  __syncwarp(__activemask());
+#else
+  schedule_boundary();
+#endif
+}
+
 // Keeps a load ahead of this point. Else it sinks into the branch that uses it, and starts only
 // when the load that decides the branch has come.
 template <class T, int N>
