@@ -26,7 +26,7 @@ instances:
     block: &any {tile: 16x16x32, waves: 1x1, wave_tile: 16x16x32, vector: 1}
     layouts: [rcr, crc]
   - {targets: gfx942, block: *any, gated: true}
-  - {targets: gfx942, block: *any, dtypes: [int8, {a: int8, c: bf16}]}
+  - {targets: gfx942, block: *any, dtypes: [int8, {a: int8, c: bf16}, {a: bf16, b: f32}]}
   - {targets: gfx942, dtypes: {a: fp8_fnuz, c: bf16}, scales: block,
      tile: 16x16x128, waves: 1x1, wave_tile: 16x16x32, vector: 1}
   - {targets: gfx942, block: *any, ds: {d0: f32, d1: {dtype: bf16, layout: c}}, epilogue: bilinear,
@@ -37,6 +37,17 @@ op: rmsnorm2d
 instances:
   {targets: gfx942, dtypes: {y: int8}, tile: 1x256, waves: 1x1, vector: 1, two_pass: true,
    x_bias: true, fused_add: add_and_store, fused_quant: smooth_dynamic, save_stats: true}
+---
+version: 1
+op: rmsnorm2d
+instances:
+  {targets: gfx942, dtypes: {y: fp8_fnuz}, tile: 1x256, waves: 1x1, vector: 1, two_pass: true,
+   fused_add: optional, residual_dtype: any, gamma_offset: true, quant_options: true}
+---
+version: 1
+op: fused_moe
+instances:
+  {targets: gfx942, gpt_oss: true, tile: 16x32x32, waves: 1x1, wave_tile: 16x16x32, vector: 1}
 """
     + "".join(
         f"---\n{{version: 1, op: {op}, instances: {{targets: gfx942, {keys}}}}}\n"
@@ -52,6 +63,7 @@ instances:
 extents, strides = st.sampled_from([0, 1, 2, 24, 129, 300]), st.sampled_from([-400, 0, 1, 3, 400])
 activations = st.sampled_from(["none", "relu", "SiLU", "gelu", "gelu_new", "relu2", "quick_gelu"])
 biases = st.sampled_from([True, False, "f16", "float32"])
+floats = st.sampled_from(["f32", "f16", "bf16"])
 
 
 def words(required, optional):
@@ -80,6 +92,8 @@ BATCH = {"batch": st.integers(0, 3)}
 SCALES = {
     "a_scale": st.sampled_from(["tensor", "row"]),
     "b_scale": st.sampled_from(["tensor", "column"]),
+    "a_scale_dtype": floats,
+    "b_scale_dtype": floats,
 }
 NORM = {
     "groups": st.sampled_from([1, 2]),
@@ -98,6 +112,7 @@ PROBLEMS = {
         | {"interleaved": True, "activation": st.sampled_from(["silu", "swiglu_oai"])},
     ),
     "gemm scaled": words(MNK | {"dtype": "i8"}, FUSED | BATCH | SCALES),
+    "gemm of a router": words(MNK | {"dtype": "bf16", "b_dtype": "f32"}, FUSED | BATCH),
     "gemm by blocks": words(
         MNK | {"dtype": "fp8_fnuz", "a_scale": "block"},
         BATCH | {"b_scale": st.sampled_from(["tensor", "block"])},
@@ -138,6 +153,12 @@ PROBLEMS = {
             "atomic": True,
         },
     ),
+    "fused_moe of gpt-oss": words(
+        dict.fromkeys(("tokens", "hidden", "intermediate", "experts"), extents)
+        | {"topk": st.integers(1, 3), "dtype": "bf16"},
+        dict.fromkeys(("g_bias", "d_bias", "g_scale"), biases)
+        | {"interleaved": True, "activation": "swiglu_oai", "g_scale_by_projection": True},
+    ),
     "fused_moe shuffled": words(
         dict.fromkeys(
             ("tokens", "hidden", "intermediate", "experts"), st.sampled_from([16, 128, 400])
@@ -149,6 +170,11 @@ PROBLEMS = {
         {"m": extents, "n": extents, "dtype": "bf16", "quant": "int8"}, NORM | {"beta": False}
     ),
     "rmsnorm2d": words({"m": extents, "n": extents, "dtype": "bf16"}, NORM),
+    "rmsnorm2d with options": words(
+        {"m": extents, "n": extents, "dtype": "bf16", "quant": "fp8_fnuz", "residual": True},
+        {"groups": 2, "span": st.sampled_from(["row", 128, 32, "tensor"]), "scale": biases}
+        | {"residual_dtype": floats, "gamma_offset": 1, "unquantized_out": True},
+    ),
     "rmsnorm2d fused": words(
         {"m": extents, "n": extents, "dtype": "bf16", "quant": "int8"}
         | dict.fromkeys(
@@ -282,6 +308,7 @@ def test_what_python_takes_as_a_map_has_words(folder, text, problem):
         ),
         ("gemm m=8 n=8 k=8 dtype=bf16 epilogue=relu(2)", "the epilogue pass_through has no alpha"),
         ("rmsnorm2d m=8 n=8 dtype=bf16 quant=int8 out_dtype=f16", "quant is int8, but out is f16"),
+        ("rmsnorm2d m=8 n=8 dtype=bf16 quant=int8 ld_y_scale_out=2", "must be contiguous"),
         ("rmsnorm2d m=8 n=8 dtype=bf16 groups=3", "3 groups do not divide m = 8"),
     ],
 )

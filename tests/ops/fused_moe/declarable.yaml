@@ -14,12 +14,14 @@ instances:
     dtypes: fp8_fnuz
     scales: block
     shuffled: true
+    gpt_oss: true
     block: {tile: 16x256x128, down_tile: 16x64x128, waves: 1x4, wave_tile: 16x16x32, pipeline: on_chip}
   - targets: gfx1201
     dtypes: int8
     gate_only: true
     atomic: true
     pad_h: false
+    transposed: true
     block: {tile: 48x32x32, waves: 1x2, wave_tile: 16x16x16, down_tile: 48x64x64, down_waves: 1x4,
             stages: 1}
   - targets: sm_90a

@@ -6,16 +6,17 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from kerndex.config import Config
-from kerndex.dtypes import DTYPES, FLOATS, SPELLINGS, bytes_of
+from kerndex.dtypes import DTYPES, FLOATS, INDICES, SPELLINGS, bytes_of
 from kerndex.keys import Choice, Extents, Flag, Integer, Params, Record, Shape, data_type, key
 from kerndex.limits import VECTOR_BYTES
-from kerndex.ops.fused_moe.problem import EIGHT_BIT, INDICES, SCALES, SPANS
+from kerndex.ops.fused_moe.problem import SCALES, SPANS
 from kerndex.pipeline.access import full_vector
 from kerndex.pipeline.activations import ACTIVATION_ALIASES, GATE_ACTIVATIONS
 from kerndex.pipeline.block_gemm import MAX_STAGES, MAX_WAVE_GROUPS, BlockGemm, tile_bytes
 from kerndex.pipeline.functors import PASS_THROUGH
 from kerndex.pipeline.instruction import WGMMA_LINES, accumulator_type
 from kerndex.pipeline.launch import block_size_key
+from kerndex.pipeline.quantization import EIGHT_BIT
 from kerndex.scales import A_BLOCK_SCALES, B_BLOCK_SCALES, ScaleFormat
 from kerndex.targets import Target
 

@@ -6,12 +6,12 @@ from kerndex.config import Fault
 from kerndex.dtypes import bits_of
 from kerndex.formula import round_up
 from kerndex.ops.fused_moe.config import ANY, MAX_PANELS, FusedMoeConfig, Product
-from kerndex.ops.fused_moe.problem import EIGHT_BIT
 from kerndex.pipeline.access import legal_vectors
 from kerndex.pipeline.activations import SWIGLU_OAI
 from kerndex.pipeline.block_gemm_faults import block_gemm_faults
 from kerndex.pipeline.faults import first_faults, no_wgmma
 from kerndex.pipeline.instruction import WARPGROUP_THREADS, WGMMA_LINES, wgmma_depth
+from kerndex.pipeline.quantization import EIGHT_BIT
 from kerndex.pipeline.shuffling import GROUP_ROWS
 
 _SHAPE_KEYS = ("tile", "waves", "wave_tile", "wave_groups", "stages")

@@ -5,11 +5,12 @@ from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
-from kerndex.dtypes import DTYPES, FLOATS, bits_of
+from kerndex.dtypes import DTYPES, FLOATS, INDICES, bits_of
 from kerndex.errors import ArgumentError
 from kerndex.formula import Number, where
 from kerndex.pipeline.activations import SWIGLU_OAI, is_newer_activation
 from kerndex.pipeline.options import activation_option
+from kerndex.pipeline.quantization import EIGHT_BIT
 from kerndex.pipeline.scale_shapes import are_by_block, reshaped
 from kerndex.pipeline.shuffling import shuffled_checks
 from kerndex.scales import B_BLOCK_SCALES
@@ -21,8 +22,6 @@ SCALES = ("a_scale", "g_scale", "d_scale", "y_smooth_scale")
 # The tensors that are moved in vectors, by their names among a manifest's `vector`.
 MATRICES = {"x": "a", "g": "g", "d": "d", "out": "o"}
 AXES = ("first", "second", "third")
-EIGHT_BIT = ("fp8", "fp8_fnuz", "int8")
-INDICES = ("int32", "int64")
 SPANS = ("row", "block")
 
 _STORAGE = StorageMap("(name, strides, alignment) of each strided tensor.", (*AXES, "align"))

@@ -21,9 +21,9 @@ from kerndex.keys import (
 )
 from kerndex.pipeline.access import full_vector
 from kerndex.pipeline.launch import block_size_key
+from kerndex.pipeline.quantization import EIGHT_BIT
 from kerndex.targets import Target
 
-QUANTIZED = ("int8", "fp8", "fp8_fnuz")
 NEVER, ALWAYS, OPTIONAL = "never", "always", "optional"
 _TYPES = (
     "x",
@@ -76,7 +76,7 @@ def _dtypes_key(names: tuple[str, ...]) -> Any:
         x = params.get("dtypes", {}).get("x", "bf16")
         return {name: x if name in _LIKE_X else "f32" for name in names}
 
-    kinds = {name: data_type(*FLOATS, *(QUANTIZED if name == "y" else ())) for name in names}
+    kinds = {name: data_type(*FLOATS, *(EIGHT_BIT if name == "y" else ())) for name in names}
     kinds |= {name: _OPEN_TYPE for name in ("gamma", "beta") if name in names}
     doc = "One type stands for x. x_bias, gamma, beta and y default to it, and the rest to f32."
     return key(Record(kinds, spread=("x",)), doc, default, always=True)
@@ -141,7 +141,7 @@ class RmsNormConfig(Config):
             {"smooth": "smooth_dynamic", "false": "none"},
         ),
         "Scales each row to fit an 8-bit y. By default dynamic if y is 8-bit.",
-        lambda target, params: "dynamic" if params["dtypes"]["y"] in QUANTIZED else "none",
+        lambda target, params: "dynamic" if params["dtypes"]["y"] in EIGHT_BIT else "none",
         tag="quant",
     )
     residual_dtype: str = key(

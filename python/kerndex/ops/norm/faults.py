@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from kerndex.config import Fault
 from kerndex.formula import round_up
 from kerndex.keys import Extents
-from kerndex.ops.norm.config import ANY, QUANTIZED, RmsNormConfig
+from kerndex.ops.norm.config import ANY, RmsNormConfig
 from kerndex.pipeline.access import legal_vectors
 from kerndex.pipeline.launch import block_faults
+from kerndex.pipeline.quantization import EIGHT_BIT
 
 _MAX_CLUSTER = 8
 _LONGEST_SPAN = 128
@@ -27,10 +28,10 @@ def faults(c: RmsNormConfig) -> Iterator[Fault]:
 def _types(c: RmsNormConfig) -> Iterator[Fault]:
     if c.dtypes.compute != "f32":
         yield Fault("dtypes", f"norms do not compute in {c.dtypes.compute}; use compute: f32")
-    if c.quantized and c.dtypes.y not in QUANTIZED:
+    if c.quantized and c.dtypes.y not in EIGHT_BIT:
         yield Fault(
             "fused_quant",
-            f"{c.fused_quant} needs an 8-bit y, not {c.dtypes.y}; use y: {' or '.join(QUANTIZED)}",
+            f"{c.fused_quant} needs an 8-bit y, not {c.dtypes.y}; use y: {' or '.join(EIGHT_BIT)}",
         )
     if c.vector > 1 and ANY in c.stored_types.values():
         yield Fault("vector", "a tensor whose type is any is moved by element; use vector: 1")

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 from kerndex.dtypes import FLOATS
 from kerndex.formula import Number, where
-from kerndex.ops.norm.config import QUANTIZED
-from kerndex.pipeline.quantization import is_by_block, scales_output, span_option
+from kerndex.pipeline.quantization import EIGHT_BIT, is_by_block, scales_output, span_option
 from kerndex.signature import DataType, Extent, In, Layout, Out, Problem, Scalar, Storage, Switch
 from kerndex.signature.parameters import Stride
 from kerndex.signature.storage import StorageMap
@@ -77,7 +76,7 @@ class RmsNorm2d(Problem):
     x_bias = _weight("Added to each row of x.")
     residual = In(_ROWS, _RESIDUAL, "Added to x.", optional=True, strides=_MATRIX)
     store_residual = Switch("Whether to give x + x_bias + residual too.")
-    quant = DataType("Quantises each row to this.", QUANTIZED, None, true="int8", option=True)
+    quant = DataType("Quantises each row to this.", EIGHT_BIT, None, true="int8", option=True)
     smooth_scale = _weight("Multiplies each row before it is quantised.", true="f32")
     save_stats = _SAVE_STATS
     out_dtype = DataType(
