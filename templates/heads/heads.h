@@ -103,18 +103,34 @@ KDX_DEVICE u32 pairs_apart(const Arguments& args) {
   return args.style == Arguments::Style::kNeox ? args.r / 2 : 0;
 }
 
-// The scales of a thread's heads in k's cache or in v's: 1 where there are none.
-template <int kRuns, class Arguments>
-KDX_DEVICE void load_scales(float (&scales)[kRuns], const Arguments& args, bool is_k,
-                            HeadGroup<kRuns> heads) {
-  const float* data = choose(is_k, args.k_scale.data, args.v_scale.data);
-  const i64 stride = choose_once(is_k, args.k_scale.strides[0], args.v_scale.strides[0]);
+// The scales of a thread's heads in k's cache or in v's. They are 1 unless they are loaded.
+template <int kRuns>
+class CacheScales {
+ public:
+  // As two halves, or one half twice, so that no load is behind a test of the type.
+  template <class Arguments>
+  KDX_DEVICE void load(const Arguments& args, bool is_k, HeadGroup<kRuns> heads) {
+    const void* data = choose(is_k, args.k_scale.data, args.v_scale.data);
+    const i64 stride = choose_once(is_k, args.k_scale.strides[0], args.v_scale.strides[0]);
+    type_ = DataType(choose_once(is_k, int(args.k_scale.type), int(args.v_scale.type)));
+    if (!data) return;
+    const int wide = type_ == DataType::kF32;
 #pragma unroll
-  for (int run = 0; run < kRuns; ++run) scales[run] = 1;
-  if (!data) return;
-#pragma unroll
-  for (int run = 0; run < kRuns; ++run) scales[run] = data[heads[run] * stride];
-}
+    for (int run = 0; run < kRuns; ++run) {
+      const u16* halves = static_cast<const u16*>(data) + heads[run] * stride * (1 + wide);
+      low_[run] = halves[0];
+      high_[run] = halves[wide];
+    }
+  }
+  KDX_DEVICE float operator[](int run) const {
+    const float scale = widen_bits(opaque(low_[run]) | opaque(high_[run]) << 16, type_);
+    return type_ == DataType::kNone ? 1 : scale;
+  }
+
+ private:
+  u32 low_[kRuns] = {}, high_[kRuns] = {};
+  DataType type_ = DataType::kNone;
+};
 
 template <class Arguments>
 KDX_DEVICE bool is_in_cache(const Arguments& args, i64 slot) {

@@ -60,7 +60,9 @@ class Rows {
   KDX_DEVICE void by_piece() {
     // Backwards, the first blocks find in the cache what the first kernel read last.
     load_piece(args_.maxima ? args_.blocks - 1 - block_index() : block_index());
-    float scale = args_.scale ? *args_.scale : args_.maxima ? tensor_scale() : 1;
+    const auto& given = args_.scale;
+    float scale = args_.maxima ? tensor_scale() : 1;
+    if (given.data) scale = widen_bits(load_bits(given.data, 0, given.type), given.type);
     each_run([&](int run, auto& values) {
       if (args_.span == Span::k128) scale = block_scale<128>(run, values);
       if (args_.span == Span::k32) scale = block_scale<32>(run, values);

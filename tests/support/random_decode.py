@@ -62,7 +62,9 @@ def _with_indices(draw, problem):
 def _rows(draw, c, kind, **more):
     quantized = c.dtypes.out in EIGHT_BIT
     if quantized:
-        more |= draw.pick({"scale": True}, *({"span": own} for own in ("row", "tensor", 128, 32)))
+        more |= draw.pick(
+            {"scale": draw.pick(*FLOATS)}, *({"span": own} for own in ("row", "tensor", 128, 32))
+        )
     m, n = (
         draw.extent(5, 1),
         draw.extent(draw.pick(24, c.threads * c.runs * c.run_length), c.vector),
@@ -103,7 +105,7 @@ def _caches(draw, c, tokens):
         "page_size": draw.pick(1, 3, 16),
         "appended": draw.pick(tokens["tokens"], draw.random.randint(0, tokens["tokens"])),
         "slots_dtype": draw.pick(*INDICES),
-        **{name: scaled and draw.chance(0.7) for name in ("k_scale", "v_scale")},
+        **{name: scaled and draw.pick(None, *FLOATS) for name in ("k_scale", "v_scale")},
     }
 
 

@@ -177,8 +177,8 @@ class CacheAppend:
         pages: The pages of the caches.
         appended: How many of the first tokens have a slot.
         slots_dtype: The type of slots.
-        k_scale: Whether there is k_scale.
-        v_scale: Whether there is v_scale.
+        k_scale: The type of k_scale; True for the usual one, False for none.
+        v_scale: The type of v_scale; True for the usual one, False for none.
         k_tokens_stride: A stride of k, in elements.
         k_kv_heads_stride: A stride of k, in elements.
         k_d_stride: A stride of k, in elements.
@@ -202,7 +202,7 @@ class CacheAppend:
         k_scale_kv_heads_stride: A stride of k_scale, in elements.
         v_scale_kv_heads_stride: A stride of v_scale, in elements.
     """
-    def __init__(self, tokens: Any, kv_heads: Any, d: Any, dtype: Any, cache_dtype: Any = None, dv: Any = None, page_size: Any = 16, pages: Any = None, appended: Any = None, slots_dtype: Any = 'int64', k_scale: Any = False, v_scale: Any = False, *, k_tokens_stride: Any = None, k_kv_heads_stride: Any = None, k_d_stride: Any = 1, align_k: Any = 16, v_tokens_stride: Any = None, v_kv_heads_stride: Any = None, v_dv_stride: Any = 1, align_v: Any = 16, k_cache_pages_stride: Any = None, k_cache_page_size_stride: Any = None, k_cache_kv_heads_stride: Any = None, k_cache_d_stride: Any = 1, align_k_cache: Any = 16, v_cache_pages_stride: Any = None, v_cache_page_size_stride: Any = None, v_cache_kv_heads_stride: Any = None, v_cache_dv_stride: Any = 1, align_v_cache: Any = 16, slots_appended_stride: Any = 1, align_slots: Any = 16, k_scale_kv_heads_stride: Any = None, v_scale_kv_heads_stride: Any = None) -> None: ...
+    def __init__(self, tokens: Any, kv_heads: Any, d: Any, dtype: Any, cache_dtype: Any = None, dv: Any = None, page_size: Any = 16, pages: Any = None, appended: Any = None, slots_dtype: Any = 'int64', k_scale: Any = None, v_scale: Any = None, *, k_tokens_stride: Any = None, k_kv_heads_stride: Any = None, k_d_stride: Any = 1, align_k: Any = 16, v_tokens_stride: Any = None, v_kv_heads_stride: Any = None, v_dv_stride: Any = 1, align_v: Any = 16, k_cache_pages_stride: Any = None, k_cache_page_size_stride: Any = None, k_cache_kv_heads_stride: Any = None, k_cache_d_stride: Any = 1, align_k_cache: Any = 16, v_cache_pages_stride: Any = None, v_cache_page_size_stride: Any = None, v_cache_kv_heads_stride: Any = None, v_cache_dv_stride: Any = 1, align_v_cache: Any = 16, slots_appended_stride: Any = 1, align_slots: Any = 16, k_scale_kv_heads_stride: Any = None, v_scale_kv_heads_stride: Any = None) -> None: ...
     def __getattr__(self, name: str) -> Any: ...
 
 class NormRopeAppend:
@@ -230,8 +230,8 @@ class NormRopeAppend:
         slots_dtype: The type of slots.
         q_gamma: The type of q_gamma; True for the usual one, False for none.
         k_gamma: The type of k_gamma; True for the usual one, False for none.
-        k_scale: Whether there is k_scale.
-        v_scale: Whether there is v_scale.
+        k_scale: The type of k_scale; True for the usual one, False for none.
+        v_scale: The type of v_scale; True for the usual one, False for none.
         q_tokens_stride: A stride of q, in elements.
         q_heads_stride: A stride of q, in elements.
         q_d_stride: A stride of q, in elements.
@@ -268,7 +268,7 @@ class NormRopeAppend:
         k_scale_kv_heads_stride: A stride of k_scale, in elements.
         v_scale_kv_heads_stride: A stride of v_scale, in elements.
     """
-    def __init__(self, tokens: Any, heads: Any, kv_heads: Any, d: Any, dtype: Any, cache_dtype: Any = None, r: Any = None, length: Any = 8192, page_size: Any = 16, pages: Any = None, appended: Any = None, style: Any = 'neox', eps: Any = 1e-06, gamma_offset: Any = 0.0, positions_dtype: Any = 'int64', cos_sin_dtype: Any = 'f32', slots_dtype: Any = 'int64', q_gamma: Any = None, k_gamma: Any = None, k_scale: Any = False, v_scale: Any = False, *, q_tokens_stride: Any = None, q_heads_stride: Any = None, q_d_stride: Any = 1, align_q: Any = 16, k_tokens_stride: Any = None, k_kv_heads_stride: Any = None, k_d_stride: Any = 1, align_k: Any = 16, v_tokens_stride: Any = None, v_kv_heads_stride: Any = None, v_d_stride: Any = 1, align_v: Any = 16, positions_tokens_stride: Any = 1, align_positions: Any = 16, cos_sin_length_stride: Any = None, cos_sin_r_stride: Any = 1, align_cos_sin: Any = 16, k_cache_pages_stride: Any = None, k_cache_page_size_stride: Any = None, k_cache_kv_heads_stride: Any = None, k_cache_d_stride: Any = 1, align_k_cache: Any = 16, v_cache_pages_stride: Any = None, v_cache_page_size_stride: Any = None, v_cache_kv_heads_stride: Any = None, v_cache_d_stride: Any = 1, align_v_cache: Any = 16, slots_appended_stride: Any = 1, align_slots: Any = 16, q_gamma_d_stride: Any = 1, align_q_gamma: Any = 16, k_gamma_d_stride: Any = 1, align_k_gamma: Any = 16, k_scale_kv_heads_stride: Any = None, v_scale_kv_heads_stride: Any = None) -> None: ...
+    def __init__(self, tokens: Any, heads: Any, kv_heads: Any, d: Any, dtype: Any, cache_dtype: Any = None, r: Any = None, length: Any = 8192, page_size: Any = 16, pages: Any = None, appended: Any = None, style: Any = 'neox', eps: Any = 1e-06, gamma_offset: Any = 0.0, positions_dtype: Any = 'int64', cos_sin_dtype: Any = 'f32', slots_dtype: Any = 'int64', q_gamma: Any = None, k_gamma: Any = None, k_scale: Any = None, v_scale: Any = None, *, q_tokens_stride: Any = None, q_heads_stride: Any = None, q_d_stride: Any = 1, align_q: Any = 16, k_tokens_stride: Any = None, k_kv_heads_stride: Any = None, k_d_stride: Any = 1, align_k: Any = 16, v_tokens_stride: Any = None, v_kv_heads_stride: Any = None, v_d_stride: Any = 1, align_v: Any = 16, positions_tokens_stride: Any = 1, align_positions: Any = 16, cos_sin_length_stride: Any = None, cos_sin_r_stride: Any = 1, align_cos_sin: Any = 16, k_cache_pages_stride: Any = None, k_cache_page_size_stride: Any = None, k_cache_kv_heads_stride: Any = None, k_cache_d_stride: Any = 1, align_k_cache: Any = 16, v_cache_pages_stride: Any = None, v_cache_page_size_stride: Any = None, v_cache_kv_heads_stride: Any = None, v_cache_d_stride: Any = 1, align_v_cache: Any = 16, slots_appended_stride: Any = 1, align_slots: Any = 16, q_gamma_d_stride: Any = 1, align_q_gamma: Any = 16, k_gamma_d_stride: Any = 1, align_k_gamma: Any = 16, k_scale_kv_heads_stride: Any = None, v_scale_kv_heads_stride: Any = None) -> None: ...
     def __getattr__(self, name: str) -> Any: ...
 
 class LayerNorm2d:
@@ -358,7 +358,7 @@ class ActAndMul:
         quant: Quantises y to this.
         span: What a scale covers: a row, 128 or 32 columns, or the tensor.
         out_dtype: The type of y: quant, or x's.
-        scale: Whether there is scale.
+        scale: The type of scale; True for the usual one, False for none.
         x_m_stride: A stride of x, in elements.
         x_n_stride: A stride of x, in elements.
         align_x: The alignment of x, in bytes.
@@ -369,7 +369,7 @@ class ActAndMul:
         y_scale_out_m_stride: A stride of y_scale_out, in elements.
         y_scale_out_span_stride: A stride of y_scale_out, in elements.
     """
-    def __init__(self, m: Any, n: Any, dtype: Any, activation: Any = 'silu', interleaved: Any = False, quant: Any = None, span: Any = 'row', out_dtype: Any = None, scale: Any = False, *, x_m_stride: Any = None, x_n_stride: Any = 1, align_x: Any = 16, align_scale: Any = 16, out_m_stride: Any = None, out_n_stride: Any = 1, align_out: Any = 16, y_scale_out_m_stride: Any = None, y_scale_out_span_stride: Any = None) -> None: ...
+    def __init__(self, m: Any, n: Any, dtype: Any, activation: Any = 'silu', interleaved: Any = False, quant: Any = None, span: Any = 'row', out_dtype: Any = None, scale: Any = None, *, x_m_stride: Any = None, x_n_stride: Any = 1, align_x: Any = 16, align_scale: Any = 16, out_m_stride: Any = None, out_n_stride: Any = 1, align_out: Any = 16, y_scale_out_m_stride: Any = None, y_scale_out_span_stride: Any = None) -> None: ...
     def __getattr__(self, name: str) -> Any: ...
 
 class Quantize:
@@ -383,7 +383,7 @@ class Quantize:
         dtype: The type of x.
         quant: The type of y. By default int8.
         span: What a scale covers: a row, 128 or 32 columns, or the tensor.
-        scale: Whether there is scale.
+        scale: The type of scale; True for the usual one, False for none.
         x_m_stride: A stride of x, in elements.
         x_n_stride: A stride of x, in elements.
         align_x: The alignment of x, in bytes.
@@ -394,7 +394,7 @@ class Quantize:
         y_scale_out_m_stride: A stride of y_scale_out, in elements.
         y_scale_out_span_stride: A stride of y_scale_out, in elements.
     """
-    def __init__(self, m: Any, n: Any, dtype: Any, quant: Any = None, span: Any = 'row', scale: Any = False, *, x_m_stride: Any = None, x_n_stride: Any = 1, align_x: Any = 16, align_scale: Any = 16, out_m_stride: Any = None, out_n_stride: Any = 1, align_out: Any = 16, y_scale_out_m_stride: Any = None, y_scale_out_span_stride: Any = None) -> None: ...
+    def __init__(self, m: Any, n: Any, dtype: Any, quant: Any = None, span: Any = 'row', scale: Any = None, *, x_m_stride: Any = None, x_n_stride: Any = 1, align_x: Any = 16, align_scale: Any = 16, out_m_stride: Any = None, out_n_stride: Any = 1, align_out: Any = 16, y_scale_out_m_stride: Any = None, y_scale_out_span_stride: Any = None) -> None: ...
     def __getattr__(self, name: str) -> Any: ...
 
 class TopkRouting:

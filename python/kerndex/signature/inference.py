@@ -217,6 +217,8 @@ class Inference:
             names_them = [own.text for own in declared.axes[:1]] == [first.axes[0].text]
             return names_them and len(leading) > first.merged and shape[: len(leading)] == leading
         is_flat = len(shape) == len(declared.axes) and shape[0] == math.prod(leading)
+        # [1] is not the empty shape flattened: a q of [1, heads * d] would pass as one head.
+        is_flat = is_flat and len(leading) + len(shape) > 1
         return name == self._leader or tensor.is_written or declared.merged > 1 or not is_flat
 
     def _misfit(self, tensor: Tensor, p: Any) -> ArgumentError:

@@ -1,11 +1,12 @@
 """The ops of a decode step through PyTorch's compiler, C, plans and the tuner."""
 
+import pytest
 import torch
 
 import kerndex
 import kerndex.torch
 from support import c_interface as c
-from support.building import benchmark, folder_of, run_kerndex
+from support.building import benchmark, folder_of, offered_manifest, run_kerndex, written
 from support.decode_manifest import DECODE_MANIFEST
 
 TARGET = "emu-gfx1201"
@@ -67,6 +68,25 @@ def test_plans_take_the_arguments_of_the_methods(emulated):
     torch.testing.assert_close((y, y_scale), tuple(emulated.quantize(x, "int8", span="tensor")))
     ids = emulated.plan(kerndex.TopkRouting(3, 16, "f32", topk=4))(logits).ids
     assert torch.equal(ids, logits.topk(4).indices.int())
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [
+        kerndex.ActAndMul(3, 13, "f16", quant="int8"),
+        kerndex.Quantize(3, 256, "f32", "fp8"),
+        kerndex.Rope(3, 2, 24, "f16"),
+        kerndex.CacheAppend(3, 2, 32, "f32", "int8"),
+        kerndex.NormRopeAppend(3, 2, 1, 32, "f16", align_v=2),
+        kerndex.TopkRouting(3, 300, "f16"),
+    ],
+    ids=repr,
+)
+def test_a_refusal_offers_a_manifest_that_fits(emulated, tmp_path, problem):
+    with pytest.raises(kerndex.NoInstanceError) as refusal:
+        emulated.select(problem, TARGET)
+    offered = written(tmp_path / "offered.yaml", offered_manifest(refusal.value))
+    assert kerndex.ManifestRegistry(offered).select(problem, TARGET)
 
 
 def test_tune_finds_each_op_right(tmp_path):

@@ -103,7 +103,8 @@ def test_a_static_scale_saturates_and_is_given_back(machine):
     expected = torch.tensor([[2, -6, 448, -448, 448, NAN, 0, 1.5]], device=machine.device)
     torch.testing.assert_close(y.float(), expected, rtol=0, atol=0, equal_nan=True)
     assert y_scale is scale
-    assert torch.equal(bits(machine.lib.quantize(x, "fp8", scale=0.5).y), bits(y))
+    for same in (0.5, scale.half(), scale.bfloat16()[None]):
+        assert torch.equal(bits(machine.lib.quantize(x, "fp8", scale=same).y), bits(y))
 
 
 def test_a_nan_reaches_its_own_scale_and_no_other(machine):

@@ -52,6 +52,11 @@ def test_rope_turns_slices_of_one_projection(machine, style, d, r):
     assert torch.equal(qkv[:, :, 5:], before[:, :, 5:])
 
 
+def test_heads_that_are_not_an_axis_are_refused_even_for_one_token(machine):
+    with pytest.raises(kerndex.ArgumentError, match="positions must have shape"):
+        machine.lib.rope(machine.normal(1, 4 * 16), None, on(machine, [0]), table(machine, 2, 16))
+
+
 def test_a_position_outside_the_table_leaves_its_token_alone(machine):
     q = machine.normal(5, 2, 32)
     before, positions = q.clone(), on(machine, [-1, 4, 2**32, -(2**63), 3])
@@ -86,7 +91,7 @@ def test_an_8_bit_cache_with_k_and_v_side_by_side(machine, d):
     k, v, slots = machine.normal(3, 2, d), machine.normal(3, 2, d), on(machine, [9, 0, 5]).int()
     cache = torch.zeros(3, 2, 4, 2 * d, dtype=FP8, device=machine.device)
     k_cache, v_cache = cache.transpose(1, 2).chunk(2, -1)
-    v_scale = on(machine, [0.25, 2**-10])
+    v_scale = on(machine, [0.25, 2**-10], torch.float16)
     machine.lib.cache_append(k, v, k_cache, v_cache, slots, k_scale=0.5, v_scale=v_scale)
     stored = torch.cat((k.float() * 2, v.float() / v_scale[:, None]), -1).clamp(-448, 448)
     expected = torch.zeros(3, 2, 4, 2 * d, device=machine.device)

@@ -12,7 +12,7 @@ from kerndex.ops.base import Case, Expected
 from kerndex.ops.heads.rope import with_strays
 from kerndex.ops.streaming import StreamingConfig, StreamingOp
 from kerndex.pipeline.quantization import EIGHT_BIT, divided
-from kerndex.signature import DataType, Extent, In, InOut, Problem, Storage, replace
+from kerndex.signature import DataType, Extent, In, InOut, Problem, Storage, given, replace
 
 # These are norm_rope_append's too.
 PAGE_SIZE = Extent("The slots in a page.", 16, least=1)
@@ -37,7 +37,7 @@ def cache_scale(name: str) -> In:
     doc = f"One value, or one for each head. An 8-bit cache stores {name} divided by it."
     strides = Storage(("kv_heads",), align=None, nested=False)
     return In(
-        "kv_heads?", "f32", doc, optional=True, strides=strides, shared=lambda p: True, number=True
+        "kv_heads?", FLOATS, doc, optional=True, strides=strides, shared=lambda p: True, number=True
     )
 
 
@@ -45,7 +45,10 @@ def cache_checks(p: Any) -> Iterator[tuple[Number, str]]:
     yield p.appended <= p.tokens, f"slots has {p.appended} tokens, but k has only {p.tokens}"
     is_quantized = sum(p.cache_dtype == own for own in EIGHT_BIT)
     for name in ("k_scale", "v_scale"):
-        yield getattr(p, name) <= is_quantized, f"{name} needs an 8-bit cache, not {p.cache_dtype}"
+        yield (
+            given(getattr(p, name)) <= is_quantized,
+            f"{name} needs an 8-bit cache, not {p.cache_dtype}",
+        )
 
 
 def appended(p: Any, name: str, new: Expected, inputs: Mapping[str, Array]) -> Expected:
@@ -62,7 +65,7 @@ def appended(p: Any, name: str, new: Expected, inputs: Mapping[str, Array]) -> E
 
 def scales_for(c: StreamingConfig) -> dict[str, Any]:
     """A problem's arguments for one scale of k and one a head of v, if `c`'s cache takes any."""
-    scales = {"k_scale": True, "v_scale": True, "v_scale_kv_heads_stride": 2}
+    scales = {"k_scale": True, "v_scale": "bf16", "v_scale_kv_heads_stride": 2}
     return scales if c.dtypes.k_cache in EIGHT_BIT else {}
 
 
@@ -93,7 +96,7 @@ class CacheAppendOp(StreamingOp):
     name = "cache_append"
     problem = CacheAppend
     template = "heads/cache_append.hip.j2"
-    any_type = ("slots",)
+    any_type = ("slots", "k_scale", "v_scale")
     computed = ("groups", "lanes")
     follows_size = ("appended", "pages")
     largest: ClassVar[Mapping[str, int]] = {"kv_heads": 128, "d": 1024, "dv": 1024}

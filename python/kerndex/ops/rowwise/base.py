@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 from kerndex.config import Fault
-from kerndex.dtypes import Array, bytes_of
+from kerndex.dtypes import FLOATS, Array, bytes_of
 from kerndex.formula import Number, ceil_div, maximum, minimum, where
 from kerndex.ops.base import Case, Expected
 from kerndex.ops.streaming import StreamingConfig, StreamingOp, power_of_two_from
@@ -35,7 +35,7 @@ def _result(y: Any, y_scale: Any, scale: Any) -> Any:
 def static_scale() -> In:
     return In(
         "1? 1?",
-        "f32",
+        FLOATS,
         "One value: a static scale, which is then not computed.",
         optional=True,
         number=True,
@@ -43,7 +43,7 @@ def static_scale() -> In:
 
 
 def has_dynamic_scales(p: Any) -> Number:
-    return given(p.quant) > p.scale
+    return given(p.quant) > given(p.scale)
 
 
 class RowwiseProblem:
@@ -53,12 +53,15 @@ class RowwiseProblem:
     returned: ClassVar[str | None] = "out y_scale_out scale"
 
     def checks(self: Any) -> Iterator[tuple[Number, str]]:
-        yield self.scale <= given(self.quant), "scale needs quant"
+        yield given(self.scale) <= given(self.quant), "scale needs quant"
         yield (self.span == "row") | given(self.quant), f"a span of {self.span} needs quant"
-        yield self.scale + is_by_block(self) < 2, f"a static scale has no span of {self.span}"
+        yield (
+            given(self.scale) + is_by_block(self) < 2,
+            f"a static scale has no span of {self.span}",
+        )
 
     def normalize(self: Any) -> dict[str, Any]:
-        return {"span": where(self.scale, "tensor", self.span)}
+        return {"span": where(given(self.scale), "tensor", self.span)}
 
 
 @dataclass(frozen=True)
@@ -82,6 +85,7 @@ class RowwiseOp(StreamingOp):
     config = RowwiseConfig
     kernels = ("maxima", "main")
     computed = ("team", "pieces", "blocks", "maxima")
+    any_type = ("scale",)
     exports = (Quantized,)
     # The elements of x that make one of the result.
     inputs_per_result: ClassVar[int]
