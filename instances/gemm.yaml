@@ -249,7 +249,7 @@ instances:
     block:
       - {tile: 128x128x128, waves: 2x2, wave_tile: 32x32x64, direct_loads: true}
       # For decoding at a large N, where narrower tiles would spend half their loads on A.
-      - {tile: 16x32x128, waves: 1x1, wave_tile: 16x16x128, wave_groups: 8, pipeline: skinny}
+      - {tile: 16x32x128, waves: 1x1, wave_tile: 16x16x128, wave_groups: 4, stages: 4, pipeline: skinny}
   - targets: *cdna
     dtypes: {a: [int8, fp8, fp8_fnuz], c: bf16}
     block: {tile: 16x16x256, waves: 1x1, wave_tile: 16x16x128, wave_groups: 8, pipeline: skinny}
