@@ -32,7 +32,8 @@ Text item_of(Text list, int index) {
 Text piece_of(const WordInput& input, Words& words) {
   const char* value = words.text(input.name);
   // Words::number reads these, which may be long lists.
-  if (!value || input.kind <= WordInput::kAlignment) return {value, 0};
+  if (!value || (input.kind <= WordInput::kAlignment && input.piece == WordInput::kWhole))
+    return {value, 0};
   Text text{value, int(strlen(value))};
   if (input.piece == WordInput::kWhole) return text;
   const int head = strcspn(value, "(");
@@ -69,6 +70,15 @@ double read_input(const WordInput& input, Words& words) {
                   "%s must be a number from %g to %g, not '%.*s'", input.name, input.least,
                   input.most, least(text.length, 40), text.start);
     return __builtin_bit_cast(uint32_t, float(value));
+  }
+  if (input.piece != WordInput::kWhole) {
+    char* end;
+    const int64_t value = strtoll(text.start, &end, 10);
+    words.require(end != text.start && end == text.start + text.length && input.least <= value &&
+                      value <= input.most,
+                  "%s must list whole numbers from %.0f to %.0f, not '%.*s'", input.name,
+                  input.least, input.most, least(text.length, 40), text.start);
+    return value;
   }
   const int64_t number = words.number(input.name, 0, input.least, input.most);
   const int64_t bits = number | 16;

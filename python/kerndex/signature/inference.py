@@ -20,7 +20,7 @@ class Inference:
         self.signature, self.given = signature, tensors
         self.declared: dict[str, Tensor] = signature.tensors
         self.values: dict[str, Any] = {
-            own.name: value if value is own.usual or _is_symbol(value) else own.clean(value)
+            own.name: value if value is own.usual_in_call or _is_symbol(value) else own.clean(value)
             for own, value in zip(signature.options, options, strict=False)
         }
         # The leading dimensions that * axes stand for, and the ? axes that the call leaves out.
@@ -88,6 +88,9 @@ class Inference:
             for name, own in parameters.items()
         }
         vars(p).update(usual, **self.values)
+        for name, own in parameters.items():
+            if own.usual is REQUIRED and vars(p)[name] is None:
+                vars(p)[name] = math.nan
         for tensor in self.declared.values():
             if tensor.varies and tensor.by and tensor.is_optional and tensor.name in self.given:
                 # Which form it has does not bear on the outputs.

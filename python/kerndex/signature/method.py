@@ -46,8 +46,8 @@ def arguments_of(signature: Any) -> tuple[list[Argument], list[Argument]]:
     for own in (*(t for t in tensors if t.is_read), *signature.options, *tensors):
         if own in signature.options:
             annotation = _ANNOTATIONS[own.schema_type]
-            annotation += " | None" * (own.usual is None and annotation != "Any")
-            found[own.name] = Argument(own.name, annotation, own.usual, own.doc)
+            annotation += " | None" * (own.usual_in_call is None and annotation != "Any")
+            found[own.name] = Argument(own.name, annotation, own.usual_in_call, own.doc)
             continue
         name, shape = own.argument or own.name, "" if own.varies else f"{own.shape}. "
         doc = shape + own.doc + " By default a new tensor." * (not own.is_read and own.when is None)

@@ -43,6 +43,11 @@ class Parameter(Declaration):
         # What stands in the class's arguments.
         self.usual: Any = None if callable(default) else default
 
+    @property
+    def usual_in_call(self) -> Any:
+        """What stands in the method's arguments, for an option."""
+        return self.usual
+
     def clean(self, value: Any) -> Any:
         """The value in its one spelling. Raises ArgumentError for one that makes no sense."""
         raise NotImplementedError
@@ -159,14 +164,14 @@ class Scalar(Parameter):
 
     annotation, schema_type = float, "float"
 
-    def __init__(self, doc: str, default: float, *, least: float = -LARGEST_F32) -> None:
+    def __init__(self, doc: str, default: float | None, *, least: float = -LARGEST_F32) -> None:
         """
         Args:
             doc: What it means.
-            default: Its value if none is given.
+            default: Its value if none is given. None reaches the kernel as a NaN.
             least: Its smallest legal value.
         """
-        super().__init__(doc, float(default), option=True)
+        super().__init__(doc, default if default is None else float(default), option=True)
         self.least = least
 
     def clean(self, value: Any) -> float:

@@ -15,6 +15,8 @@ from kerndex.formula import Number, Value, where
 # The symbols begin with None and the data types, in the order of their codes.
 FIRST_SYMBOL = 2**52
 TYPE_SYMBOLS = (None, *NUMBERED[1:])
+# The bits of a scalar that is None: a NaN, which no call may give.
+NO_SCALAR = 0x7FC00000
 
 
 def given(value: Any) -> Number:
@@ -48,4 +50,4 @@ def float_bits(value: Any) -> Number:
     """An f32 as a problem's field. A traced scalar is its bits already."""
     if isinstance(value, Value):
         return value
-    return int.from_bytes(struct.pack("<f", value), "little")
+    return NO_SCALAR if value is None else int.from_bytes(struct.pack("<f", value), "little")

@@ -34,7 +34,7 @@ def options_of(op: AnyOp) -> list[Option]:
     options = []
     for place, own in enumerate(op.signature.options, STREAM + 1):
         # A schema allows no required argument after an optional one.
-        default = None if own.usual is REQUIRED else own.usual
+        default = None if own.usual_in_call is REQUIRED else own.usual_in_call
         kind = "SymInt" if own.schema_type == "int" else own.schema_type
         options.append(
             Option(place, own.name, kind + "?" * (kind == "str" or default is None), default)
