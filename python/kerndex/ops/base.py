@@ -82,6 +82,9 @@ class Op(ABC, Generic[ConfigT, ProblemT]):
     follows_size: ClassVar[tuple[str, ...]] = ()
     # The most that an extent of the problem can be, where the op sets a limit of its own.
     largest: ClassVar[Mapping[str, int]] = {}
+    # Inputs that hold places in other tensors, and so do not repeat those of a `reference_problem`.
+    # Tuning takes them from the large problem's own `structure`.
+    offsets: ClassVar[tuple[str, ...]] = ()
     # Anything more to publish as kerndex.<its name>.
     exports: ClassVar[tuple[Any, ...]] = ()
 

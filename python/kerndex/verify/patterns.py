@@ -82,7 +82,12 @@ def sample_of(problem: Any, target: Target) -> Sample:
         for axis, stride in enumerate(layout.strides)
         if stride == 0
     )
-    return _sample(op, op.reference_problem(problem), shared, target)
+    sample = _sample(op, op.reference_problem(problem), shared, target)
+    whole = {
+        name: op.structure(problem)[name].astype(DTYPES[layouts[name].dtype].numpy)
+        for name in layouts.keys() & op.offsets
+    }
+    return sample._replace(inputs=sample.inputs | whole)
 
 
 # A workload's neighbouring problems often differ only in M, and so have one reference problem.
