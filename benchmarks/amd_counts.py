@@ -239,6 +239,9 @@ def every_loop(instances: Sequence[kerndex.Instance]) -> Iterator[Row]:
 
 def is_tuned(instance: kerndex.Instance) -> bool:
     """Whether it loads its operands as vectors. The others exist to take any stride."""
+    # Attention's mask may have any strides, and so is read by the element.
+    if instance.params.get("mask"):
+        return False
     vector = instance.params.get("vector")
     widths = vector if isinstance(vector, dict) else {"all": vector}
     return all(width != 1 for name, width in widths.items() if name != "c")

@@ -25,6 +25,9 @@ FAMILY_TARGETS = {
     "moe": (1.25, 1.0),
     **dict.fromkeys(("act_and_mul", "quantize", "rope", "cache_append"), (1.3, 1.0)),
     **dict.fromkeys(("norm_rope_append", "topk_routing"), (1.3, 1.0)),
+    "attention": (1.0, 0.9),
+    "attention-decode-paged16": (1.02, 0.97),
+    "attention-decode-fp8": (1.7, None),
 }
 # The most that a table's column may add up to, over one row or with None over all.
 _BARE, _LOOP = "Of an empty kernel, from C", "gfx942 f16 rcr 256x256x32"

@@ -47,6 +47,8 @@ CASES = {
     "gemm_gemm": ("tails and strides",),
     "layernorm2d": ("the longest row", "strides and groups"),
     "rmsnorm2d": ("the longest row", "strides and groups"),
+    "attention": ("every trait, strides and smaller heads", "packed", "paged, of unequal lengths"),
+    "merge_attention": ("tails and strides",),
     "fused_moe": ("tails, strides and any routing",),
     **dict.fromkeys(
         ("act_and_mul", "quantize", "rope", "cache_append", "norm_rope_append", "topk_routing"),
@@ -64,6 +66,9 @@ def features(instance: kerndex.Instance) -> set[tuple[Any, ...]]:
     if isinstance(c, SimpleConfig):
         bits = min(map(bits_of, vars(c.dtypes).values()))
         return {(instance.op, bits == 8, getattr(c, "vector", 1) > 1)}
+    if instance.op == "attention":
+        kinds = (c.stages, c.waves.n > 1, c.vector, c.mask, c.fp8_query)
+        return {(instance.op, *own) for own in enumerate(kinds)}
     rows, columns = c.cluster[:2]
     widths = [c.vector] if isinstance(c.vector, int) else vars(c.vector).values()
     pipeline = getattr(c, "pipeline", None)

@@ -49,6 +49,12 @@ instances:
 {version: 1, op: quantize, instances: [{targets: gfx942, dtypes: bf16}]}
 ---
 {version: 1, op: topk_routing, instances: [{targets: gfx942, dtypes: bf16, experts: 64}]}
+---
+version: 1
+op: attention
+instances: [{targets: gfx942, dtypes: bf16, head_dim: 64, tile: 16x16, waves: 1x1, mask: true}]
+---
+{version: 1, op: merge_attention, instances: [{targets: gfx942, dtypes: bf16}]}
 """
 
 

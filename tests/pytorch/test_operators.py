@@ -39,6 +39,14 @@ def calls(machine):
         "act_and_mul": ((new(7, 64),), {"activation": "relu2", "quant": "int8"}),
         "quantize": ((new(7, 256),), {"quant": "int8", "span": "128"}),
         "topk_routing": ((new(7, 16),), {"topk": 3, "groups": 4, "top_groups": 2}),
+        "attention": (
+            (new(3, 7, 4, 16), new(3, 9, 2, 16), new(3, 9, 2, 16)),
+            {"causal": True, "window": "4,0", "softcap": 2.0, "return_lse": True},
+        ),
+        "merge_attention": (
+            (new(7, 4, 16), new(7, 4).float(), new(7, 4, 16), new(7, 4).float()),
+            {},
+        ),
     }
 
 

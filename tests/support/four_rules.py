@@ -140,7 +140,36 @@ def _decode(op, c, problem, k_batch):
             yield ACCESS, _in_vectors(tensor._replace(shape=half), c.vector)
 
 
+def _attention(c, p, k_batch):
+    tensors = p.layouts()
+    yield SIGNATURE, (p.kv_dtype, p.out_dtype) == (c.dtypes.kv, c.dtypes.q)
+    yield SIGNATURE, p.dtype == c.dtypes.q or c.fp8_query
+    used = {"paged": p.form == "paged", "window": p.window != (-1, -1), "lse": p.return_lse}
+    used |= {"alibi": p.alibi_slopes, "scales": p.q_scale or p.k_scale or p.v_scale}
+    used |= {name: getattr(p, name) for name in ("causal", "softcap", "mask", "sinks")}
+    yield SIGNATURE, all(getattr(c, name) for name in used if used[name])
+    yield PADDING, c.pad_head or (p.head_dim >= c.head_dim and p.v_dim >= c.v_dim)
+    rows = p.max_seqlen_q * (p.heads // p.kv_heads if c.pack_gqa else 1)
+    is_whole = p.form == "dense" and rows % c.tile.m == p.max_seqlen_k % c.tile.n == 0
+    yield PADDING, c.pad_seqlen or is_whole
+    for name in ("q", "k", "v", "out") * (c.vector > 1):
+        width, own = 16 if name in "kv" and "fp8" in p.kv_dtype else 8, tensors[name]
+        # Nothing is read if there is no query.
+        own = own._replace(shape=(0, own.shape[-1]), strides=(0, 1)) if p.q_rows == 0 else own
+        yield ACCESS, _in_vectors(own._replace(dtype="f32"), width)
+    yield LIMIT, p.head_dim <= c.head_dim and p.v_dim <= c.v_dim
+    yield LIMIT, c.split_keys or k_batch == 1
+
+
+def _merge_attention(c, problem, k_batch):
+    yield SIGNATURE, problem.dtype == c.dtype
+    for name in ("o1", "o2", "out"):
+        yield ACCESS, _in_vectors(problem.tensor(name), c.vector)
+
+
 _RULES = {
+    "attention": _attention,
+    "merge_attention": _merge_attention,
     "gemm": _gemm,
     "grouped_gemm": _grouped_gemm,
     "gemm_gemm": _gemm_gemm,
@@ -151,6 +180,7 @@ _RULES = {
 }
 # The kinds of rule that an op lacks.
 UNBREAKABLE = dict.fromkeys(TYPES, frozenset({PADDING})) | {"topk_routing": {PADDING, ACCESS}}
+UNBREAKABLE["merge_attention"] = {PADDING}
 
 
 def broken_rules(instance, case):

@@ -32,7 +32,7 @@ def random_entry(op, random, target, fixed):
     return entry | {"vector": random.choice((1, 8, 8, 16)), "runs": random.randint(1, 3)}
 
 
-def _laid_out(draw, problem, width):
+def laid_out(draw, problem, width):
     changes = {}
     for name, (dtype, shape, *_) in problem.layouts().items():
         tensor = problem.signature.tensors[name]
@@ -71,7 +71,7 @@ def _rows(draw, c, kind, **more):
     )
     quant = c.dtypes.out if quantized else None
     problem = kind(m, n, draw.declared(c.dtype, *FLOATS), quant=quant, **more)
-    return draw.case(_laid_out(draw, problem, c.vector))
+    return draw.case(laid_out(draw, problem, c.vector))
 
 
 def _act_and_mul(draw, c):
@@ -111,20 +111,20 @@ def _caches(draw, c, tokens):
 
 def _rope(draw, c):
     problem = kerndex.Rope(**_tokens(draw, c), **_angles(draw, c))
-    return _with_indices(draw, _laid_out(draw, problem, c.vector))
+    return _with_indices(draw, laid_out(draw, problem, c.vector))
 
 
 def _cache_append(draw, c):
     widths = {name: draw.extent(40, c.vector) for name in ("d", "dv")}
     problem = kerndex.CacheAppend(**_caches(draw, c, _tokens(draw, c)), **widths)
-    return _with_indices(draw, _laid_out(draw, problem, c.vector))
+    return _with_indices(draw, laid_out(draw, problem, c.vector))
 
 
 def _norm_rope_append(draw, c):
     norms = {name: draw.pick(None, *FLOATS) for name in ("q_gamma", "k_gamma")}
     norms |= {"eps": draw.pick(1e-6, 0.25), "gamma_offset": draw.pick(0, 1)}
     arguments = _caches(draw, c, _tokens(draw, c)) | _angles(draw, c) | norms
-    return _with_indices(draw, _laid_out(draw, kerndex.NormRopeAppend(**arguments), c.vector))
+    return _with_indices(draw, laid_out(draw, kerndex.NormRopeAppend(**arguments), c.vector))
 
 
 def _topk_routing(draw, c):
@@ -147,7 +147,7 @@ def _topk_routing(draw, c):
         bias=draw.pick(None, *FLOATS),
         ids_dtype=draw.pick(*INDICES),
     )
-    return draw.case(_laid_out(draw, problem, 1))
+    return draw.case(laid_out(draw, problem, 1))
 
 
 PROBLEMS = {

@@ -7,7 +7,7 @@ from kerndex.manifest import manifest_text, read_text
 from kerndex.pipeline.specialization import GemmSpecialization
 from kerndex.targets import TARGETS
 
-from . import random_decode
+from . import random_attention, random_decode
 
 FLOATS = ("f32", "f16", "bf16")
 ACTIVATIONS = ("none", "relu", "silu", "gelu", "gelu_tanh", "relu2", "quick_gelu")
@@ -174,6 +174,7 @@ _ENTRIES = {
     "rmsnorm2d": lambda *given: _norm(*given, centered=False),
     "fused_moe": _fused_moe,
     **{op: partial(random_decode.random_entry, op) for op in random_decode.TYPES},
+    **random_attention.ENTRIES,
 }
 OPS = tuple(_ENTRIES)
 

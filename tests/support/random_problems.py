@@ -11,7 +11,7 @@ from kerndex.formula import round_up
 from kerndex.ops.base import Case
 from kerndex.ops.fused_moe import checking as moe_checking
 
-from . import random_decode
+from . import random_attention, random_decode
 from .random_manifests import ACTIVATIONS, FLOATS
 
 MOE_SCALES = ("a_scale", "g_scale", "d_scale", "y_smooth_scale")
@@ -357,6 +357,7 @@ _PROBLEMS = {
     "rmsnorm2d": _norm,
     "fused_moe": _fused_moe,
     **random_decode.PROBLEMS,
+    **random_attention.PROBLEMS,
 }
 
 

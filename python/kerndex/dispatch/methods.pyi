@@ -4,6 +4,48 @@ from typing import Any
 class Methods:
     """The shipped ops.
     """
+    def attention(self, q: Any, k: Any, v: Any, *, cu_seqlens_q: Any = None, cu_seqlens_k: Any = None, seqused_k: Any = None, block_table: Any = None, mask: Any = None, sinks: Any = None, alibi_slopes: Any = None, q_scale: Any = None, k_scale: Any = None, v_scale: Any = None, max_seqlen_q: int | None = None, max_seqlen_k: int | None = None, scale: float | None = None, causal: bool = False, window: Any = None, softcap: float | None = None, return_lse: bool = False, out_dtype: Any = None, out: Any = None, lse_out: Any = None, k_batch: int | None = None, stream: Any = None, workspace: Any = None, instance: str | None = None, target: str | None = None) -> Any:
+        """softmax(scale * q k^T) v for each sequence and head, with dense, packed or paged keys.
+
+        A call returns out, or with return_lse an AttentionResult.
+
+        Args:
+            q: [q_batches, q_rows, heads, head_dim]. The queries.
+            k: [k_batches, k_rows, kv_heads, head_dim]. The keys. A paged cache is [pages,
+                page_size, kv_heads, head_dim].
+            v: [k_batches, k_rows, kv_heads, v_dim]. The values.
+            cu_seqlens_q: [batch+1]. Packed or paged: where each sequence starts in q, and where
+                the last ends.
+            cu_seqlens_k: [batch+1]. Packed: the same for k and v.
+            seqused_k: [batch]. Paged: each sequence's keys, the new ones included.
+            block_table: [batch, table_columns]. Paged: each sequence's pages, in order.
+            mask: [q_batches, heads, q_rows, k_rows]. Dense: a bool one keeps the true keys, and
+                a float one is added to the scores.
+            sinks: [heads]. An unscaled logit for each head, which joins the softmax's
+                denominator.
+            alibi_slopes: [batch, heads]. A score loses its head's slope for each position
+                between its query and its key.
+            q_scale: [kv_heads]. Multiplies q: a number, one f32, or one for each KV head.
+            k_scale: [kv_heads]. Multiplies k: a number, one f32, or one for each KV head.
+            v_scale: [kv_heads]. Multiplies v: a number, one f32, or one for each KV head.
+            max_seqlen_q: The most queries that a sequence has. Not for a dense call.
+            max_seqlen_k: The most keys that a sequence has. Not for a dense call.
+            scale: Multiplies the scores. By default 1 / sqrt(head_dim).
+            causal: Whether a query sees no later key. The last query stands at the last key.
+            window: (left, right): how far a query sees to each side. -1 is unbounded.
+            softcap: Unless 0, a score s becomes softcap * tanh(s / softcap).
+            return_lse: Whether to give the logarithm of each softmax's denominator too.
+            out_dtype: The type of out: q's, or for an fp8 q by default bf16.
+            out: [q_batches, q_rows, heads, v_dim]. The result. By default a new tensor.
+            lse_out: [q_batches, q_rows, heads]. Takes the LSE.
+            k_batch: Into how many slices the keys are split. In the packed and paged forms that
+                is the mean, and longer sequences get more. By default the registry chooses.
+            stream: The stream to run on, or its handle. By default the tensors' current one.
+            workspace: Scratch memory, if the call needs any. By default it allocates its own.
+            instance: The id of the instance to run. By default the best one.
+            target: The target to run on. By default that of the tensors' device.
+        """
+
     def fused_moe(self, x: Any, g: Any, d: Any, topk_ids: Any, topk_weights: Any, *, a_scale: Any = None, g_scale: Any = None, d_scale: Any = None, y_smooth_scale: Any = None, expert_mask: Any = None, expert_map: Any = None, g_bias: Any = None, d_bias: Any = None, out_dtype: Any = None, activation: Any = 'silu', y_span: Any = None, shuffled: bool = False, atomic: bool = False, interleaved: bool = False, out: Any = None, stream: Any = None, workspace: Any = None, instance: str | None = None, target: str | None = None) -> Any:
         """Each token through the experts that topk_ids names, weighted by topk_weights and summed.
 
@@ -186,6 +228,24 @@ class Methods:
             style: neox pairs element i with i + r/2, and gptj 2i with 2i + 1.
             eps: Added to a head's mean square before its root.
             gamma_offset: Added to each gamma, in f32.
+            stream: The stream to run on, or its handle. By default the tensors' current one.
+            workspace: Scratch memory, if the call needs any. By default it allocates its own.
+            instance: The id of the instance to run. By default the best one.
+            target: The target to run on. By default that of the tensors' device.
+        """
+
+    def merge_attention(self, o1: Any, lse1: Any, o2: Any, lse2: Any, *, out: Any = None, lse_out: Any = None, stream: Any = None, workspace: Any = None, instance: str | None = None, target: str | None = None) -> Any:
+        """Joins two results of attention, for the same queries and different keys, by their LSEs.
+
+        A call returns a MergeResult.
+
+        Args:
+            o1: [..., heads, head_dim]. The attention over the first keys.
+            lse1: [..., heads]. Its LSE. Where that is -inf, o1 is not used.
+            o2: [..., heads, head_dim]. The attention over the other keys.
+            lse2: [..., heads]. Its LSE.
+            out: [..., heads, head_dim]. It may be o1 or o2. By default a new tensor.
+            lse_out: [..., heads]. Takes the LSE over all the keys. By default a new tensor.
             stream: The stream to run on, or its handle. By default the tensors' current one.
             workspace: Scratch memory, if the call needs any. By default it allocates its own.
             instance: The id of the instance to run. By default the best one.

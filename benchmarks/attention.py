@@ -1,0 +1,161 @@
+"""lib.attention against PyTorch's cuDNN and flash kernels, and FlashAttention-3 if it is installed.
+
+All are bf16, with 32 query and 8 KV heads. MLA and uneven lengths have no peer, and print rates.
+"""
+
+import importlib
+import importlib.util
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import product
+from typing import Any
+
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.functional import scaled_dot_product_attention
+
+import kerndex
+from harness import Call, Row, check_rows, fp8_of, library_from_command_line, print_family, race
+from kerndex.bench.timing import device_microseconds, tensor_sets
+from kerndex.dtypes import DTYPES, bytes_of
+from kerndex.ops import op_of
+
+# The batch and the length.
+PREFILLS = [(16, 1024), (4, 4096), (1, 16384)]
+DECODES = list(product((1, 32, 128), (4096, 32768)))
+BACKENDS = {"cudnn": SDPBackend.CUDNN_ATTENTION, "flash2": SDPBackend.FLASH_ATTENTION}
+_CHECKED_ROWS, _TOLERANCE = 16, 2**-6
+_FA3 = "flash_attn_interface"
+
+
+def problem_of(batch: int, queries: int, keys: int, head_dim: int = 128, **more: Any) -> Any:
+    return kerndex.Attention(batch, queries, keys, 32, head_dim, "bf16", kv_heads=8, **more)
+
+
+def with_tables(p: Any, t: dict[str, Any]) -> dict[str, Any]:
+    """Full sequences, each with its own pages shuffled. A dense peer then reads the same keys."""
+    if p.form == "paged":
+        t["cu_seqlens_q"].copy_(torch.arange(p.batch + 1))
+        t["seqused_k"].fill_(p.max_seqlen_k)
+        first = torch.arange(p.batch)[:, None] * p.table_columns
+        t["block_table"].copy_(first + torch.randperm(p.table_columns))
+    return t
+
+
+def sets_of(p: Any) -> list[dict[str, Any]]:
+    return [with_tables(p, own) for own in tensor_sets(p.layouts())]
+
+
+def as_dense(p: Any, t: Any) -> list[Any]:
+    return [t[name].view(p.batch, -1, *t[name].shape[2:]) for name in "qkv"]
+
+
+def ours(lib: kerndex.Library, p: Any, t: Any) -> Any:
+    lengths = {"max_seqlen_q": p.max_seqlen_q, "max_seqlen_k": p.max_seqlen_k}
+    return lib.attention(**t, **lengths, causal=p.causal)
+
+
+def sdpa(backend: Any, p: Any, t: Any) -> Any:
+    q, k, v = (own.transpose(1, 2) for own in as_dense(p, t))
+    with sdpa_kernel(backend):
+        out = scaled_dot_product_attention(q, k, v, is_causal=p.causal, enable_gqa=True)
+    return out.transpose(1, 2)
+
+
+def fa3(module: Any, p: Any, t: Any) -> Any:
+    q, k, v = as_dense(p, t)
+    if p.form == "paged":
+        tables = {"cache_seqlens": t["seqused_k"], "page_table": t["block_table"]}
+        return module.flash_attn_with_kvcache(q, t["k"], t["v"], **tables)
+    return module.flash_attn_with_kvcache(q, k, v, causal=p.causal)
+
+
+def check(p: Any, t: Any, call: Call) -> None:
+    """The last rows of the last sequence, against f32."""
+    q, k, v = (own[-1].float().transpose(0, 1) for own in as_dense(p, t))
+    q = q[:, -_CHECKED_ROWS:]
+    scores = q.unflatten(0, (p.kv_heads, -1)) @ k[:, None].mT * p.head_dim**-0.5
+    kept = torch.ones_like(scores, dtype=torch.bool).tril(k.shape[1] - q.shape[1] * p.causal)
+    exact = scores.masked_fill(~kept, -torch.inf).softmax(-1) @ v[:, None]
+    found = call(t).reshape(p.batch, -1, p.heads, p.v_dim)[-1, -_CHECKED_ROWS:]
+    check_rows(found.transpose(0, 1), exact.flatten(0, 1), _TOLERANCE)
+
+
+def peers_of(p: Any, t: Any) -> dict[str, Call]:
+    """Those that run this problem here."""
+    known: dict[str, Call] = {name: partial(sdpa, own, p) for name, own in BACKENDS.items()}
+    if importlib.util.find_spec(_FA3):
+        known["fa3"] = partial(fa3, importlib.import_module(_FA3), p)
+    peers = {}
+    for name, call in known.items():
+        with suppress(RuntimeError), warnings.catch_warnings(action="ignore"):
+            check(p, t, call)
+            peers[name] = call
+    return peers or {"sdpa": partial(sdpa, [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH], p)}
+
+
+def note(lib: kerndex.Library, p: Any) -> str:
+    choice = lib.select(p)
+    return f"{choice.instance.config.tile}, k_batch {choice.k_batch}"
+
+
+def fits(p: Any) -> bool:
+    """Two sets of k and v, and the f32 values from which each is made."""
+    return bool(6 * bytes_of(p.tensor("k").reach[1], "bf16") < 0.9 * torch.cuda.mem_get_info()[1])
+
+
+def against_peers(lib: kerndex.Library, problems: Iterable[Any]) -> Iterator[Row]:
+    for p in filter(fits, problems):
+        sets, call = sets_of(p), partial(ours, lib, p)
+        check(p, sets[0], call)
+        shape = f"b={p.batch} s={p.max_seqlen_k} d={p.head_dim}" + " causal" * p.causal
+        yield race(shape, call, peers_of(p, sets[0]), sets, note(lib, p), rounds=5)
+        del sets
+
+
+def fp8_against_bf16(lib: kerndex.Library, fp8: str) -> Iterator[Row]:
+    dtype = getattr(torch, DTYPES[fp8].numpy_name)
+    for p in filter(fits, (problem_of(32, 1, keys, form="paged") for keys in (4096, 32768))):
+        sets = [(t, t | {name: t[name].to(dtype) for name in "kv"}) for t in sets_of(p)]
+        call = partial(ours, lib, p)
+        check(p, sets[0][1], call)
+        narrow, wide = (partial(lambda at, call, t: call(t[at]), at, call) for at in (1, 0))
+        yield race(f"b=32 s={p.max_seqlen_k}", narrow, {"own bf16": wide}, sets, rounds=5)
+
+
+def print_rate(lib: kerndex.Library, name: str, p: Any, lengths: Sequence[int]) -> None:
+    sets, is_mla = sets_of(p), p.head_dim > p.v_dim
+    for t in sets:
+        t["v"] = t["k"][..., : p.v_dim] if is_mla else t["v"]
+    call = partial(ours, lib, p)
+    check(p, sets[0], call)
+    for t in sets:
+        t["seqused_k"].copy_(torch.tensor(lengths))
+    time = device_microseconds({name: call}, sets, rounds=5)[name]
+    read = bytes_of(sum(lengths) * p.kv_heads * (p.head_dim + p.v_dim * (not is_mla)), "bf16")
+    operations = op_of(p).operations(p) * sum(lengths) / (p.batch * p.max_seqlen_k)
+    rates = f"{read / time / 1e6:.2f} | {operations / time / 1e6:.0f}"
+    print(f"| {name} | {time:.1f} | {rates} | {note(lib, p)} |", flush=True)
+
+
+def main(lib: kerndex.Library) -> None:
+    shapes = product((128, 64), (True, False), PREFILLS)
+    prefills = (problem_of(b, s, s, d, causal=causal) for d, causal, (b, s) in shapes)
+    print_family("attention", against_peers(lib, prefills))
+    for name, form in (("attention-decode", "dense"), ("attention-decode-paged16", "paged")):
+        print_family(name, against_peers(lib, (problem_of(b, 1, s, form=form) for b, s in DECODES)))
+    print_family("attention-decode-fp8", fp8_against_bf16(lib, fp8_of(lib) or "fp8"))
+
+    print("\n| Decode | µs | TB/s | TFLOP/s | |\n|---|---|---|---|---|")
+    if fits(uneven := problem_of(64, 1, 32768, form="paged")):
+        print_rate(lib, "One of 32k among 63 of 512", uneven, [32768] + [512] * 63)
+    for heads in (16, 128):
+        sizes = (128, 1, 4096, heads, 576, "bf16")
+        mla = kerndex.Attention(*sizes, kv_heads=1, form="paged", page_size=64)
+        print_rate(lib, f"MLA, {heads} heads, 128 of 4k", mla, [4096] * 128)
+
+
+if __name__ == "__main__":
+    main(library_from_command_line(__doc__))

@@ -1,0 +1,91 @@
+# yaml-language-server: $schema=../docs/manifest.schema.json
+#
+# Prefill has tall tiles. Decode has tiles of 16 rows, whose waves divide the head. An instance
+# takes smaller heads too, and every trait but a mask. Each type ends in a fallback that takes any
+# head, stride and address, and a mask.
+version: 1
+op: attention
+instances:
+  # CDNA with 64 KiB of LDS.
+  - targets: [gfx90a, gfx942]
+    dtypes: &halves [f16, bf16]
+    block:
+      - {head_dim: 64, tile: 128x64, waves: 4x1}
+      - &cdna_128 {head_dim: 128, tile: 128x32, waves: 4x1}
+      - {head_dim: 192, v_dim: 128, tile: 128x32, waves: 4x1}
+      - &cdna_256 {head_dim: 256, tile: 64x32, waves: 4x1}
+      - &cdna_decode_64 {head_dim: 64, tile: 16x32, waves: 1x1}
+      - &cdna_decode_128 {head_dim: 128, tile: 16x32, waves: 1x2}
+      - &cdna_decode_256 {head_dim: 256, tile: 16x32, waves: 1x4}
+      - &mla {head_dim: 576, tile: 16x16, waves: 1x4, shared_kv: true}
+      - &cdna_masked {head_dim: 128, tile: 64x32, waves: 4x1, mask: true}
+      - &fallback {head_dim: 576, tile: 16x16, waves: 1x4, mask: true, vector: 1}
+  - targets: gfx90a
+    dtypes: &fp8 {q: *halves, kv: fp8}
+    block: &cdna_fp8
+      [*cdna_128, *cdna_256, *cdna_decode_64, *cdna_decode_128, *cdna_decode_256, *mla, *fallback]
+  - targets: gfx942
+    dtypes: {q: *halves, kv: fp8_fnuz}
+    block: *cdna_fp8
+
+  # gfx950.
+  - targets: gfx950
+    dtypes: *halves
+    block:
+      - {head_dim: 64, tile: 128x64, waves: 4x1, stages: 2}
+      - &cdna4_128 {head_dim: 128, tile: 128x64, waves: 4x1, stages: 2}
+      - {head_dim: 192, v_dim: 128, tile: 128x32, waves: 4x1, stages: 2}
+      - &cdna4_256 {head_dim: 256, tile: 64x32, waves: 4x1, stages: 2}
+      - *cdna_decode_64
+      - *cdna_decode_128
+      - *cdna_decode_256
+      - &deep_mla {head_dim: 576, tile: 16x32, waves: 1x4, shared_kv: true}
+      - *cdna_masked
+      - *fallback
+  - targets: gfx950
+    dtypes: *fp8
+    block:
+      [*cdna4_128, *cdna4_256, *cdna_decode_64, *cdna_decode_128, *cdna_decode_256, *deep_mla, *fallback]
+
+  # MLA with many heads reads the cache once for each 64 of them.
+  - targets: [gfx90a, gfx942, gfx950]
+    dtypes: bf16
+    block: {head_dim: 576, tile: 64x16, waves: 2x2, shared_kv: true}
+
+  # RDNA. The largest heads take eight waves, so 576 is rounded up.
+  - targets: &rdna [gfx1100, gfx1101, gfx1102, gfx1151, gfx1200, gfx1201]
+    dtypes: *halves
+    block:
+      - {head_dim: 64, tile: 128x32, waves: 8x1, stages: 2}
+      - &rdna_128 {head_dim: 128, tile: 128x32, waves: 8x1, stages: 2}
+      - {head_dim: 192, v_dim: 128, tile: 64x32, waves: 4x2}
+      - &rdna_256 {head_dim: 256, tile: 64x16, waves: 4x4}
+      - &decode_64 {head_dim: 64, tile: 16x32, waves: 1x2}
+      - &rdna_decode_128 {head_dim: 128, tile: 16x32, waves: 1x4}
+      - &rdna_decode_256 {head_dim: 256, tile: 16x16, waves: 1x4}
+      - &wide_mla {head_dim: 640, tile: 16x16, waves: 1x8, shared_kv: true}
+      - {head_dim: 128, tile: 64x16, waves: 4x2, mask: true}
+      - &rdna_fallback {head_dim: 640, tile: 16x16, waves: 1x8, mask: true, vector: 1}
+  - targets: *rdna
+    dtypes: *fp8
+    block:
+      [*rdna_128, *rdna_256, *decode_64, *rdna_decode_128, *rdna_decode_256, *wide_mla, *rdna_fallback]
+
+  # Hopper, on mma.sync.
+  - targets: sm_90a
+    dtypes: *halves
+    block:
+      - {head_dim: 64, tile: 128x64, waves: 8x1, stages: 2}
+      - &hopper_128 {head_dim: 128, tile: 128x32, waves: 8x1, stages: 2}
+      - {head_dim: 192, v_dim: 128, tile: 128x32, waves: 8x1, stages: 2}
+      - &hopper_256 {head_dim: 256, tile: 64x32, waves: 4x2, stages: 2}
+      - &hopper_decode_64 {head_dim: 64, tile: 16x32, waves: 1x1}
+      - &hopper_decode_128 {head_dim: 128, tile: 16x32, waves: 1x2}
+      - &hopper_decode_256 {head_dim: 256, tile: 16x32, waves: 1x4}
+      - *wide_mla
+      - {head_dim: 128, tile: 128x32, waves: 8x1, mask: true}
+      - *fallback
+  - targets: sm_90a
+    dtypes: *fp8
+    block:
+      [*hopper_128, *hopper_256, *hopper_decode_64, *hopper_decode_128, *hopper_decode_256, *wide_mla, *fallback]

@@ -1,0 +1,143 @@
+"""The manifest keys of attention, and what follows from them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from types import SimpleNamespace
+from typing import Any
+
+from kerndex.config import Config
+from kerndex.dtypes import bytes_of
+from kerndex.keys import Choice, Extents, Flag, Integer, Params, Record, Shape, data_type, key
+from kerndex.ops.attention.problem import FP8S, HALVES, MAX_V_DIM
+from kerndex.pipeline.launch import block_size_key
+from kerndex.targets import Target
+
+# The flags that the kernels get as they are.
+_SWITCHES = (
+    *("pad_seqlen", "pad_head", "paged", "causal", "window", "softcap", "alibi", "mask", "sinks"),
+    *("lse", "scales", "fp8_query", "split_keys"),
+)
+# Two tiles' 64-bit offsets into k and into v.
+_OFFSET_BYTES_A_KEY = 32
+
+
+def _default_dtypes(target: Target, params: Params) -> Params:
+    q = params.get("dtypes", {}).get("q", "bf16")
+    return {"q": q, "kv": q}
+
+
+def _has_fp8_cache(target: Target, params: Params) -> bool:
+    return params["dtypes"]["kv"] in FP8S
+
+
+def _flag(name: str, doc: str, default: Any = True) -> Any:
+    return key(Flag(), doc, default, tag=name)
+
+
+@dataclass(frozen=True)
+class AttentionConfig(Config):
+    """The parameters of an attention instance. One with a trait also takes calls without it."""
+
+    dtypes: SimpleNamespace = key(
+        Record({"q": data_type(*HALVES), "kv": data_type(*HALVES, *FP8S)}, spread=("q",)),
+        "The type of q, of out and of both products; and that of k and v. One type stands for q.",
+        _default_dtypes,
+        always=True,
+    )
+    head_dim: int = key(Integer(1, 1024), "The largest head of q and k.", tag="d")
+    v_dim: int = key(
+        Integer(1, MAX_V_DIM),
+        "The largest head of v. By default head_dim, up to 512.",
+        lambda target, params: min(params["head_dim"], MAX_V_DIM),
+        tag="dv",
+    )
+    tile: Extents = key(Shape("128x64"), "A block's rows, by the keys of one step.", tag="t")
+    waves: Extents = key(
+        Shape("4x1"),
+        "The waves of a block: those that divide the rows, by those that divide the head.",
+        tag="w",
+    )
+    pipeline: str = key(Choice("pipeline", ["portable"]), "The mainloop.", "portable")
+    stages: int = key(Integer(1, 2), "Tiles of K and V in shared memory.", 1, tag="s", always=True)
+    vector: int = key(
+        Integer(1, 8), "8 moves 16 bytes an access; 1 takes any address and stride.", 8, tag="v"
+    )
+    pad_seqlen: bool = _flag(
+        "padseq", "Whether lengths need not fill whole tiles. The packed and paged forms need it."
+    )
+    pad_head: bool = _flag("padhead", "Whether it takes smaller heads than head_dim and v_dim.")
+    paged: bool = _flag(
+        "paged", "Whether it takes the paged form.", lambda target, params: params["pad_seqlen"]
+    )
+    causal: bool = _flag("causal", "Whether it takes causal.")
+    window: bool = _flag("window", "Whether it takes a window.")
+    softcap: bool = _flag("softcap", "Whether it takes a soft cap.")
+    alibi: bool = _flag("alibi", "Whether it takes alibi_slopes.")
+    mask: bool = _flag("mask", "Whether it takes a mask.", False)
+    sinks: bool = _flag("sinks", "Whether it takes sinks.")
+    lse: bool = _flag("lse", "Whether it can store the LSE.")
+    scales: bool = _flag("scales", "Whether it takes q_scale, k_scale and v_scale.")
+    fp8_query: bool = _flag(
+        "fp8q", "Whether q may also have an fp8 cache's type. By default it may.", _has_fp8_cache
+    )
+    split_keys: bool = _flag("split", "Whether it takes a k_batch above 1.")
+    pack_gqa: bool = _flag("pack", "Whether the query heads of one KV head share a tile.")
+    shared_kv: bool = _flag(
+        "sharedkv", "Adds a kernel that reads v once with k, if it is k's first columns.", False
+    )
+    block_size: int = block_size_key()
+
+    @property
+    def switches(self) -> dict[str, bool]:
+        """The flags that decide what code the kernels have."""
+        return {name: getattr(self, name) for name in _SWITCHES}
+
+    @property
+    def threads(self) -> int:
+        """A block's threads."""
+        return self.waves.m * self.waves.n * self.target.wave_size
+
+    @property
+    def depth_step(self) -> int:
+        """The columns of K that a wave reads at once, which give a lane 16 bytes if they can."""
+        return 16 if self.target.family == "rdna" or self.head_dim // self.waves.n % 32 else 32
+
+    @property
+    def k_pitch(self) -> int:
+        """The bytes between K's lines in shared memory.
+
+        The lanes that are served together read as many bytes of each line as it is padded by.
+        """
+        padding = {"cdna": self.depth_step, "rdna": 16, "hopper": 2 * self.depth_step}
+        return bytes_of(self.head_dim, self.dtypes.q) + padding[self.target.family]
+
+    @property
+    def v_pitch(self) -> int:
+        """The same for V. On AMD those lanes read along one line, which needs no padding."""
+        return bytes_of(self.v_dim, self.dtypes.q) + 16 * (self.target.vendor == "nvidia")
+
+    def _shared_bytes(self, bytes_a_key: int) -> int:
+        rows, keys, _ = self.tile
+        exchange = bytes_of(rows * keys * self.waves.n, "f32") * (self.waves.n > 1)
+        return keys * (self.stages * bytes_a_key + _OFFSET_BYTES_A_KEY) + exchange
+
+    @cached_property
+    def shared_bytes(self) -> int:
+        """The main kernel's shared memory."""
+        return self._shared_bytes(self.k_pitch + self.v_pitch)
+
+    @property
+    def shared_kv_bytes(self) -> int:
+        """The shared memory of the kernel that reads V from K's tile, or 0 if there is none."""
+        return self._shared_bytes(self.k_pitch) * self.shared_kv
+
+    @cached_property
+    def registers_per_lane(self) -> int:
+        """Those that hold Q, the scores, O, and a tile of K and V on its way."""
+        rows, keys, _ = self.tile
+        # On RDNA 3 both halves of a wave hold all of an operand.
+        copies = 2 if (self.target.family, self.target.generation) == ("rdna", 3) else 1
+        held = copies * bytes_of(rows * self.head_dim, self.dtypes.q)
+        held += bytes_of(rows * (keys * self.waves.n + self.v_dim), "f32")
+        held += bytes_of(keys * (self.head_dim + self.v_dim), self.dtypes.kv) * (self.vector > 1)
+        return held // (4 * self.threads)

@@ -1,0 +1,92 @@
+"""How long an attention instance should take: its steps through the keys, and its traffic."""
+
+from typing import Any
+
+from kerndex.config import Estimate, Run
+from kerndex.dtypes import bytes_of
+from kerndex.formula import Number, ceil_div, maximum, minimum, where
+from kerndex.limits import VECTOR_BYTES
+from kerndex.ops.attention.config import AttentionConfig
+from kerndex.ops.attention.tiling import DENSE, PACKED, Settings, partial_bytes, settings
+from kerndex.pipeline.cost import (
+    LAUNCH_MICROSECONDS,
+    MASK_SHARE,
+    PORTABLE,
+    bytes_per_microsecond,
+    overlapped,
+)
+
+# Round figures. They rank instances and splits; they are not fitted to any card.
+_TRIP_MICROSECONDS = 1.0
+_TRIPS_TO_START = 3
+_CYCLES_A_SCORE, _BARRIER_CYCLES = 0.15, 100
+_COMBINE_MICROSECONDS_A_SLICE = 0.1
+# The host cannot see the lengths. This is the odds that the longest sequence is left running alone.
+_STRAGGLER = 0.25
+# More blocks than fill the card this many times gain nothing from a further split.
+_ENOUGH_ROUNDS = 8
+
+
+def _resident_blocks(c: AttentionConfig) -> int:
+    register_file = 65536 if c.target.family == "hopper" else 131072
+    pool = c.target.shared_bytes * (2 if c.target.family == "rdna" else 1)
+    by_registers = register_file // ((c.registers_per_lane + 80) * c.threads)
+    return max(min(pool // (c.shared_kv_bytes or c.shared_bytes), by_registers), 1)
+
+
+def _step_microseconds(c: AttentionConfig) -> float:
+    """What one tile of keys takes of a compute unit that has enough waves."""
+    rows, keys, _ = c.tile
+    columns = c.head_dim + c.v_dim
+    multiply = 2 * rows * keys * columns / c.target.f16_rate * PORTABLE.multiply
+    softmax = rows * keys * c.waves.n * _CYCLES_A_SCORE
+    shared = bytes_of(keys * columns, c.dtypes.q) * (c.waves.m + 1) / 128
+    # A narrow access costs as much to issue as a wide one.
+    loaded = (
+        keys * columns * VECTOR_BYTES if c.vector == 1 else bytes_of(keys * columns, c.dtypes.kv)
+    )
+    cycles = overlapped(multiply + softmax, max(shared, loaded / 1e3 * PORTABLE.load))
+    cycles += _BARRIER_CYCLES * (3 - c.stages + (c.waves.n > 1))
+    return float(cycles / (c.target.gigahertz * 1e3))
+
+
+def _mean_keys(c: AttentionConfig, p: Any, s: Settings) -> Number:
+    """The keys that a row tile goes through."""
+    keys = where(
+        p.form == PACKED, minimum(p.k_tokens / maximum(p.batch, 1), s.longest_k), s.longest_k
+    )
+    tokens = minimum(c.tile.m / s.packed_heads, s.longest_q)
+    right = where(p.causal, 0, where(p.window_right < 0, keys, p.window_right))
+    hidden = maximum(minimum(s.longest_q, keys) - tokens - right, 0) / 2
+    return minimum(keys - hidden, where(p.window_left < 0, keys, p.window_left + right + tokens))
+
+
+def estimate(c: AttentionConfig, p: Any, run: Run) -> Estimate:
+    """The time that the instance `c` should take for the problem's fields `p`, in that `run`."""
+    s = settings(c, p, run)
+    keys = _mean_keys(c, p, s)
+    key_tiles, step = keys / c.tile.n, _step_microseconds(c)
+    steps = ceil_div(keys, c.tile.n * run.k_batch)
+    blocks = s.all_row_tiles * (p.heads // s.packed_heads) * run.k_batch
+    room = run.compute_units * _resident_blocks(c)
+
+    # A unit is bound by its work, or by its blocks' round trips to memory.
+    alone = max(step * max(4 / (c.waves.m * c.waves.n), 1), _TRIP_MICROSECONDS)
+    waiting = ceil_div(blocks, room) * (steps * alone + _TRIPS_TO_START * _TRIP_MICROSECONDS)
+    busy = maximum(ceil_div(blocks, run.compute_units) * (steps + 1) * step, waiting)
+    columns = p.head_dim + p.v_dim
+    tokens = where(p.form == DENSE, p.batch * p.max_seqlen_q, p.q_tokens)
+    traffic = bytes_of(p.batch * keys * p.kv_heads * columns, c.dtypes.kv)
+    traffic += bytes_of(tokens * p.heads * columns, c.dtypes.q)
+    rate = bytes_per_microsecond(c.target)
+
+    is_split, varies = run.k_batch > 1, p.form != DENSE
+    combine = 2 * partial_bytes(c, p, s) / rate + run.k_batch * _COMBINE_MICROSECONDS_A_SLICE
+    straggler = varies * (p.batch > 1) * _STRAGGLER * key_tiles * alone
+    start = LAUNCH_MICROSECONDS * (1 + varies + is_split) + where(is_split, combine, straggler)
+    microseconds = overlapped(busy, traffic / rate, start)
+    is_wanted = (blocks <= _ENOUGH_ROUNDS * room) | (varies & (run.k_batch <= 2))
+    return Estimate(
+        microseconds * (1 + MASK_SHARE * sum(c.switches.values())),
+        c.split_keys and is_wanted & (run.k_batch <= key_tiles),
+    )

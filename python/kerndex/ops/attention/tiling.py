@@ -1,0 +1,75 @@
+"""How a problem is divided among blocks, and the workspace that this takes."""
+
+from typing import Any, NamedTuple
+
+from kerndex.config import Run
+from kerndex.dtypes import bytes_of
+from kerndex.formula import Number, ceil_div, maximum, minimum, root, where
+from kerndex.ops.attention.config import AttentionConfig
+from kerndex.ops.attention.problem import FORMS
+
+DENSE, PACKED, PAGED = range(len(FORMS))
+# As in templates/attention/: a Work, and what a PartialRow holds after its sums.
+_WORK_BYTES, _DENOMINATOR_FLOATS = 32, 4
+
+
+class Settings(NamedTuple):
+    """What the launcher needs."""
+
+    threads: Number
+    shared_bytes: Number
+    shared_kv_bytes: Number
+    k_batch: Number
+    # The query heads that share a tile, and the tiles that the longest sequence's rows take.
+    packed_heads: Number
+    row_tiles: Number
+    # No sequence is longer than these, whatever the device's lengths say.
+    longest_q: Number
+    longest_k: Number
+    # The most row tiles there can be in all, and the most slices of those.
+    all_row_tiles: Number
+    items: Number
+    partial_rows: Number
+    partials_offset: Number
+    # 1 / sqrt(head_dim), times 2^48.
+    usual_scale: Number
+
+
+def settings(c: AttentionConfig, p: Any, run: Run) -> Settings:
+    """The settings of the instance `c` for the problem's fields `p`, in that `run`."""
+    is_dense, packed_heads = p.form == DENSE, p.group if c.pack_gqa else 1
+    longest_q = where(is_dense, p.max_seqlen_q, minimum(p.max_seqlen_q, p.q_tokens))
+    room = where(p.form == PACKED, p.k_tokens, p.table_columns * p.page_size * (p.pages > 0))
+    longest_k = where(is_dense, p.max_seqlen_k, minimum(p.max_seqlen_k, room))
+    row_tiles = ceil_div(longest_q * packed_heads, c.tile.m)
+    tiles = p.batch * row_tiles
+    tiles = where(is_dense, tiles, minimum(tiles, p.q_tokens * packed_heads // c.tile.m + p.batch))
+    # The device's scheduler rounds each sequence's slices up.
+    items = tiles * (run.k_batch + (p.form != DENSE) * (run.k_batch > 1))
+    return Settings(
+        c.threads,
+        c.shared_bytes,
+        c.shared_kv_bytes,
+        run.k_batch,
+        packed_heads,
+        row_tiles,
+        longest_q,
+        longest_k,
+        tiles,
+        items,
+        minimum(longest_q * packed_heads, c.tile.m),
+        where(is_dense, 0, items * _WORK_BYTES),
+        2**48 // root(maximum(p.head_dim, 1)),
+    )
+
+
+def partial_bytes(c: AttentionConfig, p: Any, s: Settings) -> Number:
+    """The workspace for split keys, for the instance `c`, the fields `p` and the settings `s`."""
+    rows = s.items * (p.heads // s.packed_heads) * s.partial_rows * (s.k_batch > 1)
+    return bytes_of(rows * (c.v_dim + _DENOMINATOR_FLOATS), "f32")
+
+
+def arrange(c: AttentionConfig, p: Any, run: Run) -> tuple[Number, Settings]:
+    """The workspace's bytes and the settings of the instance `c`, for the fields `p` in a `run`."""
+    s = settings(c, p, run)
+    return s.partials_offset + partial_bytes(c, p, s), s
