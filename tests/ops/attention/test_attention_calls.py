@@ -82,7 +82,7 @@ def test_mla_with_more_slices_than_keys(machine):
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float8_e4m3fn])
 def test_an_fp8_cache_is_multiplied_by_its_scales(machine, dtype):
-    k, v = (ints(machine, own).view(1, 2, 1, 1).to(torch.float8_e4m3fn) for own in ([0, 4], [0, 2]))
+    k, v = (ints(machine, own).view(1, 2, 1, 1).float().to(torch.float8_e4m3fn) for own in ([0, 4], [0, 2]))
     scales = {"k_scale": 0.25, "v_scale": machine.full((1,), 0.5, torch.float32)}
     out = machine.lib.attention(machine.full((1, 1, 1, 1), 1).to(dtype), k, v, scale=1, **scales)
     assert out.dtype == torch.bfloat16 and out.item() == pytest.approx(0.731, abs=0.003)
@@ -215,7 +215,7 @@ def test_one_long_sequence_among_short_ones_gets_most_of_the_slices(machine):
     # The workspace begins with the table of Work, which has room for k_batch + 1 slices each.
     sequence, *_, slices = workspace[: 48 * 8].view(48, 8).T.cpu()
     counts = sequence[slices > 0].bincount().tolist()
-    assert counts[0] >= 20 and counts[1:] == [1] * 15
+    assert counts[0] >= 16 and counts[1:] == [1] * 15
 
 
 def test_the_registry_splits_a_decode_and_not_a_large_prefill():

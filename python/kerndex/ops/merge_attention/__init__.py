@@ -91,6 +91,7 @@ class MergeAttentionOp(StreamingOp):
     def cases(self, c: StreamingConfig, /) -> Iterator[Case[MergeAttention]]:
         make = partial(MergeAttention, dtype=c.dtype)
         yield Case("whole heads", make(19, 4, 128))
+        yield Case("the smallest problem", make(1, 1, c.vector))
         heads_first = {"lse1_batch_stride": 16, "lse1_tokens_stride": 1, "lse1_heads_stride": 5}
         ragged = self.strided(c, make(5, 3, 11 * c.vector, batch=2, **heads_first))
         yield Case("tails and strides", ragged, adjust=_sides_without_keys)
