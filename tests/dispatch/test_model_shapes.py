@@ -238,3 +238,17 @@ def test_a_scale_each_for_gate_and_up(machine):
     assert_near(machine.lib.fused_moe(*layer, g_scale=scale), mixed(x, scaled, *rest, halves))
     with pytest.raises(ArgumentError, match="for gate and up; one by block has 3 axes"):
         machine.lib.fused_moe(*layer, g_scale=scale, d_scale=scale[:, :1, None])
+
+
+def test_leading_dimensions_stay_symbols_in_a_graph(machine):
+    w, graphs = machine.integers(7, 24), []
+
+    def backend(graph, _):
+        graphs.append(graph)
+        return graph
+
+    linear = torch.compile(lambda x: machine.lib.gemm(x, w.T), backend=backend, fullgraph=True)
+    for shape in [(2, 5, 24), (3, 4, 24), (6, 9, 24)]:
+        x = machine.integers(*shape)
+        assert torch.equal(linear(x), product(x, w.T))
+    assert len(graphs) == 2

@@ -60,6 +60,10 @@ class NormResult(NamedTuple):
     y_scale: Any
 
 
+def _result(y: Any, residual: Any, mean: Any, inv_std: Any, y_scale: Any, scale: Any) -> Any:
+    return NormResult(y, residual, mean, inv_std, y_scale if scale is None else scale)
+
+
 class RmsNorm2d(Problem):
     """Divides each row of x + x_bias + residual by its root mean square, and scales it by gamma.
 
@@ -116,7 +120,7 @@ class RmsNorm2d(Problem):
 
     centered = False
     positional = "x gamma eps"
-    returns = staticmethod(lambda *own: NormResult(*own[:4], own[4] if own[5] is None else own[5]))
+    returns = staticmethod(_result)
     returned = "out residual_out mean_out inv_std_out y_scale_out scale"
     field_order = (
         *("m", "n", "groups", "eps_bits"),
