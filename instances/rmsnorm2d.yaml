@@ -126,6 +126,8 @@ instances:
       - {dtypes: {x: bf16, y: [int8, fp8, fp8_fnuz]}, quant_options: true}
       - {dtypes: {x: f16, y: [fp8, fp8_fnuz]}, quant_options: true}
     exclude: *lacks_the_type
+  # Gemma 3 also normalises each head.
+  - {targets: *all, gamma_offset: true, fast_division: true, tile: 4x512, waves: 4x1}
   # Their fallbacks take weights and a residual of any type.
   - <<: *entry
     targets: *all

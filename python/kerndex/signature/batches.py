@@ -95,7 +95,7 @@ class BatchInference(Inference):
 
     def _broadcast(self, tensor: Tensor, layout: Layout) -> Layout:
         """With all of the call's leading dimensions. Raises ArgumentError for a wrong shape."""
-        p = SimpleNamespace(**self.values)
+        p = SimpleNamespace(**{own.name: own.usual for own in self.signature.options} | self.values)
         if tensor.is_written:
             if layout.shape != self._as_given(tensor.shape, tensor.shape.of(p)):
                 raise self._misfit(tensor, p)

@@ -66,6 +66,8 @@ CHANGES = [
     (PORTABLE, {"dtypes": {"index": "int64"}}),
     (PORTABLE, {"activation": "gelu"}),
     (PORTABLE, {"pipeline": "on_chip"}),
+    (PORTABLE, {"gpt_oss": True}),
+    (PORTABLE, {"transposed": True}),
     (INT8, {"scales": "block"}),
     (INT8, {"y_span": "block"}),
     (WGMMA, {"cluster": "2x1"}),

@@ -185,10 +185,10 @@ def test_a_repeated_plan_gives_all_its_results_and_keeps_none(machine):
         ("beta", lambda m: m.integers(64, dtype=torch.int8), "beta must be one of"),
         ("x_bias", lambda m: m.normal(4, 64), "x_bias must have shape"),
         ("residual", lambda m: m.normal(5, 64), "residual must have shape"),
-        ("residual", lambda m: m.normal(4, 64, dtype=torch.half), "x is bf16, but residual is f16"),
+        ("residual", lambda m: m.integers(4, 64, dtype=torch.int8), "residual must be one of"),
         ("residual", lambda m: torch.empty(4, 64, device="meta"), "residual: .*meta"),
         ("residual_out", lambda m: m.normal(4, 64), "residual_out needs a residual"),
-        ("smooth_scale", lambda m: m.normal(64), "smooth_scale needs quant"),
+        ("smooth_scale", lambda m: m.normal(64), "smooth_scale, .* need quant"),
         (
             "mean_out",
             lambda m: m.normal(8, dtype=torch.float32)[::2],

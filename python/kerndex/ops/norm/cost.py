@@ -18,6 +18,7 @@ _CLUSTER_REDUCTION = 0.6
 # Bytes that a compute unit can move in a microsecond, with 16-byte accesses.
 _UNIT_RATE = 60e3
 _SUSTAINED_BANDWIDTH = 0.9
+_UNUSED_OPTIONS = 0.5
 
 
 class Settings(NamedTuple):
@@ -98,5 +99,8 @@ def estimate(c: RmsNormConfig, p: Any, run: Run) -> Estimate:
     limit = root(memory * memory + 0.5 * (waiting * waiting + issuing * issuing))
     # A branch costs a little, so the instance that does just what is asked wins a tie.
     branches = sum(use == OPTIONAL for use in c.uses.values()) + c.pad_n
-    branches += c.gamma_offset + c.quant_options
-    return Estimate((_LAUNCH + limit) * (1 + 0.002 * branches))
+    # An instance with the rarer options takes other calls only where nothing else comes near.
+    has_options = c.gamma_offset or c.quant_options or c.residual_dtype != c.dtypes.x
+    asked = p.gamma_offset_bits + p.span + p.scale_type + p.unquantized_out_type + p.residual_dtype
+    unused = has_options and asked == 0
+    return Estimate((_LAUNCH + limit) * (1 + 0.002 * branches + _UNUSED_OPTIONS * unused))
