@@ -53,7 +53,8 @@ def kinds(instance, largest):
 
 
 def tile_size(instance):
-    return math.prod(instance.config.tile[:2])
+    """0 for an op that has no tile."""
+    return math.prod(getattr(instance.config, "tile", (0,))[:2])
 
 
 @cache

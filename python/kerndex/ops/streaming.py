@@ -16,7 +16,7 @@ from kerndex.signature import replace
 from kerndex.targets import Target
 
 _VECTORS = (1, 8, 16)
-# Fitted to an H100: a launch, and what a block costs a compute unit beside its bytes.
+# Rough guesses: a launch, and what a block costs a compute unit beside its bytes.
 _LAUNCH_MICROSECONDS, _BLOCK_MICROSECONDS = 1.5, 0.02
 _ELEMENTWISE_SLOWDOWN = 16
 
