@@ -37,7 +37,8 @@ def saved(file, card, **steps):
 def test_every_race_is_a_step():
     scripts = (ROOT / "benchmarks").glob("*.py")
     races = {script.stem for script in scripts if "from harness import" in script.read_text()}
-    assert races == set(card_report.RACES)
+    # That one measures a command, for ten minutes, and not the card's kernels.
+    assert races - {"search_gain"} == set(card_report.RACES)
 
 
 def test_a_step_that_fails_or_hangs_keeps_what_it_printed():
