@@ -35,14 +35,11 @@ instances:
 version: 1
 op: rmsnorm2d
 instances:
-  {targets: gfx942, dtypes: {y: int8}, tile: 1x256, waves: 1x1, vector: 1, two_pass: true,
-   x_bias: true, fused_add: add_and_store, fused_quant: smooth_dynamic, save_stats: true}
----
-version: 1
-op: rmsnorm2d
-instances:
-  {targets: gfx942, dtypes: {y: fp8_fnuz}, tile: 1x256, waves: 1x1, vector: 1, two_pass: true,
-   fused_add: optional, residual_dtype: any, gamma_offset: true, quant_options: true}
+  - {targets: gfx942, dtypes: {y: int8}, block: &row {tile: 1x256, waves: 1x1, vector: 1},
+     two_pass: true, x_bias: true, fused_add: add_and_store, fused_quant: smooth_dynamic,
+     save_stats: true}
+  - {targets: gfx942, dtypes: {y: fp8_fnuz}, block: *row, two_pass: true,
+     fused_add: optional, residual_dtype: any, gamma_offset: true, quant_options: true}
 ---
 version: 1
 op: fused_moe
