@@ -15,7 +15,7 @@ from kerndex.manifest import read_manifests
 from kerndex.ops import op_named
 from kerndex.targets import EMULATED, REAL_TARGETS, TARGETS
 from kerndex.verify import verify
-from support.building import ROOT, covering, library_of, manifest_of
+from support.building import ROOT, benchmark, covering, library_of, manifest_of
 from support.machine import gpu_target
 from support.random_manifests import OPS
 
@@ -78,6 +78,8 @@ def pytest_generate_tests(metafunc):
     names = REAL_TARGETS if metafunc.config.getoption("--all") else DISTINCT
     if "target" in metafunc.fixturenames:
         metafunc.parametrize("target", names)
+    if "amd_target" in metafunc.fixturenames:
+        metafunc.parametrize("amd_target", [x for x in names if TARGETS[x].vendor == "amd"])
     if "emulator" in metafunc.fixturenames:
         metafunc.parametrize(
             "emulator", [EMULATED + name for name in names if EMULATED + name in TARGETS]
@@ -102,6 +104,24 @@ def test_instances_compile_without_spills(manifest, target):
             usage["registers"] and not usage["spill_bytes"] for usage in instance.resources.values()
         )
         assert instance.resources["main"]["shared_bytes"] == instance.config.shared_bytes
+
+
+def loads_by_the_element(usage):
+    """A lane's block scales are narrow loads too, but they are few, or fewer than its vectors."""
+    return usage["narrow_loads"] > max(8, usage["wide_loads"])
+
+
+def test_no_tuned_amd_loop_loads_by_the_element_or_drains_its_loads(manifest, amd_target):
+    is_tuned, shipped = benchmark("amd_counts").is_tuned, set(read_manifests())
+    tuned, fallbacks = {}, {}
+    for instance in library_of(manifest, amd_target).instances():
+        for kernel, usage in instance.resources.items():
+            if instance in shipped and "drains" in usage:
+                (tuned if is_tuned(instance) else fallbacks)[instance.id, kernel] = usage
+    assert tuned
+    assert [loop for loop, usage in tuned.items() if loads_by_the_element(usage)] == []
+    assert [loop for loop, usage in tuned.items() if usage["drains"]] == []
+    assert any(map(loads_by_the_element, fallbacks.values())), "the rule must see a fallback's"
 
 
 def test_instances_are_right_on_the_emulator(manifest, emulator):
