@@ -125,7 +125,12 @@ class KvLoader {
   }
 
   static KDX_DEVICE void store(char* tile, int i, int j, Pack<Stored, kRun> run) {
-    if ((j + 1) * kAcross > kRuns && column(j) >= kColumns) return;
+    if ((j + 1) * kAcross > kRuns) {
+      // Awaits the load outside the branch. Else the compiler awaits it again later, and with it
+      // the next page's number.
+      run.words[0] = opaque(run.words[0]);
+      if (column(j) >= kColumns) return;
+    }
     char* own = tile + Layout::offset(key(0), column(0));
 #pragma unroll
     for (int part = 0; part < kRun / 8; ++part) {
