@@ -6,6 +6,7 @@ import torch
 
 import kerndex
 from kerndex import ArgumentError, Gemm
+from kerndex.dispatch.dispatcher import Dispatcher
 from kerndex.signature import Layout, dense_strides
 from support.building import library_of
 from support.machine import Machine, product
@@ -157,6 +158,13 @@ def test_a_scale_may_be_a_number(machine):
             scaled(value)
 
 
+def test_a_new_number_stays_on_the_short_path(machine, monkeypatch):
+    a = machine.full((2, 16), 1, torch.int8)
+    machine.lib.gemm(a, a.T, a_scale=0.5, out_dtype="f32")
+    monkeypatch.delattr(Dispatcher, "_run_in_full")
+    assert (machine.lib.gemm(a, a.T, a_scale=3.0, out_dtype="f32") == 48).all()
+
+
 def test_numbers_beside_numpy_arrays_in_plans_and_in_lists():
     lib, a = library_of(MANIFEST, "emu-gfx942"), np.ones((2, 8), np.int8)
     plan = lib.plan(Gemm(2, 2, 8, "int8", out_dtype="f32", a_scale="tensor"))
@@ -241,6 +249,7 @@ def test_a_scale_each_for_gate_and_up(machine):
 
 
 def test_leading_dimensions_stay_symbols_in_a_graph(machine):
+    torch.compiler.reset()
     w, graphs = machine.integers(7, 24), []
 
     def backend(graph, _):
