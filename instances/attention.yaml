@@ -18,7 +18,7 @@ instances:
       - &cdna_decode_128 {head_dim: 128, tile: 16x32, waves: 1x2}
       - &cdna_decode_256 {head_dim: 256, tile: 16x32, waves: 1x4}
       - &mla {head_dim: 576, tile: 16x16, waves: 1x4, shared_kv: true}
-      - &cdna_masked {head_dim: 128, tile: 64x32, waves: 4x1, mask: true}
+      - &cdna_masked {head_dim: 128, tile: 64x32, waves: 4x1, mask: true, paged: false}
       - &fallback {head_dim: 576, tile: 16x16, waves: 1x4, mask: true, vector: 1}
   - targets: gfx90a
     dtypes: &fp8 {q: *halves, kv: fp8}
@@ -64,7 +64,7 @@ instances:
       - &rdna_decode_128 {head_dim: 128, tile: 16x32, waves: 1x4}
       - &rdna_decode_256 {head_dim: 256, tile: 16x16, waves: 1x4}
       - &wide_mla {head_dim: 640, tile: 16x16, waves: 1x8, shared_kv: true}
-      - {head_dim: 128, tile: 64x16, waves: 4x2, mask: true}
+      - {head_dim: 128, tile: 64x16, waves: 4x2, mask: true, paged: false}
       - &rdna_fallback {head_dim: 640, tile: 16x16, waves: 1x8, mask: true, vector: 1}
   - targets: *rdna
     dtypes: *fp8
@@ -83,7 +83,7 @@ instances:
       - &hopper_decode_128 {head_dim: 128, tile: 16x32, waves: 1x2}
       - &hopper_decode_256 {head_dim: 256, tile: 16x32, waves: 1x4}
       - *wide_mla
-      - {head_dim: 128, tile: 128x32, waves: 8x1, mask: true}
+      - {head_dim: 128, tile: 128x32, waves: 8x1, mask: true, paged: false}
       - *fallback
   - targets: sm_90a
     dtypes: *fp8

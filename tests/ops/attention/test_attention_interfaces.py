@@ -81,11 +81,12 @@ def test_c_runs_the_same_kernels(emulated):
 def test_tune_finds_each_form_right(tmp_path):
     workload = tmp_path / "attention.csv"
     workload.write_text(
-        "op,batch,max_seqlen_q,max_seqlen_k,heads,kv_heads,head_dim,form,causal,tokens,dtype\n"
-        "attention,4,33,20,4,4,16,dense,false,,bf16\n"
-        "attention,4,2,20,8,4,16,packed,true,,bf16\n"
-        "attention,5,1,40,4,4,16,paged,true,,bf16\n"
-        "merge_attention,,,,4,,64,,,40,bf16\n"
+        "op,batch,max_seqlen_q,max_seqlen_k,heads,kv_heads,head_dim,form,causal,tokens,pages,table_columns,dtype\n"
+        "attention,4,33,20,4,4,16,dense,false,,,,bf16\n"
+        "attention,4,2,20,8,4,16,packed,true,,,,bf16\n"
+        "attention,5,1,40,4,4,16,paged,true,,,,bf16\n"
+        "attention,5,1,20,3,3,32,paged,true,,9,50,bf16\n"
+        "merge_attention,,,,4,,64,,,40,,,bf16\n"
     )
     built = folder_of(ATTENTION_MANIFEST, TARGET) / f"libkerndex-{TARGET}.so"
     (tmp_path / built.name).write_bytes(built.read_bytes())

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kerndex.dtypes import Array
+from kerndex.formula import ceil_div
 from kerndex.ops.attention.problem import Attention
 from kerndex.ops.base import Expected
 from kerndex.pipeline.accuracy import MATRICES, ROWS, SUM_ERROR
@@ -136,6 +137,11 @@ def reference(problem: Attention, inputs: Mapping[str, Array]) -> dict[str, Expe
     return {name: Expected(*own) for name, own in zip(names, outputs, strict=False)}
 
 
+def _pages_each(p: Attention) -> int:
+    """The pages that the longest sequence fills."""
+    return int(min(ceil_div(p.max_seqlen_k, max(p.page_size, 1)), p.table_columns))
+
+
 def structure(p: Attention) -> dict[str, Array]:
     """Typical values for the inputs of the problem `p` that cannot be random.
 
@@ -148,7 +154,10 @@ def structure(p: Attention) -> dict[str, Array]:
             np.arange(p.batch + 1) * min(tokens, p.batch * longest) // max(p.batch, 1)
         )
 
-    entries = np.arange(p.batch * p.table_columns).reshape(p.batch, p.table_columns)
+    # Sequences that must share pages do so with a period that `reference_problem` has too.
+    each = _pages_each(p)
+    apart = p.batch if p.pages >= p.batch * each else p.pages // each // MATRICES * MATRICES
+    entries = np.arange(p.batch)[:, None] % max(apart, 1) * each + np.arange(p.table_columns)
     values = {
         "cu_seqlens_q": starts(p.q_tokens, p.max_seqlen_q),
         "cu_seqlens_k": starts(p.k_tokens, p.max_seqlen_k),
@@ -171,12 +180,13 @@ def reference_problem(p: Attention) -> Attention:
     group, few = p.heads // p.kv_heads, p.max_seqlen_q
     if p.form == "dense" and not (p.causal or p.alibi_slopes or max(p.window) >= 0):
         few = min(few, ROWS)
-    most = 1 if few * p.max_seqlen_k * group * MATRICES > _MANY_SCORES else MATRICES
+    is_large, each = few * p.max_seqlen_k * group * MATRICES > _MANY_SCORES, _pages_each(p)
+    most = 1 if is_large or p.pages < MATRICES * each else MATRICES
     kv_heads, batch = min(p.kv_heads, most), min(p.batch, most)
     small = replace(p, max_seqlen_q=few, heads=group * kv_heads, kv_heads=kv_heads)
     uneven = p.q_tokens % max(p.batch, 1) or p.k_tokens % max(p.batch, 1)
     gaps = p.q_tokens > p.batch * p.max_seqlen_q or p.k_tokens > p.batch * p.max_seqlen_k
-    if not p.batch or uneven or gaps or p.pages < p.batch * p.table_columns:
+    if not p.batch or uneven or gaps or p.pages < each:
         return small
     tokens = {name: getattr(p, name) // p.batch * batch for name in ("q_tokens", "k_tokens")}
-    return replace(small, batch=batch, pages=batch * p.table_columns, **tokens)
+    return replace(small, batch=batch, pages=batch * each, **tokens)
