@@ -107,8 +107,8 @@ def test_instances_compile_without_spills(manifest, target):
 
 
 def loads_by_the_element(usage):
-    """A lane's block scales are narrow loads too, but they are few, or fewer than its vectors."""
-    return usage["narrow_loads"] > max(8, usage["wide_loads"])
+    """A lane's block scales are narrow loads too, but never more than its vectors."""
+    return usage["narrow_loads"] > usage["wide_loads"]
 
 
 def test_no_tuned_amd_loop_loads_by_the_element_or_drains_its_loads(manifest, amd_target):
