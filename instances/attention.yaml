@@ -57,8 +57,6 @@ instances:
     dtypes: *halves
     block:
       - {head_dim: 64, tile: 128x32, waves: 8x1, stages: 2}
-      - &rdna_128 {head_dim: 128, tile: 128x32, waves: 8x1, stages: 2}
-      - {head_dim: 192, v_dim: 128, tile: 64x32, waves: 4x2}
       - &rdna_256 {head_dim: 256, tile: 64x16, waves: 4x4}
       - &decode_64 {head_dim: 64, tile: 16x32, waves: 1x2}
       - &rdna_decode_128 {head_dim: 128, tile: 16x32, waves: 1x4}
@@ -68,8 +66,20 @@ instances:
       - &rdna_fallback {head_dim: 640, tile: 16x16, waves: 1x8, mask: true, vector: 1}
   - targets: *rdna
     dtypes: *fp8
-    block:
-      [*rdna_128, *rdna_256, *decode_64, *rdna_decode_128, *rdna_decode_256, *wide_mla, *rdna_fallback]
+    block: [*rdna_256, *decode_64, *rdna_decode_128, *rdna_decode_256, *wide_mla, *rdna_fallback]
+  # RDNA 3 holds Q twice, and so needs more waves than RDNA 4.
+  - targets: &rdna3 [gfx1100, gfx1101, gfx1102, gfx1151]
+    dtypes: &all [f16, bf16, *fp8]
+    block: {head_dim: 128, tile: 128x32, waves: 8x2}
+  - targets: *rdna3
+    dtypes: *halves
+    block: {head_dim: 192, v_dim: 128, tile: 64x32, waves: 4x4}
+  - targets: &rdna4 [gfx1200, gfx1201]
+    dtypes: *all
+    block: {head_dim: 128, tile: 128x32, waves: 8x1, stages: 2}
+  - targets: *rdna4
+    dtypes: *halves
+    block: {head_dim: 192, v_dim: 128, tile: 64x32, waves: 4x2}
 
   # Hopper, on mma.sync.
   - targets: sm_90a

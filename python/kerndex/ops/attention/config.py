@@ -31,7 +31,8 @@ def _has_fp8_cache(target: Target, params: Params) -> bool:
 
 
 def _flag(name: str, doc: str, default: Any = True) -> Any:
-    return key(Flag(), doc, default, tag=name)
+    """Most only narrow the problems that an instance takes, so a search leaves them alone."""
+    return key(Flag(), doc, default, tag=name, searched=name == "pack")
 
 
 @dataclass(frozen=True)
