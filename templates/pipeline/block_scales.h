@@ -209,10 +209,13 @@ class PooledScales {
   using Loader = ScaleLoader<kCount, kType, false, Needs::kSlots>;
 
  public:
+  // On RDNA 3 a lane's sums are every other column, so half of the lanes hold only gates.
+  static constexpr bool kHasEveryPart =
+      Layout::kParts == 1 || Mma::column(0, 1) == Mma::column(0, 0) + 1;
   // All lanes must need the same scales of B. Up to four loads of a declared type are as cheap.
   static constexpr bool kPays =
       kRows > 0 && kColumns > 0 && !Layout::kRowsInShared &&
-      Layout::kSharedLines % I::kWaveTileN == 0 && kRegisters <= 2 &&
+      Layout::kSharedLines % I::kWaveTileN == 0 && kHasEveryPart && kRegisters <= 2 &&
       OwnScales<I, Layout>::kLoads > (kType == DataType::kNone ? kLoads : 4);
 
   template <class... Sources>

@@ -27,8 +27,8 @@ struct Fma {
   static KDX_DEVICE int k_group(int) { return 0; }
   static KDX_DEVICE int line_a(int lane, int) { return lane / N; }
   static KDX_DEVICE int line_b(int lane) { return lane % N; }
-  static KDX_DEVICE int row(int lane, int) { return lane / N; }
-  static KDX_DEVICE int column(int lane, int) { return lane % N; }
+  static KDX_DEVICE constexpr int row(int lane, int) { return lane / N; }
+  static KDX_DEVICE constexpr int column(int lane, int) { return lane % N; }
 
   static KDX_DEVICE void multiply(const Operand* a, Operand b, Sum& c) {
     c[0] = fused_multiply_add(a->get(0), b.get(0), c[0]);
@@ -41,8 +41,8 @@ template <class Mma>
 struct SwapAB : Mma {
   static constexpr int kSumRun = Mma::kColumnRun, kLaneRows = 1, kRowLaneBits = kWaveSize - Mma::kM;
 
-  static KDX_DEVICE int row(int lane, int i) { return Mma::column(lane, i); }
-  static KDX_DEVICE int column(int lane, int i) { return Mma::row(lane, i); }
+  static KDX_DEVICE constexpr int row(int lane, int i) { return Mma::column(lane, i); }
+  static KDX_DEVICE constexpr int column(int lane, int i) { return Mma::row(lane, i); }
   static KDX_DEVICE void multiply(const typename Mma::Operand* a, typename Mma::Operand b,
                                   typename Mma::Sum& c) {
     Mma::multiply(&b, *a, c);
@@ -72,8 +72,8 @@ struct Mfma {
   static KDX_DEVICE int k_group(int lane) { return lane / M; }
   static KDX_DEVICE int line_a(int lane, int) { return lane % M; }
   static KDX_DEVICE int line_b(int lane) { return lane % N; }
-  static KDX_DEVICE int row(int lane, int i) { return i / 4 * 8 + lane / M * 4 + i % 4; }
-  static KDX_DEVICE int column(int lane, int) { return lane % N; }
+  static KDX_DEVICE constexpr int row(int lane, int i) { return i / 4 * 8 + lane / M * 4 + i % 4; }
+  static KDX_DEVICE constexpr int column(int lane, int) { return lane % N; }
 
   static KDX_DEVICE void multiply(const Operand* a, Operand b, Sum& c) {
     if constexpr (kSame<T, f32>) {
@@ -137,10 +137,10 @@ struct Wmma {
   static KDX_DEVICE int k_group(int lane) { return kHalves ? lane / 16 : 0; }
   static KDX_DEVICE int line_a(int lane, int) { return lane % 16; }
   static KDX_DEVICE int line_b(int lane) { return lane % 16; }
-  static KDX_DEVICE int row(int lane, int i) {
+  static KDX_DEVICE constexpr int row(int lane, int i) {
     return kHalves ? lane / 16 * 8 + i : i * 2 + lane / 16;
   }
-  static KDX_DEVICE int column(int lane, int) { return lane % 16; }
+  static KDX_DEVICE constexpr int column(int lane, int) { return lane % 16; }
 
   static KDX_DEVICE void multiply(const Operand* a, Operand b, Sum& c) {
     using Registers =
@@ -188,8 +188,8 @@ struct MmaSync {
   static KDX_DEVICE int k_group(int lane) { return lane % 4; }
   static KDX_DEVICE int line_a(int lane, int i) { return lane / 4 + i * 8; }
   static KDX_DEVICE int line_b(int lane) { return lane / 4; }
-  static KDX_DEVICE int row(int lane, int i) { return lane / 4 + i / 2 * 8; }
-  static KDX_DEVICE int column(int lane, int i) { return lane % 4 * 2 + i % 2; }
+  static KDX_DEVICE constexpr int row(int lane, int i) { return lane / 4 + i / 2 * 8; }
+  static KDX_DEVICE constexpr int column(int lane, int i) { return lane % 4 * 2 + i % 2; }
 
   static KDX_DEVICE void multiply(const Operand* a, Operand b, Sum& sum) {
     // fp8 sums are kept in too few bits to run on, so each is promoted to f32 at once.
