@@ -11,7 +11,7 @@ from kerndex.instance import Instance
 from kerndex.ops import op_named
 
 # Past these, that part is left out, so that the time keeps in step with the manifests' size.
-MOST_SIGNATURES = 300
+MOST_SIGNATURES = 500
 MOST_SEARCHED = 500
 
 
