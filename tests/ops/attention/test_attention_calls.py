@@ -82,7 +82,10 @@ def test_mla_with_more_slices_than_keys(machine):
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float8_e4m3fn])
 def test_an_fp8_cache_is_multiplied_by_its_scales(machine, dtype):
-    k, v = (ints(machine, own).view(1, 2, 1, 1).float().to(torch.float8_e4m3fn) for own in ([0, 4], [0, 2]))
+    k, v = (
+        ints(machine, own).view(1, 2, 1, 1).float().to(torch.float8_e4m3fn)
+        for own in ([0, 4], [0, 2])
+    )
     scales = {"k_scale": 0.25, "v_scale": machine.full((1,), 0.5, torch.float32)}
     out = machine.lib.attention(machine.full((1, 1, 1, 1), 1).to(dtype), k, v, scale=1, **scales)
     assert out.dtype == torch.bfloat16 and out.item() == pytest.approx(0.731, abs=0.003)
