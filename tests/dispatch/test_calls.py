@@ -189,7 +189,7 @@ def test_the_short_way_misses_no_difference_between_calls(machine):
 def test_the_short_way_knows_which_tensors_are_given(machine):
     a, b, row = machine.integers(64, 64), machine.integers(64, 64), machine.integers(64, 64)[0]
     machine.lib.gemm(a, b, bias=row)
-    with pytest.raises(ArgumentError, match="scale"):
+    with pytest.raises(kerndex.NoInstanceError, match="scale"):
         machine.lib.gemm(a, b, a_scale=row)
 
 
