@@ -43,10 +43,17 @@ DTYPES = {
         DType("int32", "int32", 32, 0, ("i32",)),
         DType("int64", "int64", 64, 0, ("i64",)),
         DType("bool", "bool", 8, 6),
+        DType("int4", "int4", 4, 0, ("i4",)),
+        DType("fp4", "float4_e2m1fn", 4, 17, ("f4", "e2m1"), 6),
+        DType("e8m0", "float8_e8m0fnu", 8, 14),
+        DType("bf8", "float8_e5m2", 8, 12, ("e5m2",), 57344),
+        DType("bf8_fnuz", "float8_e5m2fnuz", 8, 13, ("e5m2fnuz",), 57344),
     )
 }
 FLOATS = ("f32", "f16", "bf16")
 INDICES = ("int32", "int64")
+# The types that a tensor may have. Strides cannot count half bytes, so 4-bit values come packed.
+TENSOR_TYPES = tuple(name for name, dtype in DTYPES.items() if dtype.bits % 8 == 0)
 NUMBERED = ("none", *DTYPES)
 SPELLINGS = {
     spelling: dtype.name

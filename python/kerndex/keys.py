@@ -9,7 +9,7 @@ from functools import cache, cached_property, lru_cache
 from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias
 
-from kerndex.dtypes import DTYPES, SPELLINGS
+from kerndex.dtypes import SPELLINGS, TENSOR_TYPES
 from kerndex.errors import unknown
 from kerndex.targets import Target
 
@@ -72,9 +72,10 @@ class Choice(Kind):
 
 
 def data_type(*names: str) -> Choice:
-    """One of the data types of these `names`, or of all if none is given."""
+    """One of the data types of these `names`, or any tensor's if none is given."""
     # Only masks are bool, and no manifest declares their type.
-    return Choice("data type", (name for name in names or DTYPES if name != "bool"), SPELLINGS)
+    legal = (name for name in names or TENSOR_TYPES if name != "bool")
+    return Choice("data type", legal, SPELLINGS)
 
 
 @dataclass(frozen=True, eq=False)

@@ -32,6 +32,19 @@ struct fp8 {
 struct fp8_fnuz {
   u8 bits;
 };
+struct bf8 {
+  u8 bits;
+};
+struct bf8_fnuz {
+  u8 bits;
+};
+// These lie two to a byte. An int4 is unsigned: its group has a zero point.
+struct int4 {
+  u8 bits;
+};
+struct fp4 {
+  u8 bits;
+};
 
 // An operand's block scales: one for each kLines x kDepth of it, where a line is a row of A or a
 // column of B, and depth runs along K. kType is kNone if each call gives the type.
@@ -45,6 +58,10 @@ struct ScaleFormat {
 // two functions below, and not from sizeof.
 template <class T>
 constexpr int kBitsOf = 8 * sizeof(T);
+template <>
+inline constexpr int kBitsOf<int4> = 4;
+template <>
+inline constexpr int kBitsOf<fp4> = 4;
 
 // The bytes that so many packed elements take, rounded up.
 template <class T, class Count>

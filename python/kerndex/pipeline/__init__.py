@@ -13,4 +13,5 @@ An op imports from here, and never from another op.
     quantization    spans and scales of an 8-bit result, and their reference
     accuracy        how far a sum of products may be off; subnormals has flushing
     matrices        strides for checks, and the vectors that strides allow
+    packing         packed weights: their rows, signature and reference; shuffling has their order
 """

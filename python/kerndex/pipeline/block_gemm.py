@@ -6,7 +6,7 @@ from itertools import product
 from types import SimpleNamespace
 from typing import NamedTuple
 
-from kerndex.dtypes import DTYPES, bits_of, bytes_of, elements_in
+from kerndex.dtypes import TENSOR_TYPES, bits_of, bytes_of, elements_in
 from kerndex.formula import Number
 from kerndex.keys import Choice, Extents, Flag, Integer, Params, Record, data_type, key
 from kerndex.pipeline.access import full_vector
@@ -36,7 +36,7 @@ MAX_CLUSTER_SLICES = 8
 MAX_STAGES = 16
 MAX_WAVE_GROUPS = 16
 _BARRIER_BYTES = (2 * MAX_STAGES + 2) * 8
-MATRIX_TYPE = data_type(*(name for name in DTYPES if name != "int64"))
+MATRIX_TYPE = data_type(*(name for name in TENSOR_TYPES if name not in ("int64", "e8m0")))
 _OPERAND_OP = Choice("functor", OPERAND_OPS, ALIASES | ACTIVATION_ALIASES)
 
 

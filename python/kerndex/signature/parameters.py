@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kerndex.dtypes import DTYPES, SPELLINGS, dtype_name
+from kerndex.dtypes import SPELLINGS, TENSOR_TYPES, dtype_name
 from kerndex.errors import ArgumentError, unknown
 from kerndex.formula import Number, where
 from kerndex.limits import LARGEST_F32, VECTOR_BYTES
@@ -266,7 +266,7 @@ class DataType(Parameter):
     def __init__(
         self,
         doc: str = "",
-        legal: Iterable[str] = DTYPES,
+        legal: Iterable[str] = TENSOR_TYPES,
         default: Any = REQUIRED,
         *,
         true: Any = None,

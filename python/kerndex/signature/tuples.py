@@ -5,7 +5,7 @@ from functools import partial
 from itertools import takewhile
 from typing import Any
 
-from kerndex.dtypes import DTYPES, SPELLINGS, dtype_name
+from kerndex.dtypes import SPELLINGS, TENSOR_TYPES, dtype_name
 from kerndex.errors import ArgumentError, unknown
 from kerndex.formula import Number
 from kerndex.signature.layout import Layout
@@ -64,9 +64,10 @@ class InTuple(Parameter):
         return tuple((dtype_name(dtype, f"type in {self.name}"), letter) for dtype, letter in items)
 
     def read(self, words: Words) -> Any:
-        spellings = [text + end for text in SPELLINGS for end in ("", ":r", ":c")]
+        types = (text for text, dtype in SPELLINGS.items() if dtype in TENSOR_TYPES)
+        spellings = [text + end for text in types for end in ("", ":r", ":c")]
         tables = [{text: self.clean(text)[0][part] for text in spellings} for part in (0, 1)]
-        listing = [*DTYPES, "each with :c or not"]
+        listing = [*TENSOR_TYPES, "each with :c or not"]
         read = partial(words.read, self.name, "choice", None, listing=listing)
         items = (("item", index, len(self.tensors)) for index in range(len(self.tensors)))
         return [[read(spellings=table, piece=item) for table in tables] for item in items]

@@ -86,6 +86,8 @@ def data_type(spelled: str) -> str:
     # A program printed a name with its module, so it is no typing mistake.
     if word not in SPELLINGS and (prefix in _MODULES or _UNSUPPORTED_TYPE.fullmatch(word)):
         raise CannotExpress(f"kerndex has no type {spelled.strip()[:40]!a}")
+    if SPELLINGS.get(word) in ("int4", "fp4", "e8m0"):
+        raise CannotExpress(f"kerndex has {SPELLINGS[word]} only within packed weights")
     return SPELLINGS.get(word) or dtype_name(spelled)
 
 

@@ -1,0 +1,140 @@
+"""Packed weights: a row of int32 words for each output, with its weights and then their scales.
+
+A row holds K weights, padded with zeros to a multiple of 32, and then a scale for each group of
+them, padded to 16 bytes. So a lane loads whole runs of 32 weights that share one scale.
+
+    int4   In each run, k = 8p + 2w + h is nibble p + 4h of word w. One mask then gives a pair of
+           16-bit values, and word w is lane w's share of wgmma's register operand. A scale is an
+           f32 whose low 5 bits are the zero point.
+    fp4    In order, the even k in the low nibble. A scale is an e8m0 byte.
+    8-bit  In order. A scale is an f32.
+
+templates/pipeline/packed_loader.h reads this.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from kerndex.dtypes import DTYPES, Array, bits_of, rounded
+from kerndex.formula import Number, ceil_div, maximum, round_up, where
+from kerndex.limits import VECTOR_BYTES
+from kerndex.pipeline.subnormals import slack_with_flushing
+from kerndex.signature import Extent, In, Option, given
+from kerndex.signature.symbols import lookup, otherwise
+
+# A type's place here is its code in problems, so new ones go last.
+PACKINGS = ("none", "int4", "fp4", "int8", "fp8", "fp8_fnuz")
+GROUP_SIZES = (32, 64, 128)
+RUN = 32
+ZERO_BITS = 5
+_ZERO_MASK = 2**ZERO_BITS - 1
+
+
+def _scale_bytes(dtype: str) -> int:
+    return 1 if dtype == "fp4" else 4
+
+
+def _weight_words(k: Number, dtype: Any) -> Number:
+    return ceil_div(k, RUN) * lookup(dtype, PACKINGS[1:], bits_of)
+
+
+def _groups(k: Number, group_size: Number) -> Number:
+    return ceil_div(k, where(group_size > 0, group_size, maximum(k, 1)))
+
+
+def row_words(k: Number, dtype: Any, group_size: Number) -> Number:
+    """The words of a row of `k` weights of `dtype`, in groups of `group_size` or with 0 in one."""
+    scale_bytes = _groups(k, group_size) * lookup(dtype, PACKINGS[1:], _scale_bytes)
+    return _weight_words(k, dtype) + round_up(scale_bytes, VECTOR_BYTES) // 4
+
+
+def packed_option() -> Option:
+    """An op's `packed`."""
+    return Option(f"The weights' type, if they are packed: {', '.join(PACKINGS[1:])}.", PACKINGS)
+
+
+def group_size_option() -> Extent:
+    """An op's `group_size`."""
+    doc = "If packed: the weights that share a scale, 32, 64 or 128. With 0, a whole row does."
+    return Extent(doc, 0, option=True)
+
+
+def packed_checks(p: Any) -> Iterator[tuple[Number, str]]:
+    """What must hold for the `packed` and `group_size` of the problem `p` to make sense."""
+    yield (p.group_size > 0) <= given(p.packed), "group_size needs packed"
+    is_legal = sum(p.group_size == size for size in (0, *GROUP_SIZES)) > 0
+    yield is_legal, f"group_size must be 32, 64, 128 or 0, not {p.group_size}"
+
+
+class PackedIn(In):
+    """Weights. If the problem is `packed`, their extent `depth` counts the words of a row."""
+
+    def __init__(self, shape: str, dtype: Any, doc: str, *, depth: str, **more: Any) -> None:
+        super().__init__(shape, dtype, doc, **more)
+        axis, plain = [own.text for own in self.shape.axes].index(depth), self.shape.of
+
+        def extents(p: Any) -> tuple[Number, ...]:
+            found = list(plain(p))
+            if p.packed is not None:
+                words = row_words(found[axis], otherwise(p.packed, PACKINGS[1]), p.group_size)
+                found[axis] = where(given(p.packed), words, found[axis])
+            return tuple(found)
+
+        self.shape.of = extents
+
+
+def unpacked(rows: Array, k: int, dtype: str, group_size: int) -> Array:
+    """The weights [..., N, `k`] in float64, from `rows` of `dtype` in groups of `group_size`."""
+    words, leading = _weight_words(k, dtype), rows.shape[:-1]
+    whole = rows.astype(np.int32, order="C")
+    codes, tail = (own.copy().view(np.uint8) for own in np.split(whole, [words], axis=-1))
+    if bits_of(dtype) == 4:
+        codes = np.stack([codes & 15, codes >> 4], axis=-1).reshape(*leading, words * 8)
+    groups = np.arange(k) // (group_size or max(k, 1))
+    if dtype == "int4":
+        runs = codes.reshape(*leading, words // 4, 4, 2, 4)
+        values = np.moveaxis(runs, -1, -3).reshape(codes.shape)[..., :k].astype(np.float64)
+        bits = tail.view(np.int32)[..., groups]
+        return np.asarray((values - (bits & _ZERO_MASK)) * (bits & ~_ZERO_MASK).view(np.float32))
+    scales = tail.view(DTYPES["e8m0" if dtype == "fp4" else "f32"].numpy)[..., groups]
+    values = codes.view(DTYPES[dtype].numpy)[..., :k].astype(np.float64)
+    return np.asarray(values * scales.astype(np.float64))
+
+
+def rounded_weights(weights: Array, dtype: str) -> tuple[Array, Array]:
+    """Unpacked `weights` as a kernel multiplies them in `dtype`, and how far off each may be.
+
+    A kernel may round a product's small part first, and so tip a value that is nearly a tie.
+    """
+    error = np.abs(weights) * 2.0**-15 + (2.0**-20 if dtype == "f16" else 0) * (weights != 0)
+    value, low, high = (rounded(own, dtype) for own in (weights, weights - error, weights + error))
+    return value, slack_with_flushing(value, high - low, dtype)
+
+
+def random_rows(
+    shape: tuple[int, ...], k: int, dtype: str, group_size: int, random: np.random.Generator
+) -> Array:
+    """Rows of that `shape` from `random`, which hold finite weights of about 1.
+
+    `k`, `dtype` and `group_size` are as for `row_words`.
+    """
+    *leading, words = shape
+    count, scales = math.prod(leading), _groups(k, group_size)
+    rows = np.zeros((count, words), np.int32)
+    weights, tail = (own.view(np.uint8) for own in np.split(rows, [_weight_words(k, dtype)], -1))
+    weights[...] = random.integers(0, 256, weights.shape, np.uint8)
+    if dtype.startswith("fp8"):
+        weights[(weights % 128 == 127) | (weights == 128)] = 1
+    if dtype == "fp4":
+        tail[:, :scales] = random.integers(123, 129, (count, scales))
+    else:
+        size = random.uniform(0.5, 2, (count, scales)) / (DTYPES[dtype].qmax or 8)
+        signed = size * random.choice([-1, 1], size.shape)
+        bits = signed.astype(np.float32).view(np.int32)
+        if dtype == "int4":
+            bits = bits & ~_ZERO_MASK | random.integers(0, 17, bits.shape, np.int32)
+        tail.view(np.int32)[:, :scales] = bits
+    return rows.reshape(shape)
