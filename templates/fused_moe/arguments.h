@@ -62,6 +62,8 @@ struct SortArguments {
   Divisor topk;
   // With a map, `experts` counts those that are here, and `mapped` its entries.
   u32 pairs, pairs_a_block, blocks, experts, local_experts, mapped;
+  // Whether a pair's weight multiplies its row of x, and not its term.
+  bool weights_input;
 };
 
 struct SortShared {

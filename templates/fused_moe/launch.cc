@@ -38,7 +38,8 @@ class Launches {
                              u32(s_.sort_blocks),
                              u32(map.data ? p_.local_experts : p_.experts),
                              u32(p_.local_experts),
-                             u32(p_.experts)};
+                             u32(p_.experts),
+ bool(p_.apply_router_weight_on_input)};
     const Grid grid{s_.sort_blocks, kHelperThreads, sizeof(SortShared)};
     return (s_.sort_blocks == 1 || queue_.launch(kCount, grid, args)) &&
            queue_.launch(kSort, grid, args);
@@ -86,8 +87,12 @@ class Launches {
                             : p_.g_scale_by_projection
                                 ? by_part(tensor(kGScale), 0, 1)
                                 : by_part(tensor(kGScale), column_rows, part_rows);
+    // Hopper's kernels skip the rows' factors unless the rows have scales.
+    const Strided x_scale = p_.apply_router_weight_on_input && !p_.block_scales
+                                ? Strided{routing().x_factors, {1, 0, 0}, DataType::kF32}
+                                : tensor(kAScale);
     return {routing(),
-            {tensor(kX), tensor(kG), tensor(kAScale), g_scale, int(p_.intermediate), int(p_.hidden),
+            {tensor(kX), tensor(kG), x_scale, g_scale, int(p_.intermediate), int(p_.hidden),
              Divisor::of(s_.up_column_tiles), u32(s_.up_blocks), at<void>(s_.u_offset), s_.y_pitch,
              column_rows, part_rows},
             {y, from(kD, columns.first), y_scales, from(kDScale, first_scale), int(columns.count),

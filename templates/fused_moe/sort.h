@@ -139,13 +139,14 @@ KDX_DEVICE void sort(const SortArguments& args, SortShared& shared) {
   place_experts<I>(args, shared);
   each_pair<I>(args, [&](u32 pair, u32 token, u32 expert, float weight) {
     const int row = expert < args.experts ? add_in_shared(shared.counters + expert, 1) : kNoRow;
+    const float before = args.weights_input ? weight : 1, after = args.weights_input ? 1 : weight;
     routing.rows[pair] = row;
-    if constexpr (I::kGptOss) routing.routes[pair] = {row < 0 ? -1 : shared.places[expert], weight};
+    if constexpr (I::kGptOss) routing.routes[pair] = {row < 0 ? -1 : shared.places[expert], after};
     if (row < 0) return;
     routing.tokens[row] = token;
     routing.x_factors[row] =
-        I::Up::kRowBlocks ? 1.0f : factor<I::Up::A::Scale::kType>(args.x_scale, token);
-    routing.y_factors[row] = weight;
+        I::Up::kRowBlocks ? before : before * factor<I::Up::A::Scale::kType>(args.x_scale, token);
+    routing.y_factors[row] = after;
   });
 }
 

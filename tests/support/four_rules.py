@@ -123,6 +123,7 @@ def _fused_moe(c, problem, k_batch):
     yield PADDING, c.pad_i or width % columns == width % c.down_tile.k == 0
     yield LIMIT, c.pipeline != "on_chip" or problem.y_span != "row" or width <= columns
     yield LIMIT, not wgmma_blocks or c.gate_only or width % 64 == 0
+    yield LIMIT, not (wgmma_blocks and problem.apply_router_weight_on_input)
 
 
 def _decode(op, c, problem, k_batch):

@@ -304,6 +304,7 @@ def _fused_moe(draw, c):
         d_bias=gpt_oss and draw.pick(False, *FLOATS),
         interleaved=gpt_oss and not gate_only and draw.chance(0.5),
         g_scale_by_projection=not (gate_only or by_block) and intermediate > 1 and draw.chance(0.3),
+        apply_router_weight_on_input=draw.chance(0.2),
         block_scales=by_block,
         y_span=c.y_span if c.qmax else None,
         local_experts=draw.random.randint(0, experts) if draw.chance(0.4) else None,

@@ -36,6 +36,7 @@ OF_EACH_OP = [
     RmsNorm2d(128, 72, "bf16", groups=4),
     FusedMoe(70, 48, 37, 6, 2, "f16", local_experts=5, g_scale=True, y_smooth_scale=True),
     FusedMoe(70, 48, 37, 6, 2, "f16", g_scale=True, g_scale_by_projection=True),
+    FusedMoe(70, 48, 37, 6, 2, "f16", apply_router_weight_on_input=True),
 ]
 
 

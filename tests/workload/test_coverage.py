@@ -174,14 +174,13 @@ def test_many_problems_at_once_get_what_select_gives_each(target):
             for target in ("gfx942", "gfx950", "sm_90a")
         ),
         ("a8w8_untuned_gemm", 66, "gfx950"),
-        ("untuned_fmoe", 12, "gfx942"),
+        ("untuned_fmoe", 13, "gfx942"),
     ],
 )
 def test_what_ships_serves_real_workloads_without_a_fallback(name, count, target):
     workload = read_workload(SHARED_DATA / "workloads" / f"{name}.csv", out_dtype="bf16")
     assert (len(workload.entries), workload.unreadable) == (count, [])
-    reasons = [foreign.reason.split()[0] for foreign in workload.inexpressible]
-    assert reasons == ["doweight_stage1"] * (name == "untuned_fmoe")
+    assert workload.inexpressible == []
     got = services(shipped_card(target), [entry.problem for entry in workload.entries])
     assert [
         (entry.problem, service.reason)

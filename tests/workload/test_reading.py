@@ -240,9 +240,10 @@ def test_aiters_mixtures_of_experts_become_fused_moe():
         FusedMoe(*shape, "int8", activation="gelu", gate_only=True, a_scale=True, **scaled),
         FusedMoe(*shape, "fp8", out_dtype="f16", block_scales=True),
         FusedMoe(*shape, "bf16", "int8", **scaled),
+        FusedMoe(*shape, "f16", apply_router_weight_on_input=True),
+        FusedMoe(*shape, "f16", activation="swiglu_oai"),
     ]
-    reasons = zip(("doweight_stage1", "swiglu", "int4"), workload.inexpressible, strict=True)
-    assert all(word in foreign.reason for word, foreign in reasons)
+    assert ["int4" in foreign.reason for foreign in workload.inexpressible] == [True]
 
 
 def test_options_fill_in_only_what_the_file_leaves_out():

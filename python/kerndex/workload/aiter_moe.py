@@ -7,6 +7,7 @@ from typing import Any
 from kerndex.dtypes import FLOATS
 from kerndex.errors import ArgumentError, unknown
 from kerndex.ops.fused_moe.problem import FusedMoe
+from kerndex.pipeline.activations import SWIGLU_OAI
 from kerndex.workload.values import CannotExpress, Defaults, data_type, flag, whole_number
 
 # In the order of FusedMoe's arguments.
@@ -21,8 +22,8 @@ COLUMNS = (
     "use_g1u1",
     "doweight_stage1",
 )
+_ACTIVATIONS = {"silu": "silu", "gelu": "gelu", "no": "none", "swiglu": SWIGLU_OAI}
 # None marks what AITER has and kerndex lacks.
-_ACTIVATIONS = {"silu": "silu", "gelu": "gelu", "no": "none", "swiglu": None}
 _SCALES = {
     "no": "none",
     "per_tensor": "tensor",
@@ -71,12 +72,10 @@ def moe_of(cells: Mapping[str, str], defaults: Defaults) -> FusedMoe:
     # AITER's dtype is that of the model, and so of the output. Its kernels get x quantised.
     out_dtype = defaults.input_type(cells.get("dtype"))
     dtype, weights = (data_type(cells.get(name, out_dtype)) for name in ("q_dtype_a", "q_dtype_w"))
-    if flag("doweight_stage1", cells.get("doweight_stage1")):
-        raise CannotExpress(
-            "doweight_stage1 applies the routing weights in the first GEMM, and fused_moe applies "
-            "them to each expert's output"
-        )
-    arguments: dict[str, Any] = {"gate_only": not flag("use_g1u1", cells.get("use_g1u1", "1"))}
+    arguments: dict[str, Any] = {
+        "gate_only": not flag("use_g1u1", cells.get("use_g1u1", "1")),
+        "apply_router_weight_on_input": flag("doweight_stage1", cells.get("doweight_stage1")),
+    }
     if scales != "none":
         arguments |= {"a_scale": dtype not in FLOATS, "g_scale": True, "d_scale": True}
     if scales == "tensor":

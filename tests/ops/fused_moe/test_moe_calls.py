@@ -79,6 +79,23 @@ def test_gates_and_activations(machine, activation, projections):
     )
 
 
+def test_the_routers_weights_may_multiply_the_input(machine):
+    t = layer(machine)
+    exact = sum(
+        formula(
+            **t
+            | {
+                "x": t["x"].double() * t["topk_weights"][:, [slot]],
+                "topk_ids": t["topk_ids"][:, [slot]],
+                "topk_weights": torch.ones_like(t["topk_weights"]),
+            },
+            narrow=lambda u: u.bfloat16().double(),
+        )
+        for slot in range(2)
+    )
+    assert_close(machine.lib.fused_moe(**t, apply_router_weight_on_input=True), exact)
+
+
 def accepting(machine, problem):
     return [choice.instance for choice in machine.lib.explain(problem).ranking]
 

@@ -124,9 +124,11 @@ def reference(problem: FusedMoe, inputs: Mapping[str, Array]) -> dict[str, Expec
     for place in range(problem.held):
         tokens, slots = np.nonzero(places == place)
         if tokens.size:
-            found = _expert(problem, inputs, x[tokens], place) if problem.intermediate else (0, 0)
+            rows, weights = x[tokens], inputs["topk_weights"][tokens, slots, None]
+            if problem.apply_router_weight_on_input:
+                rows, weights = rows * weights, np.ones_like(weights)
+            found = _expert(problem, inputs, rows, place) if problem.intermediate else (0, 0)
             terms, error = biased(inputs, place, *found)
-            weights = inputs["topk_weights"][tokens, slots, None]
             np.add.at(out, tokens, weights * terms)
             np.add.at(tolerance, tokens, np.abs(weights) * error)
     return {"out": Expected(out, tolerance)}

@@ -50,23 +50,25 @@ def _problem(
         return open_to[choices % len(open_to)] if declared == ANY else declared
 
     types, vector, group = c.dtypes, c.vector, GROUP_ROWS if c.shuffled else 1
+    wgmma_blocks = c.is_wgmma and c.scales == "block"
     h_unit = max(vector.a, vector.g, vector.o, group, vector.d * c.transposed)
     i_unit = max(
         vector.d,
         vector.g * c.transposed,
         group,
-        WGMMA_LINES if c.is_wgmma and c.scales == "block" else 1,
+        WGMMA_LINES if wgmma_blocks else 1,
     )
     intermediate = _extent((c.up.columns, c.down_tile.k), tiles[1], c.pad_i, i_unit, tail)
     if c.on_chip and c.qmax and c.y_span == "row" and intermediate > c.up.columns:
         intermediate = c.up.columns
-    factors = ("f32",) if c.is_wgmma and c.scales == "block" else ("f32", "bf16", "f16")
+    factors = ("f32",) if wgmma_blocks else ("f32", "bf16", "f16")
     # Sums of 8-bit products overflow f16 unless they are scaled.
     scaled = choices or c.scales == "block" or bits_of(types.g) == 8 or bits_of(types.d) == 8
     scales = {name: chosen(getattr(types, name), factors) for name in SCALES if scaled}
     arguments: dict[str, Any] = {"experts": 3, "topk": 2} | scales
     arguments["activation"] = chosen(c.activation, ("silu", "gelu", "relu", "gelu_tanh"))
     arguments["g_scale_by_projection"] = choices == 3 and c.scales == "row" and not c.gate_only
+    arguments["apply_router_weight_on_input"] = choices == 3 and not wgmma_blocks
     if c.gpt_oss and choices:
         arguments |= {"g_bias": chosen(ANY, FLOATS), "d_bias": chosen(ANY, FLOATS[::-1])}
     if c.gpt_oss and choices == 1 and not c.gate_only:

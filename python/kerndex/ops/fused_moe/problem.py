@@ -106,6 +106,9 @@ class FusedMoe(Problem):
     d_bias = In("held hidden", FLOATS, "Added to d's product.", optional=True, strides=_SMALL)
     interleaved = Switch("Whether the rows of g, its scale and its bias alternate: gate, up, ...")
     g_scale_by_projection = Switch("Whether g_scale is [held, 2], for gate and up.", option=False)
+    apply_router_weight_on_input = Switch(
+        "Whether topk_weights multiply each expert's input, as in Llama 4, and not its output."
+    )
     storage = _STORAGE
 
     field_order = (
@@ -119,7 +122,7 @@ class FusedMoe(Problem):
         *(f"{name}_alignment" for name in MATRICES),
         *("expert_map_type", "expert_map_first_stride", "newer_activation"),
         *(f"{x}_bias_{own}" for x in "gd" for own in ("type", *_MATRIX.suffixes[:2])),
-        *("interleaved", "g_scale_by_projection"),
+        *("interleaved", "g_scale_by_projection", "apply_router_weight_on_input"),
     )
 
     @property

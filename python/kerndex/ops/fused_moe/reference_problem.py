@@ -94,9 +94,14 @@ def reference(problem: FusedMoe, inputs: Mapping[str, Array]) -> dict[str, Expec
     out, tolerance = np.zeros((2, *problem.layouts()["out"].shape))
     places = arithmetic.places_of(problem, inputs)
     for place in range(min(places.max(initial=-1) + 1, _EXPERT_PERIOD)):
-        found = _expert(problem, inputs, x, place) if problem.intermediate else (0, 0)
+        is_own = (places >= 0) & (places % _EXPERT_PERIOD == place)
+        tokens, rows, weights = np.arange(len(x)), x, inputs["topk_weights"] * is_own
+        if problem.apply_router_weight_on_input:
+            # Each of a token's slots then has an input of its own.
+            tokens, slots = np.nonzero(is_own)
+            rows, weights = x[tokens] * weights[tokens, slots, None], np.ones((len(tokens), 1))
+        found = _expert(problem, inputs, rows, place) if problem.intermediate else (0, 0)
         terms, error = arithmetic.biased(inputs, place, *found)
-        weights = inputs["topk_weights"] * (places >= 0) * (places % _EXPERT_PERIOD == place)
-        out += weights.sum(axis=1, keepdims=True) * terms
-        tolerance += np.abs(weights).sum(axis=1, keepdims=True) * error
+        np.add.at(out, tokens, weights.sum(axis=1, keepdims=True) * terms)
+        np.add.at(tolerance, tokens, np.abs(weights).sum(axis=1, keepdims=True) * error)
     return {"out": Expected(out, tolerance)}

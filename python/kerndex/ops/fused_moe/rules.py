@@ -144,6 +144,12 @@ def _limits(c: FusedMoeConfig, p: Any, run: Run) -> Iterator[Rule]:
             f"I = {p.intermediate} is not a multiple of 64, so a panel of the up projection would "
             "lie in two blocks of scales",
         )
+    if c.is_wgmma and c.scales == "block":
+        yield Rule(
+            "limit",
+            p.apply_router_weight_on_input == 0,
+            "with block scales, wgmma applies the router's weights only to the output",
+        )
     items = maximum(*map(tiling.most_items, c.products))
     yield Rule("limit", items <= MAX_EXTENT, f"it may have {items} tiles, past {MAX_EXTENT}")
     yield grid_rule(c.target, p.tokens * tiling.combine_blocks_per_token, HELPER_THREADS)

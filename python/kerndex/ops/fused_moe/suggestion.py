@@ -43,6 +43,7 @@ def suggest(problem: FusedMoe, target: Target) -> Params:
     }
     plain_scales = not problem.block_scales or (
         bits_of(dtype) == 8
+        and not problem.apply_router_weight_on_input
         and problem.intermediate % WGMMA_LINES == 0
         and all(getattr(problem, name) in (None, "f32") for name in SCALES)
     )
