@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from kerndex.dispatch.device_array import DeviceArray, to_device
 from kerndex.dispatch.library import Library
 from kerndex.dispatch.loading import load
+from kerndex.dispatch.pack_weight import pack_weight
 from kerndex.dispatch.plan import Plan
 from kerndex.dispatch.tracking import Hooks
 from kerndex.errors import (
@@ -23,6 +24,8 @@ from kerndex.instance import Instance
 from kerndex.ops import all_ops, known_ops
 from kerndex.ops.base import AnyOp
 from kerndex.select import Choice, Explanation, ManifestRegistry
+from kerndex.weights.files import load_weights, save_weights
+from kerndex.weights.packed import PackedWeight
 
 if TYPE_CHECKING:
     from kerndex.ops.problems import *  # noqa: F403
@@ -59,10 +62,14 @@ __all__ = [
     "ManifestError",
     "ManifestRegistry",
     "NoInstanceError",
+    "PackedWeight",
     "Plan",
     "ProjectError",
     "WorkloadError",
     "load",
+    "load_weights",
+    "pack_weight",
+    "save_weights",
     "to_device",
     "use_project",
 ]

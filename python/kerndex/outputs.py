@@ -7,7 +7,8 @@ if it is read-only. An earlier output of the same kind may be replaced.
 import os
 import re
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from enum import Enum
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -28,6 +29,8 @@ class Kind(Enum):
     MANIFEST = "manifest"
     WORKLOAD = "workload"
     SOURCE = "source file"
+    PACKED_WEIGHTS = "file of packed weights"
+    CHECKPOINT = "checkpoint"
 
 
 _HEAD_BYTES = 2**16
@@ -35,6 +38,8 @@ _HEAD_BYTES = 2**16
 _BY_CONTENT = {
     Kind.LIBRARY: rb"\x7fELF",
     Kind.TUNING_FILE: rb"SQLite format 3\0",
+    Kind.PACKED_WEIGHTS: rb'.{8}\{"__metadata__":\{"kerndex_weights"',
+    Kind.CHECKPOINT: rb'.{4}\0{4}\{"',
     Kind.REPORT: rb"<!doctype html>.*<title>kerndex: ",
     Kind.CARD_REPORT: rb"<!-- card_report\.py",
     Kind.WORKLOAD: rb'\s*\{\s*"kerndex_workload"|[^\n]*\b[Mm], *[Nn], *[Kk]\b',
@@ -89,24 +94,30 @@ def _kind_of(file: Path) -> Kind | None:
     return next(matches, _BY_SUFFIX.get(file.suffix.lower()) if head else None)
 
 
-def write_output(path: Path, kind: Kind, text: str) -> None:
-    """Writes `text`, a file of that `kind`, to `path` if `check_output` allows it.
+@contextmanager
+def replacing(path: Path, kind: Kind) -> Iterator[Path]:
+    """Gives the file to write for `path`, if `check_output` allows one of that `kind` there.
 
     An earlier file is replaced only once the new one is whole.
     """
     check_output(path, kind)
-    content = text.encode(errors="replace")
     try:
         if path.exists() and not path.is_file():
-            path.write_bytes(content)
+            yield path
             return
         file = path.resolve()
         file.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=file.parent, prefix=".") as folder:
             partial = Path(folder, file.name)
-            partial.write_bytes(content)
+            yield partial
             if file.exists():
                 shutil.copymode(file, partial)
             partial.replace(file)
     except OSError as error:
         raise ArgumentError(f"{path} cannot be written: {error.strerror}") from None
+
+
+def write_output(path: Path, kind: Kind, text: str) -> None:
+    """Writes `text`, a file of that `kind`, to `path` as `replacing` does."""
+    with replacing(path, kind) as file:
+        file.write_bytes(text.encode(errors="replace"))

@@ -39,7 +39,7 @@ class Launches {
                              u32(map.data ? p_.local_experts : p_.experts),
                              u32(p_.local_experts),
                              u32(p_.experts),
- bool(p_.apply_router_weight_on_input)};
+                             bool(p_.apply_router_weight_on_input)};
     const Grid grid{s_.sort_blocks, kHelperThreads, sizeof(SortShared)};
     return (s_.sort_blocks == 1 || queue_.launch(kCount, grid, args)) &&
            queue_.launch(kSort, grid, args);

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from kerndex.dispatch.devices import HOST, Gpu, Place, found_gpus, query_gpus
 from kerndex.dispatch.dispatcher import Call, Dispatcher
 from kerndex.dispatch.native import NativeLibrary, NativePlan
+from kerndex.dispatch.packed import PACKED_FOR, check_target
 from kerndex.dispatch.plan import Plan
 from kerndex.dispatch.tracking import tracked
 from kerndex.errors import ArgumentError, DeviceError
@@ -119,6 +120,10 @@ class Library(Registry, Methods):
 
     def _route(self, call: Call) -> tuple[str, int | None]:
         """The target that runs tensors where they live, and its compute units if it is a GPU."""
+        if isinstance(call.target, str) and call.target.startswith(PACKED_FOR):
+            target, compute_units = self._route(call._replace(target=None))
+            check_target(call.target.removeprefix(PACKED_FOR), target)
+            return target, compute_units
         asked = None if call.target is None else target_named(call.target)
         if call.place == HOST:
             return self._emulator(asked), None

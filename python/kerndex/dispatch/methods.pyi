@@ -46,7 +46,7 @@ class Methods:
             target: The target to run on. By default that of the tensors' device.
         """
 
-    def fused_moe(self, x: Any, g: Any, d: Any, topk_ids: Any, topk_weights: Any, *, a_scale: Any = None, g_scale: Any = None, d_scale: Any = None, y_smooth_scale: Any = None, expert_mask: Any = None, expert_map: Any = None, g_bias: Any = None, d_bias: Any = None, out_dtype: Any = None, activation: Any = 'silu', y_span: Any = None, shuffled: bool = False, atomic: bool = False, interleaved: bool = False, out: Any = None, stream: Any = None, workspace: Any = None, instance: str | None = None, target: str | None = None) -> Any:
+    def fused_moe(self, x: Any, g: Any, d: Any, topk_ids: Any, topk_weights: Any, *, a_scale: Any = None, g_scale: Any = None, d_scale: Any = None, y_smooth_scale: Any = None, expert_mask: Any = None, expert_map: Any = None, g_bias: Any = None, d_bias: Any = None, out_dtype: Any = None, activation: Any = 'silu', y_span: Any = None, shuffled: bool = False, atomic: bool = False, interleaved: bool = False, apply_router_weight_on_input: bool = False, out: Any = None, stream: Any = None, workspace: Any = None, instance: str | None = None, target: str | None = None) -> Any:
         """Each token through the experts that topk_ids names, weighted by topk_weights and summed.
 
         Args:
@@ -74,6 +74,8 @@ class Methods:
             shuffled: Whether g and d are from kerndex.shuffle_weights.
             atomic: Whether a token's terms may be added by atomics, in no fixed order.
             interleaved: Whether the rows of g, its scale and its bias alternate: gate, up, ...
+            apply_router_weight_on_input: Whether topk_weights multiply each expert's input, as
+                in Llama 4, and not its output.
             out: [..., hidden]. It may be x. By default a new tensor.
             stream: The stream to run on, or its handle. By default the tensors' current one.
             workspace: Scratch memory, if the call needs any. By default it allocates its own.

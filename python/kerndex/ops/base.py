@@ -99,6 +99,7 @@ class Op(ABC, Generic[ConfigT, ProblemT]):
     outputs: ClassVar[tuple[str, ...]]
     in_place: ClassVar[frozenset[tuple[str, str]]]
     takes_lists: ClassVar[bool]
+    option_names: ClassVar[tuple[str, ...]]
     call: ClassVar[Any]
 
     def __init_subclass__(cls) -> None:
@@ -112,6 +113,7 @@ class Op(ABC, Generic[ConfigT, ProblemT]):
         cls.fields, cls.sizes = signature.fields, signature.sizes
         cls.tensors, cls.takes_lists = tuple(signature.tensors), signature.takes_lists
         cls.inputs, cls.outputs = signature.inputs, signature.outputs
+        cls.option_names = tuple(own.name for own in signature.options)
         cls.in_place = frozenset(
             (name, other) for name, own in signature.tensors.items() for other in own.may_be
         )
@@ -164,6 +166,10 @@ class Op(ABC, Generic[ConfigT, ProblemT]):
 
     def multiples(self, problem: ProblemT, /) -> Mapping[str, int]:
         """What some extents must be multiples of, for such a `problem` to exist."""
+        return {}
+
+    def unpacked(self, call: Mapping[str, Any], /) -> dict[str, Any]:
+        """The tensors and options that stand for the PackedWeights among a `call`'s arguments."""
         return {}
 
     def kernels_of(self, config: ConfigT, /) -> tuple[str, ...]:

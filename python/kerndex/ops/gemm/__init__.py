@@ -11,6 +11,7 @@ from kerndex.ops.gemm.config import GemmConfig
 from kerndex.ops.gemm.problem import Gemm
 from kerndex.ops.gemm.reference_problem import reference_problem
 from kerndex.ops.gemm.tiling import Settings, Tiling
+from kerndex.ops.gemm.weights import unpacked
 from kerndex.pipeline.functors import Functor
 from kerndex.pipeline.shuffling import GROUP_ROWS
 from kerndex.pipeline.specialization import GemmSpecialization
@@ -33,6 +34,7 @@ class GemmOp(Op[GemmConfig, Gemm]):
     cases = staticmethod(checking.cases)
     reference = staticmethod(checking.reference)
     reference_problem = staticmethod(reference_problem)
+    unpacked = staticmethod(unpacked)
 
     def kernels_of(self, config: GemmConfig) -> tuple[str, ...]:
         needed = {"repack": config.repack, "widen_scales": config.scales != "none"}

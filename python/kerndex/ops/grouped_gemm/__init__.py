@@ -2,6 +2,7 @@
 
 from kerndex.formula import Number
 from kerndex.ops.base import Op
+from kerndex.ops.gemm.weights import unpacked
 from kerndex.ops.grouped_gemm import checking, cost, rules, suggestion, tiling
 from kerndex.ops.grouped_gemm.config import GroupedGemmConfig, faults
 from kerndex.ops.grouped_gemm.problem import GroupedGemm
@@ -27,6 +28,7 @@ class GroupedGemmOp(Op[GroupedGemmConfig, GroupedGemm]):
     cases = staticmethod(checking.cases)
     structure = staticmethod(checking.structure)
     reference = staticmethod(checking.reference)
+    unpacked = staticmethod(unpacked)
 
     def kernels_of(self, config: GroupedGemmConfig) -> tuple[str, ...]:
         return self.kernels[:-1] if config.scales == "none" else self.kernels

@@ -1,0 +1,1 @@
+"""Quantised weights: read as checkpoints store them, and laid out once for a target's kernels."""
