@@ -156,16 +156,17 @@ class KvStream {
   // Two tiles' offsets into k and into v.
   static constexpr int kOffsetBytes = 4 * I::kKeys * sizeof(i64);
 
-  // `keys` must not be empty. A block_barrier() must come before each fetch.
-  KDX_DEVICE KvStream(const Item<I>& item, Span keys, char* offsets)
+  // `keys` must not be empty, and its first stands in for those from `start` up to it. A
+  // block_barrier() must come before each fetch.
+  KDX_DEVICE KvStream(const Item<I>& item, Span keys, int start, char* offsets)
       : item_(item),
         table_(for_the_loop<I>(item.args.block_table)),
         offsets_(reinterpret_cast<i64*>(offsets)),
-        key_(keys.first + thread_index() % I::kKeys),
+        key_(start + thread_index() % I::kKeys),
         last_key_(keys.end - 1),
         k_(item.args.k, item.args.head_dim),
         v_(item.args.v, item.args.v_dim) {
-    look_up();
+    look_up(most(key_, keys.first));
     publish();
   }
 
@@ -188,10 +189,10 @@ class KvStream {
   KDX_DEVICE i64* slot() const { return offsets_ + is_odd_ * 2 * I::kKeys; }
   KDX_DEVICE bool is_paged() const { return I::kPaged && item_.args.seqused_k; }
 
-  // Starts to find this thread's key of the next tile.
-  KDX_DEVICE void look_up() {
+  // Starts to find `wanted`, which is this thread's key of the next tile.
+  KDX_DEVICE void look_up(int wanted) {
     const Arguments& args = item_.args;
-    u32 key = least(key_, last_key_);
+    u32 key = least(wanted, last_key_);
     key_ += I::kKeys;
     token_ = item_.first_key + key;
     page_ = item_.batch;
@@ -208,7 +209,7 @@ class KvStream {
       slot()[thread_index()] = k_.offset_of(page, token_, item_.kv_head);
       if (!kSharedKv) slot()[I::kKeys + thread_index()] = v_.offset_of(page, token_, item_.kv_head);
     }
-    look_up();
+    look_up(key_);
   }
 
   const Item<I>& item_;

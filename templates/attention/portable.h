@@ -19,7 +19,9 @@ KDX_DEVICE void attend(const Item<I>& item, Span keys, WaveShape<I> wave, Online
                 (kSharedKv ? I::kSharedKvBytes : I::kSharedBytes));
   char* exchange = shared + kRingBytes + Stream::kOffsetBytes;
 
-  Stream stream(item, keys, shared + kRingBytes);
+  // Steps start at multiples of kKeys, so that a row's bits do not depend on the rows beside it.
+  const int start = I::kWindow && item.slices == 1 ? keys.first & -I::kKeys : keys.first;
+  Stream stream(item, keys, start, shared + kRingBytes);
   const ScoreProduct<I> queries(item, wave);
   block_barrier();
   stream.fetch();
@@ -30,7 +32,7 @@ KDX_DEVICE void attend(const Item<I>& item, Span keys, WaveShape<I> wave, Online
   }
   int stage = 0;
 #pragma unroll 1
-  for (int first = keys.first; first < keys.end; first += I::kKeys) {
+  for (int first = start; first < keys.end; first += I::kKeys) {
     const int next = I::kStages == 2 ? Stream::kStageBytes - stage : 0;
     block_barrier();
     stream.stash(shared + next);
