@@ -24,6 +24,7 @@ class Softmax(SimpleOp):
     name = "softmax"
     shapes: ClassVar = {"x": "m n", "out": "m n"}
     scalars: ClassVar = {"scale": 1.0}
+    token_extents = ("m",)
     config = SoftmaxConfig
     template = "softmax.hip.j2"
 

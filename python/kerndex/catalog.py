@@ -26,6 +26,7 @@ class Catalog(NamedTuple):
     # The names of the problem's fields, for each op.
     fields: dict[str, Sequence[str]]
     splits: Sequence[int] = SPLITS
+    format: int = FORMAT
 
 
 def catalog_of(target: Target, instances: Sequence[Instance]) -> Catalog:
@@ -102,4 +103,5 @@ def _catalog(whole: dict[str, Any]) -> Catalog:
     for name, built in whole["ops"].items():
         _check_signature(name, built)
     fields = {name: op["fields"] for name, op in whole["ops"].items()}
-    return Catalog(target_named(whole["target"]), instances, fields, whole["splits"])
+    target = target_named(whole["target"])
+    return Catalog(target, instances, fields, whole["splits"], whole["format"])

@@ -95,10 +95,11 @@ def add_json(parser: ArgumentParser) -> None:
 
 def registry_from(options: Namespace) -> Registry:
     """The library or the manifests that `options` name."""
+    batch_invariant = vars(options).get("batch_invariant", False)
     if options.manifests is not None:
-        return ManifestRegistry(options.manifests or None)
+        return ManifestRegistry(options.manifests or None, batch_invariant=batch_invariant)
     try:
-        return load(options.library)
+        return load(options.library, batch_invariant=batch_invariant)
     except LibraryError as error:
         if options.library or Path("build").is_dir():
             raise

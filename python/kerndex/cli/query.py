@@ -24,6 +24,11 @@ def add_commands(commands: Commands) -> None:
     for name, run in (("select", run_select), ("explain", run_explain)):
         parser = add_command(commands, name, run)
         add_problem(parser)
+        parser.add_argument(
+            "--batch-invariant",
+            action="store_true",
+            help="choose as load(batch_invariant=True) does",
+        )
         add_source(parser)
 
 

@@ -25,8 +25,8 @@ else:
 class Library(Registry, Methods):
     """Has a method for each op, such as `gemm`. `kerndex.load` makes one."""
 
-    def __init__(self, libraries: list[NativeLibrary]) -> None:
-        super().__init__(libraries)
+    def __init__(self, libraries: list[NativeLibrary], batch_invariant: bool = False) -> None:
+        super().__init__(libraries, batch_invariant)
         self._libraries = {library.target.name: library for library in libraries}
         self._native_plan = lru_cache(REMEMBERED)(self._plan_anew)
         # For PyTorch's custom ops. Their result is all of a call's tensors.

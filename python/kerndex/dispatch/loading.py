@@ -19,11 +19,17 @@ USUAL_FOLDER = "build"
 ENTRY_POINTS = "kerndex.libraries"
 
 # Compiled graphs and pickles refer to a library by a name: its path, and a number if that is taken.
+_INVARIANT = "batch_invariant"
 _by_name: WeakValueDictionary[str, Library] = WeakValueDictionary()
 _names: WeakKeyDictionary[Library, str] = WeakKeyDictionary()
 
 
-def load(folder: str | os.PathLike[str] | None = None, *, package: str | None = None) -> Library:
+def load(
+    folder: str | os.PathLike[str] | None = None,
+    *,
+    package: str | None = None,
+    batch_invariant: bool = False,
+) -> Library:
     """Opens built libraries. It starts no process, writes no file and needs no GPU.
 
     With no argument it takes ./build, else the one wheel of libraries that is installed.
@@ -31,15 +37,19 @@ def load(folder: str | os.PathLike[str] | None = None, *, package: str | None = 
     Args:
         folder: A folder that `kerndex build` wrote. Every target's library there is opened.
         package: Or the name of an installed wheel of `kerndex package`.
+        batch_invariant: Gives a token's result the same bits whatever else is in the batch. A call
+            for which that cannot be promised is refused.
     """
     path = library_path(folder, package)
     try:
         natives = [NativeLibrary(file) for file in library_files(path)]
-        library = Library(natives)
     except ArgumentError as error:
         raise LibraryError(f"{path} holds an {error}") from None
+    library = Library(natives, batch_invariant)
     by_target((native.target, native.path) for native in natives)
-    names = (f"{path.resolve()}#{number}" for number in itertools.count())
+    names = (
+        f"{path.resolve()}#{_INVARIANT * batch_invariant}{number}" for number in itertools.count()
+    )
     name = _names[library] = next(n for n in names if _by_name.setdefault(n, library) is library)
     library._add_methods(name)
     return library
@@ -109,12 +119,15 @@ def installed_packages() -> dict[str, Path]:
 
 def library_named(name: str | None) -> Library:
     """The library that has that `name` in this process, else the one at that path."""
-    return _by_name.get(name or "") or _kept(name and re.sub(r"#[0-9]+$", "", name))
+    if found := _by_name.get(name or ""):
+        return found
+    parts = re.fullmatch(rf"(.*)#({_INVARIANT})?[0-9]+", name or "", re.DOTALL)
+    return _kept(parts[1], bool(parts[2])) if parts else _kept(name, False)
 
 
 @cache
-def _kept(path: str | None) -> Library:
-    return load(path)
+def _kept(path: str | None, batch_invariant: bool) -> Library:
+    return load(path, batch_invariant=batch_invariant)
 
 
 copyreg.pickle(Library, lambda library: (library_named, (_names[library],)))

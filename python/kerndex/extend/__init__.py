@@ -5,7 +5,7 @@ from kerndex.dtypes import FLOATS
 from kerndex.extend.epilogue import Epilogue
 from kerndex.formula import Rule, ceil_div, maximum, minimum, round_up, where
 from kerndex.keys import Choice, Extents, Flag, Integer, Shape, key
-from kerndex.ops.base import Case, Expected, Op
+from kerndex.ops.base import Case, Expected, Op, Order
 from kerndex.ops.simple import SimpleConfig, SimpleOp
 from kerndex.pipeline.instruction import MatrixInstruction
 from kerndex.signature import (
@@ -42,6 +42,7 @@ __all__ = [
     "MatrixInstruction",
     "Op",
     "Option",
+    "Order",
     "Out",
     "Problem",
     "Rule",

@@ -17,6 +17,7 @@ from kerndex.formula import Number, Rule
 from kerndex.keys import Key, Params, keys_of
 from kerndex.signature import Layout, Signature
 from kerndex.signature.method import method_of
+from kerndex.signature.resizing import resized
 from kerndex.targets import Target
 
 
@@ -36,6 +37,25 @@ class Expected(NamedTuple):
     value: Array
     tolerance: Array | float
 
+
+class Order(NamedTuple):
+    """How an instance adds up a token's result.
+
+    Args:
+        text: Words that follow "it adds". Instances that have the same give the same bits.
+        is_fixed: False if the rest of the batch can change the bits. `text` then says how.
+    """
+
+    text: str
+    is_fixed: bool = True
+
+
+# That of an instance whose bits are fixed, but may be like no other's.
+OWN_ORDER = Order("in an order of its own")
+# That of every instance of an op whose results are no sums.
+NO_SUMS = Order("nothing")
+# From a decode to a prefill. They are odd, so that only instances that pad take them.
+TYPICAL_TOKENS = (1, 31, 255, 4095)
 
 ConfigT = TypeVar("ConfigT", bound=Config)
 ProblemT = TypeVar("ProblemT")
@@ -80,6 +100,9 @@ class Op(ABC, Generic[ConfigT, ProblemT]):
     # Fields, other than strides, that vary with the `sizes`. A tuning record of another size may
     # differ in them.
     follows_size: ClassVar[tuple[str, ...]] = ()
+    # The extents that count a batch's tokens, the main one first. To name them is to promise that
+    # no token's result depends on another's. Without them, batch invariance refuses the op.
+    token_extents: ClassVar[tuple[str, ...]] = ()
     # The most that an extent of the problem can be, where the op sets a limit of its own.
     largest: ClassVar[Mapping[str, int]] = {}
     # Inputs that hold places in other tensors, and so do not repeat those of a `reference_problem`.
@@ -171,6 +194,22 @@ class Op(ABC, Generic[ConfigT, ProblemT]):
     def unpacked(self, call: Mapping[str, Any], /) -> dict[str, Any]:
         """The tensors and options that stand for the PackedWeights among a `call`'s arguments."""
         return {}
+
+    def typical_batches(self, problem: ProblemT, /) -> tuple[ProblemT, ...]:
+        """Problems like that `problem`, from a small batch to a large one, but never its own.
+
+        Batch invariance takes the order of summation that is fastest for these.
+        """
+        if not self.token_extents:
+            return ()
+        parameters, (tokens, *others) = self.signature.parameters, self.token_extents
+        fixed = {name: parameters[name].usual for name in self.follows_size if name in parameters}
+        fixed |= dict.fromkeys(others, 1)
+        return resized(problem, ({tokens: count} | fixed for count in TYPICAL_TOKENS))
+
+    def summation_order(self, config: ConfigT, problem: ProblemT, k_batch: int, /) -> Order:
+        """How a `config` adds with that `k_batch`, for any batch of a typical `problem`."""
+        return OWN_ORDER
 
     def kernels_of(self, config: ConfigT, /) -> tuple[str, ...]:
         """Those of `kernels` that the source of the instance with that `config` defines."""

@@ -133,14 +133,26 @@ class _Chunk:
             by_row = np.maximum.reduceat(by_row, self._starts, axis=1)
         return by_row + shared
 
-    def judge(self, stages: _Stages, splits: Array, compute_units: Any) -> Verdicts:
+    def _run(self, stages: _Stages, splits: Array, compute_units: Any) -> tuple[Array, list[Any]]:
+        """The failures, and the outputs unless every problem is refused."""
         program = stages.program
         for steps, own_splits in ((stages.signature, splits[:1]), (stages.rules, splits)):
             failures = self._failures(program, steps, own_splits, compute_units)
             if failures[0].all():
-                return Verdicts(np.full(self._count, np.inf), np.ones(self._count), failures[0])
+                return failures, []
+        return failures, run_on_arrays(program.steps, [splits, compute_units, *self._wholes])[1]
+
+    def times(self, stages: _Stages, splits: Array, compute_units: Any) -> Array:
+        failures, outputs = self._run(stages, splits, compute_units)
+        if not outputs:
+            return np.full((len(splits), self._count), np.inf)
+        return np.where(failures == 0, outputs[MICROSECONDS], np.inf)
+
+    def judge(self, stages: _Stages, splits: Array, compute_units: Any) -> Verdicts:
+        failures, outputs = self._run(stages, splits, compute_units)
+        if not outputs:
+            return Verdicts(np.full(self._count, np.inf), np.ones(self._count), failures[0])
         accepted = failures == 0
-        _, outputs = run_on_arrays(program.steps, [splits, compute_units, *self._wholes])
         # The search ends at the first accepted k_batch that is not worth trying. The first counts
         # even so, and what it cannot take, none can.
         ended = np.logical_or.accumulate(accepted & (outputs[WORTHWHILE] == 0))
@@ -161,11 +173,23 @@ class Batch:
 
     def judge(self, instance: Instance, splits: Sequence[int], compute_units: int) -> Verdicts:
         """How `instance` does with the best k_batch among `splits`, on so many `compute_units`."""
+        parts = self._by_chunk(_Chunk.judge, instance, splits, compute_units)
+        return Verdicts(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def times(self, instance: Instance, splits: Sequence[int], compute_units: int) -> Array:
+        """The time of `instance` on so many `compute_units`, by each of `splits` and by problem.
+
+        It is infinite for a refusal. A split that is not worth trying has its time too.
+        """
+        return np.hstack(self._by_chunk(_Chunk.times, instance, splits, compute_units))
+
+    def _by_chunk(
+        self, method: Any, instance: Instance, splits: Sequence[int], compute_units: int
+    ) -> list[Any]:
         column, units = np.array(splits, np.float64)[:, None], np.float64(compute_units)
         stages = _stages(instance.program)
         with np.errstate(all="ignore"):
-            parts = [chunk.judge(stages, column, units) for chunk in self._chunks]
-        return Verdicts(*map(np.concatenate, zip(*parts, strict=True)))
+            return [method(chunk, stages, column, units) for chunk in self._chunks]
 
     def rank(self, each_instance: Iterator[Verdicts]) -> Ranking:
         """The best of the verdicts of `each_instance`. The first wins a tie; -1 stands for none."""

@@ -11,6 +11,7 @@ from kerndex.manifest import manifest_text, read_text
 from kerndex.ops import op_of
 from kerndex.ops.base import SIGNATURE_RULES
 from kerndex.problems import problem_to_json
+from kerndex.select.invariance import BATCH_INVARIANCE
 from kerndex.select.selector import DISQUALIFIED, Choice, Query, Refusal, Selector, estimated_time
 
 _CAUSES_IN_AN_ERROR = 8
@@ -29,11 +30,12 @@ class Explanation:
 
     def __init__(self, selector: Selector, query: Query) -> None:
         self._selector, self.query, self.target = selector, query, selector.target
+        self._fixed = selector.fixed_order(query)
         verdicts = list(selector.judge(query))
         self.ranking = sorted((v for v in verdicts if isinstance(v, Choice)), key=estimated_time)
         refusals = (verdict for verdict in verdicts if isinstance(verdict, Refusal))
         self.refusals = sorted(
-            refusals, key=lambda own: (not _is_disqualified(own), len(own.reasons))
+            refusals, key=lambda own: (not _is_passed_over(own), len(own.reasons))
         )
         self.choice = next(iter(self.ranking), None)
         self._records: list[dict[str, Any]] = []
@@ -67,6 +69,9 @@ class Explanation:
             paragraphs = [f"{query.instance} does not accept {where}", self._fix()]
         else:
             paragraphs = [f"no instance accepts {where}", self._fix()]
+        if self._fixed and self._fixed.order:
+            order = f"adds {self._fixed.order.text}, with k_batch={self._fixed.k_batch}"
+            paragraphs.insert(1, f"For batch invariance, every batch {order}.")
         return "\n\n".join([*paragraphs, *self._refusal_paragraphs(brief)])
 
     def _choice_paragraphs(self, choice: Choice) -> Iterator[str]:
@@ -127,7 +132,11 @@ class Explanation:
                 )
         if self.query.instance:
             return "No other does either. Leave out instance= to be offered a manifest entry."
-        return self._offer()
+        if not any(own.reasons[0][0] == BATCH_INVARIANCE for own in self.refusals):
+            return self._offer()
+        if self._fixed and self._fixed.order:
+            return "Pass dense, aligned rows, or declare an instance that adds so and takes these."
+        return "It runs only without batch_invariant."
 
     def _offer(self) -> str:
         problem, target = self.query.problem, self.target.real
@@ -138,7 +147,7 @@ class Explanation:
             trial = Selector(catalog_of(target, read_text(text)))
         except ManifestError as error:
             return f"No manifest entry can fit: {error.complaints[0].cause}."
-        verdict = next(trial.judge(self.query))
+        verdict = next(trial.judge(self.query._replace(batch_invariant=False)))
         if isinstance(verdict, Refusal):
             if any(verdict.reasons[0] in refusal.reasons for refusal in self.refusals):
                 return "No manifest entry is on offer."
@@ -153,6 +162,7 @@ class Explanation:
             "problem": problem_to_json(self.query.problem),
             "target": self.target.name,
             "choice": self.choice and self.choice.to_json(),
+            "summation_order": self._fixed and self._fixed.order and self._fixed.order.text,
             "records": self._records,
             "ranking": [choice.to_json() for choice in self.ranking],
             "refusals": [
@@ -165,8 +175,8 @@ class Explanation:
         }
 
 
-def _is_disqualified(refusal: Refusal) -> bool:
-    return refusal.reasons[0][0] == DISQUALIFIED
+def _is_passed_over(refusal: Refusal) -> bool:
+    return refusal.reasons[0][0] in (DISQUALIFIED, BATCH_INVARIANCE)
 
 
 def _by_cause(refusals: Iterable[Refusal]) -> dict[str, list[str]]:

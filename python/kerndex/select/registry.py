@@ -22,9 +22,15 @@ _MOST_IN_32_BITS = 2**31 - 1
 
 
 class Registry:
-    """Lists and chooses instances. It has one of the `selectors` for each target."""
+    """Lists and chooses instances. It has one of the `selectors` for each target.
 
-    def __init__(self, selectors: Iterable[Selector]) -> None:
+    With `batch_invariant`, its choices give a token the same bits in any batch.
+    """
+
+    def __init__(self, selectors: Iterable[Selector], batch_invariant: bool = False) -> None:
+        if not isinstance(batch_invariant, bool):
+            raise ArgumentError(f"batch_invariant must be True or False, not {batch_invariant!r}")
+        self._batch_invariant = batch_invariant
         self._selectors = {selector.target.name: selector for selector in selectors}
         self._choose = lru_cache(REMEMBERED)(self._choose_anew)
 
@@ -32,6 +38,11 @@ class Registry:
     def targets(self) -> list[str]:
         """The names of the targets that have instances."""
         return list(self._selectors)
+
+    @property
+    def batch_invariant(self) -> bool:
+        """Whether a token's result has the same bits whatever else is in the batch."""
+        return self._batch_invariant
 
     def instances(
         self, op: str | None = None, target: str | None = None, dtype: Any = None, **params: Any
@@ -116,6 +127,7 @@ class Registry:
             whole("compute_units", compute_units, 1, _MOST_IN_32_BITS),
             None if instance is None else str(getattr(instance, "id", instance)),
             None if k_batch is None else whole("k_batch", k_batch, 1, _MOST_IN_32_BITS),
+            self._batch_invariant,
         )
 
     @staticmethod
@@ -169,14 +181,18 @@ class ManifestRegistry(Registry):
 
     Args:
         path: A manifest, or a folder of them. By default, the shipped ones.
+        batch_invariant: As for `kerndex.load`.
     """
 
-    def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str] | None = None, *, batch_invariant: bool = False
+    ) -> None:
         by_target: dict[str, list[Instance]] = {}
         for instance in read_manifests(path):
             by_target.setdefault(instance.target, []).append(instance)
         super().__init__(
-            Selector(catalog_of(TARGETS[name], mine)) for name, mine in by_target.items()
+            (Selector(catalog_of(TARGETS[name], mine)) for name, mine in by_target.items()),
+            batch_invariant,
         )
 
     def _selector(self, target: Target) -> Selector:

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from kerndex.instance import MICROSECONDS, WORKSPACE_BYTES, Instance
 from kerndex.ops import op_of
 from kerndex.problems import Fields, fields_of
 from kerndex.select.bulk import Batch, Verdicts, broken_rules
+from kerndex.select.invariance import BATCH_INVARIANCE, FixedOrder
 from kerndex.select.records import REACH, Record, Records
 from kerndex.select.store import Timing
 
@@ -22,6 +24,7 @@ from kerndex.select.store import Timing
 DISQUALIFIED = "disqualified"
 # As a Verdicts.distance: nearer to accepting than an instance that breaks a rule.
 _ONLY_DISQUALIFIED = 0.5
+_ORDERS_REMEMBERED = 1024
 
 
 class Query(NamedTuple):
@@ -31,6 +34,7 @@ class Query(NamedTuple):
     compute_units: int
     instance: str | None = None
     k_batch: int | None = None
+    batch_invariant: bool = False
 
 
 @dataclass(frozen=True)
@@ -78,6 +82,7 @@ class Selector:
             name: _failure_text(row) for name, row in self.records.disqualified.items()
         }
         self._has_warned = False
+        self._fixed_order = lru_cache(_ORDERS_REMEMBERED)(self._fix_order)
 
     def place_of(self, instance_id: str) -> int:
         """The index in the catalog of `instance_id`. Raises ArgumentError if it is not there."""
@@ -100,6 +105,16 @@ class Selector:
                 "again"
             )
         return tuple([row[:known] + (0,) * (known - len(row)) for row in rows])
+
+    def fixed_order(self, query: Query) -> FixedOrder | None:
+        """How the problem of `query` is added in any batch; None if it need not be invariant."""
+        if not query.batch_invariant:
+            return None
+        op = op_of(query.problem)
+        return self._fixed_order(op.name, op.typical_batches(query.problem))
+
+    def _fix_order(self, op: str, batches: tuple[Any, ...]) -> FixedOrder:
+        return FixedOrder(self.catalog, op, batches, self.fields, self.disqualified)
 
     def verdicts(self, batch: Batch, instance: Instance, compute_units: int) -> Verdicts:
         """How `instance` does on each problem of `batch`, on a GPU of so many `compute_units`.
@@ -127,18 +142,22 @@ class Selector:
     def judge(self, query: Query) -> Iterator[Choice | Refusal]:
         """For each instance that `query` allows, its best k_batch or why it refuses."""
         fields, units = self.fields(query.problem), query.compute_units
+        if fixed := self.fixed_order(query):
+            query = query._replace(k_batch=query.k_batch or fixed.k_batch)
         for microseconds, instance, k_batch in self._search(query, fields):
             if microseconds == np.inf:
                 yield Refusal(instance, broken_rules(instance, fields, query.k_batch or 1, units))
             elif instance.id in self.disqualified and query.instance is None:
                 yield Refusal(instance, [(DISQUALIFIED, self.disqualified[instance.id])])
+            elif fixed and (objection := fixed.objection(instance, k_batch)):
+                yield Refusal(instance, [(BATCH_INVARIANCE, objection)])
             else:
                 yield _choice(instance, k_batch, units, fields)
 
     def best(self, query: Query, fields: Fields) -> Choice | None:
         """The cost model's choice for `query`, whose problem has those `fields`.
 
-        It knows nothing of the tuning file. A built library does this in its own C.
+        It knows nothing of the tuning file or of batch invariance. A built library does this in C.
         """
         accepting = (found for found in self._search(query, fields) if found[0] < np.inf)
         best = min(accepting, key=lambda found: found[0], default=None)
@@ -154,28 +173,42 @@ class Selector:
             if isinstance(verdict, Choice):
                 return verdict
             self._warn_if_stale(record.row, query)
-        choice = self.best(query, fields)
+        fixed = self.fixed_order(query)
+        choice = self._best_in(fixed, query, fields) if fixed else self.best(query, fields)
         if choice is None or choice.instance.id not in self.disqualified:
             return choice
         if query.instance is not None:
             cause = self.disqualified[query.instance]
             warnings.warn(f"{query.instance} is disqualified: {cause}", stacklevel=4)
             return choice
+        query = query._replace(k_batch=fixed.k_batch) if fixed else query
         others = (
             self.best(query._replace(instance=other.id), fields)
-            for other in self.catalog.instances
+            for other in (fixed.members if fixed else self.catalog.instances)
             if other.op == choice.instance.op and other.id not in self.disqualified
         )
         return min(filter(None, others), key=estimated_time, default=None)
+
+    def _best_in(self, fixed: FixedOrder, query: Query, fields: Fields) -> Choice | None:
+        if query.k_batch not in (None, fixed.k_batch):
+            return None
+        query = query._replace(k_batch=fixed.k_batch)
+        best = self.best(query, fields)
+        if best is None or best.instance in fixed.members:
+            return best
+        others = fixed.members if query.instance is None else ()
+        choices = (self.best(query._replace(instance=own.id), fields) for own in others)
+        return min(filter(None, choices), key=estimated_time, default=None)
 
     def consult(self, query: Query, fields: Fields) -> Iterator[tuple[Record, Choice | str]]:
         """Each record that bears on `query`, whose problem has those `fields`, best first.
 
         With it comes the choice that it makes, or why it makes none.
         """
+        fixed = self.fixed_order(query)
         for record, is_near in self.records.bearing_on(op_of(query.problem).name, fields):
             row = record.row
-            if objection := self._objection(row, query):
+            if objection := self._objection(row, query, fixed):
                 yield record, objection
             elif not is_near:
                 yield record, f"a size is more than {REACH} times off"
@@ -187,7 +220,7 @@ class Selector:
             else:
                 yield record, "that instance refuses this problem with that k_batch"
 
-    def _objection(self, row: Timing, query: Query) -> str | None:
+    def _objection(self, row: Timing, query: Query, fixed: FixedOrder | None) -> str | None:
         if row.target != self.target.name:
             return f"it was timed on {row.target}, and emulators and cards never share timings"
         if row.compute_units != query.compute_units:
@@ -196,7 +229,10 @@ class Selector:
             return "another instance or k_batch was asked for"
         if row.instance in self.disqualified:
             return "that instance is disqualified"
-        return self.staleness(row)
+        if (cause := self.staleness(row)) or not fixed:
+            return cause
+        cause = fixed.objection(self.catalog.instances[self.places[row.instance]], row.k_batch)
+        return cause and f"{BATCH_INVARIANCE}: {cause}"
 
     def staleness(self, timing: Timing) -> str | None:
         """Why `timing` says nothing of these instances, or None if it does."""

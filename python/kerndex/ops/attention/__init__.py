@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from kerndex.formula import round_up
 from kerndex.keys import Params
-from kerndex.ops.attention import cases, cost, faults, rules, tiling
+from kerndex.ops.attention import cases, cost, faults, order, rules, tiling
 from kerndex.ops.attention.config import AttentionConfig
 from kerndex.ops.attention.problem import MAX_HEAD_DIM, MAX_V_DIM, Attention, AttentionResult
 from kerndex.ops.attention.reference import reference, reference_problem, structure
@@ -32,6 +32,8 @@ class AttentionOp(Op[AttentionConfig, Attention]):
 
     faults = staticmethod(faults.faults)
     rules = staticmethod(rules.rules)
+    typical_batches = staticmethod(order.typical_batches)
+    summation_order = staticmethod(order.summation_order)
     estimate = staticmethod(cost.estimate)
     arrange = staticmethod(tiling.arrange)
     cases = staticmethod(cases.cases)

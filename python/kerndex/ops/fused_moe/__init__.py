@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from kerndex.config import Run
 from kerndex.formula import Number
 from kerndex.ops.base import Op
-from kerndex.ops.fused_moe import checking, cost, faults, rules
+from kerndex.ops.fused_moe import checking, cost, faults, order, rules
 from kerndex.ops.fused_moe.config import FusedMoeConfig
 from kerndex.ops.fused_moe.problem import FusedMoe
 from kerndex.ops.fused_moe.reference_problem import reference, reference_problem, structure
@@ -20,6 +20,7 @@ class FusedMoeOp(Op[FusedMoeConfig, FusedMoe]):
     config = FusedMoeConfig
     problem = FusedMoe
     settings = Settings
+    token_extents = ("tokens",)
     largest: ClassVar = dict.fromkeys(("tokens", "hidden", "intermediate"), 2**16)
     largest |= {"experts": MAX_EXPERTS, "topk": 32}
     kernels = ("main", "count", "sort", "quantize", "down", "clear", "combine")
@@ -29,6 +30,7 @@ class FusedMoeOp(Op[FusedMoeConfig, FusedMoe]):
 
     faults = staticmethod(faults.faults)
     rules = staticmethod(rules.rules)
+    summation_order = staticmethod(order.summation_order)
     estimate = staticmethod(cost.estimate)
     suggest = staticmethod(suggest)
     reference_problem = staticmethod(reference_problem)

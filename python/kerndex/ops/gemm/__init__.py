@@ -6,7 +6,7 @@ from typing import Any
 from kerndex.config import Run
 from kerndex.formula import Number
 from kerndex.ops.base import Op
-from kerndex.ops.gemm import checking, cost, faults, rules, suggestion
+from kerndex.ops.gemm import checking, cost, faults, order, rules, suggestion
 from kerndex.ops.gemm.config import GemmConfig
 from kerndex.ops.gemm.problem import Gemm
 from kerndex.ops.gemm.reference_problem import reference_problem
@@ -29,6 +29,8 @@ class GemmOp(Op[GemmConfig, Gemm]):
 
     faults = staticmethod(faults.faults)
     rules = staticmethod(rules.rules)
+    typical_batches = staticmethod(order.typical_batches)
+    summation_order = staticmethod(order.summation_order)
     estimate = staticmethod(cost.estimate)
     suggest = staticmethod(suggestion.suggest)
     cases = staticmethod(checking.cases)

@@ -17,6 +17,7 @@ class GemmGemmOp(Op[GemmGemmConfig, GemmGemm]):
     config = GemmGemmConfig
     problem = GemmGemm
     settings = Settings
+    token_extents = ("m", "batch")
     template = "gemm_gemm/instance.hip.j2"
     launcher = "gemm_gemm/launch.cc"
 

@@ -3,7 +3,7 @@
 from kerndex.formula import Number
 from kerndex.ops.base import Op
 from kerndex.ops.gemm.weights import unpacked
-from kerndex.ops.grouped_gemm import checking, cost, rules, suggestion, tiling
+from kerndex.ops.grouped_gemm import checking, cost, order, rules, suggestion, tiling
 from kerndex.ops.grouped_gemm.config import GroupedGemmConfig, faults
 from kerndex.ops.grouped_gemm.problem import GroupedGemm
 from kerndex.ops.grouped_gemm.reference_problem import reference_problem
@@ -21,6 +21,8 @@ class GroupedGemmOp(Op[GroupedGemmConfig, GroupedGemm]):
 
     faults = staticmethod(faults)
     rules = staticmethod(rules.rules)
+    typical_batches = staticmethod(order.typical_batches)
+    summation_order = staticmethod(order.summation_order)
     estimate = staticmethod(cost.estimate)
     suggest = staticmethod(suggestion.suggest)
     arrange = staticmethod(tiling.arrange)

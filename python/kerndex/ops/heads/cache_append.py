@@ -8,7 +8,7 @@ import numpy as np
 
 from kerndex.dtypes import FLOATS, INDICES, Array, bytes_of
 from kerndex.formula import Number, ceil_div
-from kerndex.ops.base import Case, Expected
+from kerndex.ops.base import NO_SUMS, Case, Expected, Order
 from kerndex.ops.heads.rope import with_strays
 from kerndex.ops.streaming import StreamingConfig, StreamingOp
 from kerndex.pipeline.quantization import EIGHT_BIT, divided
@@ -97,6 +97,7 @@ class CacheAppendOp(StreamingOp):
     problem = CacheAppend
     template = "heads/cache_append.hip.j2"
     any_type = ("slots", "k_scale", "v_scale")
+    token_extents = ("tokens",)
     computed = ("groups", "lanes")
     follows_size = ("appended", "pages")
     largest: ClassVar[Mapping[str, int]] = {"kv_heads": 128, "d": 1024, "dv": 1024}
@@ -115,6 +116,9 @@ class CacheAppendOp(StreamingOp):
 
     def run_bytes(self, c: StreamingConfig, p: Any, /) -> Number:
         return bytes_of(c.run_length, c.dtype) + bytes_of(c.run_length, c.dtypes.k_cache)
+
+    def summation_order(self, c: StreamingConfig, p: Any, k_batch: int, /) -> Order:
+        return NO_SUMS
 
     def reference_problem(self, p: CacheAppend, /) -> CacheAppend:
         """Only heads and their elements repeat, since a slot may be anywhere."""

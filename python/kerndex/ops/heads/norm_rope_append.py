@@ -70,6 +70,7 @@ class NormRopeAppendOp(StreamingOp):
     problem = NormRopeAppend
     template = "heads/norm_rope_append.hip.j2"
     any_type = ("positions", "cos_sin", "slots", "q_gamma", "k_gamma", "k_scale", "v_scale")
+    token_extents = ("tokens",)
     computed = ("groups", "lanes")
     follows_size = ("length", "appended", "pages")
     largest: ClassVar[Mapping[str, int]] = {"heads": 256, "kv_heads": 128, "d": _LARGEST_HEAD}

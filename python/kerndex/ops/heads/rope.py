@@ -8,7 +8,7 @@ import numpy as np
 
 from kerndex.dtypes import FLOATS, INDICES, Array, bytes_of
 from kerndex.formula import Number, ceil_div
-from kerndex.ops.base import Case, Expected
+from kerndex.ops.base import NO_SUMS, Case, Expected, Order
 from kerndex.ops.streaming import StreamingConfig, StreamingOp
 from kerndex.pipeline.accuracy import ROWS
 from kerndex.signature import DataType, Extent, In, InOut, Option, Problem, replace
@@ -83,6 +83,7 @@ class RopeOp(StreamingOp):
     problem = Rope
     template = "heads/rope.hip.j2"
     any_type = ("positions", "cos_sin")
+    token_extents = ("tokens",)
     computed = ("groups", "lanes")
     follows_size = ("length",)
     largest: ClassVar[Mapping[str, int]] = {"heads": 256, "kv_heads": 128, "d": 1024}
@@ -103,6 +104,9 @@ class RopeOp(StreamingOp):
 
     def multiples(self, problem: Rope, /) -> Mapping[str, int]:
         return {"d": 2}
+
+    def summation_order(self, c: StreamingConfig, p: Any, k_batch: int, /) -> Order:
+        return NO_SUMS
 
     def reference_problem(self, problem: Rope, /) -> Rope:
         return replace(problem, tokens=min(problem.tokens, ROWS), length=min(problem.length, ROWS))

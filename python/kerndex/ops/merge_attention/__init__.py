@@ -57,6 +57,7 @@ class MergeAttentionOp(StreamingOp):
     name = "merge_attention"
     problem = MergeAttention
     template = "merge_attention/instance.hip.j2"
+    token_extents = ("tokens", "batch")
     computed = ("lanes",)
     exports = (MergeResult,)
     largest: ClassVar[Mapping[str, int]] = {"heads": 512, "head_dim": 1024}

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 from kerndex.config import Fault
 from kerndex.dtypes import FLOATS, Array, bytes_of
 from kerndex.formula import Number, ceil_div, maximum, minimum, where
-from kerndex.ops.base import Case, Expected
+from kerndex.ops.base import NO_SUMS, Case, Expected, Order
 from kerndex.ops.streaming import StreamingConfig, StreamingOp, power_of_two_from
 from kerndex.pipeline.accuracy import ROWS
 from kerndex.pipeline.quantization import EIGHT_BIT, SPANS, divided, is_by_block, quantized
@@ -86,6 +86,7 @@ class RowwiseOp(StreamingOp):
     kernels = ("maxima", "main")
     computed = ("team", "pieces", "blocks", "maxima")
     any_type = ("scale",)
+    token_extents = ("m",)
     exports = (Quantized,)
     # The elements of x that make one of the result.
     inputs_per_result: ClassVar[int]
@@ -132,6 +133,13 @@ class RowwiseOp(StreamingOp):
         reads = 2 * pieces - 1 + (p.span == _TENSOR) * (p.scale == 0)
         read = bytes_of(self.inputs_per_result * c.run_length, c.dtype)
         return reads * read + pieces * bytes_of(c.run_length, c.dtypes.out)
+
+    def summation_order(self, c: RowwiseConfig, p: Any, k_batch: int, /) -> Order:
+        if p.span == "tensor" and not p.scale:
+            return Order(
+                "all rows set a scale by tensor; use another span, or a static scale", False
+            )
+        return NO_SUMS
 
     def reference_problem(self, problem: Problem, /) -> Problem:
         return replace(problem, m=min(problem.m, ROWS))

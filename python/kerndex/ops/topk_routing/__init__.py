@@ -108,6 +108,7 @@ class TopkRoutingOp(SimpleOp):
     config = RoutingConfig
     template = "topk_routing/instance.hip.j2"
     any_type = ("bias", "ids_out")
+    token_extents = ("tokens",)
     computed = ("group_size",)
     largest: ClassVar[Mapping[str, int]] = {"experts": MOST_EXPERTS}
     exports = (Routing,)
