@@ -43,6 +43,20 @@ constexpr int KDX_CDNA = 0;
 #define __builtin_amdgcn_cvt_pk_fp8_f32 EmulatedFp8{KDX_CDNA == 3}.narrow_pair
 #define __builtin_amdgcn_cvt_f32_fp8 EmulatedFp8{KDX_CDNA == 3}.widen
 
+// gfx950: the two E2M1 values of a byte, times the exponent of `scale` as an E8M0, as two bf16.
+inline unsigned emulated_fp4_pair(unsigned word, float scale, int byte) {
+  const unsigned exponent = __builtin_bit_cast(unsigned, scale) >> 23 & 0xff;
+  const float power = exponent == 255 ? __builtin_nanf("")
+                      : exponent == 0 ? 0x1p-127f
+                                      : __builtin_bit_cast(float, exponent << 23);
+  const auto half = [&](unsigned code) {
+    constexpr float kMagnitudes[] = {0, 0.5f, 1, 1.5f, 2, 3, 4, 6};
+    return __builtin_bit_cast(unsigned, kMagnitudes[code % 8] * (code & 8 ? -power : power)) >> 16;
+  };
+  return half(word >> 8 * byte) | half(word >> (8 * byte + 4)) << 16;
+}
+#define __builtin_amdgcn_cvt_scalef32_pk_bf16_fp4 emulated_fp4_pair
+
 // With a NaN among its operands, it gives the least of the others.
 inline float emulated_med3(float a, float b, float c) {
   const float low = __builtin_fminf(a, b), high = __builtin_fmaxf(a, b);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "pipeline/epilogue_arguments.h"
+#include "pipeline/packing.h"
 #include "pipeline/schedule.h"
 #include "tile/tensor_map.h"
 
@@ -12,7 +13,13 @@ using namespace pipeline;
 // A or B. A "line" is a row of A or a column of B.
 struct Input {
   const void* data;
-  i64 line_stride, k_stride, batch_stride;
+  i64 line_stride;
+  // Packed weights are dense along K, and their strides are in words.
+  union {
+    i64 k_stride;
+    Packing packing;
+  };
+  i64 batch_stride;
 };
 
 struct Output {
@@ -57,6 +64,15 @@ struct RepackArguments {
   Divisor blocks_per_row, row_groups;
 };
 
+// Makes a dense `copy` of a 16-bit A, whose column k is the source's column order[k].
+struct GatherArguments {
+  Input source;
+  const int32* order;
+  u16* copy;
+  int m, k;
+  Divisor blocks_per_row, row_groups;
+};
+
 // A 16-bit scale, and its dense f32 copy of `count` values: [batches, blocks along K, lines].
 struct NarrowScale {
   const void* data;
@@ -71,6 +87,7 @@ struct WidenArguments {
 };
 
 constexpr int kWidenThreads = 256, kMostWidenBlocks = 1024;
+constexpr int kGatherThreads = 256, kGatherRows = 8;
 constexpr int kReduceThreads = 256;
 constexpr int kRepackThreads = 256, kRepackRows = 8, kRepackRowBytes = 2048;
 

@@ -49,6 +49,17 @@ bool launch_hopper(const Arguments& args, const Settings& s, const Grid& grid, c
   return map_output(args, s, args.batch, &hopper.c_map) && queue.launch(kMain, grid, hopper);
 }
 
+// Starts copying A with its columns in that `order`, and points `args` at the copy.
+bool gather(Arguments& args, const void* order, char* copy, const Queue& queue) {
+  const i64 blocks_per_row = ceil_div(args.k, kGatherThreads);
+  const i64 row_groups = ceil_div(args.m, kGatherRows);
+  const GatherArguments own{
+      args.a, static_cast<const int32*>(order), reinterpret_cast<u16*>(copy), args.m,
+      args.k, Divisor::of(blocks_per_row),      Divisor::of(row_groups)};
+  args.a = {copy, args.k, {1}, i64(args.m) * args.k};
+  return queue.launch(kGather, {blocks_per_row * row_groups * args.batch, kGatherThreads, 0}, own);
+}
+
 bool launch(const Problem& p, const Settings& s, void* const* tensors, char* workspace,
             const Queue& queue) {
   if (p.m == 0 || p.n == 0 || p.batch == 0) return true;
@@ -56,6 +67,7 @@ bool launch(const Problem& p, const Settings& s, void* const* tensors, char* wor
   args.partials = s.partials_pitch ? workspace + s.partials_offset : nullptr;
   args.partials_pitch = s.partials_pitch;
   if (!widen_scales(p, s, args.epilogue, workspace, queue)) return false;
+  if (p.k_order && p.k && !gather(args, tensors[kKOrder], workspace, queue)) return false;
   const Grid grid{s.blocks, s.threads, s.shared_bytes, s.cluster};
   if (!(s.a_box_rows ? launch_hopper(args, s, grid, workspace, queue)
                      : queue.launch(kMain, grid, args)))

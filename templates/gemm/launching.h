@@ -30,8 +30,8 @@ Arguments arguments_of(const Problem& p, const Settings& s, Address address) {
   };
   const auto* fields = reinterpret_cast<const int64_t*>(&p);
   const int64_t* sides = fields + (&p.bias_type - fields);
-  Arguments args{{address(kA), p.a_row_stride, p.a_column_stride, p.a_batch_stride},
-                 {address(kB), p.b_column_stride, p.b_row_stride, p.b_batch_stride},
+  Arguments args{{address(kA), p.a_row_stride, {p.a_column_stride}, p.a_batch_stride},
+                 {address(kB), p.b_column_stride, {p.b_row_stride}, p.b_batch_stride},
                  {address(kOut), p.c_row_stride, p.c_column_stride, p.c_batch_stride},
                  tiles_of(s).schedule(p.m, p.n + s.halved_tiles * s.cluster_columns, p.k, p.batch),
                  int(p.m),
@@ -50,6 +50,7 @@ Arguments arguments_of(const Problem& p, const Settings& s, Address address) {
                   side(kBScale, sides + 8),
                   {}}};
   for (int i = 0; i < kMaxDs; ++i) args.epilogue.ds[i] = side(kD0 + i, sides + 12 + 4 * i);
+  if (p.packed) args.b.packing = Packing::of(p.group_size, p.shuffled);
   if (p.gated)
     args.epilogue.gated = p.interleaved ? GatedColumns{2, 1} : GatedColumns{1, args.n / 2};
   return args;

@@ -9,10 +9,8 @@
 #include "pipeline/block_scales.h"
 #include "pipeline/line_loader.h"
 #include "pipeline/portable_results.h"
-
-#ifndef __CUDA_ARCH__
 #include "pipeline/skinny_loop.h"
-#endif
+
 #if KDX_CDNA >= 4
 #include "pipeline/direct_loop.h"
 #endif
@@ -25,15 +23,27 @@ KDX_DEVICE TileSource tile_source(const Input& input, int batch, int line, int l
   const auto* origin =
       static_cast<const typename Operand::Stored*>(input.data) + batch * input.batch_stride +
       line * input.line_stride +
-      k * input.k_stride * LineOrder<typename Operand::Type, Operand::kShuffled>::kGroup;
+      k * input.k_stride * LineOrder<typename Operand::Stored, Operand::kShuffled>::kGroup;
   return {origin, input.line_stride, input.k_stride, lines - line, k_end - k};
+}
+
+KDX_DEVICE PackedSource packed_source(const Arguments& args, int batch, int line, int first_k,
+                                      int end_k) {
+  const Input& b = args.b;
+  return {static_cast<const int32*>(b.data) + batch * b.batch_stride + line * b.line_stride,
+          b.line_stride,
+          b.packing,
+          args.k,
+          first_k,
+          end_k};
 }
 
 template <class I>
 using LoaderA = TileLoader<typename I::A, WaveTile<I>::kThreads, false, typename I::A::Stored>;
 
 // Applies the operands' functors on the way from registers to shared memory.
-template <class I, class LoaderB = TileLoader<typename I::B, WaveTile<I>::kThreads>>
+template <class I, class LoaderB = TileLoader<typename I::B, WaveTile<I>::kThreads, false,
+                                              typename I::B::Stored>>
 struct FunctorStream : OperandStream<I, LoaderA<I>, LoaderB> {
   float a_alpha, b_alpha;
 
@@ -109,7 +119,7 @@ KDX_DEVICE void compute_tile(const Arguments& args, u32 item, char* shared) {
     const int from = I::kSkinny ? 0 : k;
     const TileSource a = tile_source<A>(args.a, work.batch, work.row, args.m, from, k_end);
     // Half a tile may start inside a group of shuffled lines.
-    constexpr int kGroup = I::kHalvesTiles ? LineOrder<typename B::Type, B::kShuffled>::kGroup : 1;
+    constexpr int kGroup = I::kHalvesTiles && (B::kShuffled || B::kPacked) ? 16 : 1;
     const int skipped = u32(work.column) % kGroup;
     // A gated tile picks its lines from all of B.
     const int first_line = I::kParts == 1 ? work.column - skipped : 0;
@@ -119,13 +129,23 @@ KDX_DEVICE void compute_tile(const Arguments& args, u32 item, char* shared) {
       line = skipped + least(line, width - 1);
       return B::kPadLines ? least(line, b.lines - 1) : line;
     };
+    const auto b_rows = [&] {
+      if constexpr (B::kPacked) {
+        return packed_source(args, work.batch, first_line, first_k, k_end);
+      } else {
+        return LineSource{b.origin, b.line_stride, 1, first_k, k_end};
+      }
+    };
     if constexpr (I::kSkinny) {
       multiply_skinny(
-          wave, LineSource{a.origin, a.line_stride, 1, first_k, k_end},
-          LineSource{b.origin, b.line_stride, 1, first_k, k_end},
+          wave, LineSource{a.origin, a.line_stride, 1, first_k, k_end}, b_rows(),
           [&](int line) { return A::kPadLines ? least(line, a.lines - 1) : line; }, b_line, group,
           scaling, [&]() __attribute__((always_inline)) { writer.start(); });
       return;
+    } else if constexpr (B::kPacked) {
+      OperandStream<I, LoaderA<I>, PackedLoader<B, kGroupThreads>> stream{
+          {a, thread, kHop}, {b_rows(), thread, b_line}};
+      multiply_pipelined(wave, stream, shared, work.k_tiles, scaling);
     } else if constexpr (I::kParts == 2) {
       const LineSource lines{b.origin, b.line_stride, b.k_stride, 0, b.depth};
       FunctorStream<I, LineLoader<B, kGroupThreads>> stream{

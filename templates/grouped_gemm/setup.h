@@ -32,8 +32,9 @@ KDX_DEVICE Group group_at(const OffsetsArguments& args, int group, int first_row
   gemm.m = rows;
   gemm.batch = 1;
   gemm.schedule = args.tiles.schedule(rows, gemm.n, gemm.k, 1);
-  skip<typename I::A::Type>(gemm.a.data, first_row * gemm.a.line_stride);
-  skip<typename I::B::Type>(gemm.b.data, group * gemm.b.batch_stride);
+  skip<typename I::A::Stored>(gemm.a.data, first_row * gemm.a.line_stride);
+  skip<Choose<I::B::kPacked, int32, typename I::B::Stored>>(gemm.b.data,
+                                                            group * gemm.b.batch_stride);
   skip<typename I::C>(gemm.c.data, first_row * gemm.c.row_stride);
   skip<f32>(gemm.partials, i64(first_row) * args.tiles.k_batch * gemm.partials_pitch);
   skip<u16>(epilogue.bias.data,

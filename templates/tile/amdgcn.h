@@ -76,6 +76,14 @@ KDX_DEVICE u32 opaque(u32 value) {
   return value;
 }
 
+// The same, but the compiler may still move it, and merge it with its like.
+KDX_DEVICE u32 concealed(u32 value) {
+#ifndef KDX_EMULATOR
+  asm("" : "+v"(value));
+#endif
+  return value;
+}
+
 // Keeps a rare branch a branch. Else its work is done every time, and the result selected.
 KDX_DEVICE void keep_branch() { asm volatile(""); }
 
@@ -113,6 +121,17 @@ template <u32 k0, u32 k1, u32 k2, u32 k3>
 KDX_DEVICE u32 pick_bytes(u32 low, u32 high) {
   return __builtin_amdgcn_perm(high, low, k0 | k1 << 8 | k2 << 16 | k3 << 24);
 }
+
+// Four of those bytes, each by the low three bits of a nibble of that half of `nibbles`.
+template <int kHalf>
+KDX_DEVICE u32 look_up_nibbles(u32 low, u32 high, u32 nibbles) {
+  constexpr u32 kByte = 2 * kHalf;
+  const u32 bytes = pick_bytes<kByte, kByte + 4, kByte + 1, kByte + 5>(nibbles, nibbles >> 4);
+  return __builtin_amdgcn_perm(high, low, bytes & 0x07070707);
+}
+
+// One instruction takes one literal at most, so the compiler makes two of this unless it is told.
+KDX_DEVICE u32 and_or(u32 word, u32 mask, u32 bits) { return (word & mask) | concealed(bits); }
 
 // The value of the lane whose index differs from this one's by `mask`.
 KDX_DEVICE float shuffle_xor(float value, int mask) {
@@ -246,6 +265,25 @@ KDX_DEVICE f16 float_to_f16(float x) { return encode_f16(x); }
 KDX_DEVICE float f16_to_float(f16 x) { return bit_cast<_Float16>(x); }
 KDX_DEVICE f16 float_to_f16(float x) { return bit_cast<f16>(_Float16(x)); }
 #endif
+
+// a * b + c for the two 16-bit floats in each word.
+template <class T>
+constexpr bool kHasPairFma = kSame<T, f16>;
+template <class T>
+KDX_DEVICE u32 pair_fma(u32 a, u32 b, u32 c) {
+#ifdef KDX_EMULATOR
+  const auto half = [&](int at) {
+    const auto of = [&](u32 word) { return decode(f16{u16(word >> at)}); };
+    return u32(encode_f16(of(a) * of(b) + of(c)).bits) << at;
+  };
+  return half(0) | half(16);
+#else
+  using Pair = Vector<_Float16, 2>;
+  return bit_cast<u32>(
+      __builtin_elementwise_fma(bit_cast<Pair>(a), bit_cast<Pair>(b), bit_cast<Pair>(c)));
+#endif
+}
+
 #if KDX_CDNA >= 4 && !defined(KDX_EMULATOR)
 KDX_DEVICE bf16 float_to_bf16(float x) { return bit_cast<bf16>(__bf16(x)); }
 KDX_DEVICE u32 narrow_word(bf16, const float* x) {

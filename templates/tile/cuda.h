@@ -43,6 +43,8 @@ KDX_DEVICE u32 opaque(u32 value) {
   return value;
 }
 
+KDX_DEVICE u32 concealed(u32 value) { return value; }
+
 KDX_DEVICE void keep_branch() { asm volatile(""); }
 
 // Not __syncthreads, which asks that all threads reach the same instruction.
@@ -51,6 +53,20 @@ KDX_DEVICE void block_barrier() { asm volatile("barrier.sync 0;" ::: "memory"); 
 template <u32 k0, u32 k1, u32 k2, u32 k3>
 KDX_DEVICE u32 pick_bytes(u32 low, u32 high) {
   return __byte_perm(low, high, k0 | k1 << 4 | k2 << 8 | k3 << 12);
+}
+
+template <int kHalf>
+KDX_DEVICE u32 look_up_nibbles(u32 low, u32 high, u32 nibbles) {
+  u32 bytes;
+  asm("prmt.b32 %0, %1, %2, %3;"
+      : "=r"(bytes)
+      : "r"(low), "r"(high), "r"((nibbles & 0x77777777) >> 16 * kHalf));
+  return bytes;
+}
+
+KDX_DEVICE u32 and_or(u32 word, u32 mask, u32 bits) {
+  asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(word) : "r"(mask), "r"(bits));
+  return word;
 }
 
 KDX_DEVICE float shuffle_xor(float value, int mask) { return __shfl_xor_sync(~0u, value, mask); }
@@ -78,9 +94,21 @@ class Window {
   KDX_DEVICE Window(const void* base, bool open)
       : base_(static_cast<const char*>(base)), limit_(open ? kOutside : 0) {}
 
-  template <class T, int N>
+  enum class Reuse { kOften, kNever };
+
+  template <class T, int N, Reuse kReuse = Reuse::kOften>
   KDX_DEVICE Pack<T, N> load(u32 offset) const {
-    return offset < limit_ ? Pack<T, N>::load(base_ + offset) : Pack<T, N>{};
+    if constexpr (kReuse == Reuse::kNever && Pack<T, N>::kBytes == 16) {
+      Pack<T, N> run{};
+      asm volatile(
+          "{\n .reg .pred inside;\n setp.lt.u32 inside, %5, %6;\n"
+          " @inside ld.global.L1::no_allocate.v4.b32 {%0,%1,%2,%3}, [%4];\n}"
+          : "+r"(run.words[0]), "+r"(run.words[1]), "+r"(run.words[2]), "+r"(run.words[3])
+          : "l"(base_ + offset), "r"(offset), "r"(limit_));
+      return run;
+    } else {
+      return offset < limit_ ? Pack<T, N>::load(base_ + offset) : Pack<T, N>{};
+    }
   }
 
  private:
@@ -106,6 +134,18 @@ KDX_DEVICE float f16_to_float(f16 x) {
   float wide;
   asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
   return wide;
+}
+
+template <class T>
+constexpr bool kHasPairFma = true;
+template <class T>
+KDX_DEVICE u32 pair_fma(u32 a, u32 b, u32 c) {
+  if constexpr (kSame<T, f16>) {
+    asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  } else {
+    asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  }
+  return a;
 }
 
 template <class T>

@@ -124,7 +124,7 @@ class TileLoader {
   using T = typename Operand::Type;
   static constexpr bool kKMajor = Operand::kKMajor;
   static constexpr int kVector = Operand::kVector;
-  using Order = LineOrder<T, Operand::kShuffled>;
+  using Order = LineOrder<Stored, Operand::kShuffled>;
   static constexpr int kInner = kKMajor ? Operand::kDepth : Operand::kLines;
   static constexpr int kOuter = kKMajor ? Operand::kLines : Operand::kDepth;
   static constexpr int kVectors = kInner / kVector * kOuter;

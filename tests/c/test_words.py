@@ -26,7 +26,9 @@ instances:
     block: &any {tile: 16x16x32, waves: 1x1, wave_tile: 16x16x32, vector: 1}
     layouts: [rcr, crc]
   - {targets: gfx942, block: *any, gated: true}
-  - {targets: gfx942, block: *any, dtypes: [int8, {a: int8, c: bf16}, {a: bf16, b: f32}]}
+  - {targets: gfx942, block: *any, dtypes: [int8, {a: int8, c: bf16}, {a: bf16, b: [f32, int8]}]}
+  - {targets: gfx942, dtypes: {a: bf16, b: fp4}, tile: 16x16x32, waves: 1x1, wave_tile: 16x16x32,
+     vector: {a: 1, c: 1}}
   - {targets: gfx942, dtypes: {a: fp8_fnuz, c: bf16}, scales: block,
      tile: 16x16x128, waves: 1x1, wave_tile: 16x16x32, vector: 1}
   - {targets: gfx942, block: *any, ds: {d0: f32, d1: {dtype: bf16, layout: c}}, epilogue: bilinear,
@@ -110,6 +112,16 @@ PROBLEMS = {
     ),
     "gemm scaled": words(MNK | {"dtype": "i8"}, FUSED | BATCH | SCALES),
     "gemm of a router": words(MNK | {"dtype": "bf16", "b_dtype": "f32"}, FUSED | BATCH),
+    "gemm of two types": words(
+        MNK | {"dtype": st.sampled_from(["bf16", "i8"]), "b_dtype": "i8"},
+        BATCH | SCALES,
+    ),
+    "gemm packed": words(
+        MNK | {"dtype": "bf16", "packed": "fp4"},
+        BATCH
+        | {"group_size": st.sampled_from([32, 64, 128, 48]), "ldb": st.sampled_from([400, 401])}
+        | {"shuffled": st.booleans(), "k_order": True},
+    ),
     "gemm by blocks": words(
         MNK | {"dtype": "fp8_fnuz", "a_scale": "block"},
         BATCH | {"b_scale": st.sampled_from(["tensor", "block"])},

@@ -70,7 +70,7 @@ def read_only(array):
         ({"b": None}, "b must be a tensor"),
         ({"a": ONES.astype(np.float64)}, "a: unknown data type 'float64'"),
         ({"a": ONES.astype(">f2")}, "a: .*byte-swapped"),
-        ({"b": ONES.astype(np.int8)}, "a is f16, but b is int8"),
+        ({"b": ONES.astype(np.int32)}, "a is f16, but b is int32"),
         ({"b": ONES[:7]}, r"b must have shape \[8, 8\], not \[7, 8\]: a has k = 8"),
         ({"b": np.stack([ONES, ONES])}, r"out must have shape \[2, 8, 8\], not \[8, 8\]"),
         ({"bias": ONES[0, :7]}, r"bias must have shape \[8\]"),

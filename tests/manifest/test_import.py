@@ -104,7 +104,7 @@ def test_plain_fp8_is_the_targets_own(imported):
 @pytest.mark.parametrize(
     ("bad", "reason"),
     [
-        (row("F16, F8, F16"), "a is f16 but b is fp8_fnuz"),
+        (row("F16, BF16, F16"), "a is f16 but b is bf16"),
         (row("F16, pk_i4_t, F16"), "no data type like 'pk_i4_t'"),
         (row(last="v3, F8"), "converts f16 to F8"),
         (row(last="v3, F16, F16, false, true"), "none of the options"),

@@ -40,6 +40,10 @@ def _in_vectors(tensor, width, letter="r"):
 def _matrices(c, problem, names):
     for name, declared, given in zip(names, c.layouts, problem.layout, strict=True):
         tensor = problem.tensor(name)
+        if name == "b" and (c.packed or problem.packed):
+            # The problem itself makes sure that its rows can be read.
+            yield SIGNATURE, c.packed and problem.packed == c.dtypes.b
+            continue
         yield SIGNATURE, tensor.dtype == getattr(c.dtypes, name)
         yield SIGNATURE, given == declared or min(tensor.shape[1:]) <= 1
         if name == "c" or not getattr(c, "repack", False):

@@ -79,6 +79,9 @@ def _gemm(random, target, fixed):
         entry["ds"] = {f"d{index}": d for index, d in enumerate(ds[: random.randint(1, 2)])}
         entry["epilogue"] = random.choice(("add", "multiply", "bilinear"))
     entry |= {"gated": True} if fixed["gated"] else {}
+    if fixed["narrow"]:
+        entry |= {"dtypes": {"a": dtype, "b": fixed["narrow"]}}
+        entry |= {"packed": "4" in fixed["narrow"] or random.random() < 0.5}
     if wgmma:
         return entry | _some(random, 0.3, min_width=(8, 16, 24), vector=({"c": 1}, {"c": 8}))
     return entry | _vectors(random, "abc")
@@ -191,6 +194,8 @@ def random_manifest(random, op, target_name):
         "pipeline": random.choice(("two_stage", "on_chip")),
         "gated": op in ("gemm", "grouped_gemm") and random.random() < 0.3,
     }
+    may_widen = op in ("gemm", "grouped_gemm") and dtype in FLOATS[1:] and not fixed["wgmma"]
+    fixed["narrow"] = may_widen and random.choice((None, None, "int4", "fp4", "int8", "fp8"))
     for _ in range(_TRIES):
         entry = _ENTRIES[op](random, target, fixed)
         given = {key: value for key, value in entry.items() if value != {}}

@@ -74,10 +74,19 @@ def _laid_out(draw, problem, letters, widths):
     for name, letter in letters.items():
         dtype, (batch, rows, columns), *_ = problem.tensor(name)
         shape = (batch, rows, columns) if letter == "r" else (batch, columns, rows)
-        strides, aligned = draw.storage(shape, dtype, widths[name], name == "c")
+        if name == "b" and problem.packed:
+            strides, aligned = Draw(draw.random, 0, gaps=draw.gaps).storage(shape, dtype, 4, False)
+        else:
+            strides, aligned = draw.storage(shape, dtype, widths[name], name == "c")
         prefixes = ("stride_", "ld", "inc_", "align_")
         changes |= {p + name: value for p, value in zip(prefixes, (*strides, aligned), strict=True)}
     return replace(problem, **changes)
+
+
+def _weights(draw, c):
+    if not c.packed:
+        return {"b_dtype": c.dtypes.b}
+    return {"packed": c.dtypes.b, "group_size": draw.pick(0, 32, 64, 128)}
 
 
 def _gemm_signature(draw, c):
@@ -98,9 +107,9 @@ def _gemm_signature(draw, c):
         "gated": c.gated,
         "interleaved": c.gated and draw.chance(0.5),
         "dtype": c.dtypes.a,
-        "b_dtype": c.dtypes.b,
+        **_weights(draw, c),
         "out_dtype": draw.declared(c.dtypes.c, *FLOATS),
-        "layout": draw.declared(c.layouts, "rcr", "rrr", "ccr", "rcc"),
+        "layout": draw.declared(c.layouts, "rcr", "rcr" if c.packed else "rrr", "ccr", "rcc"),
         "bias": draw.pick(None, *FLOATS) if fused else None,
         "activation": activation,
         "ds": [(d.dtype, d.layout) for d in c.d_tensors],
@@ -117,7 +126,7 @@ def _scale_types(draw):
 
 
 def _one_gemm(draw, c, signature, k_batch, batch):
-    widths = vars(c.vector) | ({"a": 1, "b": 1} if c.repack else {})
+    widths = vars(c.vector) | ({"a": 1, "b": 1} if c.repack else {"b": 1} if c.packed else {})
     letters = dict(zip("abc", signature["layout"], strict=True))
     extents = {}
     for dimension, tile in zip("mnk", c.tile, strict=True):

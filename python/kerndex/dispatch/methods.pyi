@@ -83,19 +83,21 @@ class Methods:
             target: The target to run on. By default that of the tensors' device.
         """
 
-    def gemm(self, a: Any, b: Any, *, bias: Any = None, a_scale: Any = None, b_scale: Any = None, ds: Any = None, out_dtype: Any = None, activation: Any = None, a_op: Any = None, b_op: Any = None, epilogue: Any = None, shuffled: bool = False, gated: bool = False, interleaved: bool = False, out: Any = None, k_batch: int | None = None, stream: Any = None, workspace: Any = None, instance: str | None = None, target: str | None = None) -> Any:
+    def gemm(self, a: Any, b: Any, *, bias: Any = None, a_scale: Any = None, b_scale: Any = None, ds: Any = None, k_order: Any = None, out_dtype: Any = None, activation: Any = None, a_op: Any = None, b_op: Any = None, epilogue: Any = None, shuffled: bool = False, gated: bool = False, interleaved: bool = False, packed: Any = None, group_size: int = 0, out: Any = None, k_batch: int | None = None, stream: Any = None, workspace: Any = None, instance: str | None = None, target: str | None = None) -> Any:
         """C = activation(epilogue(a_scale * b_scale * (a_op(A) @ b_op(B)), Ds) + bias).
 
         Args:
             a: [batch, m, k]. Or [..., k].
-            b: [batch, k, n]. Or [..., k, n].
+            b: [batch, k, n]. Or [..., k, n]; or weights from kerndex.pack_weight.
             bias: [batch, 1, n]. Added to each row. It may be [n] or [batch, n].
             a_scale: Scales of A: a number, one value, [m] or [m, 1], or by block [m, k/128].
             b_scale: Scales of B: a number, one value, [n], [1, n] or [n, 1], or by block
                 [k/128, n/128].
             ds: [batch, m, n]. A tuple of up to 8 tensors for the epilogue.
-            out_dtype: The type of C. By default B's; bf16 for fp8 and scaled int8; int32 for
-                plain int8.
+            k_order: [batch, 1, k]. If packed: the column of a that each weight of a row
+                multiplies, as GPTQ's g_idx sorts.
+            out_dtype: The type of C. By default the wider input's; bf16 for 8 bits, but int32
+                for plain int8.
             activation: Applied to C, last of all, or if gated to the gate: none, relu, silu,
                 gelu, gelu_tanh, relu2, quick_gelu, swiglu_oai.
             a_op: A functor for A's elements: scale, an activation, or both.
@@ -105,6 +107,9 @@ class Methods:
             shuffled: Whether b is the transpose of weights from kerndex.shuffle_weights.
             gated: Whether C is activation(gate) * up, of the two halves of the n columns.
             interleaved: If gated: whether the gate's columns are the even ones instead.
+            packed: The weights' type, if they are packed: int4, fp4, int8, fp8, fp8_fnuz.
+            group_size: If packed: the weights that share a scale, 32, 64 or 128. With 0, a
+                whole row does.
             out: [batch, m, n//(1+gated)]. C. By default a new tensor.
             k_batch: Split-K: how many slices of K to sum apart. By default the registry
                 chooses.
@@ -132,7 +137,7 @@ class Methods:
             target: The target to run on. By default that of the tensors' device.
         """
 
-    def grouped_gemm(self, a: Any, b: Any, *, bias: Any = None, a_scale: Any = None, b_scale: Any = None, ds: Any = None, offsets: Any = None, out_dtype: Any = None, activation: Any = None, a_op: Any = None, b_op: Any = None, epilogue: Any = None, shuffled: bool = False, gated: bool = False, interleaved: bool = False, out: Any = None, k_batch: int | None = None, stream: Any = None, workspace: Any = None, instance: str | None = None, target: str | None = None) -> Any:
+    def grouped_gemm(self, a: Any, b: Any, *, bias: Any = None, a_scale: Any = None, b_scale: Any = None, ds: Any = None, offsets: Any = None, out_dtype: Any = None, activation: Any = None, a_op: Any = None, b_op: Any = None, epilogue: Any = None, shuffled: bool = False, gated: bool = False, interleaved: bool = False, packed: Any = None, group_size: int = 0, out: Any = None, k_batch: int | None = None, stream: Any = None, workspace: Any = None, instance: str | None = None, target: str | None = None) -> Any:
         """gemm for each of several groups, in one launch.
 
         Each tensor is a list, with one for each group. Or with `offsets`, a is [rows, k], b is
@@ -140,15 +145,15 @@ class Methods:
 
         Args:
             a: [batch, m, k]. Or [..., k].
-            b: [batch, k, n]. Or [..., k, n].
+            b: [batch, k, n]. Or [..., k, n]; or weights from kerndex.pack_weight.
             bias: [batch, 1, n]. Added to each row. It may be [n] or [batch, n].
             a_scale: Scales of A: a number, one value, [m] or [m, 1], or by block [m, k/128].
             b_scale: Scales of B: a number, one value, [n], [1, n] or [n, 1], or by block
                 [k/128, n/128].
             ds: [batch, m, n]. A tuple of up to 8 tensors for the epilogue.
             offsets: [batch]. Where each group's rows of a end.
-            out_dtype: The type of C. By default B's; bf16 for fp8 and scaled int8; int32 for
-                plain int8.
+            out_dtype: The type of C. By default the wider input's; bf16 for 8 bits, but int32
+                for plain int8.
             activation: Applied to C, last of all, or if gated to the gate: none, relu, silu,
                 gelu, gelu_tanh, relu2, quick_gelu, swiglu_oai.
             a_op: A functor for A's elements: scale, an activation, or both.
@@ -158,6 +163,9 @@ class Methods:
             shuffled: Whether b is the transpose of weights from kerndex.shuffle_weights.
             gated: Whether C is activation(gate) * up, of the two halves of the n columns.
             interleaved: If gated: whether the gate's columns are the even ones instead.
+            packed: The weights' type, if they are packed: int4, fp4, int8, fp8, fp8_fnuz.
+            group_size: If packed: the weights that share a scale, 32, 64 or 128. With 0, a
+                whole row does.
             out: [batch, m, n//(1+gated)]. C. By default a new tensor.
             k_batch: Split-K: how many slices of K to sum apart. By default the registry
                 chooses.

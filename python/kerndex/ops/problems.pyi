@@ -89,11 +89,11 @@ class Gemm:
         m: The rows of A and C.
         n: The columns of B, and of C unless it is gated.
         k: The length of each sum.
-        dtype: The type of A and B.
+        dtype: The type of A, and by default of B.
         layout: A letter each for A, B and C: r for row-major, or c.
         batch: How many such products there are.
-        out_dtype: The type of C. By default B's; bf16 for fp8 and scaled int8; int32 for
-            plain int8.
+        out_dtype: The type of C. By default the wider input's; bf16 for 8 bits, but int32
+            for plain int8.
         bias: The type of bias; True for the usual one, False for none.
         activation: Applied to C, last of all, or if gated to the gate: none, relu, silu,
             gelu, gelu_tanh, relu2, quick_gelu, swiglu_oai.
@@ -106,11 +106,15 @@ class Gemm:
             default.
         strides: Batch, row and column strides of bias, the scales and the Ds.
         shuffled: Whether b is the transpose of weights from kerndex.shuffle_weights.
-        b_dtype: f32, for such weights beside a 16-bit A.
+        b_dtype: The type of B, if it is not A's. The narrower operand is widened.
         a_scale_dtype: The type of a_scale, if not f32.
         b_scale_dtype: The type of b_scale, if not f32.
         gated: Whether C is activation(gate) * up, of the two halves of the n columns.
         interleaved: If gated: whether the gate's columns are the even ones instead.
+        packed: The weights' type, if they are packed: int4, fp4, int8, fp8, fp8_fnuz.
+        group_size: If packed: the weights that share a scale, 32, 64 or 128. With 0, a
+            whole row does.
+        k_order: Whether there is k_order.
         stride_a: A stride of a, in elements.
         lda: A stride of a, in elements.
         inc_a: A stride of a, in elements.
@@ -123,8 +127,9 @@ class Gemm:
         ldc: A stride of out, in elements.
         inc_c: A stride of out, in elements.
         align_c: The alignment of out, in bytes.
+        align_k_order: The alignment of k_order, in bytes.
     """
-    def __init__(self, m: Any, n: Any, k: Any, dtype: Any, layout: Any = 'rcr', batch: Any = 1, out_dtype: Any = None, bias: Any = None, activation: Any = None, a_scale: Any = None, b_scale: Any = None, ds: Any = (), a_op: Any = None, b_op: Any = None, epilogue: Any = None, shuffled: Any = False, b_dtype: Any = None, a_scale_dtype: Any = None, b_scale_dtype: Any = None, gated: Any = False, interleaved: Any = False, *, strides: Any = (), stride_a: Any = None, lda: Any = None, inc_a: Any = 1, align_a: Any = 16, stride_b: Any = None, ldb: Any = None, inc_b: Any = 1, align_b: Any = 16, stride_c: Any = None, ldc: Any = None, inc_c: Any = 1, align_c: Any = 16) -> None: ...
+    def __init__(self, m: Any, n: Any, k: Any, dtype: Any, layout: Any = 'rcr', batch: Any = 1, out_dtype: Any = None, bias: Any = None, activation: Any = None, a_scale: Any = None, b_scale: Any = None, ds: Any = (), a_op: Any = None, b_op: Any = None, epilogue: Any = None, shuffled: Any = False, b_dtype: Any = None, a_scale_dtype: Any = None, b_scale_dtype: Any = None, gated: Any = False, interleaved: Any = False, packed: Any = None, group_size: Any = 0, k_order: Any = False, *, strides: Any = (), stride_a: Any = None, lda: Any = None, inc_a: Any = 1, align_a: Any = 16, stride_b: Any = None, ldb: Any = None, inc_b: Any = 1, align_b: Any = 16, stride_c: Any = None, ldc: Any = None, inc_c: Any = 1, align_c: Any = 16, align_k_order: Any = 16) -> None: ...
     def __getattr__(self, name: str) -> Any: ...
 
 class GemmGemm:
@@ -168,7 +173,7 @@ class GroupedGemm:
     and k may be a list. GroupedGemm(m=rows, n=n, k=k, dtype=\"bf16\", groups=8) is that with offsets.
     Both take Gemm's other arguments. GroupedGemm.of(gemms) gives each group its own.
     """
-    def __init__(self, m: Any, n: Any, k: Any, dtype: Any, layout: Any = 'rcr', out_dtype: Any = None, bias: Any = None, activation: Any = None, a_scale: Any = None, b_scale: Any = None, ds: Any = (), a_op: Any = None, b_op: Any = None, epilogue: Any = None, shuffled: Any = False, b_dtype: Any = None, a_scale_dtype: Any = None, b_scale_dtype: Any = None, gated: Any = False, interleaved: Any = False, *, strides: Any = (), stride_a: Any = None, lda: Any = None, inc_a: Any = 1, align_a: Any = 16, stride_b: Any = None, ldb: Any = None, inc_b: Any = 1, align_b: Any = 16, stride_c: Any = None, ldc: Any = None, inc_c: Any = 1, align_c: Any = 16, groups: Any = None) -> None: ...
+    def __init__(self, m: Any, n: Any, k: Any, dtype: Any, layout: Any = 'rcr', out_dtype: Any = None, bias: Any = None, activation: Any = None, a_scale: Any = None, b_scale: Any = None, ds: Any = (), a_op: Any = None, b_op: Any = None, epilogue: Any = None, shuffled: Any = False, b_dtype: Any = None, a_scale_dtype: Any = None, b_scale_dtype: Any = None, gated: Any = False, interleaved: Any = False, packed: Any = None, group_size: Any = 0, k_order: Any = False, *, strides: Any = (), stride_a: Any = None, lda: Any = None, inc_a: Any = 1, align_a: Any = 16, stride_b: Any = None, ldb: Any = None, inc_b: Any = 1, align_b: Any = 16, stride_c: Any = None, ldc: Any = None, inc_c: Any = 1, align_c: Any = 16, align_k_order: Any = 16, groups: Any = None) -> None: ...
     def __getattr__(self, name: str) -> Any: ...
     @classmethod
     def of(cls, members: Any, offsets_stride: Any = None) -> Any: ...

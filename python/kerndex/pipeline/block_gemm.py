@@ -6,7 +6,7 @@ from itertools import product
 from types import SimpleNamespace
 from typing import NamedTuple
 
-from kerndex.dtypes import TENSOR_TYPES, bits_of, bytes_of, elements_in
+from kerndex.dtypes import DTYPES, TENSOR_TYPES, bits_of, bytes_of, elements_in
 from kerndex.formula import Number
 from kerndex.keys import Choice, Extents, Flag, Integer, Params, Record, data_type, key
 from kerndex.pipeline.access import full_vector
@@ -37,6 +37,7 @@ MAX_STAGES = 16
 MAX_WAVE_GROUPS = 16
 _BARRIER_BYTES = (2 * MAX_STAGES + 2) * 8
 MATRIX_TYPE = data_type(*(name for name in TENSOR_TYPES if name not in ("int64", "e8m0")))
+_B_TYPE = data_type(*(name for name in DTYPES if name not in ("int64", "e8m0")))
 _OPERAND_OP = Choice("functor", OPERAND_OPS, ALIASES | ACTIVATION_ALIASES)
 
 
@@ -45,9 +46,19 @@ def default_output(dtype: str) -> str:
     return "int32" if dtype == "int8" else "bf16" if bits_of(dtype) <= 8 else dtype
 
 
+def mixing_class(dtype: str) -> int:
+    """Two types may be multiplied if these are both above 0, and differ or are both 8."""
+    return 0 if dtype in ("int32", "int64", "bool", "e8m0") else bits_of(dtype)
+
+
+def are_mixable(a_class: Number, b_class: Number) -> Number:
+    """Whether two different types, of the mixing_class `a_class` and `b_class`, are multiplied."""
+    return (a_class * b_class > 0) & ((a_class != b_class) | (a_class == 8))
+
+
 def operand_type(a: str, b: str) -> str:
-    """The type in which `a` is multiplied by `b`. Beside an f32 B, a 16-bit A is widened."""
-    return b if b == "f32" and bits_of(a) == 16 else a
+    """The type in which `a` is multiplied by `b`: the wider. bf16 holds any two 8-bit types."""
+    return "bf16" if a != b and bits_of(a) == bits_of(b) == 8 else max(a, b, key=bits_of)
 
 
 def _operand_type(params: Params) -> str:
@@ -57,8 +68,14 @@ def _operand_type(params: Params) -> str:
 def _default_dtypes(target: Target, params: Params) -> Params:
     given = params.get("dtypes", {})
     a = given.get("a", given.get("b", "bf16"))
-    c = default_output(operand_type(a, given.get("b", a)))
-    return {"a": a, "b": a, "acc": accumulator_type(a), "c": c}
+    a = "bf16" if bits_of(a) == 4 else a
+    both = operand_type(a, given.get("b", a))
+    return {"a": a, "b": a, "acc": accumulator_type(both), "c": default_output(both)}
+
+
+def _default_scales(target: Target, params: Params) -> str:
+    least = min(bits_of(params["dtypes"][name]) for name in "ab")
+    return "row_column" if least == 8 and not params["packed"] else "none"
 
 
 def transposable(rows: int, dtype: str) -> bool:
@@ -68,7 +85,9 @@ def transposable(rows: int, dtype: str) -> bool:
 
 def _default_vector(target: Target, params: Params) -> Params:
     vector = {name: full_vector(params["dtypes"][name]) for name in "abc"}
-    vector["a"] = full_vector(_operand_type(params))
+    # What is widened on its way to shared memory must still be one store there.
+    is_loaded_whole = params["packed"] or params["pipeline"] == "skinny"
+    vector |= dict.fromkeys("a" if is_loaded_whole else "ab", full_vector(_operand_type(params)))
     rows = TILE.load(params["wave_tile"]).m
     swapped = params["pipeline"] == "wgmma" and rows != WGMMA_LINES
     by_element = swapped and not (rows > WGMMA_LINES and transposable(rows, params["dtypes"]["c"]))
@@ -82,7 +101,7 @@ def tile_bytes(tile: Extents, a: str, b: str) -> int:
 
 def _default_stages(target: Target, params: Params) -> int:
     tile = TILE.load(params["tile"])
-    stage_bytes = tile_bytes(tile, _operand_type(params), params["dtypes"]["b"])
+    stage_bytes = tile_bytes(tile, _operand_type(params), _operand_type(params))
     if params["pipeline"] == "wgmma":
         # What is left holds two store buffers for each of eight warps.
         return max(2, min((target.shared_bytes - 33 * 1024) // stage_bytes, 8))
@@ -97,7 +116,9 @@ class Operand(NamedTuple):
     name: str
     # "m" or "n".
     dimension: str
+    # The type in which it is multiplied, and that in memory.
     dtype: str
+    stored: str
     lines: int
     # Whether it is K-major: neighbours along K are neighbours in memory.
     k_major: bool
@@ -130,10 +151,17 @@ class BlockGemm(TiledConfig):
     """How a block multiplies a tile of A by a tile of B. An op extends it, or holds several."""
 
     dtypes: SimpleNamespace = key(
-        Record(dict.fromkeys(("a", "b", "acc", "c"), MATRIX_TYPE), spread=("a",)),
+        Record(dict.fromkeys(("a", "b", "acc", "c"), MATRIX_TYPE) | {"b": _B_TYPE}, spread=("a",)),
         "The types of A, B, the sum and C. One type stands for a; the others follow from it.",
         _default_dtypes,
         always=True,
+    )
+    packed: bool = key(
+        Flag(),
+        "B's rows hold its scales, one for each group of K. The default for int4 and fp4.",
+        lambda target, params: bits_of(params["dtypes"]["b"]) == 4,
+        tag="packed",
+        searched=False,
     )
     layouts: str = key(
         Choice("layout", LAYOUTS),
@@ -180,7 +208,7 @@ class BlockGemm(TiledConfig):
     scales: str = key(
         Choice("kind of scales", SCALE_KINDS),
         "row_column takes scales by tensor, row and column, or none. The default for 8-bit inputs.",
-        lambda target, params: "row_column" if bits_of(params["dtypes"]["a"]) <= 8 else "none",
+        _default_scales,
         tag="scales_",
     )
     a_op: str = key(_OPERAND_OP, "What is done to each element of A.", PASS_THROUGH, tag="a_")
@@ -195,6 +223,11 @@ class BlockGemm(TiledConfig):
     def operand_type(self) -> str:
         """The type in which the operands are multiplied."""
         return operand_type(self.dtypes.a, self.dtypes.b)
+
+    @property
+    def widens_b(self) -> bool:
+        """Whether B is stored in a narrower type than it is multiplied in."""
+        return bool(self.dtypes.b != self.operand_type)
 
     @property
     def b_parts(self) -> int:
@@ -213,7 +246,8 @@ class BlockGemm(TiledConfig):
             Operand(
                 name,
                 dimension,
-                dtype=self.operand_type if name == "a" else self.dtypes.b,
+                dtype=self.operand_type,
+                stored=getattr(self.dtypes, name),
                 lines=getattr(self.tile, dimension),
                 k_major=k_major,
                 vector=getattr(self.vector, name),
@@ -239,8 +273,9 @@ class BlockGemm(TiledConfig):
         return bits_of(self.dtypes.c) / 8
 
     def as_a_lines(self, a_lines: Number, b_lines: Number) -> Number:
-        """How many lines of A take as many bytes as `a_lines` of A and `b_lines` of B together."""
-        return a_lines + b_lines * (bits_of(self.dtypes.b) / bits_of(self.operand_type))
+        """How many lines of A's operand type take the memory of `a_lines` and `b_lines`."""
+        a, b = (bits_of(own.stored) / bits_of(own.dtype) for own in self.operands)
+        return (a_lines if a == 1 else a_lines * a) + b_lines * b
 
     @property
     def multiplying_waves(self) -> int:
@@ -262,7 +297,7 @@ class BlockGemm(TiledConfig):
     @property
     def stage_bytes(self) -> int:
         """One stage: a tile of A and a tile of B."""
-        return tile_bytes(self.tile, self.operand_type, self.dtypes.b)
+        return tile_bytes(self.tile, self.operand_type, self.operand_type)
 
     @property
     def operand_bytes(self) -> int:

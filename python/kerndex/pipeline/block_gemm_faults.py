@@ -7,7 +7,7 @@ from kerndex.dtypes import bits_of
 from kerndex.formula import round_up
 from kerndex.keys import Extents
 from kerndex.pipeline.access import full_vector, legal_vectors
-from kerndex.pipeline.block_gemm import BlockGemm, transposable
+from kerndex.pipeline.block_gemm import BlockGemm, are_mixable, mixing_class, transposable
 from kerndex.pipeline.faults import (
     MAX_ACCUMULATORS_PER_LANE,
     ONE_WGMMA_STAGE,
@@ -26,6 +26,8 @@ from kerndex.pipeline.instruction import (
     wgmma_depth,
 )
 from kerndex.pipeline.launch import block_faults
+from kerndex.pipeline.packing import PACKINGS, RUN
+from kerndex.pipeline.shuffling import GROUP_ROWS
 
 _MAX_BOX_ROWS = 256
 
@@ -59,18 +61,57 @@ def block_gemm_faults(
 
 
 def _types(c: BlockGemm) -> Iterator[Fault]:
-    a, b, acc, out = c.operand_type, c.dtypes.b, c.dtypes.acc, c.dtypes.c
-    yield from operand_type_faults(c.target, {"a": a, "b": b})
-    if a != c.dtypes.a and (c.pipeline != "portable" or c.direct_loads or c.vector.a > 4):
-        yield Fault(
-            "dtypes",
-            f"a {c.dtypes.a} A is widened to f32 on its way to shared memory; use pipeline: "
-            "portable, without direct_loads, and a vector of 4 or less for a",
-        )
+    a, acc, out = c.operand_type, c.dtypes.acc, c.dtypes.c
+    if c.dtypes.a != c.dtypes.b and not are_mixable(*map(mixing_class, (c.dtypes.a, c.dtypes.b))):
+        yield from operand_type_faults(c.target, {"a": c.dtypes.a, "b": c.dtypes.b})
+    else:
+        yield from operand_type_faults(c.target, {"a": a})
+        yield from _packing(c) if c.packed or bits_of(c.dtypes.b) == 4 else _widening(c)
     if acc != (needed := accumulator_type(a)):
         yield Fault("dtypes", f"{a} is not summed in {acc}; use acc: {needed}")
     if out == "int32" and a != "int8":
         yield Fault("dtypes", f"only int8 inputs give an int32 result; use c: f32 for {a}")
+
+
+def _widening(c: BlockGemm) -> Iterator[Fault]:
+    for name, _, dtype, stored, *_ in c.operands:
+        in_registers = c.is_skinny and name == "b" and (bits_of(stored), bits_of(dtype)) == (8, 16)
+        most = full_vector(dtype)
+        by_stage = c.pipeline == "portable" and not c.direct_loads
+        if stored != dtype and not (in_registers or (by_stage and getattr(c.vector, name) <= most)):
+            yield Fault(
+                "dtypes",
+                f"a {stored} {name.upper()} is widened to {dtype} on its way to shared memory; use "
+                f"pipeline: portable, without direct_loads, and a vector of {most} or less for "
+                f"{name}",
+            )
+
+
+def _packing(c: BlockGemm) -> Iterator[Fault]:
+    if c.dtypes.a not in ("f16", "bf16") or c.dtypes.b not in PACKINGS:
+        yield Fault(
+            "dtypes",
+            f"packed weights are not {c.dtypes.b} beside {c.dtypes.a}; use a: f16 or bf16, and for "
+            f"b one of {', '.join(PACKINGS[1:])}",
+        )
+        return
+    needs = {
+        "packed: true": c.packed,
+        "pipeline: portable or skinny": not c.is_wgmma,
+        f"layouts: {c.layouts[0]}c{c.layouts[2]}": c.layouts[1] == "c",
+        f"vector: {{b: {full_vector(c.dtypes.b)}}}": c.vector.b == full_vector(c.dtypes.b),
+        f"a tile whose N is a multiple of {GROUP_ROWS}": c.tile.n % GROUP_ROWS == 0,
+        f"a tile whose K is a multiple of {RUN}": c.tile.k % RUN == 0,
+        "wave_groups: 1": c.is_skinny or c.wave_groups == 1,
+        "direct_loads: false": not c.direct_loads,
+        "scales: none or row_column": c.scales != "block",
+        f"a_op and b_op: {PASS_THROUGH}": c.a_op == c.b_op == PASS_THROUGH,
+    }
+    if unmet := [need for need, met in needs.items() if not met]:
+        yield Fault(
+            "packed",
+            f"a thread widens {RUN} packed weights along K at a time; use {', and '.join(unmet)}",
+        )
 
 
 def _vectors(c: BlockGemm) -> Iterator[Fault]:
@@ -83,7 +124,7 @@ def _block_scales(c: BlockGemm) -> Iterator[Fault]:
     a_scale, b_scale = (operand.scale for operand in c.operands)
     if not (a_scale and b_scale):
         return
-    if bits_of(c.dtypes.a) != 8:
+    if 8 not in (bits_of(c.dtypes.a), bits_of(c.dtypes.b)):
         yield Fault(
             "scales", f"block scales are for 8-bit inputs, not {c.dtypes.a}; use scales: row_column"
         )
@@ -101,12 +142,17 @@ def _block_scales(c: BlockGemm) -> Iterator[Fault]:
 
 
 def _portable_choices(c: BlockGemm) -> Iterator[Fault]:
-    has_wgmma = c.target.family == "hopper" and bits_of(c.operand_type) < 32
+    is_mixed = c.dtypes.a != c.dtypes.b
+    has_wgmma = c.target.family == "hopper" and bits_of(c.operand_type) < 32 and not is_mixed
     advice = f", or 64xNx{wgmma_depth(c.dtypes.a)} for wgmma" if has_wgmma else ""
     yield from wave_tile_faults(c.target, c.operand_type, c.wave_tile, advice)
     if c.is_skinny:
-        if c.target.vendor != "amd":
-            yield Fault("pipeline", "the skinny pipeline is for AMD targets; use pipeline: wgmma")
+        if c.target.vendor != "amd" and not c.widens_b:
+            yield Fault(
+                "pipeline",
+                "but for narrow weights, the skinny pipeline is for AMD targets; use pipeline: "
+                "wgmma",
+            )
     elif c.wave_groups > 2:
         yield Fault(
             "wave_groups",
@@ -177,7 +223,7 @@ def _wgmma_choices(c: BlockGemm) -> Iterator[Fault]:
 
 
 def _division(c: BlockGemm) -> Iterator[Fault]:
-    least_k = max(o.slab_depth if c.is_wgmma else full_vector(o.dtype) for o in c.operands)
+    least_k = max(o.slab_depth if c.is_wgmma else full_vector(o.stored) for o in c.operands)
     unit = Extents(
         c.waves.m * c.wave_tile.m, c.waves.n * c.wave_tile.n, max(c.wave_tile.k, least_k)
     )
@@ -227,16 +273,19 @@ def _direct_loads(c: BlockGemm) -> Iterator[Fault]:
 def _skinny(c: BlockGemm) -> Iterator[Fault]:
     if not c.is_skinny:
         return
-    a, b = (full_vector(operand.dtype) for operand in c.operands)
+    a, b = (full_vector(operand.stored) for operand in c.operands)
     # So many lanes share out a line of a wave tile. On RDNA 3, and with FMA, each has all of it.
     whole = c.target.family == "rdna" and (c.target.generation < 4 or c.dtypes.a == "f32")
-    depth = a * (1 if whole else c.target.wave_size // c.wave_tile.m)
+    lanes = 1 if whole else c.target.wave_size // c.wave_tile.n
+    depth = a * lanes
     needs = {
         f"layouts: rc{c.layouts[2]}": c.layouts[:2] == "rc",
         f"vector: {{a: {a}, b: {b}}}": (c.vector.a, c.vector.b) == (a, b),
         f"a_op and b_op: {PASS_THROUGH}": c.a_op == c.b_op == PASS_THROUGH,
         f"a wave_tile whose K is a multiple of {depth}": c.wave_tile.k % depth == 0,
     }
+    if c.widens_b:
+        needs[f"a wave_tile whose K is {RUN * lanes}"] = c.wave_tile.k == RUN * lanes
     if unmet := [need for need, met in needs.items() if not met]:
         yield Fault(
             "pipeline",

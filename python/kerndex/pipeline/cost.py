@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from kerndex.dtypes import bits_of
 from kerndex.formula import Number, ceil_div, maximum, minimum, root
 from kerndex.limits import VECTOR_BYTES
 from kerndex.pipeline.block_gemm import BlockGemm
@@ -11,6 +12,7 @@ from kerndex.targets import Target
 LAUNCH_MICROSECONDS = 3.0
 _SUSTAINED_BANDWIDTH = 0.8
 _TRIP_MICROSECONDS = 1.0
+_WIDENING_INSTRUCTIONS = 3
 # A bounds check or a run-time choice costs a little, so an instance without one wins a tie.
 MASK_SHARE = 0.004
 
@@ -80,12 +82,18 @@ def _peak_rate(c: BlockGemm) -> float:
     return rate / 2 if outdone or target.family == "hopper" else rate
 
 
+def _widening(c: BlockGemm) -> float:
+    """The cycles that a compute unit takes to widen 4-bit or 8-bit operands, for a tile of K."""
+    lines = sum(own.lines for own in c.operands if bits_of(own.stored) <= 8 < bits_of(own.dtype))
+    return lines * c.tile.k * _WIDENING_INSTRUCTIONS / (c.target.f32_rate / 4)
+
+
 def _step_cycles(c: BlockGemm, together: Number, rates: PortableRates) -> Number:
     """What one K tile takes of a compute unit that holds so many blocks together."""
     m, n, k = c.tile
     # A compute unit has four matrix pipes, and a wave uses one.
     pipes = minimum(together * (c.multiplying_waves / 4), 1)
-    fragments = c.as_a_lines(m * c.waves.n, n * c.waves.m) * k * c.a_bytes
+    fragments = (m * c.waves.n + n * c.waves.m) * k * c.a_bytes
     # A narrow access costs as much to issue as a wide one.
     moved = sum(operand.lines * k * VECTOR_BYTES / operand.vector for operand in c.operands)
     row_of_banks = 256 if c.target.family == "cdna" and c.target.generation >= 4 else 128
@@ -93,7 +101,7 @@ def _step_cycles(c: BlockGemm, together: Number, rates: PortableRates) -> Number
     scaling = m * n * k / scale.depth / 1e3 * rates.scaling if scale else 0
     # One tile is in flight for each wave group of each block.
     return rates.step / together + slowest(
-        (2 * m * n * k / _peak_rate(c) * rates.multiply + scaling) / pipes,
+        (2 * m * n * k / _peak_rate(c) * rates.multiply + scaling + _widening(c)) / pipes,
         (fragments + moved) / row_of_banks * rates.shared,
         moved / 1e3 * rates.load,
         rates.latency / c.wave_groups / together,
@@ -109,7 +117,7 @@ def _skinny_cycles(c: BlockGemm, k_tiles: Number, together: Number, rates: Porta
     return slowest(
         trips * _TRIP_MICROSECONDS * c.target.gigahertz * 1e3 / together,
         loaded / 1e3 * rates.load,
-        multiplied / _peak_rate(c) * rates.multiply,
+        multiplied / _peak_rate(c) * rates.multiply + k_tiles * _widening(c) * c.waves.m,
     )
 
 

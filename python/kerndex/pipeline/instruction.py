@@ -46,7 +46,7 @@ def deepest_instruction(target: Target, dtype: str, wave_tile: Extents) -> Instr
 def operand_type_faults(target: Target, operands: Mapping[str, str]) -> Iterator[Fault]:
     """Whether the `target` multiplies these `operands`, given as {"a": "f16", "b": "f16"}.
 
-    Every instruction in use takes two operands of one type. Nothing else relies on that.
+    Every instruction in use takes two operands of one type.
     """
     (first, dtype), *others = operands.items()
     if dtype not in target.instructions:

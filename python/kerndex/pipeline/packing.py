@@ -22,7 +22,7 @@ from kerndex.dtypes import DTYPES, Array, bits_of, rounded
 from kerndex.formula import Number, ceil_div, maximum, round_up, where
 from kerndex.limits import VECTOR_BYTES
 from kerndex.pipeline.subnormals import slack_with_flushing
-from kerndex.signature import Extent, In, Option, given
+from kerndex.signature import Extent, In, Layout, Option, given
 from kerndex.signature.symbols import lookup, otherwise
 
 # A type's place here is its code in problems, so new ones go last.
@@ -69,6 +69,18 @@ def packed_checks(p: Any) -> Iterator[tuple[Number, str]]:
     yield is_legal, f"group_size must be 32, 64, 128 or 0, not {p.group_size}"
 
 
+def row_checks(name: str, rows: Layout, is_packed: Number) -> Iterator[tuple[Number, str]]:
+    """A Problem's checks of the `rows` [count, N, words] of that `name`, if it `is_packed`."""
+    _, (count, n, words), (apart, leading, step), aligned = rows
+    fits = (step == 1) & (aligned >= VECTOR_BYTES)
+    for extent, stride in ((count, apart), (n, leading)):
+        fits = fits & ((extent <= 1) | (stride >= 0) & (stride % 4 == 0))
+    yield (
+        (fits | (count * n * words == 0)) >= is_packed,
+        f"each packed row of {name} must be contiguous, and start at a multiple of 16 bytes",
+    )
+
+
 class PackedIn(In):
     """Weights. If the problem is `packed`, their extent `depth` counts the words of a row."""
 
@@ -107,9 +119,10 @@ def unpacked(rows: Array, k: int, dtype: str, group_size: int) -> Array:
 def rounded_weights(weights: Array, dtype: str) -> tuple[Array, Array]:
     """Unpacked `weights` as a kernel multiplies them in `dtype`, and how far off each may be.
 
-    A kernel may round a product's small part first, and so tip a value that is nearly a tie.
+    A kernel may first round the scale: to an f16, or to the sum of two bf16.
     """
-    error = np.abs(weights) * 2.0**-15 + (2.0**-20 if dtype == "f16" else 0) * (weights != 0)
+    relative, least = (2.0**-11, 2.0**-20) if dtype == "f16" else (2.0**-15, 0)
+    error = np.abs(weights) * relative + least * (weights != 0)
     value, low, high = (rounded(own, dtype) for own in (weights, weights - error, weights + error))
     return value, slack_with_flushing(value, high - low, dtype)
 

@@ -46,7 +46,7 @@ def pipeline_key(wgmma_axes: str, *others: str) -> Any:
 def vector_key(tensors: Iterable[str], default: Callable[[Target, Params], Params]) -> Any:
     """The key that gives each of the `tensors` its vector width, with that `default`."""
     return key(
-        Record(dict.fromkeys(tensors, Integer(1, 16)), spread=tuple(tensors), separator="x"),
+        Record(dict.fromkeys(tensors, Integer(1, 32)), spread=tuple(tensors), separator="x"),
         "Elements a global access. By default 16 bytes' worth; 1 takes any address and stride.",
         default,
         tag="v",

@@ -23,9 +23,15 @@ class ListSignature(Signature):
     takes_lists = True
 
     def __init__(
-        self, member: Signature, summary: str, fields: Sequence[str], after: str, **inputs: Tensor
+        self,
+        member: Signature,
+        summary: str,
+        fields: Sequence[str],
+        after: str,
+        without: Sequence[str],
+        **inputs: Tensor,
     ) -> None:
-        """`fields` and `inputs` are those that it has beside the `member`'s.
+        """It has the `member`'s tensors `without` some, and `fields` and `inputs` beside them.
 
         Its fields follow the member's field `after`, and so stay put when the member gains one.
         """
@@ -33,7 +39,8 @@ class ListSignature(Signature):
         for name, tensor in inputs.items():
             tensor.name = name
         outputs = {name: member.tensors[name] for name in member.outputs}
-        others = {name: own for name, own in member.declared.items() if name not in outputs}
+        left_out = {*outputs, *without}
+        others = {name: own for name, own in member.declared.items() if name not in left_out}
         names = member.fields._fields
         place = names.index(after) + 1
         order = (*names[:place], *fields, *names[place:])

@@ -318,6 +318,7 @@ class FusedMoeConfig(Config):
             cluster=self.cluster,
             min_width=0,
             vector=SimpleNamespace(a=row_vector, b=weight_vector, c=1 if self.is_wgmma else 4),
+            packed=False,
             repack=False,
             direct_loads=False,
             scales="none",

@@ -22,7 +22,7 @@ class GemmOp(Op[GemmConfig, Gemm]):
     problem = Gemm
     config = GemmConfig
     settings = Settings
-    kernels = ("main", "reduce", "repack", "widen_scales")
+    kernels = ("main", "reduce", "repack", "widen_scales", "gather")
     template = "gemm/instance.hip.j2"
     launcher = "gemm/launch.cc"
     exports = (GemmSpecialization, Functor)
@@ -34,19 +34,26 @@ class GemmOp(Op[GemmConfig, Gemm]):
     estimate = staticmethod(cost.estimate)
     suggest = staticmethod(suggestion.suggest)
     cases = staticmethod(checking.cases)
+    structure = staticmethod(checking.structure)
     reference = staticmethod(checking.reference)
     reference_problem = staticmethod(reference_problem)
     unpacked = staticmethod(unpacked)
 
     def kernels_of(self, config: GemmConfig) -> tuple[str, ...]:
-        needed = {"repack": config.repack, "widen_scales": config.scales != "none"}
+        needed = {
+            "repack": config.repack,
+            "widen_scales": config.scales != "none",
+            "gather": config.packed,
+        }
         return tuple(name for name in self.kernels if needed.get(name, True))
 
     def arrange(self, config: GemmConfig, fields: Any, run: Run) -> tuple[Number, Settings]:
         return Tiling(config, fields, run).arrange()
 
     def multiples(self, problem: Gemm) -> Mapping[str, int]:
-        return dict.fromkeys("nk", GROUP_ROWS) if problem.shuffled else {"n": 1 + problem.gated}
+        if problem.shuffled:
+            return dict.fromkeys("n" if problem.packed else "nk", GROUP_ROWS)
+        return {"n": 1 + problem.gated}
 
     def operations(self, problem: Gemm) -> Number:
         return 2 * problem.batch * problem.m * problem.n * problem.k

@@ -14,11 +14,12 @@ from kerndex.ops.gemm.problem import Gemm
 from kerndex.pipeline.access import full_vector
 from kerndex.pipeline.accuracy import SUM_ERROR, sum_error
 from kerndex.pipeline.activations import ACTIVATIONS, SWIGLU_OAI, activation_error, gate_product
-from kerndex.pipeline.block_gemm import MAX_CLUSTER_SLICES
+from kerndex.pipeline.block_gemm import MAX_CLUSTER_SLICES, operand_type
 from kerndex.pipeline.functors import FUNCTORS, PASS_THROUGH, Functor
 from kerndex.pipeline.launch import resident_clusters
 from kerndex.pipeline.matrices import spread_arguments
-from kerndex.pipeline.shuffling import GROUP_ROWS, unshuffled
+from kerndex.pipeline.packing import GROUP_SIZES, random_rows, rounded_weights, unpacked
+from kerndex.pipeline.shuffling import GROUP_ROWS, shuffle_weights, unshuffled
 from kerndex.pipeline.subnormals import slack_with_flushing
 from kerndex.scales import A_BLOCK_SCALES, B_BLOCK_SCALES, expand_scales
 from kerndex.signature import replace
@@ -44,20 +45,42 @@ def _gated(problem: Gemm, sums: Array, error: Array) -> Expected:
     return Expected(*gate_product(problem.activation, *halves))
 
 
+def structure(problem: Gemm) -> dict[str, Array]:
+    """Packed rows for `problem` that hold finite weights, and an order of its K."""
+    random, found = np.random.default_rng(0), {}
+    if problem.packed:
+        batch, words, n = problem.layouts()["b"].shape
+        rows = random_rows((batch, n, words), problem.k, problem.packed, problem.group_size, random)
+        found["b"] = (shuffle_weights(rows) if problem.shuffled else rows).swapaxes(-1, -2)
+    if problem.k_order:
+        found["k_order"] = np.tile(random.permutation(problem.k), (problem.batch, 1, 1))
+    return found
+
+
 def reference(problem: Gemm, inputs: Mapping[str, Array]) -> dict[str, Expected]:
     """The outputs of `problem` with their tolerances, from its `inputs` in float64."""
+    a_slack: Array | float
+    b_slack: Array | float
     a, a_slack = _operand(inputs["a"], problem.a_op, problem.dtype)
     b, b_dtype = inputs["b"], problem.tensor("b").dtype
     if problem.shuffled:
         b = unshuffled(b.swapaxes(-1, -2), b_dtype).swapaxes(-1, -2)
-    b, b_slack = _operand(b, problem.b_op, b_dtype)
+    if problem.packed:
+        weights = unpacked(b.swapaxes(-1, -2), problem.k, problem.packed, problem.group_size)
+        b, b_slack = rounded_weights(weights.swapaxes(-1, -2), problem.dtype)
+    else:
+        b, b_slack = _operand(b, problem.b_op, b_dtype)
+    if problem.k_order:
+        a = np.take_along_axis(a, inputs["k_order"].astype(int), -1)
     a_scale, b_scale = (inputs.get(name, np.ones(1)) for name in ("a_scale", "b_scale"))
     if problem.a_scale == "block":
         a_scale = expand_scales(a_scale, a.shape, (A_BLOCK_SCALES.lines, A_BLOCK_SCALES.depth))
     if problem.b_scale == "block":
         b_scale = expand_scales(b_scale, b.shape, (B_BLOCK_SCALES.depth, B_BLOCK_SCALES.lines))
     a, b = a * a_scale, b * b_scale
-    error = sum_error(b_dtype) * (np.abs(a) @ np.abs(b))
+    error = sum_error(operand_type(problem.dtype, problem.packed or b_dtype)) * (
+        np.abs(a) @ np.abs(b)
+    )
     if np.any(a_slack) or np.any(b_slack):
         error += (a_slack * np.abs(a_scale) + 0 * a) @ np.abs(b) + np.abs(a) @ (
             b_slack * np.abs(b_scale) + 0 * b
@@ -90,7 +113,7 @@ def _extent_steps(c: GemmConfig) -> dict[str, int]:
     """The step in which each padded dimension may vary."""
     steps = dict.fromkeys("mnk", 1)
     for name, letter in zip("abc", c.layouts, strict=True):
-        if name == "c" or not c.repack:
+        if name == "c" or not (c.repack or (name == "b" and c.packed)):
             inner = DIMENSIONS[name][letter == "r"]
             steps[inner] = max(steps[inner], getattr(c.vector, name))
     if c.shuffled:
@@ -134,9 +157,17 @@ def tiled_problem(
         "ds": [(d.dtype, d.layout) for d in c.d_tensors],
         "epilogue": Functor(c.functor, *scalars),
         "shuffled": c.shuffled,
-        "b_dtype": c.dtypes.b,
+        "b_dtype": None if c.packed else c.dtypes.b,
         "gated": c.gated,
     }
+    if c.packed:
+        # Between them the cases have each size of group, and the rows in both orders.
+        sizes = (0, *GROUP_SIZES)
+        fusions |= {
+            "packed": c.dtypes.b,
+            "group_size": more.get("group_size", sizes[(tail + k_batch) % len(sizes)]),
+            "shuffled": extents["n"] % GROUP_ROWS == 0 and more.get("shuffled", True),
+        }
     return Gemm(**extents | fusions, dtype=c.dtypes.a, out_dtype=c.dtypes.c, layout=c.layouts)
 
 
@@ -148,9 +179,10 @@ def strided(c: GemmConfig, problem: Gemm, irregular: bool = False) -> Gemm:
     changes: dict[str, Any] = {}
     for name, letter in zip("abc", c.layouts, strict=True):
         width = 1 if c.repack and name != "c" else getattr(c.vector, name)
+        width = full_vector("int32") if c.packed and name == "b" else width
         changes |= spread_arguments(name, problem.tensor(name), letter, width, irregular)
-    if c.shuffled:
-        changes |= {"inc_b": 1, "ldb": problem.k}
+    if problem.shuffled:
+        changes |= {"inc_b": 1, "ldb": problem.tensor("b").shape[1]}
     return replace(problem, **changes)
 
 
@@ -206,6 +238,14 @@ def cases(c: GemmConfig) -> Iterator[Case[Gemm]]:
         # Past one block of scales in each half.
         wide = tiled_problem(c, (1, -(-600 // c.tile.n), 2), 1, activation="silu", b_scale="column")
         yield Case("wide halves", wide)
+    if c.packed:
+        # More than 16 bytes of scales, even of fp4's.
+        depth, n = -(-1100 // c.tile.k), c.tile.n + (32 if c.pads("n") else 0)
+        long = tiled_problem(c, (1, 1, depth), -1, 2, n=n, group_size=64)
+        yield Case("shuffled rows, with many groups", long, k_batch=2)
+        if c.layouts[0] == "r" or c.vector.a == 1:
+            ordered = tiled_problem(c, (2, 1, 3), -1, 2, batch=2, k_order=True, group_size=128)
+            yield Case("K in another order", strided(c, ordered, irregular=True), k_batch=2)
     if c.scales != "none":
         narrow = tiled_problem(c, (2, 2, 3), 3, 2, batch=2, a_scale="row", b_scale="column")
         narrow = replace(narrow, a_scale_dtype="bf16", b_scale_dtype="f16")

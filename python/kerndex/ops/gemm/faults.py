@@ -31,6 +31,8 @@ def _fusions(c: GemmConfig) -> Iterator[Fault]:
             f"{c.layouts[0]}c{c.layouts[2]}, a tile whose N is a multiple of {GROUP_ROWS}, and a "
             "pipeline other than wgmma",
         )
+    if c.shuffled and c.packed:
+        yield Fault("shuffled", "a packed instance takes rows in either order; use shuffled: false")
     if c.gated:
         yield from gating_faults(c)
     count = len(c.d_tensors)

@@ -81,5 +81,5 @@ def gating_rules(c: GemmConfig, p: Any) -> Iterator[Rule]:
         )
         within = leading < TMA_STRIDE // columns
         yield Rule("limit", within, "the halves of b are further apart than TMA takes, 2^38")
-    elif c.vector.b > 1:
+    elif c.vector.b > 1 and not c.packed:
         yield window_rule("b", c.dtypes.b, leading, columns)

@@ -3,14 +3,21 @@
 from collections.abc import Iterator
 from typing import Any
 
-from kerndex.dtypes import DTYPES, FLOATS
+from kerndex.dtypes import FLOATS, TENSOR_TYPES
 from kerndex.formula import Number, where
 from kerndex.ops.gemm.config import DS
 from kerndex.ops.gemm.gating import C_SHAPE, gating_checks
 from kerndex.pipeline.activations import is_newer_activation
-from kerndex.pipeline.block_gemm import LAYOUTS, default_output
+from kerndex.pipeline.block_gemm import LAYOUTS, are_mixable, default_output, mixing_class
 from kerndex.pipeline.functors import FUNCTORS, OPERAND_OPS, PASS_THROUGH
 from kerndex.pipeline.options import FunctorOption, activation_option
+from kerndex.pipeline.packing import (
+    PackedIn,
+    group_size_option,
+    packed_checks,
+    packed_option,
+    row_checks,
+)
 from kerndex.pipeline.scale_shapes import matrix_scales, scale_input
 from kerndex.pipeline.shuffling import shuffled_checks
 from kerndex.scales import A_BLOCK_SCALES, B_BLOCK_SCALES, SCALE_KINDS
@@ -25,19 +32,29 @@ SIDES = ("bias", "a_scale", "b_scale", *DS)
 _STRIDES = StorageMap("Batch, row and column strides of bias, the scales and the Ds.", BLAS.axes)
 _SIDE = Storage(BLAS.axes, align=None, within=_STRIDES, nested=False, unused=(0, 0, 0))
 _DS = InTuple(DS, "batch? m? n?", "A tuple of up to 8 tensors for the epilogue.", strides=_SIDE)
-_B_DTYPE = DataType("f32, for such weights beside a 16-bit A.", like=lambda p: p.dtype)
+_B_DTYPE = DataType(
+    "The type of B, if it is not A's. The narrower operand is widened.",
+    like=lambda p: where(given(p.packed), "int32", p.dtype),
+)
 _A_SCALE, _B_SCALE = (
     DataType(f"The type of {x}_scale, if not f32.", FLOATS, like=lambda p: "f32") for x in "ab"
 )
 
 
+def _mixing_classes(p: Any) -> list[Number]:
+    return [lookup(own, TENSOR_TYPES, mixing_class) for own in (p.dtype, _B_DTYPE.of(p))]
+
+
 def _usual_output(p: Any) -> Any:
-    scaled = (p.dtype == "int8") & (given(p.a_scale) | given(p.b_scale) | p.gated)
-    return where(scaled, "bf16", lookup(_B_DTYPE.of(p), DTYPES, default_output))
+    (a, b), b_dtype = _mixing_classes(p), _B_DTYPE.of(p)
+    wider = where(b > a, b_dtype, p.dtype)
+    is_exact = (given(p.a_scale) | given(p.b_scale) | p.gated | (b_dtype != p.dtype)) == 0
+    usual = lookup(wider, TENSOR_TYPES, default_output)
+    return where(wider == "int8", where(is_exact, usual, "bf16"), usual)
 
 
 def _usual_bias(p: Any) -> Any:
-    return lookup(p.out_dtype, DTYPES, lambda dtype: dtype if dtype in FLOATS else "f32")
+    return lookup(p.out_dtype, TENSOR_TYPES, lambda dtype: dtype if dtype in FLOATS else "f32")
 
 
 class Gemm(Problem):
@@ -46,16 +63,23 @@ class Gemm(Problem):
     m = Extent("The rows of A and C.")
     n = Extent("The columns of B, and of C unless it is gated.")
     k = Extent("The length of each sum.")
-    dtype = DataType("The type of A and B.")
+    dtype = DataType("The type of A, and by default of B.")
     layout = Layouts("A letter each for A, B and C: r for row-major, or c.", LAYOUTS, "rcr")
     batch = Extent("How many such products there are.", 1)
     out_dtype = DataType(
-        "The type of C. By default B's; bf16 for fp8 and scaled int8; int32 for plain int8.",
+        "The type of C. By default the wider input's; bf16 for 8 bits, but int32 for plain int8.",
         default=_usual_output,
         option=True,
     )
     a = In("batch? m? k", dtype, "Or [..., k].", strides=BLAS, column_major=layout.letter(0))
-    b = In("batch? k n", _B_DTYPE, "Or [..., k, n].", strides=BLAS, column_major=layout.letter(1))
+    b = PackedIn(
+        "batch? k n",
+        _B_DTYPE,
+        "Or [..., k, n]; or weights from kerndex.pack_weight.",
+        depth="k",
+        strides=BLAS,
+        column_major=layout.letter(1),
+    )
     bias = In(
         "batch? 1? n",
         DataType(legal=FLOATS, true=_usual_bias),
@@ -80,6 +104,15 @@ class Gemm(Problem):
     b_dtype, a_scale_dtype, b_scale_dtype = _B_DTYPE, _A_SCALE, _B_SCALE
     gated = Switch("Whether C is activation(gate) * up, of the two halves of the n columns.")
     interleaved = Switch("If gated: whether the gate's columns are the even ones instead.")
+    packed, group_size = packed_option(), group_size_option()
+    k_order = In(
+        "batch? 1? k",
+        "int32",
+        "If packed: the column of a that each weight of a row multiplies, as GPTQ's g_idx sorts.",
+        optional=True,
+        indexes="k",
+        shared=lambda p: True,
+    )
 
     batch_into = "m"
     split = "Split-K: how many slices of K to sum apart. By default the registry chooses."
@@ -90,7 +123,7 @@ class Gemm(Problem):
         *("a_alpha_bits", "b_alpha_bits", "alpha_bits", "beta_bits"),
         *(f"{name}_{own}" for name in SIDES for own in ("type", *BLAS.suffixes)),
         *("newer_activation", "shuffled", "b_dtype", "a_scale_dtype", "b_scale_dtype"),
-        *("gated", "interleaved"),
+        *("gated", "interleaved", "packed", "group_size", "k_order"),
     )
 
     @property
@@ -109,8 +142,10 @@ class Gemm(Problem):
             (self.a_scale != "block") | (self.b_scale != "column") | self._is_one_block_deep,
             "with a_scale by block, b_scale must be by block or one value",
         )
-        widens = (self.b_dtype == "f32") & ((self.dtype == "f16") | (self.dtype == "bf16"))
-        yield given(self.b_dtype) <= widens, f"a is {self.dtype}, but b is {self.b_dtype}"
+        yield from self._packing_checks()
+        if self.b_dtype is not None:
+            mixes = are_mixable(*_mixing_classes(self))
+            yield given(self.b_dtype) <= mixes, f"a is {self.dtype}, but b is {self.b_dtype}"
         takes_ds = lookup(kind, FUNCTORS, lambda name: FUNCTORS[name].takes_ds)
         yield takes_ds <= _DS.has(self), f"the epilogue {kind} needs ds"
         yield takes_ds >= _DS.has(self), f"the epilogue {kind} takes no ds"
@@ -121,6 +156,25 @@ class Gemm(Problem):
         yield from gating_checks(self)
         if self.shuffled is not False:
             yield from shuffled_checks("b.T", self.tensor("b").transposed(), self.shuffled)
+
+    def _packing_checks(self) -> Iterator[tuple[Number, str]]:
+        is_packed = given(self.packed)
+        yield from packed_checks(self)
+        yield self.k_order <= is_packed, "k_order needs packed"
+        if self.packed is None:
+            return
+        conditions = {
+            f"a must be f16 or bf16, not {self.dtype}": (self.dtype == "f16")
+            | (self.dtype == "bf16"),
+            f"b must be int32, not {self.b_dtype}": given(self.b_dtype) == 0,
+            "there can be no a_op or b_op": (self.a_op.name == PASS_THROUGH)
+            & (self.b_op.name == PASS_THROUGH),
+            "there can be no scales by block": (self.a_scale != "block")
+            & (self.b_scale != "block"),
+        }
+        for text, holds in conditions.items():
+            yield holds >= is_packed, f"with packed weights, {text}"
+        yield from row_checks("b.T", self.tensor("b").transposed(), is_packed)
 
     def normalize(self) -> dict[str, Any]:
         """Scales of one block are no different from scales by row, or by tensor."""

@@ -13,9 +13,13 @@ from kerndex.ops.gemm.tiling import Tiling, matrix
 from kerndex.pipeline.access import dtype_rule, matrix_rules, tma_rule, window_rule
 from kerndex.pipeline.functors import FUNCTORS, OPERAND_OPS
 from kerndex.pipeline.launch import extent_rule, grid_rule
+from kerndex.pipeline.packing import PACKINGS, row_words
+from kerndex.pipeline.shuffling import GROUP_ROWS
 from kerndex.scales import A_BLOCK_SCALES, SCALE_KINDS
 
 MAX_K_BATCH = 1024
+# As in gemm/arguments.h. The gathering kernel has as many threads as the reducing one.
+GATHER_ROWS = 8
 
 
 def rules(c: GemmConfig, p: Any, run: Run) -> Iterator[Rule]:
@@ -32,7 +36,13 @@ def rules(c: GemmConfig, p: Any, run: Run) -> Iterator[Rule]:
 def _signature(c: GemmConfig, p: Any) -> Iterator[Rule]:
     yield dtype_rule("the input", p.a_type, c.dtypes.a)
     # A call's A and B differ only where b_dtype says so.
-    mixed = p.b_dtype == dtype_code(c.dtypes.b if c.dtypes.b != c.dtypes.a else None)
+    mixed = p.b_dtype == dtype_code(None if c.packed or c.dtypes.b == c.dtypes.a else c.dtypes.b)
+    packing = c.dtypes.b if c.packed else "none"
+    yield Rule(
+        "data type",
+        p.packed == PACKINGS.index(packing),
+        f"the packing of b is {p.packed:{'|'.join(PACKINGS)}}, not {packing}",
+    )
     yield dtype_rule("b", p.b_type, c.dtypes.b)._replace(
         holds=mixed | (p.a_type != dtype_code(c.dtypes.a))
     )
@@ -46,7 +56,7 @@ def _signature(c: GemmConfig, p: Any) -> Iterator[Rule]:
         )
     yield Rule(
         "layout",
-        p.shuffled == int(c.shuffled),
+        c.packed or p.shuffled == int(c.shuffled),
         f"b is {p.shuffled:not shuffled|shuffled}, unlike the instance's",
     )
 
@@ -109,6 +119,9 @@ def _padding(c: GemmConfig, p: Any, run: Run) -> Iterator[Rule]:
 
 def _access(c: GemmConfig, p: Any) -> Iterator[Rule]:
     for name in "c" if c.repack else "abc":
+        if name == "b" and c.packed:
+            yield from _packed_rows(c, p)
+            continue
         view, dtype, width = matrix(c, p, name), getattr(c.dtypes, name), getattr(c.vector, name)
         yield from matrix_rules(name, dtype, width, view, p.batch)
         if width == 1:
@@ -121,9 +134,23 @@ def _access(c: GemmConfig, p: Any) -> Iterator[Rule]:
             yield window_rule(name, dtype, view.leading, rows)
 
 
+def _packed_rows(c: GemmConfig, p: Any) -> Iterator[Rule]:
+    """The signature has checked their strides and their address."""
+    words = maximum(p.b_column_stride, row_words(p.k, c.dtypes.b, p.group_size))
+    # A gated tile picks its rows from all of B. Half a tile starts with its group of shuffled rows.
+    yield window_rule("b", "int32", words, maximum(p.n, 1) if c.gated else c.tile.n + GROUP_ROWS)
+    if c.layouts[0] == "c" and c.vector.a > 1:
+        yield Rule("layout", p.k_order == 0, "k_order makes a row-major copy of a")
+    elif c.vector.a > 1:
+        yield window_rule("a", c.dtypes.a, p.k * p.k_order, c.tile.m)
+
+
 def _limits(c: GemmConfig, p: Any, run: Run) -> Iterator[Rule]:
     yield extent_rule(p.m, p.n, p.k, p.batch)
     yield Rule("limit", run.k_batch <= MAX_K_BATCH, f"k_batch {run.k_batch} is past {MAX_K_BATCH}")
     tiling = Tiling(c, p, run)
     reducers = tiling.split_k_in_workspace * p.m * p.batch * ceil_div(p.n, tiling.reduce_columns)
+    if c.packed:
+        gatherers = p.k_order * p.batch * ceil_div(p.m, GATHER_ROWS) * ceil_div(p.k, REDUCE_THREADS)
+        reducers = maximum(reducers, gatherers)
     yield grid_rule(c.target, maximum(tiling.items, reducers), max(c.threads, REDUCE_THREADS))

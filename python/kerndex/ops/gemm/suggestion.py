@@ -6,10 +6,11 @@ from kerndex.limits import WINDOW_BYTES
 from kerndex.ops.gemm.config import DS, WGMMA_TURN_LINES
 from kerndex.ops.gemm.problem import Gemm
 from kerndex.pipeline.access import full_vector
-from kerndex.pipeline.block_gemm import SLAB_BYTES
+from kerndex.pipeline.block_gemm import SLAB_BYTES, operand_type
 from kerndex.pipeline.functors import PASS_THROUGH
 from kerndex.pipeline.instruction import wgmma_depth
 from kerndex.pipeline.matrices import widest_vector
+from kerndex.pipeline.packing import RUN
 from kerndex.scales import A_BLOCK_SCALES, B_BLOCK_SCALES
 from kerndex.targets import Target
 
@@ -26,6 +27,28 @@ def _fusions(problem: Gemm) -> Params:
     }
 
 
+def _widths(problem: Gemm) -> dict[str, int]:
+    letters = zip("abc", problem.layout, strict=True)
+    widths = {name: widest_vector(problem.tensor(name), letter) for name, letter in letters}
+    return widths | {"c": 1} if problem.strides or problem.layout[2] == "c" else widths
+
+
+def _portable_block(target: Target, dtype: str, depth: int) -> Params:
+    # A type that the target lacks gets any shape: the manifest's own checks then say so.
+    _, m, n, k = target.instructions.get(dtype, target.instructions["f16"])[0]
+    return {"tile": f"64x64x{depth}", "waves": "2x2", "wave_tile": f"{m}x{n}x{k}"}
+
+
+def _packed_entry(problem: Gemm, target: Target, entry: Params) -> Params:
+    widths = _widths(problem) | {"b": full_vector(problem.packed)}
+    if problem.k_order and problem.layout[0] == "c":
+        widths["a"] = 1
+    entry["dtypes"]["b"] = problem.packed
+    entry |= {"packed": True} if bits_of(problem.packed) == 8 else {}
+    entry |= {"gated": True} if problem.gated else {}
+    return entry | {"vector": widths, "block": _portable_block(target, problem.dtype, RUN)}
+
+
 def suggest(problem: Gemm, target: Target, may_repack: bool = True) -> Params:
     """The keys of an instance for that `problem` and `target`.
 
@@ -38,21 +61,19 @@ def suggest(problem: Gemm, target: Target, may_repack: bool = True) -> Params:
     } | _fusions(problem)
     if problem.b_dtype:
         entry["dtypes"]["b"] = problem.b_dtype
+    if problem.packed:
+        return _packed_entry(problem, target, entry)
     entry |= {name: True for name in ("shuffled", "gated") if getattr(problem, name)}
-    letters = zip("abc", problem.layout, strict=True)
-    widths = {name: widest_vector(problem.tensor(name), letter) for name, letter in letters}
-    if problem.strides or problem.layout[2] == "c":
-        widths["c"] = 1
-    dtype = problem.tensor("b").dtype
-    if problem.b_dtype:
-        widths["a"] = min(widths["a"], full_vector(dtype))
+    widths, b_dtype = _widths(problem), problem.tensor("b").dtype
+    dtype = operand_type(problem.dtype, b_dtype)
+    widths |= {name: min(widths[name], full_vector(dtype)) for name in "ab"}
     repack = min(widths["a"], widths["b"]) < full_vector(dtype) or {"a_op", "b_op"} & entry.keys()
     operands_fit = bits_of(dtype) == 16 or (
         problem.dtype in ("fp8", "int8") and problem.layout[:2] == "rc"
     )
     if problem.gated:
         # The lines of B are picked one by one, at 32-bit offsets if they are loaded as vectors.
-        reach = bytes_of(problem.n * problem.tensor("b").strides[2], dtype)
+        reach = bytes_of(problem.n * problem.tensor("b").strides[2], b_dtype)
         if problem.layout[1] == "r" or reach > WINDOW_BYTES:
             widths["b"] = 1
         unit = B_BLOCK_SCALES.lines if problem.scales == "block" else 2 * WGMMA_TURN_LINES
@@ -61,7 +82,7 @@ def suggest(problem: Gemm, target: Target, may_repack: bool = True) -> Params:
     if (
         target.family == "hopper"
         and operands_fit
-        and not problem.shuffled
+        and not (problem.shuffled or problem.b_dtype)
         and bits_of(str(problem.out_dtype)) > 8
         and (may_repack or not repack)
     ):
@@ -75,10 +96,5 @@ def suggest(problem: Gemm, target: Target, may_repack: bool = True) -> Params:
             | ({"repack": True} if repack else {})
             | {"vector": {"c": widths["c"]}, "block": block}
         )
-    # A type that the target lacks gets any shape: the manifest's own checks then say so.
-    _, m, n, k = target.instructions.get(dtype, target.instructions["f16"])[0]
     depth = A_BLOCK_SCALES.depth if problem.scales == "block" else elements_in(64, dtype)
-    return entry | {
-        "vector": widths,
-        "block": {"tile": f"64x64x{depth}", "waves": "2x2", "wave_tile": f"{m}x{n}x{k}"},
-    }
+    return entry | {"vector": widths, "block": _portable_block(target, dtype, depth)}

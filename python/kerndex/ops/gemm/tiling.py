@@ -248,6 +248,9 @@ class Tiling:
         )
         b_box = round_up(b_box, c.pair_lines) if c.gated else b_box
         repacked_bytes = self.repack_bytes(a) + self.repack_bytes(b)
+        if c.packed:
+            gathered = bytes_of(self.p.k_order * self.p.batch * self.p.m * self.p.k, c.dtypes.a)
+            repacked_bytes = round_up(gathered, _PITCH_BYTES)
         workspace, copies = scale_copies(c, self.p, repacked_bytes + self.partials_bytes)
         settings = Settings(
             blocks=blocks,

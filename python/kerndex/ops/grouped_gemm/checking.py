@@ -14,13 +14,14 @@ from kerndex.signature import replace
 
 
 def structure(problem: GroupedGemm) -> dict[str, Array]:
-    """Offsets that split the rows of `problem` between its groups at random."""
+    """Any packed weights of `problem`, and offsets that split its rows at random."""
+    members = [gemm.structure(member) for member in problem.members]
     if not problem.has_offsets:
-        return {}
+        return {f"{x}[{at}]": own[x][0] for at, own in enumerate(members) for x in own}
     counts = np.random.default_rng(0).multinomial(
         problem.members[0].m, [1 / problem.groups] * problem.groups
     )
-    return {"offsets": counts.cumsum().astype(np.int32)}
+    return members[0] | {"offsets": counts.cumsum().astype(np.int32)}
 
 
 def reference(problem: GroupedGemm, inputs: Mapping[str, Array]) -> dict[str, Expected]:
@@ -66,6 +67,8 @@ def cases(c: GroupedGemmConfig) -> Iterator[Case[GroupedGemm]]:
                 tiles,
                 tail,
                 k_batch,
+                group_size=64 * c.packed,
+                shuffled=False,
                 bias=True,
                 activation="gelu",
                 a_scale="row",

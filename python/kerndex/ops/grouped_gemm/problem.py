@@ -68,6 +68,8 @@ class GroupedGemm:
             raise ArgumentError(
                 "the groups must be single matrices that share their types, functors and activation"
             )
+        if any(g.k_order for g in members):
+            raise ArgumentError("only gemm takes k_order, and so weights with an unsorted g_idx")
         if not self.has_offsets and any(g.a_scale_dtype or g.b_scale_dtype for g in members):
             raise ArgumentError("in lists, a_scale and b_scale must be f32")
 
@@ -133,11 +135,13 @@ class _GroupedSignature(ListSignature):
     def parse(self, words: Words) -> Parsed:
         groups = words.read("groups", "integer", None, least=1, most=MAX_GROUPS)
         words.check(given(groups) <= (words.parts == 1), "with groups, no number may be a list")
-        fixed = {"batch": otherwise(groups, 1), "stride_a": 0, "stride_c": 0}
+        fixed = {"batch": otherwise(groups, 1), "stride_a": 0, "stride_c": 0, "k_order": False}
         row, needs = _GEMM.trace(words, fixed, {f"{name}_batch_stride": 0 for name in _BY_ROW})
         row |= _summary(otherwise(groups, words.parts), where(given(groups), 1, None), words.totals)
         fields = [(row | {"place": words.part})[name] for name in self.fields._fields]
-        needs.insert(-1, Need(given(groups) * type_code("int32"), False, 1))
+        by_name = dict(zip(_GEMM.tensors, needs, strict=True))
+        by_name["offsets"] = Need(given(groups) * type_code("int32"), False, 1)
+        needs = [by_name[name] for name in self.tensors]
         return Parsed(fields, needs, 1 - given(groups), 0 - row["k"], _terms(*fields[:3]))
 
     def infer(self, tensors: Mapping[str, Layout], *options: Any) -> tuple[Any, dict[str, Blank]]:
@@ -170,5 +174,6 @@ GroupedGemm.signature = _GroupedSignature(
     [groups, k, n], and bias and b_scale may lead with the groups.""",
     list(_summary(1, None, _terms(1, 1, 1))),
     after="d7_column_stride",
+    without=["k_order"],
     offsets=In("batch", "int32", "Where each group's rows of a end.", when=lambda p: False),
 )
