@@ -14,6 +14,7 @@ instances:
     layouts: [rcr, rrr]
     block: {tile: 32x32x32, waves: 2x2, wave_tile: 16x16x16, vector: 1}
   - {<<: *entry, layouts: rcr, ds: {d0: bf16}, epilogue: bilinear}
+  - {<<: *entry, layouts: rcr, dtypes: {a: bf16, c: f32}}
 ---
 version: 1
 op: grouped_gemm
@@ -28,7 +29,7 @@ instances:
 version: 1
 op: fused_moe
 instances:
-  - {targets: gfx942, dtypes: bf16, tile: 16x64x64, waves: 1x4, wave_tile: 16x16x32}
+  - {targets: gfx942, gpt_oss: true, tile: 16x32x32, waves: 1x1, wave_tile: 16x16x32, vector: 1}
 ---
 version: 1
 op: layernorm2d
@@ -42,13 +43,16 @@ instances:
 version: 1
 op: rmsnorm2d
 instances:
-  - {targets: gfx942, dtypes: [bf16, {x: bf16, y: int8}], tile: 1x512, waves: 1x1}
+  - {targets: gfx942, dtypes: bf16, gamma_offset: true, tile: 1x512, waves: 1x1}
+  - {targets: gfx942, dtypes: {x: bf16, y: int8}, tile: 1x512, waves: 1x1}
 ---
-{version: 1, op: act_and_mul, instances: [{targets: gfx942, dtypes: {x: bf16, out: int8}}]}
+{version: 1, op: act_and_mul, instances: [{targets: gfx942, dtypes: [bf16, {x: bf16, out: int8}]}]}
+---
+{version: 1, op: rope, instances: [{targets: gfx942, dtypes: bf16, threads: 64}]}
 ---
 {version: 1, op: quantize, instances: [{targets: gfx942, dtypes: bf16}]}
 ---
-{version: 1, op: topk_routing, instances: [{targets: gfx942, dtypes: bf16, experts: 64}]}
+{version: 1, op: topk_routing, instances: [{targets: gfx942, dtypes: [bf16, f32], experts: 64}]}
 ---
 version: 1
 op: attention

@@ -82,15 +82,16 @@ def test_swapping_keeps_parameters_hooks_and_subclasses(machine):
 
 @pytest.mark.parametrize(
     "name", ["llama.Llama", "mistral.Mistral", "mixtral.Mixtral", "qwen2.Qwen2", "qwen3.Qwen3",
-             "qwen3_moe.Qwen3Moe", "gemma.Gemma"]
+             "qwen3_moe.Qwen3Moe", "gemma.Gemma", "gemma2.Gemma2", "gemma3.Gemma3", "phi3.Phi3",
+             "deepseek_v3.DeepseekV3", "gpt_oss.GptOss", "qwen3_next.Qwen3Next"]
 )  # fmt: skip
-def test_transformers_rms_norms_are_swapped_where_they_are_plain(machine, name):
+def test_transformers_rms_norms_are_swapped_where_they_are_known(machine, name):
     package, model = name.split(".")
     pytest.importorskip("transformers")
     source = importlib.import_module(f"transformers.models.{package}.modeling_{package}")
     theirs = randomized(getattr(source, f"{model}RMSNorm")(64, eps=0.25), machine)
     ours, x = swap_modules(copy.deepcopy(theirs), machine.lib), machine.normal(3, 64)
-    assert isinstance(ours, kerndex.torch.RMSNorm) == (model != "Gemma")
+    assert isinstance(ours, kerndex.torch.RMSNorm) == (model != "Qwen3Next")
     assert_rounding_of(ours(x), theirs, x)
 
 
@@ -101,6 +102,18 @@ def test_llamas_norm_gives_the_wider_of_its_weights_and_inputs_types(machine, dt
     ours = swap_modules(copy.deepcopy(theirs), machine.lib)
     assert isinstance(ours, kerndex.torch.RMSNorm) and ours(x).dtype == torch.float32
     torch.testing.assert_close(ours(x), theirs(x), rtol=2**-7, atol=0)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["gemma3.Gemma3", "gpt_oss.GptOss"])
+def test_other_norms_give_their_inputs_type_under_autocast(gpu, name):
+    package, model = name.split(".")
+    source = pytest.importorskip(f"transformers.models.{package}.modeling_{package}")
+    theirs, x = randomized(getattr(source, f"{model}RMSNorm")(64), gpu).float(), gpu.normal(3, 64)
+    ours = swap_modules(copy.deepcopy(theirs), gpu.lib)
+    assert isinstance(ours, kerndex.torch.RMSNorm)
+    with torch.autocast("cuda", torch.bfloat16):
+        torch.testing.assert_close(ours(x), theirs(x))
 
 
 @pytest.mark.gpu

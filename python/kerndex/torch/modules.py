@@ -1,25 +1,27 @@
-"""Inference modules with the parameters of PyTorch's own, and a call that swaps them in."""
+"""Inference modules with the parameters of PyTorch's own."""
 
 import math
-from typing import Any, TypeVar
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
 
 from kerndex.dispatch.library import Library
 from kerndex.dispatch.loading import library_named
-from kerndex.dispatch.torch_state import is_plain, overrides_functions
+from kerndex.dispatch.torch_state import overrides_functions
 from kerndex.errors import ArgumentError
 
-Model = TypeVar("Model", bound=nn.Module)
 # Only recent versions of PyTorch run rms_norm in f32 under autocast.
 _AUTOCASTS_RMS_NORM = torch._C._dispatch_has_kernel_for_dispatch_key(
     "aten::rms_norm", "AutocastCUDA"
 )
 
 
-class _LibraryModule(nn.Module):
+class LibraryModule(nn.Module):
     """Takes its base's arguments, and `library`."""
+
+    # The op that computes it.
+    op: ClassVar[str]
 
     def __init__(self, *arguments: Any, library: Library | None = None, **named: Any) -> None:
         super().__init__(*arguments, **named)
@@ -35,13 +37,18 @@ class _LibraryModule(nn.Module):
                     "module alone"
                 )
 
-    def _linear(self, x: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
-        if torch.is_autocast_enabled(x.device.type):
-            dtype = torch.get_autocast_dtype(x.device.type)
+    def _linear(self, x: Tensor, b: Tensor, bias: Tensor | None, **options: Any) -> Tensor:
+        if (dtype := autocast_type(x)) is not None:
             x, b = x.to(dtype), b.to(dtype)
         rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
-        y: Tensor = self.library.gemm(rows, b, bias=bias)
+        y: Tensor = self.library.gemm(rows, b, bias=bias, **options)
         return y.view(*x.shape[:-1], b.shape[1])
+
+
+def autocast_type(x: Tensor) -> torch.dtype | None:
+    """The type in which autocast multiplies `x`, or None if it is off."""
+    device = x.device.type
+    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
 
 
 def _rows(x: Tensor, shape: tuple[int, ...]) -> Tensor:
@@ -64,7 +71,7 @@ def _autocast(x: Tensor) -> Tensor:
     return x.float() if x.is_cuda and torch.is_autocast_enabled("cuda") else x
 
 
-class Linear(_LibraryModule, nn.Linear):
+class Linear(LibraryModule, nn.Linear):
     """`nn.Linear`, computed by `gemm` with the bias fused.
 
     Args:
@@ -76,11 +83,16 @@ class Linear(_LibraryModule, nn.Linear):
         library: The library that runs it; by default the one that `kerndex.load()` finds.
     """
 
+    op = "gemm"
+
     def forward(self, input: Tensor) -> Tensor:
         """Gives [..., out_features] for an `input` of [..., in_features]."""
+        return self._project(input, None)
+
+    def _project(self, x: Tensor, out: Tensor | None) -> Tensor:
         weight, bias = self.weight, self.bias
         self._check(weight, bias)
-        return self._linear(input, weight.t(), bias)
+        return self._linear(x, weight.t(), bias, out=out)
 
 
 class _Conv1D(nn.Module):
@@ -94,7 +106,7 @@ class _Conv1D(nn.Module):
         return f"nf={self.nf}, nx={self.weight.shape[0]}"
 
 
-class Conv1D(_LibraryModule, _Conv1D):
+class Conv1D(LibraryModule, _Conv1D):
     """The linear layer of transformers' GPT-2, whose weight is [nx, nf], computed by `gemm`.
 
     Args:
@@ -103,6 +115,8 @@ class Conv1D(_LibraryModule, _Conv1D):
         library: The library that runs it; by default the one that `kerndex.load()` finds.
     """
 
+    op = "gemm"
+
     def forward(self, x: Tensor) -> Tensor:
         """Gives [..., nf] for an `x` of [..., nx]."""
         weight, bias = self.weight, self.bias
@@ -110,7 +124,7 @@ class Conv1D(_LibraryModule, _Conv1D):
         return self._linear(x, weight, bias)
 
 
-class LayerNorm(_LibraryModule, nn.LayerNorm):
+class LayerNorm(LibraryModule, nn.LayerNorm):
     """`nn.LayerNorm`, computed by `layernorm2d`.
 
     Args:
@@ -122,6 +136,8 @@ class LayerNorm(_LibraryModule, nn.LayerNorm):
         dtype: The parameters' type.
         library: The library that runs it; by default the one that `kerndex.load()` finds.
     """
+
+    op = "layernorm2d"
 
     def forward(self, input: Tensor) -> Tensor:
         """Normalises `input`, whose shape ends in `normalized_shape`."""
@@ -136,7 +152,7 @@ class LayerNorm(_LibraryModule, nn.LayerNorm):
         return y.view(x.shape)
 
 
-class RMSNorm(_LibraryModule, nn.RMSNorm):
+class RMSNorm(LibraryModule, nn.RMSNorm):
     """`nn.RMSNorm`, computed by `rmsnorm2d`.
 
     Args:
@@ -148,65 +164,27 @@ class RMSNorm(_LibraryModule, nn.RMSNorm):
         library: The library that runs it; by default the one that `kerndex.load()` finds.
     """
 
-    # Llama's norm rounds to the input's type and then multiplies by the weight, so its result has
-    # the wider of their types. PyTorch's has the input's.
-    _is_llamas = False
+    op = "rmsnorm2d"
+
+    # Whose norm it stands for. Llama's rounds to the input's type and then multiplies by the
+    # weight, so its result has the wider of their types. Gemma's multiplies by 1 + weight. Only
+    # PyTorch's follows autocast.
+    _style: Literal["pytorch", "llama", "gemma", "gpt_oss"] = "pytorch"
 
     def forward(self, x: Tensor) -> Tensor:
         """Normalises `x`, whose shape ends in `normalized_shape`."""
-        weight = self.weight
+        weight, style = self.weight, self._style
         self._check(weight)
-        if self._is_llamas:
-            is_fused = weight.dtype == x.dtype
-            return self._normalize(x, weight) if is_fused else weight * self._normalize(x, None)
-        return self._normalize(_autocast(x) if _AUTOCASTS_RMS_NORM else x, weight)
+        if style == "llama" and weight.dtype != x.dtype:
+            return weight * self._normalize(x, None)
+        follows_autocast = style == "pytorch" and _AUTOCASTS_RMS_NORM
+        return self._normalize(_autocast(x) if follows_autocast else x, weight)
 
     def _normalize(self, x: Tensor, weight: Tensor | None) -> Tensor:
         # PyTorch's default is that of the type in which it sums.
         eps = torch.finfo(torch.float32).eps if self.eps is None else self.eps
-        rows = _rows(x, self.normalized_shape)
-        y: Tensor = self.library.rmsnorm2d(rows, _norm_weight(weight, x), eps).y
+        rows, offset = _rows(x, self.normalized_shape), 1.0 if self._style == "gemma" else 0.0
+        y: Tensor = self.library.rmsnorm2d(
+            rows, _norm_weight(weight, x), eps, gamma_offset=offset
+        ).y
         return y.view(x.shape)
-
-
-_REPLACEMENTS = {nn.Linear: Linear, nn.LayerNorm: LayerNorm, nn.RMSNorm: RMSNorm}
-# Those of transformers' norms that are weight * x / rms(x). Others, such as Gemma's, are not.
-_LLAMA_NORMS = {
-    f"{model}RMSNorm" for model in ("Llama", "Mistral", "Mixtral", "Qwen2", "Qwen3", "Qwen3Moe")
-}
-
-
-def _has_plain_parameters(module: nn.Module) -> bool:
-    held = (getattr(module, name, None) for name in ("weight", "bias"))
-    return all(
-        is_plain(each) and each.layout == torch.strided for each in held if isinstance(each, Tensor)
-    )
-
-
-def swap_modules(model: Model, library: Library | None = None) -> Model:
-    """Makes a model's Linear, LayerNorm, RMSNorm and Conv1D modules kerndex's, and returns it.
-
-    Their parameters, hooks and names stay. A module is left alone if it may compute something
-    else: if it is of a subclass, or its weight or bias is sparse or of a tensor subclass.
-
-    Args:
-        model: The model, which is changed in place.
-        library: The library that runs them; by default the one that `kerndex.load()` finds.
-    """
-    library = library or library_named(None)
-    for module in model.modules():
-        kind = type(module)
-        name = kind.__name__ if kind.__module__.startswith("transformers.") else None
-        is_known = kind in _REPLACEMENTS or name == "Conv1D" or name in _LLAMA_NORMS
-        if is_known and _has_plain_parameters(module):
-            if name in _LLAMA_NORMS:
-                vars(module).update(
-                    eps=module.variance_epsilon,
-                    normalized_shape=tuple(module.get_parameter("weight").shape),
-                    elementwise_affine=True,
-                    _is_llamas=True,
-                )
-            module.__class__ = _REPLACEMENTS.get(kind, Conv1D if name == "Conv1D" else RMSNorm)
-        if isinstance(module, _LibraryModule):
-            module.library = library
-    return model
