@@ -32,11 +32,24 @@ def operands(machine):
     return machine.integers(8, 32), machine.integers(32, 32), machine.full((8, 32), 0)
 
 
-@pytest.fixture(params=["method", "plan"])
+def overload(machine):
+    """Calls the custom ops as a compiled graph does."""
+    library = str(machine.lib.native(machine.lib.targets[0]).path.parent)
+
+    def call(a, b, out=None):
+        if out is None:
+            return torch.ops.kerndex.gemm.default(a, b, library=library)
+        torch.ops.kerndex.gemm_out.default(a, b, library=library, out=out)
+        return out
+
+    return call
+
+
+@pytest.fixture(params=["method", "plan", "overload"])
 def gemm(request, machine):
     """Takes `operands`, and has been called on such tensors, with `out=` and without."""
     plan = machine.lib.plan(kerndex.Gemm(8, 32, 32, "bf16", layout="rrr"))
-    call = plan if request.param == "plan" else machine.lib.gemm
+    call = {"method": machine.lib.gemm, "plan": plan, "overload": overload(machine)}[request.param]
     a, b, out = operands(machine)
     for _ in range(2):
         call(a, b), call(a, b, out=out)
@@ -85,18 +98,35 @@ def test_a_plan_runs_outside_a_compiled_graph(machine, gemm):
 
 
 @pytest.mark.parametrize("kind", [TorchDispatchMode, TorchFunctionMode])
-def test_a_mode_sees_the_op(machine, kind):
+@pytest.mark.parametrize("gemm", ["method", "overload"], indirect=True)
+def test_a_mode_sees_the_op(machine, gemm, kind):
     def note(self, function, types, arguments=(), named=None):
         seen.append(str(function))
         return function(*arguments, **(named or {}))
 
     hook = "__torch_dispatch__" if kind is TorchDispatchMode else "__torch_function__"
     seen, (a, b, out) = [], operands(machine)
-    machine.lib.gemm(a, b, out=out)
+    gemm(a, b, out=out)
     with type("Noting", (kind,), {hook: note})():
-        machine.lib.gemm(b[:8], b, out=out)
+        gemm(b[:8], b, out=out)
     assert any(name.startswith("kerndex.gemm_out") for name in seen)
     assert torch.equal(out, product(b[:8], b))
+
+
+@pytest.mark.parametrize("gemm", ["overload"], indirect=True)
+def test_a_repeated_custom_op_skips_the_dispatcher_unless_it_is_profiled(
+    machine, gemm, monkeypatch
+):
+    a, b, out = operands(machine)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        gemm(a, b)
+    assert "kerndex::gemm" in [event.name for event in profile.events()]
+    # Every kernel that the dispatcher can reach calls this.
+    monkeypatch.delattr("kerndex.torch.operators._Operator._read")
+    assert torch.equal(gemm(a, b), product(a, b))
+    assert torch.equal(gemm(a, b, out=out), product(a, b))
+    with pytest.raises(AttributeError, match="_read"):
+        gemm(a[:, :19], b[:19])
 
 
 def test_a_default_device_follows_nothing(machine, gemm):
@@ -111,7 +141,7 @@ def test_a_subclass_sees_the_op(machine, gemm):
         @classmethod
         def __torch_function__(cls, function, types, arguments=(), named=None):
             result = super().__torch_function__(function, types, arguments, named)
-            return result / 2 if str(function) == "kerndex.gemm" else result
+            return result / 2 if str(function).startswith("kerndex.gemm") else result
 
     a, b, _ = operands(machine)
     if isinstance(gemm, kerndex.Plan):
@@ -184,8 +214,11 @@ def test_an_output_that_autograd_guards_is_refused_before_it_is_written(machine,
         assert torch.equal(gemm(a, b, out=out), product(a, b))
 
 
-def test_a_lazily_negated_tensor_is_refused_on_a_repeated_call_too(machine, gemm):
+def test_a_lazily_negated_tensor_keeps_its_sign_on_a_repeated_call_too(machine, gemm, request):
     a, b, _ = operands(machine)
+    if request.node.callspec.params["gemm"] == "overload":
+        assert torch.equal(gemm(torch._neg_view(a), b), product(-a, b))
+        return
     with pytest.raises(ArgumentError, match="a: PyTorch has put off negating it"):
         gemm(torch._neg_view(a), b)
 

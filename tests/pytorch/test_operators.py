@@ -69,7 +69,9 @@ def test_each_op_passes_opcheck_and_equals_the_plain_call(machine, name):
     verdicts = torch.library.opcheck(operator, tensors, options | {"library": folder_of(machine)})
     assert set(verdicts.values()) == {"SUCCESS"}
     plain = getattr(machine.lib, name.removesuffix("_lists"))
-    same(operator(*tensors, **options, library=folder_of(machine)), plain(*tensors, **options))
+    # Once a call is remembered, it takes a shorter way.
+    for _ in range(2):
+        same(operator(*tensors, **options, library=folder_of(machine)), plain(*tensors, **options))
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -191,7 +193,8 @@ def test_an_output_starts_as_a_copy_of_its_initial_value(machine):
     (a, b), named = calls(machine)["grouped_gemm"]
     named["offsets"][-1], initial = 6, machine.full((8, 16), 7)
     named |= {"library": folder_of(machine)}
-    found = torch.ops.kerndex.grouped_gemm(a, b, **named, initial_out=initial)
+    for _ in range(2):
+        found = torch.ops.kerndex.grouped_gemm.default(a, b, **named, initial_out=initial)
     assert (initial == 7).all()
     torch.ops.kerndex.grouped_gemm_out(a, b, **named, out=initial)
     same(found, initial)

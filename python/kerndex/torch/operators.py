@@ -3,11 +3,13 @@
 from functools import cache
 from operator import itemgetter
 from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 from torch.autograd import forward_ad
 
 from kerndex.dispatch.arguments import STREAM, WORKSPACE, OverlapError, flattened, nested
+from kerndex.dispatch.dispatcher import Dispatcher
 from kerndex.dispatch.loading import library_named
 from kerndex.dispatch.torch_state import is_plain, tensors_in
 from kerndex.dtypes import DTYPES
@@ -22,6 +24,7 @@ from kerndex.torch.schema import (
     schema_of,
 )
 from kerndex.torch.shapes import output_shapes
+from kerndex.torch.shortcut import add_shortcut
 
 _LIBRARY: Any = torch.library.Library("kerndex", "FRAGMENT")  # type: ignore[no-untyped-call]
 _BELOW_AUTOGRAD = torch._C._after_autograd_keyset
@@ -48,9 +51,9 @@ class _Operator:
         defaults |= dict.fromkeys(("library", *pure_outputs(op), WORKSPACE, *range(STREAM + 1)))
         self._defaults, places = tuple(defaults.values()), list(defaults)
         self._library = places.index("library")
-        self._tensors = itemgetter(*map(places.index, (*op.tensors, WORKSPACE)))
-        option_count = STREAM + 1 + len(op.signature.options)
-        self._options = itemgetter(*map(places.index, range(option_count)))
+        tensors = list(map(places.index, (*op.tensors, WORKSPACE)))
+        options = list(map(places.index, range(STREAM + 1 + len(op.signature.options))))
+        self._tensors, self._options = itemgetter(*tensors), itemgetter(*options)
         written = [name for name in op.outputs if has_out or name in op.inputs]
         self._written_arguments = [places.index(name) for name in written]
         self._returned = [op.tensors.index(name) for name in returned_outputs(op, has_out)]
@@ -58,6 +61,8 @@ class _Operator:
         name = operator_name(op.name, in_lists, has_out)
         _LIBRARY.define(schema_of(op, in_lists, has_out), tags=[torch.Tag.pt2_compliant_tag])
         self._overload = getattr(torch.ops.kerndex, name).default
+        self._dispatchers: WeakValueDictionary[str | None, Dispatcher] = WeakValueDictionary()
+        add_shortcut(self._overload, self._dispatchers, tensors, options, self._returned)
         _LIBRARY.impl(name, self._run, "CompositeExplicitAutograd")
         _LIBRARY.impl(name, self._autograd, "Autograd", with_keyset=True)
         torch.library.register_fake(self._overload, self._fake, lib=_LIBRARY)
@@ -101,7 +106,7 @@ class _Operator:
 
     def _run(self, *given: Any) -> Any:
         tensors, options, library = self._read(given)
-        dispatcher = library_named(library)._dispatchers[self._op.name]
+        dispatcher = self._dispatchers[library] = library_named(library)._dispatchers[self._op.name]
         tensors = tuple(map(_plain, tensors))
         try:
             whole = dispatcher.run(tensors, options)
