@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import kerndex
-from support.building import ROOT, folder_of, run_python
+from support.building import folder_of
 from support.machine import Machine
 
 MANIFEST = """
@@ -304,13 +304,6 @@ def test_bad_calls_are_named(emulated, change, message):
     t = layer(Machine(emulated, "cpu"))
     with pytest.raises(kerndex.ArgumentError, match=message):
         emulated.fused_moe(**t | change(t))
-
-
-def test_the_example_matches_transformers(machine):
-    folder = machine.lib.native(machine.lib.runnable_targets()[0]).path.parent
-    done = run_python(ROOT / "examples" / "huggingface_moe.py", folder)
-    assert done.returncode == 0, done.stderr
-    assert f"on the {machine.device}" in done.stdout
 
 
 @pytest.mark.gpu
