@@ -18,6 +18,6 @@ def order_along_k(c: BlockGemm) -> str:
         f"by {instruction.m}x{instruction.n}x{instruction.k} instructions "
         f"in runs of {c.wave_tile.k}"
     )
-    if c.wave_groups > 1:
+    if c.wave_groups > 1 or c.is_skinny:
         text += f", in {c.wave_groups} {c.pipeline} wave groups that take turns of {c.tile.k}"
     return text
