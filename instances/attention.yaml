@@ -19,6 +19,8 @@ instances:
       - &cdna_decode_256 {head_dim: 256, tile: 16x32, waves: 1x4}
       - &mla {head_dim: 576, tile: 16x16, waves: 1x4, shared_kv: true}
       - &cdna_masked {head_dim: 128, tile: 64x32, waves: 4x1, mask: true, paged: false}
+      - &cdna_masked_256 {head_dim: 256, tile: 32x32, waves: 2x2, mask: true, paged: false}
+      - &masked_decode {head_dim: 128, tile: 16x32, waves: 1x4, mask: true, paged: false}
       - &fallback {head_dim: 576, tile: 16x16, waves: 1x4, mask: true, vector: 1}
   - targets: gfx90a
     dtypes: &fp8 {q: *halves, kv: fp8}
@@ -41,6 +43,8 @@ instances:
       - *cdna_decode_256
       - &deep_mla {head_dim: 576, tile: 16x32, waves: 1x4, shared_kv: true}
       - *cdna_masked
+      - *cdna_masked_256
+      - *masked_decode
       - *fallback
   - targets: gfx950
     dtypes: *fp8
@@ -63,6 +67,8 @@ instances:
       - &rdna_decode_256 {head_dim: 256, tile: 16x16, waves: 1x4}
       - &wide_mla {head_dim: 640, tile: 16x16, waves: 1x8, shared_kv: true}
       - {head_dim: 128, tile: 64x16, waves: 4x2, mask: true, paged: false}
+      - {head_dim: 256, tile: 32x16, waves: 2x4, mask: true, paged: false}
+      - *masked_decode
       - &rdna_fallback {head_dim: 640, tile: 16x16, waves: 1x8, mask: true, vector: 1}
   - targets: *rdna
     dtypes: *fp8
@@ -94,6 +100,8 @@ instances:
       - &hopper_decode_256 {head_dim: 256, tile: 16x32, waves: 1x4}
       - *wide_mla
       - {head_dim: 128, tile: 128x32, waves: 8x1, mask: true, paged: false}
+      - {head_dim: 256, tile: 64x32, waves: 4x2, mask: true, paged: false}
+      - *masked_decode
       - *fallback
   - targets: sm_90a
     dtypes: *fp8
