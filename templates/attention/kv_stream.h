@@ -132,10 +132,19 @@ class KvLoader {
       if (column(j) >= kColumns) return;
     }
     char* own = tile + Layout::offset(key(0), column(0));
+    // A widened run is two stores. If eight lanes all began with the same one, they would use only
+    // half of the banks.
+    const int turn = kRun > 8 ? (thread_index() / 4 + Layout::offset(key(0), 0) / 16) % 2 : 0;
 #pragma unroll
     for (int part = 0; part < kRun / 8; ++part) {
-      widen_operand<T>(run.template part<8>(part))
-          .store(own + Layout::offset(i * kDown, j * kAcross * kRun + part * 8));
+      auto values = run.template part<8>(part);
+      if constexpr (kRun > 8) {
+#pragma unroll
+        for (int w = 0; w < 2; ++w)
+          values.words[w] = turn ? run.words[2 - part * 2 + w] : values.words[w];
+      }
+      widen_operand<T>(values).store(own + (part ^ turn) * 16 +
+                                     Layout::offset(i * kDown, j * kAcross * kRun));
     }
   }
 

@@ -114,8 +114,13 @@ class AttentionConfig(Config):
 
     @property
     def v_pitch(self) -> int:
-        """The same for V. On AMD those lanes read along one line, which needs no padding."""
-        return bytes_of(self.v_dim, self.dtypes.q) + 16 * (self.target.vendor == "nvidia")
+        """The same for V. On AMD those lanes read along one line, which needs no padding.
+
+        But runs of 8 bytes fill half of gfx950's banks, and the line four keys on is read too.
+        """
+        is_cdna4 = (self.target.family, self.target.generation) == ("cdna", 4)
+        padding = 32 if is_cdna4 and self.v_dim // self.waves.n % 128 == 64 else 0
+        return bytes_of(self.v_dim, self.dtypes.q) + padding + 16 * (self.target.vendor == "nvidia")
 
     def _shared_bytes(self, bytes_a_key: int) -> int:
         rows, keys, _ = self.tile
