@@ -475,4 +475,23 @@ instances:
   - targets: sm_90a
     dtypes: *halves
     gated: true
-    block: {tile: 64x64x32, waves: 2x2, wave_tile: 16x8x16, vector: 1}
+    block:
+      - {tile: 16x64x128, waves: 1x1, wave_tile: 16x64x16}
+      - {tile: 64x128x128, waves: 1x1, wave_tile: 64x128x16, min_width: 32}
+      - {tile: 64x64x128, waves: 1x1, wave_tile: 64x64x16, cluster: [1x1, 2x1]}
+      - {tile: 64x192x64, waves: 1x1, wave_tile: 64x192x16, min_width: 112, stages: 6, cluster: 4x2}
+      - {tile: 128x128x64, waves: 2x1, wave_tile: 64x128x16, cluster: 2x1}
+      - {tile: 128x192x64, waves: 2x1, wave_tile: 64x192x16, min_width: 112, stages: 5, cluster: 1x4}
+      - {tile: 128x192x64, waves: 1x1, wave_tile: 64x192x16, min_width: 112, stages: 5, cluster: 2x1,
+         wave_groups: 2}
+      - {tile: 128x256x64, waves: 2x1, wave_tile: 64x256x16, min_width: 208, cluster: 2x1}
+      - {tile: 64x64x32, waves: 2x2, wave_tile: 16x8x16, vector: 1}
+  - targets: sm_90a
+    dtypes: {a: fp8, c: bf16}
+    gated: true
+    scales: [row_column, block]
+    block:
+      - {tile: 16x64x256, waves: 1x1, wave_tile: 16x64x32}
+      - {tile: 64x64x256, waves: 1x1, wave_tile: 64x64x32}
+      - {tile: 256x128x128, waves: 2x1, wave_tile: 64x128x32, cluster: 1x2}
+      - {tile: 32x32x128, waves: 2x4, wave_tile: 16x8x32, vector: 1}

@@ -116,3 +116,10 @@ instances:
     dtypes: {a: int8, c: f16}
     scales: block
     block: {tile: 32x64x128, waves: 2x2, wave_tile: 16x16x32}
+  - targets: sm_90a
+    gated: true
+    scales: row_column
+    block:
+      - {tile: 64x192x64, waves: 1x2, wave_tile: 64x96x16, dtypes: {c: f32}, cluster: 2x2}
+      - {tile: 64x96x64, waves: 1x1, wave_tile: 64x96x16, min_width: 16, vector: {c: 1}, layouts: ccc}
+      - {tile: 48x128x64, waves: 1x1, wave_tile: 48x64x16, min_width: 24, cluster: 2x1}
