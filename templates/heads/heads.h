@@ -14,8 +14,10 @@ using namespace pipeline;
 struct Item {
   u32 token, group, lane;
 
-  KDX_DEVICE Item(u32 thread, u32 groups, u32 lanes)
-      : token(thread / lanes / groups), group(thread / lanes % groups), lane(thread % lanes) {}
+  KDX_DEVICE Item(u32 thread, Divisor groups, Divisor lanes) : token(thread) {
+    lane = lanes.split(token);
+    group = groups.split(token);
+  }
 };
 
 // One group of a tensor's heads. They are dealt out in turn, so neighbouring threads have
@@ -134,14 +136,15 @@ class CacheScales {
 
 template <class Arguments>
 KDX_DEVICE bool is_in_cache(const Arguments& args, i64 slot) {
-  return u64(slot) < u64(args.pages * args.page_size);
+  return u64(slot) < u64(args.pages * args.page_size.value);
 }
 
 // For a slot that is in the cache.
 template <class C, class Arguments>
 KDX_DEVICE Heads<C> cache_heads(const Arguments& args, bool is_k, i64 slot) {
-  const u32 page = slot >> 32 ? u64(slot) / u64(args.page_size) : u32(slot) / u32(args.page_size);
-  const u32 place = u32(slot) - page * u32(args.page_size);
+  const Divisor size = args.page_size;
+  const u32 page = slot >> 31 ? u64(slot) / size.value : size.quotient(slot);
+  const u32 place = u32(slot) - page * size.value;
   const auto in = [&](const auto& cache) {
     return Heads<C>{&cache(page, place), cache.strides[2], cache.strides[3]};
   };

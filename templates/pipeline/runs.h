@@ -195,6 +195,24 @@ struct Pairs {
   }
 };
 
+// Neighbouring pairs as they were loaded, with each first element moved to the first side. It is
+// cheaper than to reorder them once they are wide.
+template <class T, int kVector>
+KDX_DEVICE Pairs<Run<T, kVector>> unzipped(const Pairs<Run<T, kVector>>& loaded) {
+  Pairs<Run<T, kVector>> sides = loaded;
+  if constexpr (kVector > 1) {
+    constexpr int kWords = Pack<T, kVector>::kWords;
+#pragma unroll
+    for (int w = 0; w < kWords; ++w) {
+      const auto& from = (2 * w < kWords ? loaded.first : loaded.second).parts[0].words;
+      const u32 low = from[2 * w % kWords], high = from[2 * w % kWords + 1];
+      sides.first.parts[0].words[w] = sizeof(T) == 4 ? low : pick_bytes<0, 1, 4, 5>(low, high);
+      sides.second.parts[0].words[w] = sizeof(T) == 4 ? high : pick_bytes<2, 3, 6, 7>(low, high);
+    }
+  }
+  return sides;
+}
+
 // Combines a value over each `team` neighbouring lanes, a power of two from kLeast to the wave.
 template <int kLeast, class T, class Combine>
 KDX_DEVICE T reduce_team(T value, u32 team, Combine combine) {

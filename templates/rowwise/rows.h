@@ -28,7 +28,7 @@ class Rows {
 
  public:
   KDX_DEVICE Rows(const Arguments& args, char* shared)
-      : args_(args), shared_(reinterpret_cast<u32*>(shared)), team_(args.team) {}
+      : args_(args), shared_(reinterpret_cast<u32*>(shared)), team_(args.team.value) {}
 
   KDX_DEVICE void store_all() {
     if constexpr (kBitsOf<Y> > 8) {
@@ -58,17 +58,29 @@ class Rows {
 
  private:
   KDX_DEVICE void by_piece() {
+    // A static scale is loaded first, and as two halves, so that nothing waits for it alone.
+    const auto& given = args_.scale;
+    const u16* halves = static_cast<const u16*>(given.data);
+    u32 low = 0, high = 0;
+    if (halves) low = halves[0], high = halves[given.type == DataType::kF32];
     // Backwards, the first blocks find in the cache what the first kernel read last.
     load_piece(args_.maxima ? args_.blocks - 1 - block_index() : block_index());
-    const auto& given = args_.scale;
     float scale = args_.maxima ? tensor_scale() : 1;
-    if (given.data) scale = widen_bits(load_bits(given.data, 0, given.type), given.type);
+    if (halves) scale = widen_bits(opaque(low) | opaque(high) << 16, given.type);
     each_run([&](int run, auto& values) {
       if (args_.span == Span::k128) scale = block_scale<128>(run, values);
       if (args_.span == Span::k32) scale = block_scale<32>(run, values);
-      divide_all(values, scale);
+      divide(values, scale, !halves);
       store(run, values);
     });
+  }
+
+  // Values that gave a finite scale are finite too, which saves a test of each quotient.
+  static KDX_DEVICE void divide(float (&values)[kLength], float scale, bool is_theirs) {
+    if (!(is_theirs && scale < 0x1p127f)) return keep_branch(), divide_all(values, scale);
+    const Quotient quotient = Quotient::of(scale);
+#pragma unroll
+    for (float& value : values) value = quotient.of_finite(value);
   }
 
   KDX_DEVICE float tensor_scale() const {
@@ -95,8 +107,8 @@ class Rows {
 
   // The steps go up through the pieces for the maximum, and from the last back down to store.
   KDX_DEVICE void by_row() {
-    row_ = (block_index() * I::kThreads + thread_index()) / team_;
-    const u32 last = args_.pieces - 1;
+    row_ = args_.team.quotient(block_index() * I::kThreads + thread_index());
+    const u32 last = args_.pieces.value - 1;
     Largest largest{};
     float scale = 1;
 #pragma unroll 1
@@ -107,7 +119,7 @@ class Rows {
         load(step <= last ? step : 2 * last - step);
 #pragma unroll
         for (int run = 0; run < kRuns; ++run) {
-          sources_[run].compute(args_, columns(run), values[run]);
+          sources_[run].compute(args_, values[run]);
           largest.merge(largest_in(values[run]));
         }
       }
@@ -115,11 +127,11 @@ class Rows {
       if (step < last || row_ >= args_.m) continue;
 #pragma unroll
       for (int run = 0; run < kRuns; ++run) {
-        divide_all(values[run], scale);
+        divide(values[run], scale, true);
         store(run, values[run]);
       }
     }
-    if (thread_index() % team_ == 0 && row_ < args_.m) args_.y_scale_out(row_) = scale;
+    if ((thread_index() & (team_ - 1)) == 0 && row_ < args_.m) args_.y_scale_out(row_) = scale;
   }
 
   // At most once in a kernel, as nothing guards shared memory against a second use.
@@ -134,9 +146,8 @@ class Rows {
   }
 
   KDX_DEVICE void load_piece(u32 block) {
-    const u32 team = (block * I::kThreads + thread_index()) / team_;
-    row_ = team / u32(args_.pieces);
-    load(team - row_ * u32(args_.pieces));
+    row_ = args_.team.quotient(block * I::kThreads + thread_index());
+    load(args_.pieces.split(row_));
   }
 
   KDX_DEVICE void load(u32 piece) {
@@ -153,7 +164,7 @@ class Rows {
 #pragma unroll
     for (int run = 0; run < kRuns; ++run) {
       float values[kLength];
-      sources_[run].compute(args_, columns(run), values);
+      sources_[run].compute(args_, values);
       use(run, values);
     }
   }

@@ -21,7 +21,8 @@ from kerndex.signature.parameters import Alignment
 from kerndex.signature.words import REQUIRED
 from kerndex.targets import Target
 
-_MOST_THREADS = 2**32 - 1
+# A Divisor is exact for any thread's number, up to the second.
+_MOST_THREADS, _MOST_DIVIDED = 2**32 - 1, 2**31
 # A rough guess at how many threads keep a compute unit's share of the bandwidth busy.
 _THREADS_A_UNIT = 1024
 _BLOCK_MICROSECONDS = 1.0
@@ -70,6 +71,8 @@ class SimpleOp(Op[Any, Any]):
     any_type: ClassVar[tuple[str, ...]] = ()
     # The names of further integers in the kernels' `args`, which `compute` gives.
     computed: ClassVar[tuple[str, ...]] = ()
+    # The integers in `args` that the kernels divide by. Each is a Divisor of tile/types.h.
+    divisors: ClassVar[tuple[str, ...]] = ()
     config: type[Any] = SimpleConfig
     launcher = "simple/launch.j2"
 
@@ -139,7 +142,7 @@ class SimpleOp(Op[Any, Any]):
         """What its kernels find in `args`."""
         types = {name: self.signature.tensors[name].dtype for name in self.any_type}
         type_fields = {name: own.name for name, own in types.items() if isinstance(own, DataType)}
-        return members_of(self.signature, type_fields, self.computed)
+        return members_of(self.signature, type_fields, self.computed, self.divisors)
 
     def faults(self, config: Any, /) -> Iterator[Fault]:
         target = config.target
@@ -177,9 +180,8 @@ class SimpleOp(Op[Any, Any]):
         longest = maximum(0, *(getattr(fields, own.name) for own in extents))
         yield Rule("limit", longest <= MAX_EXTENT, f"an extent of {longest} is past {MAX_EXTENT}")
         blocks = maximum(*self.grids(config, fields))
-        yield Rule(
-            "limit", blocks * config.threads <= _MOST_THREADS, f"{blocks} blocks are too many"
-        )
+        most = _MOST_DIVIDED if self.divisors else _MOST_THREADS
+        yield Rule("limit", blocks * config.threads <= most, f"{blocks} blocks are too many")
         yield Rule("limit", run.k_batch == 1, f"{self.name} does not split its work")
 
     def estimate(self, config: Any, fields: Any, run: Run, /) -> Estimate:

@@ -99,6 +99,7 @@ class CacheAppendOp(StreamingOp):
     any_type = ("slots", "k_scale", "v_scale")
     token_extents = ("tokens",)
     computed = ("groups", "lanes")
+    divisors = (*computed, "page_size")
     follows_size = ("appended", "pages")
     largest: ClassVar[Mapping[str, int]] = {"kv_heads": 128, "d": 1024, "dv": 1024}
 

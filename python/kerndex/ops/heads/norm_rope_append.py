@@ -72,6 +72,7 @@ class NormRopeAppendOp(StreamingOp):
     any_type = ("positions", "cos_sin", "slots", "q_gamma", "k_gamma", "k_scale", "v_scale")
     token_extents = ("tokens",)
     computed = ("groups", "lanes")
+    divisors = (*computed, "page_size")
     follows_size = ("length", "appended", "pages")
     largest: ClassVar[Mapping[str, int]] = {"heads": 256, "kv_heads": 128, "d": _LARGEST_HEAD}
 

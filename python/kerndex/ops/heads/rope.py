@@ -84,7 +84,7 @@ class RopeOp(StreamingOp):
     template = "heads/rope.hip.j2"
     any_type = ("positions", "cos_sin")
     token_extents = ("tokens",)
-    computed = ("groups", "lanes")
+    computed = divisors = ("groups", "lanes")
     follows_size = ("length",)
     largest: ClassVar[Mapping[str, int]] = {"heads": 256, "kv_heads": 128, "d": 1024}
 

@@ -85,6 +85,7 @@ class RowwiseOp(StreamingOp):
     config = RowwiseConfig
     kernels = ("maxima", "main")
     computed = ("team", "pieces", "blocks", "maxima")
+    divisors = ("team", "pieces")
     any_type = ("scale",)
     token_extents = ("m",)
     exports = (Quantized,)
