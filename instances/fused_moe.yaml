@@ -86,15 +86,18 @@ instances:
       - {tile: 16x64x64, waves: 1x4, wave_tile: 16x16x16}
       - {tile: 16x256x32, down_tile: 16x128x64, waves: 1x8, wave_tile: 16x16x16, pipeline: on_chip}
 
-  # Every signature, on AMD.
+  # Every signature, on AMD. CDNA's 8-bit fragments must be 64 deep to avoid bank conflicts.
   - targets: &amd [gfx90a, gfx942, gfx950, gfx1100, gfx1101, gfx1102, gfx1151, gfx1200, gfx1201]
     dtypes: [f16, bf16, int8, fp8, fp8_fnuz]
     gate_only: [false, true]
     shuffled: [false, true]
     block:
-      - {tile: 64x128x64, waves: 2x4, wave_tile: 16x16x32}
+      - {tile: 64x128x64, waves: 2x4, wave_tile: [16x16x32, 16x16x64]}
       - &amd_fallback {tile: 32x32x32, waves: 2x2, wave_tile: 16x16x32, vector: 1}
     exclude:
+      - {targets: *cdna, dtypes: *bytes, tile: 64x128x64, wave_tile: 16x16x32}
+      - {targets: *cdna, dtypes: *halves, wave_tile: 16x16x64}
+      - {targets: *rdna, wave_tile: 16x16x64}
       - {gate_only: true, shuffled: true}
       - {targets: [gfx90a, gfx942, gfx1100, gfx1101, gfx1102, gfx1151], dtypes: {g: fp8}}
       - targets: [gfx90a, gfx950, gfx1100, gfx1101, gfx1102, gfx1151, gfx1200, gfx1201]
@@ -103,13 +106,15 @@ instances:
     dtypes: &block_scaled [fp8, fp8_fnuz, {a: bf16, g: [fp8, fp8_fnuz]}]
     scales: block
     block: &cdna_by_block
-      - &by_block {tile: 64x64x128, waves: 2x4, wave_tile: 16x16x32}
+      - {tile: 64x64x128, waves: 2x4, wave_tile: 16x16x64}
       - {tile: 32x64x128, waves: 2x4, wave_tile: 16x16x32, vector: 1}
     exclude: *lacks_the_type
   - targets: *rdna
     dtypes: *block_scaled
     scales: block
-    block: &rdna_by_block [*by_block, {tile: 64x64x128, waves: 4x4, wave_tile: 16x16x32, vector: 1}]
+    block: &rdna_by_block
+      - {tile: 64x64x128, waves: 2x4, wave_tile: 16x16x32}
+      - {tile: 64x64x128, waves: 4x4, wave_tile: 16x16x32, vector: 1}
     exclude: *lacks_the_type
   - {targets: *cdna, dtypes: *bytes, y_span: block, block: *cdna_by_block, exclude: *lacks_the_type}
   - {targets: *rdna, dtypes: *bytes, y_span: block, block: *rdna_by_block, exclude: *lacks_the_type}

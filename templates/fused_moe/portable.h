@@ -176,10 +176,10 @@ struct Held {
   static constexpr int kRows = I::Up::A::kLines, kColumns = I::Up::B::kLines / I::kProjections;
   static constexpr int kBlocks = ceil_div(kColumns, I::Down::A::Scale::kDepth);
 
-  alignas(16) typename I::Y y[kRows * kColumns];
+  alignas(16) typename I::Y y[kRows * I::kHeldPitch];
   float factors[kRows], scales[kRows * kBlocks];
   // Only where y is quantised.
-  alignas(16) float u[kSame<typename I::U, typename I::Y> ? 4 : kRows * kColumns];
+  alignas(16) float u[kSame<typename I::U, typename I::Y> ? 4 : kRows * I::kHeldPitch];
 };
 
 // A block makes one slice of y for its rows, and multiplies that into all of H.
@@ -195,16 +195,16 @@ KDX_DEVICE void on_chip(const Arguments& args, char* shared) {
     for (int row = thread_index(); row < work.rows; row += I::Up::kThreads)
       held.factors[row] = args.routing.y_factors[work.first_row + row];
     if constexpr (kSame<typename I::U, typename I::Y>) {
-      up_tile<I>(args, work, held.y, H::kColumns, stages);
+      up_tile<I>(args, work, held.y, I::kHeldPitch, stages);
     } else {
-      up_tile<I>(args, work, held.u, H::kColumns, stages);
+      up_tile<I>(args, work, held.u, I::kHeldPitch, stages);
       block_barrier();
-      quantize_rows<I>({held.u, held.y, held.factors, held.scales, H::kColumns, H::kBlocks,
+      quantize_rows<I>({held.u, held.y, held.factors, held.scales, I::kHeldPitch, H::kBlocks,
                         u32(work.rows), end_k - first_k},
                        thread_index() / kWaveSize, I::Up::kThreads / kWaveSize);
     }
 
-    const Rows rows{held.y, held.factors, held.scales, H::kColumns, H::kBlocks, first_k, end_k};
+    const Rows rows{held.y, held.factors, held.scales, I::kHeldPitch, H::kBlocks, first_k, end_k};
     float* terms = static_cast<float*>(args.down.results) + work.column_tile * args.slice_stride;
 #pragma unroll 1
     for (work.column_tile = 0; work.column_tile < args.down.column_tiles.value;

@@ -26,6 +26,13 @@ KDX_DEVICE constexpr u32 chunk_flips(int order, int line_bit) {
 
 KDX_DEVICE constexpr int log2_of(int n) { return n > 1 ? 1 + log2_of(n / 2) : 0; }
 
+// How far apart a transposing store puts lines that are neighbours in global memory. It is 1,
+// unless the Operand gives a kLineStep.
+template <class Operand, class = void>
+constexpr int kLineStepOf = 1;
+template <class Operand>
+constexpr int kLineStepOf<Operand, decltype(void(Operand::kLineStep))> = Operand::kLineStep;
+
 // In shared memory every line runs along K, whatever the global layout. Its chunks are permuted by
 // the line's number, against bank conflicts.
 template <class Operand>
@@ -39,8 +46,9 @@ struct SharedTile {
   static constexpr int kReach =
       kAlignment == kLineBytes && kBytes % kBankRowBytes == 0 ? kBankRowBytes : kAlignment;
   // The fewer bits take part, the more addresses are a constant apart, and share a register.
+  static constexpr int kStoreBits = log2_of(elements_in<T>(16) * kLineStepOf<Operand>) + 3;
   static constexpr int kLineBits =
-      most(log2_of(kBankRowBytes / 16), Operand::kKMajor ? 0 : log2_of(elements_in<T>(16)) + 3);
+      most(log2_of(kBankRowBytes / 16), Operand::kKMajor ? 0 : least(kStoreBits, 7));
 
   template <int kBit = 0>
   static KDX_DEVICE u32 flips(u32 line) {
@@ -108,11 +116,11 @@ struct ShuffledPatch {
 
   KDX_DEVICE explicit ShuffledPatch(u32 index) {
     constexpr u32 kGroup = 16, kAcross = Operand::kDepth / Operand::kVector;
-    // With 64 banks, two neighbouring lines of 128 bytes would store a chunk to the same ones.
-    constexpr bool kStagger =
-        kSharedBanks == 64 && SharedTile<Operand>::kLineBytes == 128 && kAcross == 8;
+    // The swizzle for 64 banks would have lines that are 128 bytes apart store to the same ones.
+    constexpr bool kStagger = kSharedBanks == 64 && SharedTile<Operand>::kLineBytes == 16 * kAcross;
+    const u32 stagger = kAcross == 8 ? index % 2 * 2 : kAcross == 4 ? index / 2 % 2 : 0;
     line = index / (kGroup * kAcross) * kGroup + index % kGroup;
-    k = (index / kGroup % kAcross ^ (kStagger ? index % 2 * 2 : 0)) * Operand::kVector;
+    k = (index / kGroup % kAcross ^ (kStagger ? stagger : 0)) * Operand::kVector;
   }
 };
 

@@ -16,13 +16,21 @@ def warm_cache(monkeypatch):
 
 
 def test_tuned_main_loops_have_no_bank_conflicts(request):
-    loops = amd_banks.tuned_loops()
+    # A skinny loop keeps its operands out of LDS.
+    loops = [loop for loop in amd_banks.tuned_loops() if loop.params["pipeline"] != "skinny"]
     if not request.config.getoption("--all"):
-        # The smallest with each way to store, for each way to read.
-        loops.sort(key=lambda loop: -loop.config.accumulators_per_lane)
-        ways = (loop for loop in loops if loop.target != "gfx90a" and loop.dtype == "bf16")
+        # Of GEMM, the smallest with each way to store, for each way to read.
+        ways = [loop for loop in loops if loop.op == "gemm" and loop.target != "gfx90a"]
+        ways.sort(key=lambda loop: -loop.config.accumulators_per_lane)
+        ways = (loop for loop in ways if loop.dtype == "bf16")
         ways = (loop for loop in ways if loop.config.layouts in ("rcr", "rrr"))
-        loops = list({(loop.target, loop.config.layouts): loop for loop in ways}.values())
+        chosen = {(loop.target, loop.config.layouts): loop for loop in ways}
+        # And each of the ways to LDS that only the experts have.
+        experts = [loop for loop in loops if (loop.op, loop.target) == ("fused_moe", "gfx950")]
+        chosen["on_chip"] = next(loop for loop in experts if loop.config.on_chip)
+        chosen["transposed"] = next(loop for loop in experts if loop.config.transposed)
+        chosen["bytes"] = next(x for x in experts if x.config.shuffled and x.dtype != "bf16")
+        loops = list(chosen.values())
     cycles = amd_banks.loop_cycles(loops)
     assert len(cycles) == len(loops) >= 8
     assert all(found.needed for found in cycles.values())

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from kerndex.config import Config
-from kerndex.dtypes import DTYPES, FLOATS, INDICES, SPELLINGS, bytes_of
+from kerndex.dtypes import DTYPES, FLOATS, INDICES, SPELLINGS, bytes_of, elements_in
 from kerndex.keys import Choice, Extents, Flag, Integer, Params, Record, Shape, data_type, key
 from kerndex.limits import VECTOR_BYTES
 from kerndex.ops.fused_moe.problem import SCALES, SPANS
@@ -374,12 +374,19 @@ class FusedMoeConfig(Config):
         return self.up, self.down
 
     @property
+    def held_pitch(self) -> int:
+        """From one row of y on chip to the next. Neighbours must not start in the same bank."""
+        columns, has_64_banks = self.up.columns, self.target.name == "gfx950"
+        is_aligned = bytes_of(columns, self.dtypes.a) % 256 == 0
+        return columns + elements_in(128, self.dtypes.a) * (has_64_banks and is_aligned)
+
+    @property
     def held_bytes(self) -> int:
         """What the on-chip pipeline keeps beside its stages, as Held in portable.h."""
         rows, columns = self.tile.m, self.up.columns
         scales = rows * (1 + -(-columns // self.down.operands[0].scale.depth)) * 4
-        unrounded = rows * columns * 4 if self.qmax else VECTOR_BYTES
-        return (bytes_of(rows * columns, self.dtypes.a) + scales + unrounded) * self.on_chip
+        unrounded = rows * self.held_pitch * 4 if self.qmax else VECTOR_BYTES
+        return (bytes_of(rows * self.held_pitch, self.dtypes.a) + scales + unrounded) * self.on_chip
 
     @property
     def shared_bytes(self) -> int:
