@@ -53,13 +53,20 @@ template <class T>
 KDX_DEVICE T choose(bool first, T a, T b) {
   return first ? +a : +b;
 }
+// Computed here, and not where it is used.
+KDX_DEVICE i64 settled(i64 value) { return u64(opaque(value >> 32)) << 32 | opaque(value); }
 // On AMD so does `choose`, for arguments that have no other use.
-KDX_DEVICE i64 choose_once(bool first, i64 a, i64 b) {
-  return choose(first, i64(u64(opaque(a >> 32)) << 32 | opaque(a)), b);
-}
+KDX_DEVICE i64 choose_once(bool first, i64 a, i64 b) { return choose(first, settled(a), b); }
 template <class T>
 KDX_DEVICE Heads<T> choose(bool first, Heads<T> a, Heads<T> b) {
   return {first ? a.data : b.data, first ? a.stride : b.stride, first ? a.step : b.step};
+}
+
+template <class Loaded, int kRuns, class T, class Where>
+KDX_DEVICE void prefetch_heads(const Loaded (&)[kRuns], Heads<T> tensor, HeadGroup<kRuns> group,
+                               Where columns) {
+#pragma unroll
+  for (int run = 0; run < kRuns; ++run) Loaded::prefetch(tensor[group[run]], columns);
 }
 
 // The cosines and sines of a run of pairs, at one position.
@@ -139,17 +146,32 @@ KDX_DEVICE bool is_in_cache(const Arguments& args, i64 slot) {
   return u64(slot) < u64(args.pages * args.page_size.value);
 }
 
-// For a slot that is in the cache.
-template <class C, class Arguments>
-KDX_DEVICE Heads<C> cache_heads(const Arguments& args, bool is_k, i64 slot) {
-  const Divisor size = args.page_size;
-  const u32 page = slot >> 31 ? u64(slot) / size.value : size.quotient(slot);
-  const u32 place = u32(slot) - page * size.value;
-  const auto in = [&](const auto& cache) {
-    return Heads<C>{&cache(page, place), cache.strides[2], cache.strides[3]};
-  };
-  return choose(is_k, in(args.k_cache), in(args.v_cache));
-}
+// k's cache or v's. It is chosen at once, so that little is left to do when the slot has come.
+template <class C>
+class Cache {
+ public:
+  template <class Arguments>
+  KDX_DEVICE Cache(const Arguments& args, bool is_k) {
+    const auto &k = args.k_cache, &v = args.v_cache;
+    // As an offset, so that the compiler still knows the address to be global.
+    data_ = v.data + settled(choose_once(is_k, (i64(k.data) - i64(v.data)) / i64(sizeof(C)), 0));
+#pragma unroll
+    for (int i = 0; i < 3; ++i)
+      strides_[i] = settled(choose_once(is_k, k.strides[i], v.strides[i]));
+    step_ = choose_once(is_k, k.strides[3], v.strides[3]);
+  }
+
+  // For a slot that is in the cache.
+  KDX_DEVICE Heads<C> at(i64 slot, Divisor size) const {
+    const u32 page = slot >> 31 ? u64(slot) / size.value : size.quotient(slot);
+    const u32 place = u32(slot) - page * size.value;
+    return {data_ + page * strides_[0] + place * strides_[1], strides_[2], step_};
+  }
+
+ private:
+  C* data_;
+  i64 strides_[3], step_;
+};
 
 template <class C, int kVector>
 KDX_DEVICE Run<C, kVector> for_cache(float (&values)[kRunLength<kVector>], float scale) {

@@ -43,6 +43,19 @@ KDX_DEVICE void issue_loads() {
 #endif
 }
 
+// For a kernel that has started under the one before it, and has yet to wait. Its first blocks
+// work out their addresses meanwhile, and ask L2 for that data. L2 stays coherent with what the
+// earlier kernel still writes.
+KDX_DEVICE void prefetch_early(const void* address) {
+#ifdef __CUDA_ARCH__
+  // About as many as an H100 holds. A branch would put the address's arithmetic behind the wait.
+  constexpr u32 kFirstThreads = 1 << 18;
+  asm volatile(
+      "{ .reg .pred p; setp.lt.u32 p, %1, %2; @p prefetch.global.L2 [%0]; }" ::"l"(address),
+      "r"(block_index() * blockDim.x), "n"(kFirstThreads));
+#endif
+}
+
 // Keeps a load ahead of this point. Else it sinks into the branch that uses it, and starts only
 // when the load that decides the branch has come.
 template <class T, int N>
@@ -76,6 +89,10 @@ struct Run {
     for (int p = 0; p < kParts; ++p)
       run.parts[p] = Pack<T, kVector>::load(line.template at<kVector>(columns[p]));
     return run;
+  }
+  template <class Element, class Where>
+  static KDX_DEVICE void prefetch(Line<Element> line, Where columns) {
+    prefetch_early(line.template at<kVector>(columns[0]));
   }
   template <class Where>
   KDX_DEVICE void store(Line<T> line, Where columns) const {
@@ -186,6 +203,11 @@ struct Pairs {
   template <class Source, class Where>
   static KDX_DEVICE Pairs load(Source line, Where columns) {
     return {Side::load(line, columns), Side::load(line, columns.second())};
+  }
+  template <class Source, class Where>
+  static KDX_DEVICE void prefetch(Source line, Where columns) {
+    Side::prefetch(line, columns);
+    Side::prefetch(line, columns.second());
   }
   template <class Where>
   KDX_DEVICE void widen_to(float (&a)[Side::kLength], float (&b)[Side::kLength], Where columns) {

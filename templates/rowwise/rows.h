@@ -6,7 +6,8 @@
 //   no scale, a static one, or by block   teams of at most a wave, each with a piece of its own
 //   a scale for the tensor                the same, after a first kernel has found the maxima
 //   a scale for each row                  a team of up to the block takes the whole row. If that is
-//                                         several pieces, it reads all but the last twice.
+//                                         several pieces, it reads all but the last twice. A tensor
+//                                         of one short row goes this way too, to save a launch.
 #pragma once
 
 #include "pipeline/runs.h"
@@ -32,12 +33,13 @@ class Rows {
 
   KDX_DEVICE void store_all() {
     if constexpr (kBitsOf<Y> > 8) {
-      load_piece(block_index());
+      load(piece_of(block_index()));
       each_run([&](int run, auto& values) { store(run, values); });
     } else if (args_.n == 0 || args_.m == 0) {
+      await_earlier_kernels();
       const u32 index = block_index() * I::kThreads + thread_index();
       if (index < (args_.span == Span::kRow ? args_.m : 1)) args_.y_scale_out(index) = 1;
-    } else if (args_.span == Span::kRow) {
+    } else if (args_.by_row) {
       by_row();
     } else {
       by_piece();
@@ -49,7 +51,7 @@ class Rows {
     Largest largest{};
 #pragma unroll 1
     for (u32 block = block_index(); block < args_.blocks; block += args_.maxima) {
-      load_piece(block);
+      load(piece_of(block));
       each_run([&](int, auto& values) { largest.merge(largest_in(values)); });
     }
     largest = reduce(largest, I::kThreads);
@@ -58,13 +60,13 @@ class Rows {
 
  private:
   KDX_DEVICE void by_piece() {
-    // A static scale is loaded first, and as two halves, so that nothing waits for it alone.
     const auto& given = args_.scale;
     const u16* halves = static_cast<const u16*>(given.data);
+    // Backwards, the first blocks find in the cache what the first kernel read last.
+    load(piece_of(args_.maxima ? args_.blocks - 1 - block_index() : block_index()));
+    // As two halves, or one half twice, so that no load is behind a test of the type.
     u32 low = 0, high = 0;
     if (halves) low = halves[0], high = halves[given.type == DataType::kF32];
-    // Backwards, the first blocks find in the cache what the first kernel read last.
-    load_piece(args_.maxima ? args_.blocks - 1 - block_index() : block_index());
     float scale = args_.maxima ? tensor_scale() : 1;
     if (halves) scale = widen_bits(opaque(low) | opaque(high) << 16, given.type);
     each_run([&](int run, auto& values) {
@@ -145,15 +147,19 @@ class Rows {
     return Largest::combine<kWaves>(Largest{shared_[wave ^ (thread_index() & others)]});
   }
 
-  KDX_DEVICE void load_piece(u32 block) {
+  // Also sets the row.
+  KDX_DEVICE u32 piece_of(u32 block) {
     row_ = args_.team.quotient(block * I::kThreads + thread_index());
-    load(args_.pieces.split(row_));
+    return args_.pieces.split(row_);
   }
 
   KDX_DEVICE void load(u32 piece) {
     first_ = (piece * kRuns * team_ + (thread_index() & (team_ - 1))) * kLength;
     const Line<const typename I::X> line{&args_.x(least<u32>(row_, args_.m - 1)),
                                          args_.x.strides[1]};
+#pragma unroll
+    for (int run = 0; run < kRuns; ++run) sources_[run].prefetch(args_, line, columns(run));
+    await_earlier_kernels();
 #pragma unroll
     for (int run = 0; run < kRuns; ++run) sources_[run].load(args_, line, columns(run));
     schedule_boundary();

@@ -29,11 +29,16 @@ struct AnyView {
   i64 strides[kRank];
 };
 
+KDX_DEVICE const int32* index_address(const AnyView<const void, 1>& tensor, i64 at) {
+  const int words = tensor.type == DataType::kInt64 ? 2 : 1;
+  return static_cast<const int32*>(tensor.data) + at * tensor.strides[0] * words;
+}
+
 // An element of a tensor of int32 or int64. It is two loads and no branch, so that other loads can
 // be issued behind them.
 KDX_DEVICE i64 load_index(const AnyView<const void, 1>& tensor, i64 at) {
   const int wide = tensor.type == DataType::kInt64;
-  const int32* words = static_cast<const int32*>(tensor.data) + at * tensor.strides[0] * (1 + wide);
+  const int32* words = index_address(tensor, at);
   const int32 low = words[0], high = words[wide];
   return i64(u64(u32(high >> (wide ? 0 : 31))) << 32 | u32(low));
 }

@@ -31,13 +31,17 @@ def is_by_block(p: Any) -> Number:
 
 
 def scales_output(
-    span: Option, when: Any, rows: str = "*m", dtype: Any = "f32", strides: Storage = _STRIDES
+    span: Option,
+    when: Any,
+    rows: str = "*m",
+    dtype: Any = "f32",
+    strides: Storage = _STRIDES,
+    column_major: Any = is_by_block,
 ) -> Out:
     """The scales of a result with those `rows` and n columns, by `span`, `when` there are any.
 
-    `dtype` and `strides` are as for Out.
-
-    Scales by block are column-major: a GEMM's tile reads one for each of its rows at a time.
+    `dtype`, `strides` and `column_major` are as for Out. Scales by block are column-major by
+    default: a GEMM's tile reads one for each of its rows at a time.
     """
     return Out(
         {"row": rows, "128": f"{rows} n/128", "32": f"{rows} n/32", "tensor": "1"},
@@ -46,7 +50,7 @@ def scales_output(
         by=span,
         when=when,
         strides=strides,
-        column_major=is_by_block,
+        column_major=column_major,
     )
 
 

@@ -66,7 +66,7 @@ def test_quantize_gives_the_bits_of_a_true_division(machine, span, dtype, n):
     assert torch.equal(y_scale.cpu(), scale[..., ::span] if shaped is None else shaped)
 
 
-def test_scales_by_block_are_column_major_unless_they_are_given(machine):
+def test_scales_by_128_are_column_major_unless_they_are_given(machine):
     x = machine.normal(2, 3, 256)
     for _ in range(2):
         scales = machine.lib.quantize(x, "fp8", span=128).y_scale

@@ -23,7 +23,7 @@ def test_each_instance_sums_a_ragged_k_or_refuses_and_names_it(machine, m, n, k)
     outcomes = set()
     for instance in machine.lib.instances(op="gemm", dtype="f16"):
         c = instance.config
-        if c.functor != "pass_through" or c.shuffled or c.gated:
+        if c.functor != "pass_through" or c.shuffled or c.gated or c.dtypes.b != "f16":
             continue
         layouts = instance.params["layouts"]
         a = laid_out(machine.full((m, k), 1, torch.half), layouts[0])

@@ -13,12 +13,12 @@ from kerndex.ops.rowwise.base import (
     RowwiseConfig,
     RowwiseOp,
     RowwiseProblem,
-    has_dynamic_scales,
+    dynamic_scales,
     static_scale,
 )
 from kerndex.pipeline.activations import SWIGLU_OAI, gate_product
 from kerndex.pipeline.options import activation_option
-from kerndex.pipeline.quantization import EIGHT_BIT, scales_output, span_option
+from kerndex.pipeline.quantization import EIGHT_BIT, span_option
 from kerndex.signature import DataType, Extent, In, Out, Problem, Switch, given
 from kerndex.signature.symbols import otherwise
 
@@ -44,7 +44,7 @@ class ActAndMul(RowwiseProblem, Problem):
     x = In("*m 2*n", dtype, "The gate and up projections.", strides="m n")
     scale = static_scale()
     out = Out("*m n", out_dtype, "y.", strides="m n")
-    y_scale_out = scales_output(span, has_dynamic_scales)
+    y_scale_out = dynamic_scales(span)
 
     positional = "x activation"
 

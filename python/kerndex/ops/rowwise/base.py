@@ -12,8 +12,15 @@ from kerndex.formula import Number, ceil_div, maximum, minimum, where
 from kerndex.ops.base import NO_SUMS, Case, Expected, Order
 from kerndex.ops.streaming import StreamingConfig, StreamingOp, power_of_two_from
 from kerndex.pipeline.accuracy import ROWS
-from kerndex.pipeline.quantization import EIGHT_BIT, SPANS, divided, is_by_block, quantized
-from kerndex.signature import In, Problem, given, replace
+from kerndex.pipeline.quantization import (
+    EIGHT_BIT,
+    SPANS,
+    divided,
+    is_by_block,
+    quantized,
+    scales_output,
+)
+from kerndex.signature import In, Option, Out, Problem, given, replace
 
 # As in rows.h.
 _LEAST_TEAM, _MOST_MAXIMA = 16, 512
@@ -42,8 +49,11 @@ def static_scale() -> In:
     )
 
 
-def has_dynamic_scales(p: Any) -> Number:
-    return given(p.quant) > given(p.scale)
+def dynamic_scales(span: Option) -> Out:
+    """No GEMM reads f32 scales by 32, and column-major they would cost 8% more time to store."""
+    return scales_output(
+        span, lambda p: given(p.quant) > given(p.scale), column_major=lambda p: p.span == "128"
+    )
 
 
 class RowwiseProblem:
@@ -84,7 +94,7 @@ class RowwiseConfig(StreamingConfig):
 class RowwiseOp(StreamingOp):
     config = RowwiseConfig
     kernels = ("maxima", "main")
-    computed = ("team", "pieces", "blocks", "maxima")
+    computed = ("team", "pieces", "by_row", "blocks", "maxima")
     divisors = ("team", "pieces")
     any_type = ("scale",)
     token_extents = ("m",)
@@ -113,14 +123,16 @@ class RowwiseOp(StreamingOp):
 
     def compute(self, c: RowwiseConfig, p: Any, /) -> tuple[Number, ...]:
         by_row, by_tensor = (c.quantized * (p.span == code) for code in (_ROW, _TENSOR))
+        finds_scale = by_tensor * (p.scale == 0)
+        is_short_row = (p.m == 1) & (p.n > 0) & (p.n <= c.threads * c.runs * c.run_length)
+        by_row, finds_maxima = by_row + finds_scale * is_short_row, finds_scale * (1 - is_short_row)
         team = power_of_two_from(ceil_div(p.n, c.runs * c.run_length), _LEAST_TEAM, c.threads)
         team = where(by_row, team, minimum(team, c.target.wave_size))
         pieces = ceil_div(p.n, team * c.runs * c.run_length)
         blocks = ceil_div(p.m * where(by_row, 1, pieces) * team, c.threads)
-        finds_maxima = by_tensor * (p.scale == 0)
         # The scale of an empty tensor is still written.
         maxima = finds_maxima * minimum(blocks, _MOST_MAXIMA)
-        return team, pieces, maximum(blocks, finds_maxima), maxima
+        return team, pieces, by_row, maximum(blocks, finds_maxima), maxima
 
     def blocks(self, c: RowwiseConfig, p: Any, /) -> tuple[Number, Number]:
         *_, blocks, maxima = self.compute(c, p)
@@ -164,6 +176,8 @@ class RowwiseOp(StreamingOp):
             yield Case("short rows", next(makers)(m=c.threads // 8 + 1, n=5 * c.vector, **span))
             yield from (Case("an empty problem", make(m=m, n=n)) for m, n in ((2, 0), (0, 16)))
         yield Case("a row of several pieces", next(makers)(m=2, n=2 * held + 3 * c.vector))
+        if c.quantized:
+            yield Case("a tensor of one row", next(makers)(m=1, n=held - c.vector, span="tensor"))
         if c.quantized and c.threads <= 128:
             many = _MOST_MAXIMA * c.threads // _LEAST_TEAM + 3
             yield Case("more blocks than maxima", next(makers)(m=many, n=c.vector, span="tensor"))

@@ -12,10 +12,10 @@ from kerndex.ops.rowwise.base import (
     RowwiseConfig,
     RowwiseOp,
     RowwiseProblem,
-    has_dynamic_scales,
+    dynamic_scales,
     static_scale,
 )
-from kerndex.pipeline.quantization import EIGHT_BIT, scales_output, span_option
+from kerndex.pipeline.quantization import EIGHT_BIT, span_option
 from kerndex.signature import DataType, Extent, In, Out, Problem
 
 
@@ -33,7 +33,7 @@ class Quantize(RowwiseProblem, Problem):
     x = In("*m n", dtype, "The rows.", strides="m n")
     scale = static_scale()
     out = Out("*m n", quant, "y.", strides="m n")
-    y_scale_out = scales_output(span, has_dynamic_scales)
+    y_scale_out = dynamic_scales(span)
 
     positional = "x quant"
 
