@@ -11,6 +11,10 @@
 #include "pipeline/packed_loader.h"
 #include "pipeline/portable_loop.h"
 
+#ifdef __CUDA_ARCH__
+#include "pipeline/swapped_mma.h"
+#endif
+
 namespace kdx::pipeline {
 
 // Loads a wave's fragments of one K-major operand, whose lines it takes to be `Tile`'s runs.
@@ -147,6 +151,12 @@ KDX_DEVICE void multiply_skinny(WaveTile<I>& wave, const LineSource& a, const So
   Choose<kNarrow, NarrowFragments<I, Source>, Wide> weights(b, wave, group, [&](int j) {
     return b_line(wave.fragment_column(j) + Mma::line_b(wave.lane));
   });
+#ifdef __CUDA_ARCH__
+  // Block scales look at the sums within the loop, and so need them in their usual order.
+  constexpr bool kSwaps = kSame<Scaling, NoScaling> && Wave::kRepeatsN % 2 == 0;
+#else
+  constexpr bool kSwaps = false;
+#endif
   Fragments stages[I::kStages][Wave::kSteps];
   // Loads arrive in order, so the stages must be requested in the order of their use.
   const auto fetch = [&](int stage) __attribute__((always_inline)) {
@@ -169,17 +179,26 @@ KDX_DEVICE void multiply_skinny(WaveTile<I>& wave, const LineSource& a, const So
        k += I::kStages * I::kWaveGroups * I::B::kDepth) {
 #pragma unroll
     for (int stage = 0; stage < I::kStages; ++stage) {
+#ifdef __CUDA_ARCH__
+      // ptxas has no scheduling boundary but a branch. Without one it mixes the stages, and spills.
+      if (stage > 0 && k + stage * I::kWaveGroups * I::B::kDepth >= b.end_k) break;
+#endif
       scaling.prepare(stage);
       if constexpr (kNarrow) weights.pin(stage);
 #pragma unroll
       for (int step = 0; step < Wave::kSteps; ++step) {
         if constexpr (kNarrow) stages[stage][step].b = weights.widened(stage, step);
-        wave.multiply(stages[stage][step]);
+        if constexpr (kSwaps) {
+          multiply_swapped(wave, stages[stage][step]);
+        } else {
+          wave.multiply(stages[stage][step]);
+        }
       }
       scaling.promote(wave);
       fetch(stage);
     }
   }
+  if constexpr (kSwaps) unswap_sums(wave);
 }
 
 }  // namespace kdx::pipeline
