@@ -15,6 +15,7 @@ from support.building import CACHE, ROOT, run_python
 
 PAGES = {page.name: page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
 GUIDES = ["getting_started.md", "pytorch.md", "shipping.md", "adding_an_op.md", "tutorial.md"]
+GUIDES += ["quantized_weights.md"]
 BLOCK = re.compile(r"^(<!-- not run.*?-->\n)?```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # A block that begins with a comment like this is that file.
 FILE = re.compile(r"\{?# ([\w/]+\.[\w.]+)(?: #\})?\n")

@@ -4,6 +4,7 @@
 // here serves become the "rows" of both products.
 #pragma once
 
+#include "pipeline/packing.h"
 #include "tile/tensor_map.h"
 #include "tile/types.h"
 
@@ -103,6 +104,18 @@ struct Arguments {
   i64 slice_stride;
   // As [expert, n, gate or up].
   Strided up_bias;
+  pipeline::Packing up_packing, down_packing;
+};
+
+// copy[row, k] = source[row or its token, order[its expert, k]].
+struct GatherArguments {
+  Routing routing;
+  Strided source, order;
+  u16* copy;
+  i64 pitch;
+  u32 k;
+  // Given if the source is x. It gets each row's own number, to stand for the row's token.
+  u32* own_rows;
 };
 
 struct HopperArguments {

@@ -46,8 +46,16 @@ class Launches {
   }
 
   bool up() const {
-    const Arguments args = arguments({0, p_.hidden});
+    Arguments args = arguments({0, p_.hidden});
+    if (p_.g_order_type) {
+      u32* own_rows = at<u32>(s_.own_rows_offset);
+      if (!gather(tensor(kX), kGOrder, p_.hidden, p_.hidden, own_rows)) return false;
+      args.up.rows = {at<void>(s_.gathered_offset), {p_.hidden, 1, 0}, DataType(p_.x_type)};
+      args.routing.tokens = own_rows;
+    }
     return product(kMain, {s_.up_blocks, s_.up_threads, s_.up_shared_bytes, s_.cluster}, args) &&
+           (!p_.d_order_type ||
+            gather(y_at(s_.y_offset), kDOrder, p_.intermediate, s_.y_pitch, nullptr)) &&
            (!s_.quantize_blocks ||
             queue_.launch(kQuantize, {s_.quantize_blocks, kHelperThreads, s_.helper_shared_bytes},
                           QuantizeArguments{args, u32(s_.quantize_blocks)}));
@@ -73,8 +81,18 @@ class Launches {
   }
 
  private:
+  bool gather(const Strided& source, Tensor order, i64 k, i64 pitch, u32* own_rows) const {
+    return queue_.launch(kGather, {s_.row_tiles, kHelperThreads, 0},
+                         GatherArguments{routing(), source, tensor(order),
+                                         at<u16>(s_.gathered_offset), pitch, u32(k), own_rows});
+  }
+
+  Strided y_at(i64 offset) const {
+    return {at<void>(offset), {s_.y_pitch, 1, 0}, DataType(p_.x_type)};
+  }
+
   Arguments arguments(Columns columns) const {
-    const Strided y{at<void>(s_.y_offset), {s_.y_pitch, 1, 0}, DataType(p_.x_type)};
+    const Strided y = y_at(p_.d_order_type ? s_.gathered_offset : s_.y_offset);
     const Strided y_scales{at<void>(s_.y_scales_offset), {s_.y_scales_pitch, 1, 0}, DataType::kF32};
     const i64 first_scale = columns.first / s_.lines_per_scale;
     const int column_rows = 1 + p_.interleaved, part_rows = p_.interleaved ? 1 : p_.intermediate;
@@ -101,7 +119,14 @@ class Launches {
             tensor(kYSmoothScale),
             Activation(p_.activation),
             s_.slice_stride,
-            by_part(tensor(kGBias), column_rows, part_rows)};
+            by_part(tensor(kGBias), column_rows, part_rows),
+            packing(p_.group_size, p_.intermediate * (2 - p_.gate_only)),
+            packing(p_.d_group_size, p_.hidden)};
+  }
+
+  // Packed rows are shuffled if they come in whole groups of 16.
+  static pipeline::Packing packing(i64 group_size, i64 rows) {
+    return pipeline::Packing::of(group_size, rows % 16 == 0);
   }
 
   // A tensor from that index of its second axis on.
@@ -128,6 +153,10 @@ class Launches {
       return strided(p_.g_bias_type, p_.g_bias_first_stride, p_.g_bias_second_stride);
     if (which == kDBias)
       return strided(p_.d_bias_type, p_.d_bias_first_stride, p_.d_bias_second_stride);
+    if (which == kGOrder)
+      return strided(p_.g_order_type, p_.g_order_first_stride, p_.g_order_second_stride);
+    if (which == kDOrder)
+      return strided(p_.d_order_type, p_.d_order_first_stride, p_.d_order_second_stride);
     // From x to out, each tensor has four fields: its type and three strides.
     int64_t fields[4];
     memcpy(fields,

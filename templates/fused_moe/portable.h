@@ -4,7 +4,8 @@
 //   down  multiplies that by the down weights, and writes each row's weighted term.
 // combine.h then adds each token's terms. `two_stage` runs up and down as two kernels, with y in
 // the workspace. `on_chip` runs both in one, with a slice of y in shared memory. `skinny` is
-// two_stage on the skinny main loop, whose weights go straight to registers.
+// two_stage on the skinny main loop, whose weights go straight to registers. Both widen packed
+// weights in registers, with their scales.
 #pragma once
 
 #include "fused_moe/portable_epilogue.h"
@@ -14,10 +15,7 @@
 #include "pipeline/line_loader.h"
 #include "pipeline/portable_results.h"
 #include "pipeline/schedule.h"
-
-#ifndef __CUDA_ARCH__
 #include "pipeline/skinny_loop.h"
-#endif
 
 namespace kdx::moe {
 
@@ -35,8 +33,8 @@ struct ScaleLayout {
 
 // One tile of product P. `a_line` and `b_line` map the tile's lines to those of the sources, and
 // so of their block scales.
-template <class P, class Layout, class LineA, class LineB, class Epilogue>
-KDX_DEVICE void multiply_tile(const LineSource& a, const LineSource& b, LineA a_line, LineB b_line,
+template <class P, class Layout, class Source, class LineA, class LineB, class Epilogue>
+KDX_DEVICE void multiply_tile(const LineSource& a, const Source& b, LineA a_line, LineB b_line,
                               const Strided& a_scale, const Strided& b_scale, u32 expert,
                               char* shared, const Epilogue& epilogue) {
   using Wave = pipeline::WaveTile<P>;
@@ -50,8 +48,10 @@ KDX_DEVICE void multiply_tile(const LineSource& a, const LineSource& b, LineA a_
       multiply_skinny(wave, a, b, a_line, b_line, group, scaling,
                       [&]() __attribute__((always_inline)) { writer.start(); });
     } else {
-      using Weights = Choose<P::B::kKMajor, pipeline::LineLoader<typename P::B, Wave::kThreads>,
-                             TransposedLoader<P, Wave::kThreads>>;
+      using Plain = Choose<P::B::kKMajor, pipeline::LineLoader<typename P::B, Wave::kThreads>,
+                           TransposedLoader<P, Wave::kThreads>>;
+      using Weights =
+          Choose<P::B::kPacked, pipeline::PackedLoader<typename P::B, Wave::kThreads>, Plain>;
       pipeline::OperandStream<P, pipeline::LineLoader<typename P::A, Wave::kThreads>, Weights>
           stream{{a, thread, a_line}, {b, thread, b_line}};
       static_assert(P::kStages * decltype(stream)::kStageBytes <= P::kSharedBytes);
@@ -80,10 +80,21 @@ KDX_DEVICE void multiply_tile(const LineSource& a, const LineSource& b, LineA a_
 }
 
 template <class P>
-KDX_DEVICE LineSource weights_of(const Product& product, u32 expert, int first_k, int end_k) {
+KDX_DEVICE auto weights_of(const Product& product, const pipeline::Packing& packing, u32 expert,
+                           int first_k, int end_k) {
   const Strided& weights = product.weights;
-  return {static_cast<const typename P::B::Stored*>(weights.data) + weights.index(expert),
-          weights.strides[1], weights.strides[2], first_k, end_k};
+  if constexpr (P::B::kPacked) {
+    return pipeline::PackedSource{static_cast<const int32*>(weights.data) + weights.index(expert),
+                                  weights.strides[1],
+                                  packing,
+                                  product.k,
+                                  first_k,
+                                  end_k};
+  } else {
+    return LineSource{
+        static_cast<const typename P::B::Stored*>(weights.data) + weights.index(expert),
+        weights.strides[1], weights.strides[2], first_k, end_k};
+  }
 }
 
 // Writes a tile of u to `origin`, as I::U. The tile's lines alternate between gate and up.
@@ -100,7 +111,7 @@ KDX_DEVICE void up_tile(const Arguments& args, const Work& work, typename I::U* 
   const int first_column = work.column_tile * (P::B::kLines / kParts);
   multiply_tile<P, Layout>(
       {up.rows.data, up.rows.strides[0], up.rows.strides[1], 0, up.k},
-      weights_of<P>(up, work.expert, 0, up.k),
+      weights_of<P>(up, args.up_packing, work.expert, 0, up.k),
       [&](int row) { return args.routing.tokens[work.nearest(row)]; },
       WeightRows<P, I::kPadI>{up, first_column}, up.row_scale, up.weight_scale, work.expert, shared,
       UpEpilogue<I>{args, work, first_column, origin, pitch});
@@ -122,7 +133,7 @@ KDX_DEVICE void down_tile(const Arguments& args, const Work& work, const Rows& r
   const int first_column = work.column_tile * P::B::kLines;
   multiply_tile<P, ScaleLayout<P, 1, P::B::Scale::kLines>>(
       {rows.y, rows.pitch, 1, 0, rows.end_k - rows.first_k},
-      weights_of<P>(down, work.expert, rows.first_k, rows.end_k),
+      weights_of<P>(down, args.down_packing, work.expert, rows.first_k, rows.end_k),
       [&](int row) { return least(row, work.rows - 1); },
       WeightRows<P, I::kPadH>{down, first_column},
       {rows.scales, {rows.scales_pitch, 1, 0}, DataType::kF32}, down.weight_scale, work.expert,

@@ -33,35 +33,39 @@ template <class Operand>
 class NarrowRows<Operand, PackedSource> {
   using Q = typename Operand::Stored;
   static constexpr int kChunks = bytes_of<Q>(kRunWeights) / 16, kScaleBytes = kSame<Q, fp4> ? 1 : 4;
+  // As in LineLoader, a vector of 1 gives up buffer loads, and so reaches any row.
+  static constexpr bool kBuffered = Operand::kVector > 1;
 
  public:
   using Widener = Dequantizer<typename Operand::Type, Q>;
+  using Line = Choose<kBuffered, u32, u64>;
   static constexpr int kLoads = kChunks + 1;
 
   KDX_DEVICE explicit NarrowRows(const PackedSource& source)
       : window_(source.origin, true),
+        origin_(static_cast<const char*>(source.origin)),
         packing_(source.packing),
         row_bytes_(source.line_stride * 4),
         scales_(ceil_div<u32>(source.k, kRunWeights) * (kChunks * 16)),
         end_k_(source.end_k) {}
 
-  KDX_DEVICE u32 offset_of(u32 line) const {
+  KDX_DEVICE Line offset_of(u32 line) const {
     const u32 turn = line & (packing_.spread - 1);
     return (line - turn) * row_bytes_ + turn * 16;
   }
 
   template <Window::Reuse kReuse>
-  KDX_DEVICE NarrowRun<Q> load(u32 line, u32 k) const {
+  KDX_DEVICE NarrowRun<Q> load(Line line, u32 k) const {
     const u32 chunk_step = 16 * packing_.spread;
     const u32 byte = scales_ + (k >> packing_.group_shift) * kScaleBytes;
     const u32 weights = k < end_k_ ? k / kRunWeights * kChunks * chunk_step : Window::kOutside;
     const u32 scale = k < end_k_ ? byte / 16 * chunk_step + (byte & 12) : Window::kOutside;
     NarrowRun<Q> run;
-    run.scale = window_.load<u32, 1>(line + scale).words[0];
+    run.scale = words<1>(line, scale).words[0];
     run.shift = kScaleBytes == 1 ? byte % 4 * 8 : 0;
 #pragma unroll
     for (int i = 0; i < kChunks; ++i) {
-      const auto chunk = window_.load<u32, 4, kReuse>(line + (weights + i * chunk_step));
+      const auto chunk = words<4, kReuse>(line, weights + i * chunk_step);
 #pragma unroll
       for (int w = 0; w < 4; ++w) run.weights.words[4 * i + w] = chunk.words[w];
     }
@@ -69,9 +73,17 @@ class NarrowRows<Operand, PackedSource> {
   }
 
  private:
+  template <int N, Window::Reuse kReuse = Window::Reuse::kOften>
+  KDX_DEVICE Pack<u32, N> words(Line line, u32 offset) const {
+    if constexpr (kBuffered) return window_.load<u32, N, kReuse>(line + offset);
+    return offset < Window::kOutside ? Pack<u32, N>::load(origin_ + line + offset) : Pack<u32, N>{};
+  }
+
   Window window_;
+  const char* origin_;
   Packing packing_;
-  u32 row_bytes_, scales_, end_k_;
+  Line row_bytes_;
+  u32 scales_, end_k_;
 };
 
 // A plain K-major matrix of 8 bits, whose scales are applied to the sums.
@@ -171,7 +183,7 @@ class PackedLoader {
 
   Rows rows_;
   u32 k_, thread_;
-  u32 lines_[kPasses];
+  typename Rows::Line lines_[kPasses];
   NarrowRun<typename Operand::Stored> staged_[kPasses];
 };
 

@@ -108,11 +108,15 @@ def _fused_moe(c, problem, k_batch):
     keys = {"x": "a", "out": "o", "topk_ids": "index", "topk_weights": "topk_weight"}
     wgmma_blocks = c.pipeline == "wgmma" and c.scales == "block"
     for name, tensor in tensors.items():
+        if problem.packed and name in "gd":
+            yield SIGNATURE, problem.packed == getattr(c.dtypes, name)
+            continue
         key = keys.get(name, name)
         declared = "f32" if wgmma_blocks and key[1:] == "_scale" else getattr(c.dtypes, key, "any")
         yield SIGNATURE, declared in ("any", tensor.dtype)
         letter = "c" if c.transposed and name in "gd" else "r"
         yield ACCESS, _in_vectors(tensor, getattr(c.vector, key, 1), letter)
+    yield SIGNATURE, bool(problem.packed) == c.packed
     yield ACCESS, problem.intermediate % c.vector.d == 0
     yield ACCESS, not c.transposed or problem.intermediate % c.vector.g == 0
     extras = problem.g_bias, problem.d_bias, problem.interleaved, problem.activation == "swiglu_oai"

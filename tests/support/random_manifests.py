@@ -4,6 +4,7 @@ from functools import partial
 
 from kerndex.errors import ManifestError
 from kerndex.manifest import manifest_text, read_text
+from kerndex.pipeline.packing import PACKINGS
 from kerndex.pipeline.specialization import GemmSpecialization
 from kerndex.targets import TARGETS
 
@@ -163,6 +164,14 @@ def _fused_moe(random, target, fixed):
         entry |= {"scales" if dtype in FLOATS else random.choice(("scales", "y_span")): "block"}
     if wgmma:
         return entry | _some(random, 0.4, cluster=("2x1",), wave_groups=(2,))
+    if dtype in ("f16", "bf16") and fixed["pipeline"] == "two_stage":
+        packed = {
+            "packed": True,
+            "dtypes": types | dict.fromkeys("gd", random.choice(PACKINGS[1:])),
+        }
+        vector = {"a": random.choice((1, 2, 8))} | {name: random.choice((1, 8)) for name in "gd"}
+        if random.random() < 0.7:
+            return entry | packed | {"vector": vector}
     entry |= {"pipeline": fixed["pipeline"]} | _some(
         random, 0.25, shuffled=(True,), transposed=(True,)
     )

@@ -294,9 +294,14 @@ def _fused_moe(draw, c):
     # Sums of 8-bit products overflow f16 unless they are scaled.
     needed = {
         "a_scale": bits_of(c.dtypes.a) == 8,
-        "g_scale": by_block or bits_of(c.dtypes.g) == 8,
-        "d_scale": bits_of(c.dtypes.d) == 8,
+        "g_scale": by_block or (bits_of(c.dtypes.g) == 8 and not c.packed),
+        "d_scale": bits_of(c.dtypes.d) == 8 and not c.packed,
     }
+    packing = {}
+    if c.packed:
+        packing = {"packed": draw.declared(c.dtypes.g, "int4", "fp4")}
+        packing |= {name: draw.pick(0, 32, 64, 128) for name in ("group_size", "d_group_size")}
+        packing |= {name: draw.chance(0.3) for name in ("g_order", "d_order")}
     problem = kerndex.FusedMoe(
         draw.extent(c.tile.m, 1),
         extent((c.tile.k, c.down.columns), c.pad_h, vector.a, vector.g, vector.o, *crossed[1:]),
@@ -304,8 +309,8 @@ def _fused_moe(draw, c):
         experts,
         draw.pick(*[1, 2, 3, 6] * 5, 0),
         c.dtypes.a,
-        c.dtypes.g,
-        c.dtypes.d,
+        "int32" if c.packed else c.dtypes.g,
+        "int32" if c.packed else c.dtypes.d,
         draw.declared(c.dtypes.o, *FLOATS),
         activation,
         gate_only=gate_only,
@@ -322,6 +327,7 @@ def _fused_moe(draw, c):
         index_dtype=typed("index", "int32", "int64"),
         topk_weight_dtype=typed("topk_weight", *FLOATS),
         mask_dtype=draw.pick("int8", "int32", "int64"),
+        **packing,
         **{
             name: typed(name, *FLOATS)
             for name in MOE_SCALES
@@ -331,6 +337,8 @@ def _fused_moe(draw, c):
     widths = {"x": vector.a, "g": vector.g, "d": vector.d, "out": vector.o}
     storage = []
     for name, (dtype, shape, dense, _) in problem.layouts().items():
+        if c.packed and name in "gd":
+            continue
         order = (0, 2, 1) if c.transposed and name in "gd" else range(len(shape))
         stored = [shape[axis] for axis in order]
         strides, aligned = draw.storage(stored, dtype, widths.get(name, 1), name == "out")

@@ -28,6 +28,7 @@ version: 1
 op: fused_moe
 instances:
   - {targets: gfx942, dtypes: f16, tile: 32x32x32, waves: 2x2, wave_tile: 16x16x32, vector: 1}
+  - {targets: gfx942, dtypes: {a: f16, g: int4}, tile: 32x32x32, waves: 2x2, wave_tile: 16x16x32}
   - {targets: gfx942, dtypes: fp8_fnuz, scales: block, shuffled: true,
      tile: 16x64x128, waves: 1x4, wave_tile: 16x16x32}
 """

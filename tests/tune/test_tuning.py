@@ -37,6 +37,7 @@ OF_EACH_OP = [
     FusedMoe(70, 48, 37, 6, 2, "f16", local_experts=5, g_scale=True, y_smooth_scale=True),
     FusedMoe(70, 48, 37, 6, 2, "f16", g_scale=True, g_scale_by_projection=True),
     FusedMoe(70, 48, 37, 6, 2, "f16", apply_router_weight_on_input=True),
+    FusedMoe(70, 72, 40, 6, 2, "f16", packed="int4", group_size=32, g_order=True),
 ]
 
 

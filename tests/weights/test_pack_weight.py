@@ -134,6 +134,12 @@ def test_mxfp4_as_transformers_reads_it():
     assert torch.equal(pack("mxfp4", typed).dequantize(), theirs[0])
 
 
+def test_mxfp8s_scales_are_powers_of_two():
+    scales = torch.tensor([[126, 130]], dtype=torch.uint8)
+    tensors = {"weight": torch.ones(1, 64).to(torch.float8_e4m3fn), "weight_scale": scales}
+    assert pack("fp8", tensors).dequantize().tolist() == [[0.5] * 32 + [8] * 32]
+
+
 def test_every_fp8_byte_keeps_its_value_on_gfx942():
     values = torch.arange(256).byte().view(torch.float8_e4m3fn).reshape(2, 128)
     scales = {"weight_scale": torch.tensor(60000.0).half(), "input_scale": torch.tensor([0.5, 3])}

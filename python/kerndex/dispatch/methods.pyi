@@ -46,14 +46,14 @@ class Methods:
             target: The target to run on. By default that of the tensors' device.
         """
 
-    def fused_moe(self, x: Any, g: Any, d: Any, topk_ids: Any, topk_weights: Any, *, a_scale: Any = None, g_scale: Any = None, d_scale: Any = None, y_smooth_scale: Any = None, expert_mask: Any = None, expert_map: Any = None, g_bias: Any = None, d_bias: Any = None, out_dtype: Any = None, activation: Any = 'silu', y_span: Any = None, shuffled: bool = False, atomic: bool = False, interleaved: bool = False, apply_router_weight_on_input: bool = False, out: Any = None, stream: Any = None, workspace: Any = None, instance: str | None = None, target: str | None = None) -> Any:
+    def fused_moe(self, x: Any, g: Any, d: Any, topk_ids: Any, topk_weights: Any, *, a_scale: Any = None, g_scale: Any = None, d_scale: Any = None, y_smooth_scale: Any = None, expert_mask: Any = None, expert_map: Any = None, g_bias: Any = None, d_bias: Any = None, g_order: Any = None, d_order: Any = None, out_dtype: Any = None, activation: Any = 'silu', y_span: Any = None, shuffled: bool = False, atomic: bool = False, interleaved: bool = False, apply_router_weight_on_input: bool = False, packed: Any = None, group_size: int = 0, d_group_size: int | None = None, out: Any = None, stream: Any = None, workspace: Any = None, instance: str | None = None, target: str | None = None) -> Any:
         """Each token through the experts that topk_ids names, weighted by topk_weights and summed.
 
         Args:
             x: [..., hidden]. The tokens.
             g: [held, 2*intermediate, hidden]: the gate's rows, then the up projection's if any.
                 Or g, d and block scales are all transposed, g being [held, hidden,
-                2*intermediate].
+                2*intermediate]. Or g and d are from kerndex.pack_weight.
             d: [held, hidden, intermediate]. Each expert's down projection.
             topk_ids: [..., topk]. An id out of range adds nothing.
             topk_weights: [..., topk]. They are used as given.
@@ -66,6 +66,10 @@ class Methods:
             expert_map: [experts]. Each expert's place in g and d, or -1.
             g_bias: [held, g_rows]. Added to g's product.
             d_bias: [held, hidden]. Added to d's product.
+            g_order: [held, hidden]. If packed: the input that each weight of a row of g
+                multiplies, as g_idx sorts.
+            d_order: [held, intermediate]. If packed: the input that each weight of a row of d
+                multiplies, as g_idx sorts.
             out_dtype: The type of the result. By default x's, or bf16 for 8 bits.
             activation: Applied to the gate: none, relu, silu, gelu, gelu_tanh, relu2,
                 quick_gelu, swiglu_oai.
@@ -76,6 +80,10 @@ class Methods:
             interleaved: Whether the rows of g, its scale and its bias alternate: gate, up, ...
             apply_router_weight_on_input: Whether topk_weights multiply each expert's input, as
                 in Llama 4, and not its output.
+            packed: The weights' type, if they are packed: int4, fp4, int8, fp8, fp8_fnuz.
+            group_size: If packed: the weights that share a scale, 32, 64 or 128. With 0, a
+                whole row does.
+            d_group_size: The group_size of d, if that is not g's.
             out: [..., hidden]. It may be x. By default a new tensor.
             stream: The stream to run on, or its handle. By default the tensors' current one.
             workspace: Scratch memory, if the call needs any. By default it allocates its own.

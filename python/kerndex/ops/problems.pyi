@@ -51,7 +51,7 @@ class FusedMoe:
         experts: How many experts the ids count.
         topk: How many experts each token has.
         dtype: The type of x.
-        g_dtype: The type of g: x's, or 8 bits beside 16.
+        g_dtype: The type of g: x's, or 8 bits beside 16. Packed rows are int32.
         d_dtype: The type of d. By default g's.
         out_dtype: The type of the result. By default x's, or bf16 for 8 bits.
         activation: Applied to the gate: none, relu, silu, gelu, gelu_tanh, relu2,
@@ -77,9 +77,15 @@ class FusedMoe:
         g_scale_by_projection: Whether g_scale is [held, 2], for gate and up.
         apply_router_weight_on_input: Whether topk_weights multiply each expert's input, as
             in Llama 4, and not its output.
+        packed: The weights' type, if they are packed: int4, fp4, int8, fp8, fp8_fnuz.
+        group_size: If packed: the weights that share a scale, 32, 64 or 128. With 0, a
+            whole row does.
+        d_group_size: The group_size of d, if that is not g's.
+        g_order: Whether there is g_order.
+        d_order: Whether there is d_order.
         storage: (name, strides, alignment) of each strided tensor.
     """
-    def __init__(self, tokens: Any, hidden: Any, intermediate: Any, experts: Any, topk: Any, dtype: Any, g_dtype: Any = None, d_dtype: Any = None, out_dtype: Any = None, activation: Any = 'silu', gate_only: Any = False, index_dtype: Any = 'int32', topk_weight_dtype: Any = 'f32', mask_dtype: Any = 'int32', a_scale: Any = None, g_scale: Any = None, d_scale: Any = None, y_smooth_scale: Any = None, block_scales: Any = False, y_span: Any = None, local_experts: Any = None, shuffled: Any = False, atomic: Any = False, expert_map: Any = None, g_bias: Any = None, d_bias: Any = None, interleaved: Any = False, g_scale_by_projection: Any = False, apply_router_weight_on_input: Any = False, *, storage: Any = ()) -> None: ...
+    def __init__(self, tokens: Any, hidden: Any, intermediate: Any, experts: Any, topk: Any, dtype: Any, g_dtype: Any = None, d_dtype: Any = None, out_dtype: Any = None, activation: Any = 'silu', gate_only: Any = False, index_dtype: Any = 'int32', topk_weight_dtype: Any = 'f32', mask_dtype: Any = 'int32', a_scale: Any = None, g_scale: Any = None, d_scale: Any = None, y_smooth_scale: Any = None, block_scales: Any = False, y_span: Any = None, local_experts: Any = None, shuffled: Any = False, atomic: Any = False, expert_map: Any = None, g_bias: Any = None, d_bias: Any = None, interleaved: Any = False, g_scale_by_projection: Any = False, apply_router_weight_on_input: Any = False, packed: Any = None, group_size: Any = 0, d_group_size: Any = None, g_order: Any = False, d_order: Any = False, *, storage: Any = ()) -> None: ...
     def __getattr__(self, name: str) -> Any: ...
 
 class Gemm:

@@ -14,6 +14,7 @@ templates/pipeline/packed_loader.h reads this.
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -82,20 +83,34 @@ def row_checks(name: str, rows: Layout, is_packed: Number) -> Iterator[tuple[Num
 
 
 class PackedIn(In):
-    """Weights. If the problem is `packed`, their extent `depth` counts the words of a row."""
+    """Weights. If the problem is `packed`, their extent `depth` counts the words of a row.
 
-    def __init__(self, shape: str, dtype: Any, doc: str, *, depth: str, **more: Any) -> None:
+    `group_size` names the attribute of the problem that has their group.
+    """
+
+    def __init__(
+        self,
+        shape: Any,
+        dtype: Any,
+        doc: str,
+        *,
+        depth: str,
+        group_size: str = "group_size",
+        **more: Any,
+    ) -> None:
         super().__init__(shape, dtype, doc, **more)
-        axis, plain = [own.text for own in self.shape.axes].index(depth), self.shape.of
+        axis = [own.text for own in self.shape.axes].index(depth)
 
-        def extents(p: Any) -> tuple[Number, ...]:
+        def extents(plain: Any, p: Any) -> tuple[Number, ...]:
             found = list(plain(p))
             if p.packed is not None:
-                words = row_words(found[axis], otherwise(p.packed, PACKINGS[1]), p.group_size)
+                packing = otherwise(p.packed, PACKINGS[1])
+                words = row_words(found[axis], packing, getattr(p, group_size))
                 found[axis] = where(given(p.packed), words, found[axis])
             return tuple(found)
 
-        self.shape.of = extents
+        for own in self.shapes.values():
+            own.of = partial(extents, own.of)
 
 
 def unpacked(rows: Array, k: int, dtype: str, group_size: int) -> Array:

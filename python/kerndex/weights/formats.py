@@ -3,6 +3,7 @@
 Every tensor may have a leading axis of experts. A reader's keywords are the checkpoint's own names.
 """
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -49,6 +50,12 @@ class Quantized(NamedTuple):
     groups: Any = None
     lines: int = 1
     input_scale: Any = None
+
+
+def powers_of_two(exponents: Any) -> Any:
+    """The f32 value of each byte of `exponents`, as an e8m0."""
+    table = [2.0 ** (byte - 127) for byte in range(255)] + [math.nan]
+    return constant(table, exponents)[cast(bitcast(exponents, "uint8"), "int32")]
 
 
 def _check_type(name: str, tensor: Any, legal: Sequence[str]) -> None:
@@ -241,7 +248,9 @@ def _rows_of_parts(name: str, count: int, n: int, parts: Any) -> list[int]:
 
 def _eight_bit_scales(name: str, given: Any, weight: Any, parts: Any) -> tuple[Any, int, int]:
     """The scales as [..., N / lines, groups], their group and their lines."""
-    _check_type(name, given, _FLOATS)
+    _check_type(name, given, (*_FLOATS, *_E8M0))
+    if type_name(given) in _E8M0:
+        given = powers_of_two(given.reshape(-1)).reshape(given.shape)
     experts, n, k = _extents("weight", weight, "N, K")
     (_, lines, depth), blocks = B_BLOCK_SCALES, B_BLOCK_SCALES.shape(n, k)
     shape = tuple(given.shape)

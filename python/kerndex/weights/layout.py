@@ -6,7 +6,6 @@ rows           Each row's values and then its scales, as pipeline/packing.py des
 shuffled_rows  Those rows after shuffle_weights, where N allows it.
 """
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -26,7 +25,7 @@ from kerndex.weights.arrays import (
     padded,
     repeated,
 )
-from kerndex.weights.formats import Quantized
+from kerndex.weights.formats import Quantized, powers_of_two
 
 PLAIN, ROWS, SHUFFLED_ROWS = LAYOUTS = ("plain", "rows", "shuffled_rows")
 _ZERO_MASK = 2**ZERO_BITS - 1
@@ -114,12 +113,6 @@ def _eight_bit_values(octets: Any, dtype: str) -> Any:
     return cast(bitcast(octets, DTYPES[dtype].numpy_name), "float32")
 
 
-def _powers_of_two(exponents: Any) -> Any:
-    """The values of e8m0 bytes."""
-    table = [2.0 ** (byte - 127) for byte in range(255)] + [math.nan]
-    return constant(table, exponents)[cast(exponents, "int32")]
-
-
 def dequantized(
     layout: str, dtype: str, shape: tuple[int, ...], group: int, tensors: Mapping[str, Any]
 ) -> Any:
@@ -147,7 +140,7 @@ def dequantized(
     elif dtype == "fp4":
         table = constant([sign * own for sign in (1.0, -1.0) for own in _FP4_MAGNITUDES], words)
         steps = table[cast(nibbles(words)[..., :k], "int32")]
-        weights = steps * by_input(_powers_of_two(bitcast(tail, "uint8")))
+        weights = steps * by_input(powers_of_two(tail))
     else:
         weights = _eight_bit_values(words, dtype)[..., :k] * by_input(bitcast(tail, "float32"))
     return gathered(weights, xp.argsort(tensors["order"])) if "order" in tensors else weights

@@ -37,3 +37,8 @@ instances:
     gate_only: true
     atomic: true
     block: {tile: 32x64x128, waves: 1x1, wave_tile: 32x64x32, wave_groups: 2, stages: 2}
+  - targets: gfx1201
+    dtypes: {a: f16, g: fp8}
+    packed: true
+    gate_only: true
+    block: {tile: 16x32x64, waves: 1x2, wave_tile: 16x16x64, wave_groups: 2, pipeline: skinny}

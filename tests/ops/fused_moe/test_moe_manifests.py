@@ -12,6 +12,7 @@ from support.building import written
 PORTABLE = {"targets": "gfx942", "tile": "32x128x64", "waves": "1x4", "wave_tile": "16x16x32"}
 WGMMA = {"targets": "sm_90a", "tile": "32x256x64", "waves": "1x2", "wave_tile": "16x64x16"}
 INT8 = PORTABLE | {"dtypes": "int8", "tile": "32x128x128"}
+INT4 = PORTABLE | {"dtypes": {"g": "int4"}}
 
 
 def declared(tmp_path, entry):
@@ -34,6 +35,9 @@ def declared(tmp_path, entry):
         (PORTABLE | {"pipeline": "on_chip", "down_waves": "1x2"}, "use down_waves: 1x4"),
         (INT8 | {"pipeline": "on_chip"}, "give tile an N of 256"),
         (INT8 | {"pipeline": "on_chip", "tile": "64x256x128"}, "or pipeline: two_stage"),
+        (INT4 | {"pipeline": "on_chip"}, "use pipeline: two_stage or skinny"),
+        (INT4 | {"packed": False, "shuffled": True}, "use packed: true, and shuffled: false"),
+        (INT4 | {"pipeline": "skinny"}, "a wave_tile whose K is 128"),
         (WGMMA | {"shuffled": True}, "use pipeline: two_stage"),
         (WGMMA | {"wave_tile": "64x128x16"}, "use wave_tile: 16x64x16"),
         (WGMMA | {"tile": "32x128x64"}, "must be a multiple of 256"),
@@ -67,6 +71,8 @@ CHANGES = [
     (PORTABLE, {"activation": "gelu"}),
     (PORTABLE, {"pipeline": "on_chip"}),
     (PORTABLE, {"gpt_oss": True}),
+    (PORTABLE | {"dtypes": {"a": "bf16", "g": "int8"}}, {"packed": True}),
+    (INT4, {"dtypes": {"g": "fp4"}}),
     (PORTABLE, {"transposed": True}),
     (INT8, {"scales": "block"}),
     (INT8, {"y_span": "block"}),
@@ -118,6 +124,7 @@ def test_the_registry_chooses_between_the_pipelines(registry):
         kerndex.FusedMoe(7, 256, 128, 4, 2, "int8", block_scales=True, gate_only=True),
         kerndex.FusedMoe(7, 66, 35, 4, 2, "f16", g_dtype="int8", out_dtype="f32"),
         kerndex.FusedMoe(7, 64, 64, 4, 2, "int8", y_span="block", shuffled=True),
+        kerndex.FusedMoe(7, 66, 36, 4, 2, "f16", packed="int8", group_size=64, d_order=True),
     ],
     ids=repr,
 )

@@ -12,6 +12,7 @@ from kerndex.ops.fused_moe.problem import FusedMoe
 from kerndex.ops.fused_moe.reference_problem import reference, reference_problem, structure
 from kerndex.ops.fused_moe.suggestion import suggest
 from kerndex.ops.fused_moe.tiling import MAX_EXPERTS, Settings, Tiling
+from kerndex.ops.fused_moe.weights import unpacked
 from kerndex.pipeline.shuffling import GROUP_ROWS, shuffle_weights
 
 
@@ -23,7 +24,7 @@ class FusedMoeOp(Op[FusedMoeConfig, FusedMoe]):
     token_extents = ("tokens",)
     largest: ClassVar = dict.fromkeys(("tokens", "hidden", "intermediate"), 2**16)
     largest |= {"experts": MAX_EXPERTS, "topk": 32}
-    kernels = ("main", "count", "sort", "quantize", "down", "clear", "combine")
+    kernels = ("main", "count", "sort", "quantize", "down", "clear", "combine", "gather")
     template = "fused_moe/instance.hip.j2"
     launcher = "fused_moe/launch.cc"
     exports = (shuffle_weights,)
@@ -37,10 +38,12 @@ class FusedMoeOp(Op[FusedMoeConfig, FusedMoe]):
     structure = staticmethod(structure)
     cases = staticmethod(checking.cases)
     reference = staticmethod(reference)
+    unpacked = staticmethod(unpacked)
 
     def kernels_of(self, config: FusedMoeConfig) -> tuple[str, ...]:
         staged = not config.on_chip
         needed = {"quantize": staged and config.qmax, "down": staged, "clear": config.atomic}
+        needed["gather"] = config.packed
         return tuple(name for name in self.kernels if needed.get(name, True))
 
     def arrange(self, config: FusedMoeConfig, fields: Any, run: Run) -> tuple[Number, Settings]:

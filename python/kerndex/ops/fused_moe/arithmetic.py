@@ -1,18 +1,27 @@
 """The reference: each stage in float64, with how far a right kernel may be from it."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kerndex.dtypes import DTYPES, Array, rounded
 from kerndex.ops.base import Expected
+from kerndex.ops.fused_moe.packed_rows import weights_at
 from kerndex.ops.fused_moe.problem import FusedMoe
 from kerndex.pipeline.accuracy import SUM_ERROR, sum_error
 from kerndex.pipeline.activations import gate_product
+from kerndex.pipeline.packing import rounded_weights
 from kerndex.pipeline.shuffling import unshuffled
 from kerndex.pipeline.subnormals import slack_with_flushing
 from kerndex.scales import A_BLOCK_SCALES, B_BLOCK_SCALES, expand_scales
+
+
+class Weights(NamedTuple):
+    """An expert's matrix, and if it is packed how far off a kernel may round each element."""
+
+    values: Array
+    slack: Array | None = None
 
 
 def scaled(problem: FusedMoe, values: Array, scale: Array | None, by_row: bool = True) -> Array:
@@ -25,8 +34,13 @@ def scaled(problem: FusedMoe, values: Array, scale: Array | None, by_row: bool =
     return values * scale[:, None]
 
 
-def multiplied(problem: FusedMoe, rows: Array, weights: Array) -> tuple[Array, Array]:
-    return rows @ weights.T, sum_error(problem.dtype) * (np.abs(rows) @ np.abs(weights).T)
+def multiplied(problem: FusedMoe, rows: Array, weights: Weights) -> tuple[Array, Array]:
+    values, slack = weights
+    error = sum_error(problem.dtype) * (np.abs(rows) @ np.abs(values).T)
+    if slack is not None:
+        # Many roundings never all fall one way. Their plain sum would hide a wrong weight.
+        error += np.minimum(np.abs(rows) @ slack.T, 4 * np.sqrt(rows**2 @ (slack**2).T))
+    return rows @ values.T, error
 
 
 def gated(
@@ -76,17 +90,21 @@ def narrowed(problem: FusedMoe, u: Array, error: Array) -> tuple[Array, Array]:
     return y, slack_with_flushing(y, high - y, problem.dtype)
 
 
-def weights_of(problem: FusedMoe, inputs: Mapping[str, Array], place: int) -> Iterator[Array]:
+def weights_of(problem: FusedMoe, inputs: Mapping[str, Array], place: int) -> Iterator[Weights]:
     """The g and the d of the expert held at that place, in order and with their scales."""
     for name, dtype in (("g", problem.g_dtype), ("d", problem.d_dtype)):
-        own = inputs[name][place : place + 1]
-        own = unshuffled(own, str(dtype)) if problem.shuffled else own
         # `gated` applies a scale by projection.
         is_scaled = f"{name}_scale" in inputs and not (
             name == "g" and problem.g_scale_by_projection
         )
         scale = inputs[f"{name}_scale"][place] if is_scaled else None
-        yield scaled(problem, own[0], scale, by_row=False)
+        if problem.packed:
+            own, slack = rounded_weights(weights_at(problem, inputs, name, place), problem.dtype)
+            yield Weights(scaled(problem, own, scale), np.abs(scaled(problem, slack, scale)))
+        else:
+            own = inputs[name][place]
+            own = unshuffled(own, str(dtype)) if problem.shuffled else own
+            yield Weights(scaled(problem, own, scale, by_row=False))
 
 
 def places_of(problem: FusedMoe, inputs: Mapping[str, Array]) -> Array:
@@ -114,7 +132,7 @@ def _expert(
     if problem.dtype == "f16":
         # Tensor cores align a subnormal as if it were the least normal number.
         slack = slack + SUM_ERROR * np.finfo(np.float16).smallest_normal.item()
-    return terms, error + slack @ np.abs(d).T
+    return terms, error + slack @ np.abs(d.values).T
 
 
 def reference(problem: FusedMoe, inputs: Mapping[str, Array]) -> dict[str, Expected]:

@@ -9,9 +9,12 @@ import numpy as np
 from kerndex.dtypes import FLOATS, Array, bits_of, bytes_of
 from kerndex.ops.base import Case
 from kerndex.ops.fused_moe.config import ANY, FusedMoeConfig
+from kerndex.ops.fused_moe.packed_rows import random_weights
 from kerndex.ops.fused_moe.problem import MATRICES, SCALES, FusedMoe
+from kerndex.pipeline.access import full_vector
 from kerndex.pipeline.activations import SWIGLU_OAI
 from kerndex.pipeline.instruction import WGMMA_LINES
+from kerndex.pipeline.packing import GROUP_SIZES
 from kerndex.pipeline.shuffling import GROUP_ROWS
 from kerndex.signature import replace
 
@@ -28,6 +31,7 @@ def structure(problem: FusedMoe) -> dict[str, Array]:
         "expert_mask": kept,
         "expert_map": np.where(kept, order, -1),
     }
+    values |= random_weights(problem) if problem.packed else {}
     return {name: own for name, own in values.items() if name in problem.layouts()}
 
 
@@ -63,7 +67,8 @@ def _problem(
         intermediate = c.up.columns
     factors = ("f32",) if wgmma_blocks else ("f32", "bf16", "f16")
     # Sums of 8-bit products overflow f16 unless they are scaled.
-    scaled = choices or c.scales == "block" or bits_of(types.g) == 8 or bits_of(types.d) == 8
+    is_narrow = 8 in (bits_of(types.g), bits_of(types.d)) and not c.packed
+    scaled = choices or c.scales == "block" or is_narrow
     scales = {name: chosen(getattr(types, name), factors) for name in SCALES if scaled}
     arguments: dict[str, Any] = {"experts": 3, "topk": 2} | scales
     arguments["activation"] = chosen(c.activation, ("silu", "gelu", "relu", "gelu_tanh"))
@@ -73,13 +78,15 @@ def _problem(
         arguments |= {"g_bias": chosen(ANY, FLOATS), "d_bias": chosen(ANY, FLOATS[::-1])}
     if c.gpt_oss and choices == 1 and not c.gate_only:
         arguments |= {"interleaved": True, "activation": chosen(c.activation, (SWIGLU_OAI,))}
+    if c.packed:
+        arguments |= {"packed": types.g, "group_size": (*GROUP_SIZES, 0)[choices]}
+    else:
+        arguments |= {"g_dtype": types.g, "d_dtype": types.d}
     problem = FusedMoe(
         tokens,
         _extent((c.tile.k, c.down.columns), tiles[0], c.pad_h, h_unit, tail),
         intermediate,
         dtype=types.a,
-        g_dtype=types.g,
-        d_dtype=types.d,
         out_dtype=types.o,
         gate_only=c.gate_only,
         block_scales=c.scales == "block",
@@ -100,7 +107,8 @@ def _strided(c: FusedMoeConfig, problem: FusedMoe) -> FusedMoe:
     storage = []
     for name, (dtype, shape, *_) in problem.layouts().items():
         width = getattr(c.vector, MATRICES[name]) if name in MATRICES else 1
-        dense = problem.shuffled and name in ("g", "d")
+        dense = (problem.shuffled or c.packed) and name in ("g", "d")
+        width = full_vector(dtype) if dense and c.packed else width
         is_transposed = c.transposed and name in ("g", "d")
         shape = (shape[0], shape[2], shape[1]) if is_transposed else shape
         strides = [1 if width > 1 or dense else -2]
@@ -118,7 +126,7 @@ def normalize_input(problem: FusedMoe, name: str, values: Array) -> None:
     Every stage then sees values near 1, where the activations are not linear.
     """
     matrix = "x" if name == "a_scale" else name.removesuffix("_scale")
-    if matrix not in ("x", "g", "d"):
+    if matrix not in ("x", "g", "d") or (problem.packed and matrix != "x"):
         return
     layouts, scale = problem.layouts(), "a_scale" if matrix == "x" else f"{matrix}_scale"
     # The matrix's scale does it if there is one. 8 bits have no range to spare.
@@ -160,6 +168,10 @@ def cases(c: FusedMoeConfig) -> Iterator[Case[FusedMoe]]:
     # Two blocks sort so many pairs, and one compute unit's blocks take several tiles each.
     crowd = _problem(c, 40, (1, 1), 1, experts=35, topk=27)
     yield _case("many experts", crowd, compute_units=1)
+    if c.packed:
+        sizes = {"group_size": 64, "d_group_size": 32, "g_order": True, "d_order": True}
+        ordered = _problem(c, rows + 3, (3, 2), -1, 1, **sizes)
+        yield _case("each expert's inputs in its own order", _strided(c, ordered))
     if c.is_wgmma:
         # An expert for each width of instruction, and few blocks that each take many tiles.
         counts = [width * c.cluster.m - index % 3 for index, width in enumerate(c.widths)]

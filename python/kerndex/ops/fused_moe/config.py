@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from kerndex.config import Config
-from kerndex.dtypes import DTYPES, FLOATS, INDICES, SPELLINGS, bytes_of, elements_in
+from kerndex.dtypes import DTYPES, FLOATS, INDICES, SPELLINGS, bits_of, bytes_of, elements_in
 from kerndex.keys import Choice, Extents, Flag, Integer, Params, Record, Shape, data_type, key
 from kerndex.limits import VECTOR_BYTES
 from kerndex.ops.fused_moe.problem import SCALES, SPANS
@@ -26,7 +26,8 @@ _SHAPE3, _SHAPE2 = Shape("32x128x64"), Shape("1x4")
 _INPUT = data_type(*FLOATS, *EIGHT_BIT)
 _FACTOR = Choice("data type", (ANY, *FLOATS), SPELLINGS)
 _TYPES = (
-    dict.fromkeys("agd", _INPUT)
+    {"a": _INPUT}
+    | dict.fromkeys("gd", data_type(*FLOATS, *EIGHT_BIT, "int4", "fp4"))
     | {"acc": data_type("f32", "int32"), "o": data_type(*FLOATS)}
     | dict.fromkeys((*SCALES, "topk_weight"), _FACTOR)
     | {"index": Choice("data type", (ANY, *INDICES), SPELLINGS)}
@@ -85,7 +86,10 @@ def _stages_for(prefix: str) -> Any:
 
 def _default_vector(target: Target, params: Params) -> Params:
     inputs, output = (full_vector(params["dtypes"][name]) for name in "ao")
-    return dict.fromkeys("agd", inputs) | {"o": output}
+    vector = dict.fromkeys("agd", inputs) | {"o": output}
+    if params["pipeline"] == "skinny" and not params["packed"]:
+        vector |= {name: min(full_vector(params["dtypes"][name]), 16) for name in "gd"}
+    return vector
 
 
 class Operand(NamedTuple):
@@ -97,6 +101,7 @@ class Operand(NamedTuple):
     scale: ScaleFormat
     shuffled: bool = False
     on_chip: bool = False
+    packed: bool = False
 
 
 @dataclass(frozen=True)
@@ -141,6 +146,13 @@ class FusedMoeConfig(Config):
         "The eleven types. One type stands for a. Those of the small tensors default to any.",
         _default_dtypes,
         always=True,
+    )
+    packed: bool = key(
+        Flag(),
+        "The rows of g and d hold a scale for each group of K. The default for int4 and fp4.",
+        lambda target, params: bits_of(params["dtypes"]["g"]) == 4,
+        tag="packed",
+        searched=False,
     )
     gate_only: bool = key(Flag(), "g has no up projection.", False, tag="gateonly")
     activation: str = key(
@@ -203,7 +215,7 @@ class FusedMoeConfig(Config):
             {"portable": "two_stage", "single_kernel": "on_chip"},
         ),
         "on_chip is one kernel. wgmma is Hopper's two-stage one, the default for its instructions. "
-        "skinny is AMD's two-stage one for few tokens, whose weights go straight to registers.",
+        "skinny is the two-stage one for few tokens, whose weights go straight to registers.",
         lambda target, params: "wgmma" if _is_wgmma(target, params["wave_tile"]) else "two_stage",
     )
     wave_groups: int = key(
@@ -306,19 +318,22 @@ class FusedMoeConfig(Config):
         steps = {self.wave_tile.m, self.down_wave_tile.m}
         return sorted({width for step in steps for width in range(step, self.tile.m + 1, step)})
 
-    def _gemm(self, prefix: str, row_vector: int, weight_vector: int) -> BlockGemm:
+    def _gemm(self, prefix: str, row_vector: int, weights: str) -> BlockGemm:
         shape = ("tile", "waves", "wave_tile", "wave_groups", "stages")
         a = self.dtypes.a
+        # Otherwise narrower weights are as wide as a by the time they are in shared memory.
+        b = getattr(self.dtypes, weights) if self.packed or self.pipeline == "skinny" else a
+        weight_vector = full_vector(b) if self.packed else getattr(self.vector, weights)
         return BlockGemm(
             self.target,
-            dtypes=SimpleNamespace(a=a, b=a, acc=self.dtypes.acc, c="f32"),
+            dtypes=SimpleNamespace(a=a, b=b, acc=self.dtypes.acc, c="f32"),
+            packed=self.packed,
             layouts="rrr" if self.transposed else "rcr",
             specialization="MNKPadding",
             pipeline=self.pipeline if self.pipeline in ("wgmma", "skinny") else "portable",
             cluster=self.cluster,
             min_width=0,
             vector=SimpleNamespace(a=row_vector, b=weight_vector, c=1 if self.is_wgmma else 4),
-            packed=False,
             repack=False,
             direct_loads=False,
             scales="none",
@@ -334,11 +349,15 @@ class FusedMoeConfig(Config):
         return Product(
             "up",
             "",
-            self._gemm("", vector.a, vector.g),
+            self._gemm("", vector.a, "g"),
             (
                 Operand(types.a, vector.a, A_BLOCK_SCALES._replace(dtype=types.a_scale)),
                 Operand(
-                    types.g, vector.g, B_BLOCK_SCALES._replace(dtype=types.g_scale), self.shuffled
+                    types.g,
+                    vector.g,
+                    B_BLOCK_SCALES._replace(dtype=types.g_scale),
+                    self.shuffled,
+                    packed=self.packed,
                 ),
             ),
             parts=self.projections,
@@ -351,15 +370,20 @@ class FusedMoeConfig(Config):
     def down(self) -> Product:
         """The second GEMM: y by the down weights."""
         # d's vectors divide I, so y can have the same.
-        types, width, y_blocks = self.dtypes, self.vector.d, self.y_span == "block"
+        types, y_blocks = self.dtypes, self.y_span == "block"
+        width = min(self.vector.d, full_vector(types.a))
         return Product(
             "down",
             "down_",
-            self._gemm("down_", width, width),
+            self._gemm("down_", width, "d"),
             (
                 Operand(types.a, width, A_BLOCK_SCALES, on_chip=self.on_chip),
                 Operand(
-                    types.d, width, B_BLOCK_SCALES._replace(dtype=types.d_scale), self.shuffled
+                    types.d,
+                    self.vector.d,
+                    B_BLOCK_SCALES._replace(dtype=types.d_scale),
+                    self.shuffled,
+                    packed=self.packed,
                 ),
             ),
             parts=1,

@@ -73,6 +73,8 @@ def estimate(c: FusedMoeConfig, p: Any, run: Run) -> Estimate:
     combining = (p.tokens * p.hidden * 8 if c.atomic else terms_bytes) / rate
     launches = 3 + c.atomic + (0 if c.on_chip else 1 + bool(c.qmax))
     total = launches * LAUNCH_MICROSECONDS + combining + y_bytes / rate
+    if c.packed:
+        total += LAUNCH_MICROSECONDS * ((p.g_order_type > 0) + (p.d_order_type > 0))
     for product, written in ((c.up, y_bytes), (c.down, terms_bytes)):
         gemm, (columns, depth) = product.gemm, tiling.extents(product)
         items, k_tiles = load.row_tiles * tiling.column_tiles(product), ceil_div(depth, gemm.tile.k)

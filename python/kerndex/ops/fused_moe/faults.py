@@ -11,7 +11,6 @@ from kerndex.pipeline.activations import SWIGLU_OAI
 from kerndex.pipeline.block_gemm_faults import block_gemm_faults
 from kerndex.pipeline.faults import first_faults, no_wgmma
 from kerndex.pipeline.instruction import WARPGROUP_THREADS, WGMMA_LINES, wgmma_depth
-from kerndex.pipeline.quantization import EIGHT_BIT
 from kerndex.pipeline.shuffling import GROUP_ROWS
 
 _SHAPE_KEYS = ("tile", "waves", "wave_tile", "wave_groups", "stages")
@@ -19,21 +18,23 @@ _SHAPE_KEYS = ("tile", "waves", "wave_tile", "wave_groups", "stages")
 
 def faults(c: FusedMoeConfig) -> Iterator[Fault]:
     """Everything about the config `c` that can be known to be wrong before compiling."""
-    return first_faults(_signature(c), _pipeline(c), _products(c), _together(c))
+    return first_faults(_signature(c), _packing(c), _pipeline(c), _products(c), _together(c))
 
 
 def _signature(c: FusedMoeConfig) -> Iterator[Fault]:
     a = c.dtypes.a
     for name in "gd":
         weights = getattr(c.dtypes, name)
-        if weights != a and not (bits_of(a) == 16 and weights in EIGHT_BIT):
+        if weights != a and not (bits_of(a) == 16 and bits_of(weights) <= 8):
             yield Fault(
                 "dtypes",
-                f"a is {a} but {name} is {weights}; use {name}: {a}, or 8-bit weights with a "
-                "16-bit a",
+                f"a is {a} but {name} is {weights}; use {name}: {a}, or weights of 4 or 8 "
+                "bits with a 16-bit a",
             )
     for name, width in vars(c.vector).items():
-        if width not in (legal := legal_vectors(c.dtypes.o if name == "o" else a)):
+        # Only the skinny pipeline keeps plain weights narrow until they are multiplied.
+        is_own = name == "o" or (c.pipeline == "skinny" and not c.packed)
+        if width not in (legal := legal_vectors(getattr(c.dtypes, name) if is_own else a)):
             yield Fault(
                 "vector", f"{name} cannot move {width} elements at once; use one of {legal}"
             )
@@ -51,10 +52,24 @@ def _signature(c: FusedMoeConfig) -> Iterator[Fault]:
         yield Fault("y_span", "with block scales y has a scale for each block; use y_span: block")
 
 
+def _packing(c: FusedMoeConfig) -> Iterator[Fault]:
+    if not c.packed and min(bits_of(c.dtypes.g), bits_of(c.dtypes.d)) > 4:
+        return
+    needs = {
+        "packed: true": c.packed,
+        "one type for g and d": c.dtypes.g == c.dtypes.d,
+        "pipeline: two_stage or skinny": c.pipeline in ("two_stage", "skinny"),
+        "scales: row": c.scales == "row",
+        "shuffled: false": not c.shuffled,
+        "transposed: false": not c.transposed,
+        "a vector of 8 or 1 for g": c.vector.g in (8, 1),
+    }
+    if unmet := [need for need, met in needs.items() if not met]:
+        yield Fault("packed", f"packed rows have a layout of their own; use {', and '.join(unmet)}")
+
+
 def _pipeline(c: FusedMoeConfig) -> Iterator[Fault]:
     if c.pipeline == "skinny":
-        if {c.dtypes.g, c.dtypes.d} != {c.dtypes.a}:
-            yield Fault("dtypes", "skinny needs one type for a, g and d; use pipeline: two_stage")
         return
     if not c.is_wgmma:
         for product in c.products:

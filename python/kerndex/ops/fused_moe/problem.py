@@ -10,9 +10,17 @@ from kerndex.errors import ArgumentError
 from kerndex.formula import Number, where
 from kerndex.pipeline.activations import SWIGLU_OAI, is_newer_activation
 from kerndex.pipeline.options import activation_option
+from kerndex.pipeline.packing import (
+    PackedIn,
+    group_size_option,
+    packed_checks,
+    packed_option,
+    row_checks,
+    row_words,
+)
 from kerndex.pipeline.quantization import EIGHT_BIT
 from kerndex.pipeline.scale_shapes import are_by_block, reshaped
-from kerndex.pipeline.shuffling import shuffled_checks
+from kerndex.pipeline.shuffling import GROUP_ROWS, shuffled_checks
 from kerndex.scales import B_BLOCK_SCALES
 from kerndex.signature import DataType, Extent, In, Layout, Option, Out, Problem, Storage, Switch
 from kerndex.signature.storage import StorageMap
@@ -35,8 +43,20 @@ def _scale(by_row: str, by_block: str, doc: str) -> In:
     return In(shapes, FLOATS, doc, optional=True, by=_BLOCK_SCALES, strides=_SMALL, number=True)
 
 
+def _order(depth: str, name: str) -> In:
+    doc = f"If packed: the input that each weight of a row of {name} multiplies, as g_idx sorts."
+    return In(f"held {depth}", "int32", doc, optional=True, strides=_SMALL)
+
+
 def _bits(dtype: Any) -> Number:
     return lookup(dtype, DTYPES, bits_of)
+
+
+def _packed_width(values: dict[str, Any], g_shape: tuple[int, ...], d_words: int) -> int:
+    """I is g's rows if only that gives the words of a row of d, and otherwise half of them."""
+    rows, group = (0, 0, *g_shape)[-2], otherwise(values["d_group_size"], values["group_size"])
+    fits = [row_words(own, values["packed"], group) == d_words for own in (rows // 2, rows)]
+    return rows if rows % 2 or fits == [False, True] else rows // 2
 
 
 class FusedMoe(Problem):
@@ -48,8 +68,12 @@ class FusedMoe(Problem):
     experts = Extent("How many experts the ids count.")
     topk = Extent("How many experts each token has.")
     dtype = DataType("The type of x.", (*FLOATS, *EIGHT_BIT))
-    g_dtype = DataType("The type of g: x's, or 8 bits beside 16.", dtype.legal, lambda p: p.dtype)
-    d_dtype = DataType("The type of d. By default g's.", dtype.legal, lambda p: p.g_dtype)
+    g_dtype = DataType(
+        "The type of g: x's, or 8 bits beside 16. Packed rows are int32.",
+        (*dtype.legal, "int32"),
+        lambda p: where(given(p.packed), "int32", p.dtype),
+    )
+    d_dtype = DataType("The type of d. By default g's.", g_dtype.legal, lambda p: p.g_dtype)
     out_dtype = DataType(
         "The type of the result. By default x's, or bf16 for 8 bits.",
         FLOATS,
@@ -62,15 +86,24 @@ class FusedMoe(Problem):
     topk_weight_dtype = DataType("The type of topk_weights.", FLOATS, "f32")
     mask_dtype = DataType("The type of expert_mask.", ("bool", "int8", *INDICES), "int32")
     x = In("*tokens hidden", dtype, "The tokens.", strides=_MATRIX)
-    g = In(
+    g = PackedIn(
         {False: "held 2*intermediate hidden", True: "held intermediate hidden"},
         g_dtype,
         "[held, 2*intermediate, hidden]: the gate's rows, then the up projection's if any. Or g, d "
-        "and block scales are all transposed, g being [held, hidden, 2*intermediate].",
+        "and block scales are all transposed, g being [held, hidden, 2*intermediate]. Or g and d "
+        "are from kerndex.pack_weight.",
+        depth="hidden",
         by=gate_only,
         strides=_MATRIX,
     )
-    d = In("held hidden intermediate", d_dtype, "Each expert's down projection.", strides=_MATRIX)
+    d = PackedIn(
+        "held hidden intermediate",
+        d_dtype,
+        "Each expert's down projection.",
+        depth="intermediate",
+        group_size="down_group_size",
+        strides=_MATRIX,
+    )
     topk_ids = In("*tokens topk", index_dtype, "An id out of range adds nothing.", strides=_SMALL)
     topk_weights = In("*tokens topk", topk_weight_dtype, "They are used as given.", strides=_SMALL)
     a_scale = _scale("tokens?", "tokens hidden/{0}", "x's: by token, or by block of 128.")
@@ -109,6 +142,9 @@ class FusedMoe(Problem):
     apply_router_weight_on_input = Switch(
         "Whether topk_weights multiply each expert's input, as in Llama 4, and not its output."
     )
+    packed, group_size = packed_option(), group_size_option()
+    d_group_size = Extent("The group_size of d, if that is not g's.", None, option=True)
+    g_order, d_order = _order("hidden", "g"), _order("intermediate", "d")
     storage = _STORAGE
 
     field_order = (
@@ -123,6 +159,8 @@ class FusedMoe(Problem):
         *("expert_map_type", "expert_map_first_stride", "newer_activation"),
         *(f"{x}_bias_{own}" for x in "gd" for own in ("type", *_MATRIX.suffixes[:2])),
         *("interleaved", "g_scale_by_projection", "apply_router_weight_on_input"),
+        *("packed", "group_size", "d_group_size"),
+        *(f"{x}_order_{own}" for x in "gd" for own in ("type", *_MATRIX.suffixes[:2])),
     )
 
     @property
@@ -137,6 +175,10 @@ class FusedMoe(Problem):
     @property
     def g_scale_rows(self) -> Number:
         return where(self.g_scale_by_projection, 2, self.g_rows)
+
+    @property
+    def down_group_size(self) -> Number:
+        return otherwise(self.d_group_size, self.group_size)
 
     @property
     def is_quantized(self) -> Number:
@@ -155,14 +197,37 @@ class FusedMoe(Problem):
         yield paired + self.gate_only < 2, "interleaved and swiglu_oai need an up projection in g"
         mixed = self.g_scale_by_projection & self.block_scales
         yield mixed == 0, "a g_scale of [experts, 2] is for gate and up; one by block has 3 axes"
+        yield from self._packing_checks()
         for name, dtype in (("g", self.g_dtype), ("d", self.d_dtype)):
-            widened = (_bits(self.dtype) == 16) & (_bits(dtype) == 8)
+            widened = (_bits(self.dtype) == 16) & (_bits(dtype) == 8) | given(self.packed)
             legal = f"with {self.dtype} x, {name} must be that, or 8 bits beside 16; not {dtype}"
             yield (dtype == self.dtype) | widened, legal
             if self.shuffled is not False:
                 yield from shuffled_checks(
                     f"each expert of {name}", self.tensor(name), self.shuffled
                 )
+
+    def _packing_checks(self) -> Iterator[tuple[Number, str]]:
+        is_packed = given(self.packed)
+        for size in (self.group_size, self.down_group_size):
+            yield from packed_checks(SimpleNamespace(packed=self.packed, group_size=size))
+        yield (self.g_order | self.d_order) <= is_packed, "g_order and d_order need packed"
+        if self.packed is None:
+            return
+        conditions = {
+            f"x must be f16 or bf16, not {self.dtype}": _bits(self.dtype) == 16,
+            "g and d must be int32": (self.g_dtype == "int32") & (self.d_dtype == "int32"),
+            "there can be no scales by block": self.block_scales == 0,
+            "rows are shuffled wherever their number allows; leave out shuffled": self.shuffled
+            == 0,
+        }
+        for text, holds in conditions.items():
+            yield holds >= is_packed, f"with packed weights, {text}"
+        for name in "gd":
+            rows = self.tensor(name)
+            yield from row_checks(name, rows, is_packed)
+            is_shuffled = is_packed & (rows.shape[1] % GROUP_ROWS == 0)
+            yield from shuffled_checks(f"each expert of {name}", rows, is_shuffled)
 
     def normalize(self) -> dict[str, Any]:
         scaled = given(self.a_scale) | given(self.g_scale) | given(self.d_scale)
@@ -173,12 +238,14 @@ class FusedMoe(Problem):
             "d_scale": where(implied, "f32", self.d_scale),
             "y_span": where(self.is_quantized, self.y_span, None),
             "g_scale_by_projection": self.g_scale_by_projection & given(self.g_scale),
+            "d_group_size": where(self.down_group_size == self.group_size, None, self.d_group_size),
             "mask_dtype": where(given(self.local_experts), self.mask_dtype, "int32"),
         }
 
     def derived(self) -> dict[str, Number]:
         return {
             "local_experts": self.held,
+            "d_group_size": self.down_group_size,
             "y_span": (self.y_span == "block") + 0,
             "newer_activation": is_newer_activation(self.activation),
         }
@@ -190,7 +257,9 @@ class FusedMoe(Problem):
         if held > values.setdefault("experts", held):
             raise ArgumentError(f"g holds {held} experts, but there are only {values['experts']}")
         (*_, width, columns), hidden = tensors["d"].shape, values["hidden"]
-        if hidden and columns == hidden and tensors["g"].shape[1:] == (hidden, 2 * width):
+        if values["packed"]:
+            values["intermediate"] = _packed_width(values, tensors["g"].shape, columns)
+        elif hidden and columns == hidden and tensors["g"].shape[1:] == (hidden, 2 * width):
             flipped = [x for x in ("g", "d", *SCALES[1:3]) if x in tensors and tensors[x].shape[2:]]
             tensors |= {name: tensors[name].transposed() for name in flipped}
             values["intermediate"] = width

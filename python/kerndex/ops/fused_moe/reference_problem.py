@@ -27,7 +27,8 @@ class ReferenceProblem(FusedMoe):
     """Has the large problem's extents, but for its tokens."""
 
     def _row_period(self) -> int:
-        unit = B_BLOCK_SCALES.lines if self.block_scales else GROUP_ROWS if self.shuffled else 1
+        is_grouped = self.shuffled or self.packed
+        unit = B_BLOCK_SCALES.lines if self.block_scales else GROUP_ROWS if is_grouped else 1
         # A period that divided I would make the gate and the up projection alike.
         periods = [unit * prime for prime in ((37, 41, 43) if unit == 1 else (3, 5, 7))]
         return next((period for period in periods if self.intermediate % period), periods[0])
@@ -38,7 +39,7 @@ class ReferenceProblem(FusedMoe):
         periods = {
             **dict.fromkeys(("g", "d", "g_bias", "d_bias"), (_EXPERT_PERIOD, rows)),
             **dict.fromkeys(("g_scale", "d_scale"), scales),
-            "y_smooth_scale": (_EXPERT_PERIOD,),
+            **dict.fromkeys(("y_smooth_scale", "g_order", "d_order"), (_EXPERT_PERIOD,)),
             "out": (self.tokens, rows),
         }
         tensors = super().layouts()
@@ -74,7 +75,7 @@ def structure(problem: FusedMoe) -> dict[str, Array]:
 
 def _expert(problem: ReferenceProblem, inputs: Mapping[str, Array], x: Array, place: int) -> Any:
     g, d = arithmetic.weights_of(problem, inputs, place)
-    columns = np.arange(problem.intermediate * (2 - problem.gate_only)) % len(g)
+    columns = np.arange(problem.intermediate * (2 - problem.gate_only)) % len(g.values)
     u, error = arithmetic.gated(
         problem, inputs, place, *(own[:, columns] for own in arithmetic.multiplied(problem, x, g))
     )
@@ -84,7 +85,7 @@ def _expert(problem: ReferenceProblem, inputs: Mapping[str, Array], x: Array, pl
     y, slack = arithmetic.narrowed(problem, u * smooth, error)
     terms, error = arithmetic.multiplied(problem, y, d)
     # So many roundings of y never all fall one way. Their plain sum would exceed the result.
-    return terms, error + 2 * np.sqrt(slack**2 @ (d**2).T)
+    return terms, error + 2 * np.sqrt(slack**2 @ (d.values**2).T)
 
 
 def reference(problem: FusedMoe, inputs: Mapping[str, Array]) -> dict[str, Expected]:

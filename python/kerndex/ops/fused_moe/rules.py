@@ -5,7 +5,7 @@ from typing import Any
 
 from kerndex.config import Run
 from kerndex.dtypes import bytes_of, dtype_code, elements_in
-from kerndex.formula import Rule, maximum
+from kerndex.formula import Number, Rule, maximum
 from kerndex.limits import MAX_EXTENT, WINDOW_BYTES
 from kerndex.ops.fused_moe.config import ANY, HELPER_THREADS, FusedMoeConfig
 from kerndex.ops.fused_moe.problem import AXES, MATRICES, SCALES, SPANS
@@ -14,6 +14,8 @@ from kerndex.pipeline.access import dtype_rule, tma_rule, vector_rules
 from kerndex.pipeline.activations import GATE_ACTIVATIONS, SWIGLU_OAI, activation_code
 from kerndex.pipeline.instruction import WGMMA_LINES
 from kerndex.pipeline.launch import extent_rule, grid_rule, no_split_k_rule
+from kerndex.pipeline.packing import PACKINGS, row_words
+from kerndex.pipeline.shuffling import GROUP_ROWS
 
 _SMALL = {name: name for name in SCALES} | {"topk_weights": "topk_weight", "topk_ids": "index"}
 
@@ -23,13 +25,20 @@ def rules(c: FusedMoeConfig, p: Any, run: Run) -> Iterator[Rule]:
     yield from _signature(c, p)
     yield from _padding(c, p)
     for name in MATRICES:
-        yield from _access(c, p, name)
+        yield from (_packed_rows if c.packed and name in ("g", "d") else _access)(c, p, name)
     yield from _limits(c, p, run)
 
 
 def _signature(c: FusedMoeConfig, p: Any) -> Iterator[Rule]:
+    packing = c.dtypes.g if c.packed else "none"
+    yield Rule(
+        "data type",
+        p.packed == PACKINGS.index(packing),
+        f"the packing of g and d is {p.packed:{'|'.join(PACKINGS)}}, not {packing}",
+    )
     for name, key in MATRICES.items():
-        yield dtype_rule(name, getattr(p, f"{name}_type"), getattr(c.dtypes, key))
+        if not (c.packed and name in ("g", "d")):
+            yield dtype_rule(name, getattr(p, f"{name}_type"), getattr(c.dtypes, key))
     for name, key in _SMALL.items():
         dtype, code = getattr(c.dtypes, key), getattr(p, f"{name}_type")
         if c.is_wgmma and c.scales == "block" and name in SCALES[:3]:
@@ -91,6 +100,33 @@ def _padding(c: FusedMoeConfig, p: Any) -> Iterator[Rule]:
             )
 
 
+def _packed_rows(c: FusedMoeConfig, p: Any, name: str) -> Iterator[Rule]:
+    """The signature has checked their strides and their address."""
+    rows, k, group = {
+        "g": (p.intermediate * c.projections, p.hidden, p.group_size),
+        "d": (p.hidden, p.intermediate, p.d_group_size),
+    }[name]
+    if name == "d" and (width := c.vector.d) > 1:
+        yield Rule("vector", k % width == 0, f"y moves in vectors of {width} along I = {k}")
+    row_bytes = bytes_of(row_words(k, c.dtypes.g, group), "int32")
+    if getattr(c.vector, name) > 1:
+        leading = bytes_of(getattr(p, f"{name}_second_stride"), "int32")
+        yield _reach_rule(f"an expert of {name}", rows * maximum(leading, row_bytes))
+    else:
+        yield _reach_rule(f"a group of shuffled rows of {name}", GROUP_ROWS * row_bytes)
+    if name == "g" and c.vector.a > 1:
+        copied = (p.g_order_type > 0) * p.tokens * p.topk * p.hidden
+        yield _reach_rule("the copy of x in g_order", bytes_of(copied, c.dtypes.a))
+
+
+def _reach_rule(what: str, reach: Number) -> Rule:
+    return Rule(
+        "limit",
+        reach <= WINDOW_BYTES,
+        f"{what} spans {reach} bytes, more than 32-bit offsets reach",
+    )
+
+
 def _access(c: FusedMoeConfig, p: Any, name: str) -> Iterator[Rule]:
     width, dtype = getattr(c.vector, MATRICES[name]), getattr(c.dtypes, MATRICES[name])
     if width == 1:
@@ -116,11 +152,7 @@ def _access(c: FusedMoeConfig, p: Any, name: str) -> Iterator[Rule]:
         yield tma_rule(name, 0, *outer, *[2 * outer[-1]] * c.gpt_oss)
         return
     reach = bytes_of(rows * strides["leading"], dtype)
-    yield Rule(
-        "limit",
-        reach <= WINDOW_BYTES,
-        f"{'an expert of ' * is_weights}{name} spans {reach} bytes, more than 32-bit offsets reach",
-    )
+    yield _reach_rule("an expert of " * is_weights + name, reach)
 
 
 def _limits(c: FusedMoeConfig, p: Any, run: Run) -> Iterator[Rule]:
@@ -150,6 +182,9 @@ def _limits(c: FusedMoeConfig, p: Any, run: Run) -> Iterator[Rule]:
             p.apply_router_weight_on_input == 0,
             "with block scales, wgmma applies the router's weights only to the output",
         )
+    if c.packed:
+        gatherers = (p.g_order_type + p.d_order_type > 0) * tiling.row_tiles
+        yield grid_rule(c.target, gatherers, HELPER_THREADS)
     items = maximum(*map(tiling.most_items, c.products))
     yield Rule("limit", items <= MAX_EXTENT, f"it may have {items} tiles, past {MAX_EXTENT}")
     yield grid_rule(c.target, p.tokens * tiling.combine_blocks_per_token, HELPER_THREADS)

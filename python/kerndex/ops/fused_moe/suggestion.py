@@ -1,5 +1,7 @@
 """A manifest entry for a fused_moe that no instance takes."""
 
+import math
+
 from kerndex.dtypes import bits_of, bytes_of, elements_in
 from kerndex.keys import Params
 from kerndex.ops.fused_moe.problem import MATRICES, SCALES, FusedMoe
@@ -41,6 +43,12 @@ def suggest(problem: FusedMoe, target: Target) -> Params:
         )
         for name, key in MATRICES.items()
     }
+    if problem.packed:
+        entry["dtypes"] |= dict.fromkeys("gd", problem.packed)
+        entry |= {"packed": True} if bits_of(problem.packed) == 8 else {}
+        whole = {"g": full_vector(dtype), "d": math.gcd(problem.intermediate, full_vector(dtype))}
+        widths |= {name: own for name, own in whole.items() if widths[name] > 1}
+        widths["a"] = 1 if problem.g_order else widths["a"]
     plain_scales = not problem.block_scales or (
         bits_of(dtype) == 8
         and not problem.apply_router_weight_on_input

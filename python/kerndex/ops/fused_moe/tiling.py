@@ -61,6 +61,10 @@ class Settings(NamedTuple):
     y_offset: Number
     y_scales_offset: Number
     terms_offset: Number
+    # For g_order and d_order: the grid that gathers, a number for each row, and the rows' copy.
+    row_tiles: Number
+    own_rows_offset: Number
+    gathered_offset: Number
 
 
 class Tiling:
@@ -135,7 +139,11 @@ class Tiling:
             "y_scales": bytes_of(stored_rows * y_scales_pitch, y.scale.dtype),
             "terms": terms_bytes,
         }
-        offsets: dict[str, Number] = {}
+        if c.packed:
+            widest = maximum((p.g_order_type > 0) * p.hidden, (p.d_order_type > 0) * y_pitch)
+            sizes["own_rows"] = (p.g_order_type > 0) * pairs * 4
+            sizes["gathered"] = bytes_of(pairs * widest, c.dtypes.a)
+        offsets: dict[str, Number] = {"own_rows_offset": 0, "gathered_offset": 0}
         total: Number = 0
         for name, size in sizes.items():
             offsets[f"{name}_offset"] = total
@@ -169,6 +177,7 @@ class Tiling:
             y_scales_pitch=y_scales_pitch,
             lines_per_scale=d.scale.lines if c.scales == "block" else 1,
             terms_pitch=terms_pitch,
+            row_tiles=self.row_tiles,
             **offsets,
         )
         width = p.intermediate + p.d_bias_type if c.gpt_oss else p.intermediate
