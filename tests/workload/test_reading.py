@@ -230,6 +230,8 @@ def test_aiters_mixtures_of_experts_become_fused_moe():
         "Silu,float16,float16,float16,QuantType.No,1,1",
         "Swiglu,float16,float16,float16,QuantType.No,1,0",
         "Silu,bfloat16,int8,int4,QuantType.per_Token,1,0",
+        "Silu,bfloat16,bfloat16,int4,QuantType.per_1x32,1,0",
+        "Silu,bfloat16,float8_e4m3fn,torch.float4_e2m1fn_x2,QuantType.per_1x32,1,0",
     ]
     workload = read("\n".join([header, *(f"5,512,256,8,2,ActivationType.{row}" for row in rows)]))
     in_words = header.replace("_", " ").title()
@@ -242,7 +244,10 @@ def test_aiters_mixtures_of_experts_become_fused_moe():
         FusedMoe(*shape, "bf16", "int8", **scaled),
         FusedMoe(*shape, "f16", apply_router_weight_on_input=True),
         FusedMoe(*shape, "f16", activation="swiglu_oai"),
+        FusedMoe(*shape, "bf16", packed="int4", group_size=32),
+        FusedMoe(*shape, "bf16", packed="fp4", group_size=32),
     ]
+    assert any("where AITER quantises them" in note for note in workload.notes)
     assert ["int4" in foreign.reason for foreign in workload.inexpressible] == [True]
 
 

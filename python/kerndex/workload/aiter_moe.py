@@ -23,14 +23,13 @@ COLUMNS = (
     "doweight_stage1",
 )
 _ACTIVATIONS = {"silu": "silu", "gelu": "gelu", "no": "none", "swiglu": SWIGLU_OAI}
-# None marks what AITER has and kerndex lacks.
 _SCALES = {
     "no": "none",
     "per_tensor": "tensor",
     "per_token": "row",
     "per_1x128": "block",
     "per_128x128": "block",
-    "per_1x32": None,
+    "per_1x32": "group",
 }
 # A member of an enum, as str or repr prints it: QuantType.No, or <QuantType.No: 0>.
 _MEMBER = re.compile(
@@ -39,7 +38,7 @@ _MEMBER = re.compile(
 _KEY = re.compile(r" for \(([^()]*)\)")
 
 
-def _member(name: str, text: str, meanings: Mapping[str, str | None]) -> str:
+def _member(name: str, text: str, meanings: Mapping[str, str]) -> str:
     member = _MEMBER.fullmatch(text)
     word = (member[1] if member else text).lower()
     # A name with its enum is AITER's own, perhaps a new one. A bare name may be a typing mistake.
@@ -71,12 +70,23 @@ def moe_of(cells: Mapping[str, str], defaults: Defaults) -> FusedMoe:
     scales = _member("q_type", cells.get("q_type", "no"), _SCALES)
     # AITER's dtype is that of the model, and so of the output. Its kernels get x quantised.
     out_dtype = defaults.input_type(cells.get("dtype"))
-    dtype, weights = (data_type(cells.get(name, out_dtype)) for name in ("q_dtype_a", "q_dtype_w"))
+    dtype, weights = (
+        data_type(cells.get(name, out_dtype), scales == "group")
+        for name in ("q_dtype_a", "q_dtype_w")
+    )
     arguments: dict[str, Any] = {
         "gate_only": not flag("use_g1u1", cells.get("use_g1u1", "1")),
         "apply_router_weight_on_input": flag("doweight_stage1", cells.get("doweight_stage1")),
     }
-    if scales != "none":
+    if scales == "group":
+        if dtype not in FLOATS:
+            defaults.note(
+                "per_1x32 is read with the same weights, but with tokens and an intermediate that "
+                "stay in the model's type, where AITER quantises them"
+            )
+        arguments |= {"packed": weights, "group_size": 32}
+        dtype, weights = out_dtype, "int32"
+    elif scales != "none":
         arguments |= {"a_scale": dtype not in FLOATS, "g_scale": True, "d_scale": True}
     if scales == "tensor":
         defaults.note(

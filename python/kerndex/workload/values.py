@@ -21,6 +21,7 @@ _WHOLE_NUMBER = re.compile(r"\+?([0-9]{1,18})(?:[.,]00?)?")
 _SCIENTIFIC = re.compile(r"([1-9])[.,]?([0-9]{0,17})[eE]\+?([0-9]{1,2})")
 _MAY_BE_THOUSANDS = re.compile(r"\+?[1-9][0-9]{0,2}[.,][0-9]{3}")
 _MORE_SPELLINGS = {"h": "f16", "s": "f32", "tf32": "f32", "xf32": "f32", "fp8_e4m3": "fp8"}
+_MORE_SPELLINGS |= {"float4_e2m1fn_x2": "fp4", "fp4x2": "fp4", "i4x2": "int4"}
 _MODULES = ("torch", "dtypes")
 _FLAGS = dict.fromkeys(("true", "yes", "y", "t", "1", "1.0"), True) | dict.fromkeys(
     ("false", "no", "n", "f", "0", "0.0"), False
@@ -78,15 +79,15 @@ def parsed(text: str, weight: float, make: Callable[..., Any], *arguments: Any) 
 
 
 @lru_cache(256)
-def data_type(spelled: str) -> str:
-    """kerndex's name for a type as a log has `spelled` it."""
+def data_type(spelled: str, may_be_packed: bool = False) -> str:
+    """kerndex's name for a type as a log has `spelled` it; of 4 bits only if it `may_be_packed`."""
     prefix, _, word = spelled.strip().lower().rpartition(".")
     word = word.removesuffix("_r")
     word = _MORE_SPELLINGS.get(word, word)
     # A program printed a name with its module, so it is no typing mistake.
     if word not in SPELLINGS and (prefix in _MODULES or _UNSUPPORTED_TYPE.fullmatch(word)):
         raise CannotExpress(f"kerndex has no type {spelled.strip()[:40]!a}")
-    if SPELLINGS.get(word) in ("int4", "fp4", "e8m0"):
+    if SPELLINGS.get(word) in ("int4", "fp4", "e8m0") and not may_be_packed:
         raise CannotExpress(f"kerndex has {SPELLINGS[word]} only within packed weights")
     return SPELLINGS.get(word) or dtype_name(spelled)
 
