@@ -25,6 +25,8 @@ struct BoxedTensor {
   // Unless turn_rows is 0, the rows are those of two matrices, which take turns of so many. Both
   // have the strides above, and the second starts so many elements after the first.
   int64_t turn_rows = 0, second_offset = 0;
+  // Unless 0, the map has a fourth dimension: so many such batches. Not with turn_rows.
+  int64_t batches = 0, batches_stride = 0;
 };
 
 namespace driver {

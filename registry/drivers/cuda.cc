@@ -71,6 +71,7 @@ bool encode_map(const BoxedTensor& tensor, TensorMap* map) {
   }
   add_dimension(rows / round, tensor.strides[0] * (turn ? turn : 1), tensor.box[1] / round);
   add_dimension(batch, tensor.strides[1], 1);
+  if (tensor.batches) add_dimension(tensor.batches, tensor.batches_stride, 1);
   const unsigned steps[] = {1, 1, 1, 1, 1};
   return KDX_CALL(cuTensorMapEncodeTiled, map, type, rank, tensor.data, extents, strides, box,
                   steps, 0, swizzle, kPromoteTo256Bytes, 0);
