@@ -7,40 +7,12 @@
 
 namespace kdx::gemm_gemm {
 
-// A barrier ring whose stages hold one operand's tiles.
-template <class Operand>
-struct OperandStages : pipeline::BarrierRing<Operand::kSharers> {
-  using Ring = pipeline::BarrierRing<Operand::kSharers>;
-  using Tile = pipeline::StageTile<Operand>;
-  static constexpr int kBytes = Operand::kStages * Tile::kBytes;
-  static constexpr int kBarrierBytes = Operand::kStages * Ring::kBytesAStage;
-
-  u32 tiles;
-
-  KDX_DEVICE OperandStages(u32 tiles, u32 barriers)
-      : Ring{barriers, Operand::kStages}, tiles(tiles) {}
-
-  KDX_DEVICE u32 tile() const { return tiles + this->stage * Tile::kBytes; }
-
-  // Waits for the next tile, and gives its descriptor from that line on.
-  KDX_DEVICE u64 take(int line) {
-    const u64 descriptor = Tile::descriptor(tile(), line);
-    this->wait_full();
-    this->advance();
-    return descriptor;
-  }
-  // Releases the tile taken last (1), or the one before it (2).
-  KDX_DEVICE void release_taken(u32 ago, u32 lane) const {
-    this->release(this->previous(ago), lane);
-  }
-};
-
 // In order: the three rings, the buffers that C leaves through, the bias, then the barriers.
 template <class I>
 struct Rings {
-  using A = OperandStages<typename I::A>;
-  using B0 = OperandStages<typename I::B0>;
-  using B1 = OperandStages<typename I::B1>;
+  using A = pipeline::OperandStages<typename I::A>;
+  using B0 = pipeline::OperandStages<typename I::B0>;
+  using B1 = pipeline::OperandStages<typename I::B1>;
   using Turns = pipeline::PingPong<I::kWarpgroups>;
   static constexpr int kStaging = A::kBytes + B0::kBytes + B1::kBytes;
   static constexpr int kBias = kStaging + I::kStagingBytes,

@@ -119,6 +119,15 @@ KDX_DEVICE void cp_async_zeros(u32 destination, const void* unread) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, 0;" ::"r"(destination), "l"(unread)
                : "memory");
 }
+// Either of those, of 16 bytes, without a branch.
+KDX_DEVICE void cp_async_or_zeros(u32 destination, const void* source, bool copies) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(destination), "l"(source),
+               "r"(copies ? 16 : 0)
+               : "memory");
+}
+KDX_DEVICE void prefetch_to_l2(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
 KDX_DEVICE void cp_async_wait_all() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
 // TMA copies a box: a tile whose size the tensor map fixes. These are the coordinates of its first
@@ -176,6 +185,15 @@ KDX_DEVICE void tma_load_5d(u32 destination, const TensorMap& map, BoxOrigin at,
         : "memory");
   }
 }
+// The same from one of the batches of a map with four dimensions, for this block alone.
+KDX_DEVICE void tma_load_4d(u32 destination, const TensorMap& map, BoxOrigin at, int outermost,
+                            Barrier done) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2,%3,%4,%5}], [%6];" ::"r"(destination),
+      "l"(&map), "r"(at.inner), "r"(at.outer), "r"(at.batch), "r"(outermost), "r"(done.address)
+      : "memory");
+}
 // Each store is a commit group of its own.
 KDX_DEVICE void tma_store(const TensorMap& map, BoxOrigin at, u32 source) {
   asm volatile(
@@ -208,6 +226,14 @@ KDX_DEVICE void stmatrix(u32 address, const u32 (&words)[4]) {
                  "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
                  : "memory");
   }
+}
+
+// The reverse, into four words.
+KDX_DEVICE void load_matrices(u32 address, u32* words) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+               : "r"(address)
+               : "memory");
 }
 
 // Transposes an 8 x 8 matrix of 16-bit elements, of which lane 4r + c holds pair c of row r.

@@ -80,24 +80,27 @@ struct BarrierRing {
 };
 
 // Ping-pong: two groups of consumers alternate at the tensor cores, so that the epilogue of one
-// runs under the multiplies of the other. Group 0 goes first. With one group this does nothing.
+// runs under the multiplies of the other. Group 0 goes first. With one group this does nothing,
+// and three go round in order.
 template <int kGroups>
 struct PingPong {
-  static_assert(kGroups <= 2);
-  static constexpr int kBytes = 2 * 8;
+  static_assert(kGroups <= 3);
+  static constexpr int kBarriers = most(kGroups, 2), kBytes = kBarriers * 8;
 
   u32 barriers;
 
   KDX_DEVICE void initialize(u32 lane, u32 warps_a_group) const {
-    if (lane < 2) barrier(lane).initialize(warps_a_group);
+    if (lane < kBarriers) barrier(lane).initialize(warps_a_group);
   }
   // `turns` is how many this group has had.
   KDX_DEVICE void wait_turn(u32 group, u32 turns) const {
     if constexpr (kGroups == 2) barrier(group).wait((turns + group + 1) % 2);
+    if constexpr (kGroups == 3) barrier(group).wait((turns + (group == 0)) % 2);
   }
   // Called by each warp of the group, as soon as its multiplies are queued.
   KDX_DEVICE void pass_turn(u32 group, u32 lane) const {
     if (kGroups == 2 && lane == 0) barrier(group ^ 1).arrive();
+    if (kGroups == 3 && lane == 0) barrier(group == 2 ? 0 : group + 1).arrive();
   }
 
  private:

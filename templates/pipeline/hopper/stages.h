@@ -57,6 +57,34 @@ struct StageTile {
   }
 };
 
+// A barrier ring whose stages hold one operand's tiles.
+template <class Operand>
+struct OperandStages : BarrierRing<Operand::kSharers> {
+  using Ring = BarrierRing<Operand::kSharers>;
+  using Tile = StageTile<Operand>;
+  static constexpr int kBytes = Operand::kStages * Tile::kBytes;
+  static constexpr int kBarrierBytes = Operand::kStages * Ring::kBytesAStage;
+
+  u32 tiles;
+
+  KDX_DEVICE OperandStages(u32 tiles, u32 barriers)
+      : Ring{barriers, Operand::kStages}, tiles(tiles) {}
+
+  KDX_DEVICE u32 tile() const { return tiles + this->stage * Tile::kBytes; }
+
+  // Waits for the next tile, and gives its descriptor from that line on.
+  KDX_DEVICE u64 take(int line) {
+    const u64 descriptor = Tile::descriptor(tile(), line);
+    this->wait_full();
+    this->advance();
+    return descriptor;
+  }
+  // Releases the tile taken last (1), or the one before it (2).
+  KDX_DEVICE void release_taken(u32 ago, u32 lane) const {
+    this->release(this->previous(ago), lane);
+  }
+};
+
 // A ring whose stages each hold a tile of I::A and a tile of I::B. It lays out all of the block's
 // shared memory: the stages, then I::kStagingBytes for the op's own use, then the barriers.
 // kProxyFence is for a loader that writes by cp.async or by ordinary stores, and not by TMA.

@@ -1,4 +1,4 @@
-// The skeleton of every Hopper kernel. A block is one or two consumer warpgroups, which multiply
+// The skeleton of every Hopper kernel. A block is one to three consumer warpgroups, which multiply
 // and store, and then one producer warpgroup, which loads. They meet only at barrier rings.
 //
 //   producer:  for each work item, for each tile of K:  wait for an empty stage, start its loads
@@ -24,7 +24,7 @@ constexpr int kProducerThreads = 128;
 
 // Runs a Kernel, which is constructed from the launch's arguments and shared memory, and has:
 //
-//   kConsumerWarps    4 or 8
+//   kConsumerWarps    4, 8 or 12
 //   kCluster          the blocks that multicast to one another, or 1
 //   initialize(lane)  sets up the barriers; run by one warp
 //   prefetch()        prefetches tensor maps; run by one producer thread
@@ -46,12 +46,13 @@ KDX_DEVICE void run_warp_specialized(const Launch& launch, char* shared) {
   block_barrier();
   if constexpr (Kernel::kCluster > 1) cluster_barrier_relaxed();
 
-  // Three warpgroups start with 168 registers a thread. The producer gives most of its own away.
+  // Three warpgroups start with 168 registers a thread, and four with 128. The producer gives most
+  // of its own away.
   if (warp >= kConsumerWarps) {
-    if constexpr (kConsumerWarps > 4) setmaxnreg_dec<40>();
+    if constexpr (kConsumerWarps > 4) setmaxnreg_dec<(kConsumerWarps > 8 ? 32 : 40)>();
     kernel.produce(warp - kConsumerWarps);
   } else {
-    if constexpr (kConsumerWarps > 4) setmaxnreg_inc<232>();
+    if constexpr (kConsumerWarps > 4) setmaxnreg_inc<(kConsumerWarps > 8 ? 160 : 232)>();
     kernel.consume(warp);
   }
 }
