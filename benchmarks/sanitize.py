@@ -67,8 +67,10 @@ def features(instance: kerndex.Instance) -> set[tuple[Any, ...]]:
         bits = min(map(bits_of, vars(c.dtypes).values()))
         return {(instance.op, bits == 8, getattr(c, "vector", 1) > 1)}
     if instance.op == "attention":
-        kinds = (c.stages, c.waves.n > 1, c.vector, c.mask, c.fp8_query)
-        return {(instance.op, *own) for own in enumerate(kinds)}
+        kinds: tuple[Any, ...] = (c.stages, c.waves.n > 1, c.vector, c.mask, c.fp8_query)
+        if c.is_wgmma:
+            kinds = (c.waves, c.q_in_registers, c.q_stages, c.dtypes.kv == c.dtypes.q)
+        return {(instance.op, c.pipeline, *own) for own in enumerate(kinds)}
     rows, columns = c.cluster[:2]
     widths = [c.vector] if isinstance(c.vector, int) else vars(c.vector).values()
     pipeline = getattr(c, "pipeline", None)

@@ -87,7 +87,37 @@ instances:
     dtypes: *halves
     block: {head_dim: 192, v_dim: 128, tile: 64x32, waves: 4x2}
 
-  # Hopper, on mma.sync.
+  # Hopper, on wgmma.
+  - targets: sm_90a
+    dtypes: bf16
+    pipeline: wgmma
+    block:
+      - {head_dim: 128, tile: 128x128, waves: 2x1}
+      - {head_dim: 128, tile: 64x128, waves: 1x1, stages: 3, q_in_registers: true}
+  - targets: sm_90a
+    dtypes: bf16
+    pipeline: wgmma
+    softcap: false
+    alibi: false
+    block:
+      - {head_dim: 64, tile: 192x128, waves: 3x1, stages: 4}
+      - {head_dim: 128, tile: 128x176, waves: 2x1}
+      - {head_dim: 192, v_dim: 128, tile: 128x128, waves: 2x1}
+      - {head_dim: 256, tile: 128x64, waves: 2x1}
+      - {head_dim: 64, tile: 64x128, waves: 1x1, stages: 6, q_in_registers: true}
+      - {head_dim: 128, tile: 64x64, waves: 1x1, stages: 4, q_in_registers: true}
+      - {head_dim: 256, tile: 64x32, waves: 1x1, stages: 5}
+      - {head_dim: 576, tile: 64x32, waves: 1x2, shared_kv: true}
+  - targets: sm_90a
+    dtypes: {q: bf16, kv: fp8}
+    pipeline: wgmma
+    softcap: false
+    alibi: false
+    block:
+      - {head_dim: 128, tile: 128x64, waves: 2x1, stages: 4}
+      - {head_dim: 128, tile: 64x96, waves: 1x1, stages: 4, q_in_registers: true}
+
+  # Hopper, on mma.sync, for what wgmma does not take.
   - targets: sm_90a
     dtypes: *halves
     block:

@@ -1,6 +1,7 @@
 // What the launcher hands to attention's kernels. Strides are in elements.
 #pragma once
 
+#include "tile/tensor_map.h"
 #include "tile/types.h"
 
 namespace kdx::attention {
@@ -53,6 +54,18 @@ struct Arguments {
   Divisor page_size, k_batch, row_tiles;
   // A grid that is too large for one launch takes several, each from its own first item.
   u32 first_item, items;
+};
+
+struct HopperArguments {
+  // Of [batch or page, head, token, column], in boxes of box_keys tokens by 128 bytes.
+  TensorMap k_map, v_map;
+  Arguments plain;
+  // In the workspace: the items that blocks have claimed after their first. If it is null, the
+  // items are dealt out in turn.
+  u32* claimed;
+  int box_keys;
+  // Dense: so many head tiles, counted across the batch, are worked on together.
+  u32 section;
 };
 
 }  // namespace kdx::attention

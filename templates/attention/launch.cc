@@ -82,15 +82,52 @@ bool launch_items(int kernel, i64 threads, i64 shared_bytes, Arguments args, con
   return true;
 }
 
-bool launch(const Problem& p, const Settings& s, void* const* tensors, char* workspace,
-            const Queue& queue) {
-  if (s.items == 0) return true;
-  const Arguments args = arguments_of(p, s, tensors, workspace);
+bool launch_portable(const Settings& s, const Arguments& args, const Queue& queue) {
   if (args.work && !queue.launch(kSchedule, {1, kScheduleThreads, kScheduleSharedBytes}, args))
     return false;
   const bool is_shared = s.shared_kv_bytes && shares_kv(args);
   return launch_items(is_shared ? kSharedKv : kMain, s.threads,
-                      is_shared ? s.shared_kv_bytes : s.shared_bytes, args, queue) &&
+                      is_shared ? s.shared_kv_bytes : s.shared_bytes, args, queue);
+}
+
+bool map_heads(const Problem& p, const Strided& tensor, i64 columns, i64 box_keys, TensorMap* map) {
+  const i64 tokens = p.cu_seqlens_q_type ? p.k_tokens + p.page_size : p.max_seqlen_k;
+  const i64 bits = DataType(p.kv_dtype) == DataType::kFp8 ? 8 : 16;
+  BoxedTensor boxed{tensor.data,
+                    bits,
+                    {columns, tokens, p.kv_heads},
+                    {tensor.token_stride, tensor.head_stride},
+                    {128 * 8 / bits, box_keys}};
+  boxed.batches = p.seqused_k_type ? p.pages : p.cu_seqlens_q_type ? 1 : p.batch;
+  boxed.batches_stride = tensor.batch_stride;
+  return driver::map_tensor(boxed, map);
+}
+
+bool launch_hopper(const Problem& p, const Settings& s, const Arguments& args, char* workspace,
+                   const Queue& queue) {
+  u32* claimed = s.is_claimed ? reinterpret_cast<u32*>(workspace + s.claimed_offset) : nullptr;
+  HopperArguments hopper{{}, {}, args, claimed, int(s.box_keys), u32(s.section)};
+  // No map can be made of an empty tensor, and none is then used.
+  if (s.longest_k > 0 && !(map_heads(p, args.k, p.head_dim, s.box_keys, &hopper.k_map) &&
+                           map_heads(p, args.v, p.v_dim, s.box_keys, &hopper.v_map))) {
+    return false;
+  }
+  if ((args.work || claimed) &&
+      !queue.launch(kSchedule, {1, kScheduleThreads, kScheduleSharedBytes}, hopper)) {
+    return false;
+  }
+  const bool is_shared = s.shared_kv_bytes && shares_kv(args);
+  return queue.launch(is_shared ? kSharedKv : kMain,
+                      {s.blocks, s.threads, is_shared ? s.shared_kv_bytes : s.shared_bytes},
+                      hopper);
+}
+
+bool launch(const Problem& p, const Settings& s, void* const* tensors, char* workspace,
+            const Queue& queue) {
+  if (s.items == 0) return true;
+  const Arguments args = arguments_of(p, s, tensors, workspace);
+  return (s.box_keys ? launch_hopper(p, s, args, workspace, queue)
+                     : launch_portable(s, args, queue)) &&
          (!args.partials || launch_items(kCombine, kCombineThreads, 0, args, queue));
 }
 

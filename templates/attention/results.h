@@ -53,12 +53,18 @@ class RowWriter {
     }
   }
 
+  // A row that keeps no key gives 0, even beside a value of NaN that another row keeps.
+  KDX_DEVICE float result_of(float sum) const { return factor_ == 0 ? 0 : sum * factor_; }
+
   template <int N>
   KDX_DEVICE void write(int column, float (&sums)[N]) const {
-    // A row that keeps no key gives 0, even beside a value of NaN that another row keeps.
 #pragma unroll
-    for (int i = 0; i < N; ++i) sums[i] = factor_ == 0 ? 0 : sums[i] * factor_;
-    const auto run = narrow_all<T, N>(sums);
+    for (int i = 0; i < N; ++i) sums[i] = result_of(sums[i]);
+    store(column, narrow_all<T, N>(sums));
+  }
+
+  template <int N>
+  KDX_DEVICE void store(int column, const Pack<T, N> run) const {
     if constexpr (I::kVectors) {
       if (!I::kPadHead || column < args_.v_dim) run.store(out_ + column);
     } else {

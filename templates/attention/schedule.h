@@ -151,6 +151,13 @@ struct Item : Work {
     rows = least<int>(queries * args.packed_heads.value - row_tile * I::kRows, I::kRows);
     batch = args.work ? 0 : sequence;
   }
+  // The same again, from what another thread has found.
+  KDX_DEVICE Item(const Arguments& args, const Work& work, u32 number, u32 head_tile)
+      : Work(work), args(args), number(number), head_tile(head_tile) {
+    kv_head = args.group.quotient(head_tile * args.packed_heads.value);
+    rows = least<int>(queries * args.packed_heads.value - row_tile * I::kRows, I::kRows);
+    batch = args.work ? 0 : sequence;
+  }
 
   KDX_DEVICE Row row(int in_tile) const {
     u32 token = row_tile * I::kRows + (I::kPadSeqlen ? least(in_tile, rows - 1) : in_tile);
@@ -163,8 +170,10 @@ struct Item : Work {
   }
 
   // This slice's share, in whole tiles, of the keys that any of the rows keeps. It may be empty.
+  // It starts at a multiple of kAlignment.
+  template <int kAlignment = 1>
   KDX_DEVICE Span key_slice() const {
-    const Span all{keys_of(0).first, keys_of(I::kRows - 1).end};
+    const Span all{keys_of(0).first / kAlignment * kAlignment, keys_of(I::kRows - 1).end};
     if (!I::kSplitKeys || slices == 1) return all;
     const u32 tiles = ceil_div(all.end - all.first, I::kKeys), each = tiles / slices;
     const auto start = [&](u32 i) { return (i * each + least(i, tiles % slices)) * I::kKeys; };

@@ -83,8 +83,8 @@ class HopperKernel {
 
   // One thread loads all of an operand: for each work item, the tiles place_of(work, n, k).
   template <class Operand, class PlaceOf>
-  KDX_DEVICE void load(pipeline::OperandStages<Operand> ring, const Matrix& matrix, const TensorMap& map,
-                       int n_tiles, int k_tiles, PlaceOf place_of) const {
+  KDX_DEVICE void load(pipeline::OperandStages<Operand> ring, const Matrix& matrix,
+                       const TensorMap& map, int n_tiles, int k_tiles, PlaceOf place_of) const {
     prefetch_tensor_map(map);
     await_earlier_kernels();
     for (Scheduler tiles(args_.items); tiles.more(); tiles.advance()) {

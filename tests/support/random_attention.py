@@ -5,6 +5,7 @@ from dataclasses import replace
 import kerndex
 from kerndex.dtypes import bits_of
 from kerndex.ops.attention.cases import Lengths
+from kerndex.ops.attention.problem import MAX_HEAD_DIM
 
 from . import random_decode
 
@@ -15,7 +16,25 @@ FLAGS = (
 )
 
 
+def _wgmma_entry(random):
+    down, across = random.choice(((1, 1), (2, 1), (3, 1), (1, 2)))
+    q = random.choice(HALVES)
+    return {
+        "pipeline": "wgmma",
+        "dtypes": {"q": q, "kv": random.choice((q, "fp8"))},
+        "head_dim": 64 * random.randint(1, 3),
+        "v_dim": 64 * random.randint(1, 2),
+        "tile": f"{64 * down}x{16 * random.randint(1, 6)}",
+        "waves": f"{down}x{across}",
+        "stages": random.randint(2, 4),
+        "q_in_registers": random.random() < 0.5,
+        **{name: False for name in FLAGS if random.random() < 0.15},
+    }
+
+
 def _attention_entry(random, target, fixed):
+    if fixed["wgmma"]:
+        return _wgmma_entry(random)
     down, across = random.choice((1, 1, 2)), random.choice((1, 1, 2, 4))
     q = random.choice(HALVES)
     return {
@@ -61,6 +80,7 @@ def _laid_out(draw, c, problem):
         width = 128 // bits_of(dtype) if is_vector else 1
         # Where sequences differ, no two of their keys or pages may be one place.
         is_apart = "out" in name or (problem.form != "dense" and name in ("k", "v", "block_table"))
+        is_apart |= c.is_wgmma and name in ("k", "v")
         if axes:
             strides, aligned = draw.storage(shape, dtype, width, is_apart)
             storage[name] = dict(zip(axes, strides, strict=True)) | {"align": aligned}
@@ -76,7 +96,7 @@ def _attention(draw, c):
     keys = [draw.extent(c.tile.n, units[1], 3) for _ in range(batch)]
     width = 128 // bits_of(c.dtypes.kv) if c.vector > 1 else 1
     sizes = {
-        name: max(min(draw.extent(most, width, 1), most), width)
+        name: max(min(draw.extent(most, width, 1), most, MAX_HEAD_DIM), width)
         if c.pad_head or draw.chance(draw.wild)
         else most
         for name, most in (("head_dim", c.head_dim), ("v_dim", c.v_dim))
@@ -92,7 +112,9 @@ def _attention(draw, c):
     if form == "packed":
         more["k_tokens"] = sum(keys) + draw.pick(0, 5)
     if form == "paged":
-        more["page_size"] = size = draw.pick(1, 3, 16, 544)
+        more["page_size"] = size = draw.pick(
+            *((16, 48, 64, 544) if draw.declared(c.is_wgmma, False) else (1, 3, 16, 544))
+        )
         more["pages"] = sum(-(-own // size) for own in keys) + draw.pick(0, 2)
     slack = draw.pick(0, 0, 70) * (form != "dense")
     lengths = (max(queries) + slack, max(keys) + slack)

@@ -153,6 +153,28 @@ def test_a_nan_that_a_row_keeps_reaches_that_row_alone(machine):
         assert out.isnan().sum((0, 2, 3)).tolist() == [0, 0, 64, 64]
 
 
+def test_scores_of_any_size_pick_the_largest(machine):
+    k, v = machine.normal(1, 150, 1, 64), machine.normal(1, 150, 1, 64)
+    sizes = torch.tensor([2.0**power for power in (6, 20, 40, 100)], device=machine.device)
+    q = (k[:, 140:144] * sizes[:, None, None]).to(k.dtype)
+    assert torch.equal(machine.lib.attention(q, k, v), v[:, 140:144])
+
+
+@pytest.mark.parametrize("softcap", [0.5, 4, 50, 1e6])
+def test_a_soft_cap_far_below_or_far_above_the_scores(machine, softcap):
+    q, k, v = (machine.normal(1, 40, 1, 64) for _ in range(3))
+    found = machine.lib.attention(q, k, v, softcap=softcap, return_lse=True)
+    assert_near(found, oracle(q, k, v, softcap=softcap))
+
+
+def test_a_nan_in_the_next_packed_sequence_stays_there(machine):
+    q, k, v = (machine.normal(30, 1, 64) for _ in range(3))
+    k[21:], v[21:], starts = NAN, NAN, ints(machine, [0, 21, 30])
+    lengths = {"max_seqlen_q": 21, "max_seqlen_k": 21, "return_lse": True}
+    out, lse = machine.lib.attention(q, k, v, cu_seqlens_q=starts, cu_seqlens_k=starts, **lengths)
+    assert_near((out[None, :21], lse[None, :21]), oracle(q[None, :21], k[None, :21], v[None, :21]))
+
+
 def each_sequence(q, keys, queries, **options):
     """The oracle of packed queries, given each sequence's k and v."""
     parts = [
@@ -230,11 +252,11 @@ def test_the_registry_splits_a_decode_and_not_a_large_prefill():
             choice = registry.select(problem, target)
             return choice.instance.config.tile.m, choice.k_batch, choice.workspace_bytes
 
-        assert chosen(4, 4096, 4096) == (128, 1, 0)
+        assert chosen(4, 4096, 4096) == (128, 1, 16 if target == "sm_90a" else 0)
         assert chosen(4, 4096, 4096, form="paged")[:2] == (128, 1)
         for batch, least in ((1, 4), (64, 2)):
             rows, k_batch, _ = chosen(batch, 1, 32768, form="paged")
-            assert rows == 16 and k_batch >= least
+            assert rows == (64 if target == "sm_90a" else 16) and k_batch >= least
 
 
 def test_split_keys_give_the_same_bits_whatever_the_workspace_held(machine):
@@ -261,12 +283,12 @@ def test_tables_that_make_no_sense_stay_in_bounds(machine, form):
 
     wild = [-(2**31), -1, 0, 0, 1, 2, 5, 19, 20, 20, 21, 2**31 - 1]
     q = guarded(machine.normal(20, 2, 16), NAN)[1]
-    cache = guarded(machine.normal(*((3, 8) if form == "paged" else (24,)), 1, 16), NAN)[1]
+    cache = guarded(machine.normal(*((3, 16) if form == "paged" else (24,)), 1, 16), NAN)[1]
     shapes = (
         {"seqused_k": (9,), "block_table": (9, 2)} if form == "paged" else {"cu_seqlens_k": (10,)}
     )
     sizes = {"q_tokens": 20} | (
-        {"pages": 3, "page_size": 8, "table_columns": 2} if form == "paged" else {"k_tokens": 24}
+        {"pages": 3, "page_size": 16, "table_columns": 2} if form == "paged" else {"k_tokens": 24}
     )
     problem = kerndex.Attention(9, 2**30, 2**30, 2, 16, "bf16", kv_heads=1, form=form, **sizes)
     for trial in range(12):

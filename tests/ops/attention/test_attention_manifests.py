@@ -6,10 +6,13 @@ import kerndex
 from kerndex.build.sources import kernel_source
 from kerndex.manifest import manifest_text, read_text
 from kerndex.targets import TARGETS
-from support.building import written
+from support.building import ROOT, written
 from support.random_attention import FLAGS
 
 ENTRY = {"targets": "gfx942", "dtypes": "bf16", "head_dim": 128, "tile": "16x32", "waves": "1x2"}
+
+WGMMA = {"targets": "sm_90a", "pipeline": "wgmma", "tile": "128x64", "waves": "2x1"}
+FP8_CACHE = {"dtypes": {"q": "bf16", "kv": "fp8"}}
 
 
 def text_of(**changes):
@@ -28,6 +31,17 @@ def text_of(**changes):
         ({"fp8_query": True}, {"fp8_query": False}),
         ({"pad_seqlen": False, "paged": True}, {"pad_seqlen": True}),
         ({"v_dim": 256, "shared_kv": True}, {"shared_kv": False}),
+        ({"stages": 3}, {"stages": 2}),
+        (WGMMA | {"tile": "64x72"}, {"tile": "128x80"}),
+        (WGMMA | {"head_dim": 96, "v_dim": 128}, {"head_dim": 128}),
+        (WGMMA | {"stages": 1}, {"stages": 2}),
+        (WGMMA | {"stages": 8}, {"stages": 2}),
+        (WGMMA | {"waves": "2x2"}, {"waves": "2x1"}),
+        (WGMMA | {"vector": 1}, {"vector": 8}),
+        (WGMMA | {"tile": "64x32", "waves": "1x1", "v_dim": 512}, {"waves": "1x2"}),
+        (WGMMA | FP8_CACHE | {"tile": "128x48"}, {"tile": "128x64"}),
+        (WGMMA | FP8_CACHE | {"head_dim": 64, "v_dim": 128}, {"head_dim": 128}),
+        (WGMMA | FP8_CACHE | {"fp8_query": True}, {"fp8_query": False}),
     ],
     ids=str,
 )
@@ -56,3 +70,23 @@ def test_the_workspace_grows_with_the_queries_alone(tmp_path):
         return registry.select(problem, "gfx942", k_batch=4).workspace_bytes
 
     assert workspace(64, 2**20) == workspace(64, 256) == workspace(128, 256) // 2
+
+
+@pytest.mark.parametrize(
+    ("changes", "pipeline"),
+    [
+        ({}, "wgmma"),
+        ({"form": "packed", "window": (127, 0), "sinks": "f32", "return_lse": True}, "wgmma"),
+        ({"form": "paged", "page_size": 48, "softcap": 30, "alibi_slopes": True}, "wgmma"),
+        ({"form": "paged", "kv_dtype": "fp8"}, "wgmma"),
+        ({"form": "paged", "page_size": 8}, "portable"),
+        ({"mask": "bool"}, "portable"),
+        ({"storage": {"k": {"batch": 0}}}, "portable"),
+    ],
+    ids=str,
+)
+def test_hopper_leaves_to_the_portable_pipeline_only_what_wgmma_does_not_take(changes, pipeline):
+    registry = kerndex.ManifestRegistry(ROOT / "instances" / "attention.yaml")
+    for queries in (1, 2048):
+        problem = kerndex.Attention(32, queries, 4096, 32, 128, "bf16", kv_heads=8, **changes)
+        assert registry.select(problem, "sm_90a").instance.config.pipeline == pipeline

@@ -1,5 +1,6 @@
 """The problems on which `kerndex verify` holds an attention instance to the reference."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from kerndex.formula import ceil_div, round_up
 from kerndex.limits import VECTOR_BYTES
 from kerndex.ops.attention.config import AttentionConfig
 from kerndex.ops.attention.problem import Attention
+from kerndex.ops.attention.tiling import LEAST_BOX_KEYS
 from kerndex.ops.base import Case
 from kerndex.pipeline.access import full_vector
 from kerndex.signature import replace
@@ -125,7 +127,28 @@ def cases(c: AttentionConfig) -> Iterator[Case[Attention]]:
     yield _ragged(c, "packed", lengths, 1, heads=2, traits=traits, **_smaller_heads(c))
     if c.paged:
         lengths = [(1, 2 * keys + 5), (0, 0), (3, 4)]
-        traits = lse | {"causal": True, "sinks": "f32", "v_scale": True}
+        traits = lse | {"causal": True, "sinks": "f32"}
+        size = LEAST_BOX_KEYS if c.is_wgmma else 5
         yield _ragged(
-            c, "paged, of unequal lengths", lengths, 2, heads=4, traits=traits, page_size=5
+            c, "paged, of unequal lengths", lengths, 2, heads=4, traits=traits, page_size=size
         )
+    if c.is_wgmma:
+        yield from _persistent_cases(c)
+
+
+def _persistent_cases(c: AttentionConfig) -> Iterator[Case[Attention]]:
+    """Two blocks take many items each, so that every ring wraps within an item and between two."""
+    rows, keys, _ = c.tile
+    traits: dict[str, Any] = {"return_lse": True, "causal": True}
+    lengths = [(rows // 2 + 1, (2 * c.stages + 1) * keys + 9), (3, 0), (rows, rows - 7), (1, 1)]
+    many = [
+        Case("dense, dealt out", _problem(c, (3, rows // 2, 2 * keys + 1, 6), kv_heads=2)),
+        Case("dense, claimed", _problem(c, (3, rows + 1, rows + keys, 6), traits, kv_heads=2)),
+        _ragged(c, "packed, claimed", lengths, 1, heads=6, kv_heads=2, traits=traits),
+    ]
+    if c.paged:
+        traits |= {"window": (2 * keys + 5, 0)}
+        for size, k_batch in ((48, 1), (64, 3)):
+            more = {"heads": 6, "kv_heads": 2, "traits": traits, "page_size": size}
+            many.append(_ragged(c, f"a window, and pages of {size}", lengths, k_batch, **more))
+    return (dataclasses.replace(case, compute_units=2) for case in many)

@@ -9,6 +9,7 @@ from kerndex.config import Config
 from kerndex.dtypes import bytes_of
 from kerndex.keys import Choice, Extents, Flag, Integer, Params, Record, Shape, data_type, key
 from kerndex.ops.attention.problem import FP8S, HALVES, MAX_V_DIM
+from kerndex.pipeline.instruction import WARPGROUP_THREADS
 from kerndex.pipeline.launch import block_size_key
 from kerndex.targets import Target
 
@@ -19,6 +20,9 @@ _SWITCHES = (
 )
 # Two tiles' 64-bit offsets into k and into v.
 _OFFSET_BYTES_A_KEY = 32
+_MAX_STAGES = 8
+# wgmma: room for the barriers and the items, and each warpgroup's buffers for its results.
+_BOOKKEEPING_BYTES, _STAGING_BYTES = 1024, 4096
 
 
 def _default_dtypes(target: Target, params: Params) -> Params:
@@ -26,8 +30,8 @@ def _default_dtypes(target: Target, params: Params) -> Params:
     return {"q": q, "kv": q}
 
 
-def _has_fp8_cache(target: Target, params: Params) -> bool:
-    return params["dtypes"]["kv"] in FP8S
+def _default_fp8_query(target: Target, params: Params) -> bool:
+    return params["dtypes"]["kv"] in FP8S and params["pipeline"] != "wgmma"
 
 
 def _flag(name: str, doc: str, default: Any = True) -> Any:
@@ -55,11 +59,21 @@ class AttentionConfig(Config):
     tile: Extents = key(Shape("128x64"), "A block's rows, by the keys of one step.", tag="t")
     waves: Extents = key(
         Shape("4x1"),
-        "The waves of a block: those that divide the rows, by those that divide the head.",
+        "The waves of a block: those that divide the rows, by those that divide the head. With "
+        "wgmma, warpgroups.",
         tag="w",
     )
-    pipeline: str = key(Choice("pipeline", ["portable"]), "The mainloop.", "portable")
-    stages: int = key(Integer(1, 2), "Tiles of K and V in shared memory.", 1, tag="s", always=True)
+    pipeline: str = key(Choice("pipeline", ["portable", "wgmma"]), "The mainloop.", "portable")
+    stages: int = key(
+        Integer(1, _MAX_STAGES),
+        "Tiles of K and V in shared memory. By default 1, or with wgmma 2.",
+        lambda target, params: 2 if params["pipeline"] == "wgmma" else 1,
+        tag="s",
+        always=True,
+    )
+    q_in_registers: bool = key(
+        Flag(), "wgmma: whether it reads Q from registers, not shared memory.", False, tag="qreg"
+    )
     vector: int = key(
         Integer(1, 8), "8 moves 16 bytes an access; 1 takes any address and stride.", 8, tag="v"
     )
@@ -79,7 +93,9 @@ class AttentionConfig(Config):
     lse: bool = _flag("lse", "Whether it can store the LSE.")
     scales: bool = _flag("scales", "Whether it takes q_scale, k_scale and v_scale.")
     fp8_query: bool = _flag(
-        "fp8q", "Whether q may also have an fp8 cache's type. By default it may.", _has_fp8_cache
+        "fp8q",
+        "Whether q may also have an fp8 cache's type. By default it may, except with wgmma.",
+        _default_fp8_query,
     )
     split_keys: bool = _flag("split", "Whether it takes a k_batch above 1.")
     pack_gqa: bool = _flag("pack", "Whether the query heads of one KV head share a tile.")
@@ -94,8 +110,20 @@ class AttentionConfig(Config):
         return {name: getattr(self, name) for name in _SWITCHES}
 
     @property
+    def is_wgmma(self) -> bool:
+        """Whether it has Hopper's own pipeline."""
+        return self.pipeline == "wgmma"
+
+    @property
+    def consumers(self) -> int:
+        """wgmma: the warpgroups that multiply, and the one that widens an fp8 cache."""
+        return self.waves.m * self.waves.n + (self.dtypes.kv in FP8S)
+
+    @property
     def threads(self) -> int:
-        """A block's threads."""
+        """A block's threads. With wgmma, one more warpgroup is the producer."""
+        if self.is_wgmma:
+            return (self.consumers + 1) * WARPGROUP_THREADS
         return self.waves.m * self.waves.n * self.target.wave_size
 
     @property
@@ -127,20 +155,60 @@ class AttentionConfig(Config):
         exchange = bytes_of(rows * keys * self.waves.n, "f32") * (self.waves.n > 1)
         return keys * (self.stages * bytes_a_key + _OFFSET_BYTES_A_KEY) + exchange
 
+    @property
+    def _k_tile_bytes(self) -> int:
+        return bytes_of(self.tile.n * self.head_dim, self.dtypes.kv)
+
+    @property
+    def _ring_bytes(self) -> int:
+        """wgmma: the stages of K and V. An fp8 cache has two more, which are widened."""
+        elements = self.tile.n * (self.head_dim + self.v_dim)
+        widened = bytes_of(2 * elements, self.dtypes.q) * (self.dtypes.kv in FP8S)
+        return bytes_of(self.stages * elements, self.dtypes.kv) + widened
+
+    def _bytes_beside_keys(self, q_stages: int) -> int:
+        q = q_stages * bytes_of(self.tile.m * self.head_dim, self.dtypes.q)
+        # A warpgroup that is relayed its weights stages its results in their place.
+        relay = bytes_of(self.tile.m * self.tile.n, self.dtypes.q) + _BOOKKEEPING_BYTES
+        return q + self.waves.m * _STAGING_BYTES + relay * (self.waves.n > 1) + _BOOKKEEPING_BYTES
+
+    @cached_property
+    def q_stages(self) -> int:
+        """wgmma: the tiles of Q in shared memory. A second lets the next item's load early."""
+        fits = self._ring_bytes + self._bytes_beside_keys(2) <= self.target.shared_bytes
+        return 2 if fits and not self.q_in_registers else 1
+
+    @property
+    def shared_kv_stages(self) -> int:
+        """wgmma: the kernel that has no tiles of V has up to twice as many of K."""
+        room = self.target.shared_bytes - self._bytes_beside_keys(self.q_stages)
+        return min(room // self._k_tile_bytes, 2 * self.stages)
+
     @cached_property
     def shared_bytes(self) -> int:
         """The main kernel's shared memory."""
+        if self.is_wgmma:
+            return self._ring_bytes + self._bytes_beside_keys(self.q_stages)
         return self._shared_bytes(self.k_pitch + self.v_pitch)
 
     @property
     def shared_kv_bytes(self) -> int:
         """The shared memory of the kernel that reads V from K's tile, or 0 if there is none."""
+        if self.is_wgmma:
+            ring = self.shared_kv_stages * self._k_tile_bytes
+            return (ring + self._bytes_beside_keys(self.q_stages)) * self.shared_kv
         return self._shared_bytes(self.k_pitch) * self.shared_kv
 
     @cached_property
     def registers_per_lane(self) -> int:
-        """Those that hold Q, the scores, O, and a tile of K and V on its way."""
+        """Those that hold Q, the scores, O, and a tile of K and V on its way.
+
+        With wgmma, those that hold the scores, their weights, O, and perhaps Q.
+        """
         rows, keys, _ = self.tile
+        if self.is_wgmma:
+            halves = keys + self.head_dim * self.q_in_registers
+            return (keys + self.v_dim // self.waves.n) // 2 + halves // 4
         # On RDNA 3 both halves of a wave hold all of an operand.
         copies = 2 if (self.target.family, self.target.generation) == ("rdna", 3) else 1
         held = copies * bytes_of(rows * self.head_dim, self.dtypes.q)

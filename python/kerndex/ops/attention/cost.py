@@ -1,6 +1,6 @@
 """How long an attention instance should take: its steps through the keys, and its traffic."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from kerndex.config import Estimate, Run
 from kerndex.dtypes import bytes_of
@@ -16,7 +16,7 @@ from kerndex.pipeline.cost import (
     overlapped,
 )
 
-# Round figures. They rank instances and splits; they are not fitted to any card.
+# Round figures for the portable pipeline. They rank instances and splits, and fit no card.
 _TRIP_MICROSECONDS = 1.0
 _TRIPS_TO_START = 3
 _CYCLES_A_SCORE, _BARRIER_CYCLES = 0.15, 100
@@ -25,6 +25,24 @@ _COMBINE_MICROSECONDS_A_SLICE = 0.1
 _STRAGGLER = 0.25
 # More blocks than fill the card this many times gain nothing from a further split.
 _ENOUGH_ROUNDS = 8
+
+
+class _WgmmaRates(NamedTuple):
+    """Fitted to timings on an H100, and so in cycles of a clock that it does not sustain."""
+
+    # In a step: a cycle of the tensor cores at their peak, a score, an fp8 element that is widened,
+    multiply: float = 1.15
+    score: float = 0.02
+    widen: float = 0.015
+    # and the barriers.
+    step: float = 150.0
+    # One warpgroup has no other to multiply during its softmax.
+    alone: float = 1.35
+    # As _STRAGGLER. Blocks that claim their items leave little to wait for.
+    straggler: float = 0.05
+
+
+_WGMMA = _WgmmaRates()
 
 
 def _resident_blocks(c: AttentionConfig) -> int:
@@ -61,19 +79,50 @@ def _mean_keys(c: AttentionConfig, p: Any, s: Settings) -> Number:
     return minimum(keys - hidden, where(p.window_left < 0, keys, p.window_left + right + tokens))
 
 
-def estimate(c: AttentionConfig, p: Any, run: Run) -> Estimate:
-    """The time that the instance `c` should take for the problem's fields `p`, in that `run`."""
-    s = settings(c, p, run)
-    keys = _mean_keys(c, p, s)
-    key_tiles, step = keys / c.tile.n, _step_microseconds(c)
-    steps = ceil_div(keys, c.tile.n * run.k_batch)
-    blocks = s.all_row_tiles * (p.heads // s.packed_heads) * run.k_batch
-    room = run.compute_units * _resident_blocks(c)
+class _Compute(NamedTuple):
+    """In microseconds: a compute unit's work, and the likely wait for one long sequence."""
 
+    busy: Number
+    straggler: Number
+    # The blocks that the card runs at once.
+    room: Number
+
+
+def _portable_compute(c: AttentionConfig, run: Run, blocks: Number, keys: Number) -> _Compute:
+    step, steps = _step_microseconds(c), ceil_div(keys, c.tile.n * run.k_batch)
+    room = run.compute_units * _resident_blocks(c)
     # A unit is bound by its work, or by its blocks' round trips to memory.
     alone = max(step * max(4 / (c.waves.m * c.waves.n), 1), _TRIP_MICROSECONDS)
     waiting = ceil_div(blocks, room) * (steps * alone + _TRIPS_TO_START * _TRIP_MICROSECONDS)
     busy = maximum(ceil_div(blocks, run.compute_units) * (steps + 1) * step, waiting)
+    return _Compute(busy, _STRAGGLER * keys / c.tile.n * alone, room)
+
+
+def _wgmma_compute(c: AttentionConfig, p: Any, run: Run, items: Number, keys: Number) -> _Compute:
+    scores, columns = c.tile.m * c.tile.n, c.head_dim + c.v_dim
+    cycles = 2 * scores * columns / c.target.f16_rate * _WGMMA.multiply
+    cycles = (cycles + scores * _WGMMA.score + _WGMMA.step) * (
+        _WGMMA.alone if c.waves.m == 1 else 1
+    )
+    cycles += c.tile.n * columns * _WGMMA.widen * (c.dtypes.kv != c.dtypes.q)
+    step = cycles / (c.target.gigahertz * 1e3)
+    # Each edge of a mask wastes half a tile on average, and an item's start and end take a step.
+    edges = (p.causal | (p.window_right >= 0)) + (p.window_left >= 0)
+    tiles = where(edges, keys / c.tile.n + edges / 2, ceil_div(keys, c.tile.n))
+    busy = ceil_div(items, run.compute_units) * (maximum(tiles / run.k_batch, 1) + 1) * step
+    return _Compute(busy, _WGMMA.straggler * tiles * step, run.compute_units)
+
+
+def estimate(c: AttentionConfig, p: Any, run: Run) -> Estimate:
+    """The time that the instance `c` should take for the problem's fields `p`, in that `run`."""
+    s = settings(c, p, run)
+    keys = _mean_keys(c, p, s)
+    blocks = s.all_row_tiles * (p.heads // s.packed_heads) * run.k_batch
+    busy, straggler, room = (
+        _wgmma_compute(c, p, run, blocks, keys)
+        if c.is_wgmma
+        else _portable_compute(c, run, blocks, keys)
+    )
     columns = p.head_dim + p.v_dim
     tokens = where(p.form == DENSE, p.batch * p.max_seqlen_q, p.q_tokens)
     traffic = bytes_of(p.batch * keys * p.kv_heads * columns, c.dtypes.kv)
@@ -82,11 +131,11 @@ def estimate(c: AttentionConfig, p: Any, run: Run) -> Estimate:
 
     is_split, varies = run.k_batch > 1, p.form != DENSE
     combine = 2 * partial_bytes(c, p, s) / rate + run.k_batch * _COMBINE_MICROSECONDS_A_SLICE
-    straggler = varies * (p.batch > 1) * _STRAGGLER * key_tiles * alone
+    straggler *= varies * (p.batch > 1)
     start = LAUNCH_MICROSECONDS * (1 + varies + is_split) + where(is_split, combine, straggler)
     microseconds = overlapped(busy, traffic / rate, start)
     is_wanted = (blocks <= _ENOUGH_ROUNDS * room) | (varies & (run.k_batch <= 2))
     return Estimate(
         microseconds * (1 + MASK_SHARE * sum(c.switches.values())),
-        c.split_keys and is_wanted & (run.k_batch <= key_tiles),
+        c.split_keys and is_wanted & (run.k_batch <= keys / c.tile.n),
     )

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from kerndex.config import Run
-from kerndex.formula import Number, Rule
+from kerndex.formula import Number, Rule, where
 from kerndex.ops.attention.config import AttentionConfig
-from kerndex.ops.attention.tiling import DENSE, PAGED, settings
-from kerndex.pipeline.access import dtype_rule, full_vector, vector_rules
+from kerndex.ops.attention.tiling import DENSE, LEAST_BOX_KEYS, PAGED, settings
+from kerndex.pipeline.access import dtype_rule, full_vector, tma_rule, vector_rules
 from kerndex.pipeline.launch import extent_rule
 
 MAX_HEADS = 2**16
@@ -47,6 +47,32 @@ def rules(c: AttentionConfig, p: Any, run: Run) -> Iterator[Rule]:
     s = settings(c, p, run)
     extents = (p.batch, p.q_tokens, p.k_tokens, p.pages, p.page_size, s.longest_k)
     yield extent_rule(*extents, s.longest_q * s.packed_heads, s.items, run.k_batch)
+    if c.is_wgmma:
+        yield extent_rule(s.items * (p.heads // s.packed_heads))
+        yield from _tma(p)
+
+
+def _tma(p: Any) -> Iterator[Rule]:
+    yield Rule(
+        "limit",
+        p.page_size % LEAST_BOX_KEYS == 0,
+        f"the wgmma pipeline takes pages of a multiple of {LEAST_BOX_KEYS} keys, not {p.page_size}",
+    )
+    extents = {
+        "batch": where(p.form == DENSE, p.batch, p.pages),
+        "token": where(p.form == DENSE, p.max_seqlen_k, p.k_tokens + p.page_size),
+        "head": p.kv_heads,
+    }
+    is_empty = extents["token"] == 0
+    for name in "kv":
+        strides = {axis: getattr(p, f"{name}_{axis}_stride") for axis in extents}
+        yield tma_rule(name, *strides.values())
+        for axis, stride in strides.items():
+            yield Rule(
+                "stride",
+                (stride > 0) | (extents[axis] <= 1) | is_empty,
+                f"the {axis} stride of {name} is 0, which TMA does not take",
+            )
 
 
 def _sizes(c: AttentionConfig, p: Any, run: Run) -> Iterator[Rule]:

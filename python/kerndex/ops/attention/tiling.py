@@ -11,6 +11,9 @@ from kerndex.ops.attention.problem import FORMS
 DENSE, PACKED, PAGED = range(len(FORMS))
 # As in templates/attention/: a Work, and what a PartialRow holds after its sums.
 _WORK_BYTES, _DENOMINATOR_FLOATS = 32, 4
+# wgmma: the counter of claimed items, padded; the fewest keys that TMA takes from a page; and the
+# keys and values that blocks may be reading at once, and still find in L2.
+_CLAIMED_BYTES, LEAST_BOX_KEYS, _SECTION_BYTES = 16, 16, 2**24
 
 
 class Settings(NamedTuple):
@@ -33,6 +36,12 @@ class Settings(NamedTuple):
     partials_offset: Number
     # 1 / sqrt(head_dim), times 2^48.
     usual_scale: Number
+    # The rest are for wgmma, and else 0. See HopperArguments.
+    blocks: Number = 0
+    box_keys: Number = 0
+    section: Number = 0
+    is_claimed: Number = 0
+    claimed_offset: Number = 0
 
 
 def settings(c: AttentionConfig, p: Any, run: Run) -> Settings:
@@ -46,7 +55,7 @@ def settings(c: AttentionConfig, p: Any, run: Run) -> Settings:
     tiles = where(is_dense, tiles, minimum(tiles, p.q_tokens * packed_heads // c.tile.m + p.batch))
     # The device's scheduler rounds each sequence's slices up.
     items = tiles * (run.k_batch + (p.form != DENSE) * (run.k_batch > 1))
-    return Settings(
+    s = Settings(
         c.threads,
         c.shared_bytes,
         c.shared_kv_bytes,
@@ -60,6 +69,30 @@ def settings(c: AttentionConfig, p: Any, run: Run) -> Settings:
         minimum(longest_q * packed_heads, c.tile.m),
         where(is_dense, 0, items * _WORK_BYTES),
         2**48 // root(maximum(p.head_dim, 1)),
+    )
+    return _for_wgmma(c, p, run, s) if c.is_wgmma else s
+
+
+def _for_wgmma(c: AttentionConfig, p: Any, run: Run, s: Settings) -> Settings:
+    head_tiles = p.heads // s.packed_heads
+    items = s.items * head_tiles
+    # A box lies in one page, and in one tile.
+    box_keys: Number = LEAST_BOX_KEYS
+    for keys in (2**power * LEAST_BOX_KEYS for power in range(1, 5)):
+        if c.tile.n % keys == 0:
+            box_keys = where(p.page_size % keys == 0, keys, box_keys)
+    head_bytes = bytes_of(maximum(s.longest_k, 1) * (p.head_dim + p.v_dim), c.dtypes.kv)
+    section = maximum(_SECTION_BYTES // head_bytes, 1) * (p.group // s.packed_heads)
+    is_masked = p.causal | (p.window_left >= 0) | (p.window_right >= 0)
+    are_unequal = (p.form != DENSE) | (is_masked & (s.row_tiles > 1))
+    is_claimed = are_unequal & (items > run.compute_units)
+    return s._replace(
+        blocks=minimum(items, run.compute_units),
+        box_keys=where(p.form == PAGED, box_keys, c.tile.n),
+        section=minimum(section, p.batch * head_tiles),
+        is_claimed=is_claimed,
+        claimed_offset=s.partials_offset,
+        partials_offset=s.partials_offset + is_claimed * _CLAIMED_BYTES,
     )
 
 

@@ -1,0 +1,154 @@
+// The online softmax of a warp's 16 rows, in wgmma's layout. A lane has two rows, 8 apart, and of
+// each 8 keys it has two.
+#pragma once
+
+#include "attention/hopper_softcap.h"
+#include "attention/results.h"
+
+namespace kdx::attention {
+
+template <class I>
+class HopperSoftmax {
+  static constexpr int kCount = I::kKeys / 2;
+  using Scores = float[kCount];
+
+ public:
+  // What the rows' earlier sums must be multiplied by, since the last `weigh`.
+  float factors[2];
+
+  // Begins an item, in whose tile this lane's first row is `in_tile`.
+  KDX_DEVICE void start(const Item<I>& item, int in_tile) {
+    const Arguments& args = item.args;
+    scale_ = args.scale * scale_of<I>(args.q_scale, item.kv_head) *
+             scale_of<I>(args.k_scale, item.kv_head);
+    is_plain_ = uniform(scale_ > 0x1p-100f && !has_softcap(args) && !has_alibi(args));
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      const Row row = item.row(in_tile + r * 8);
+      kept_[r] = item.keys_of(in_tile + r * 8);
+      positions_[r] = row.token + item.keys - item.queries;
+      slopes_[r] = has_alibi(args) ? *args.alibi_slopes.at<float>(item.sequence, 0, row.head) : 0;
+      tops_[r] = -kInfinity, totals_[r] = 0;
+    }
+    kept_by_all_ = {I::kWindow ? __reduce_max_sync(~0u, kept_[1].first) : 0,
+                    __reduce_min_sync(~0u, kept_[0].end)};
+  }
+
+  // Turns the products for the keys from `first` on into their weights.
+  KDX_DEVICE void weigh(const Arguments& args, Scores& scores, int first) {
+    if (__builtin_expect(!is_plain_, 0)) adjust(args, scores, first);
+    if (first < kept_by_all_.first || first + I::kKeys > kept_by_all_.end) mask(scores, first);
+
+    const float to_exponent = unit() * kLog2E;
+    float bases[2], offsets[2];
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      float top = __builtin_fmaxf(
+          tops_[r], reduce(scores, r, [](float a, float b) { return __builtin_fmaxf(a, b); }));
+      top = __builtin_fmaxf(top, shuffle_xor(top, 1));
+      top = __builtin_fmaxf(top, shuffle_xor(top, 2));
+      bases[r] = top == -kInfinity ? 0.0f : top;
+      factors[r] = fast_exp2((tops_[r] - bases[r]) * to_exponent);
+      offsets[r] = -bases[r] * to_exponent;
+      tops_[r] = top;
+    }
+    // One multiply-add gives an exponent, unless the offset is so large that its rounding matters.
+    const auto is_large = [](float offset) { return __builtin_fabsf(offset) > 0x1p10f; };
+    if (__builtin_expect(__any_sync(~0u, is_large(offsets[0]) || is_large(offsets[1])), 0)) {
+      keep_branch();
+#pragma unroll
+      for (int r = 0; r < 2; ++r) {
+        bases[r] = is_large(offsets[r]) ? bases[r] : 0;
+        offsets[r] = is_large(offsets[r]) ? 0 : offsets[r];
+      }
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) scores[i] -= bases[row_of(i)];
+    }
+#pragma unroll
+    for (int i = 0; i < kCount; ++i)
+      scores[i] = fast_exp2(fused_multiply_add(scores[i], to_exponent, offsets[row_of(i)]));
+#pragma unroll
+    for (int r = 0; r < 2; ++r)
+      totals_[r] = fused_multiply_add(totals_[r], factors[r],
+                                      reduce(scores, r, [](float a, float b) { return a + b; }));
+  }
+
+  KDX_DEVICE void denominators(Denominator (&rows)[2]) const {
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      const float pair = totals_[r] + shuffle_xor(totals_[r], 1);
+      rows[r] = {tops_[r] * unit(), pair + shuffle_xor(pair, 2)};
+    }
+  }
+
+  // Which of the lane's rows an element of wgmma's result is in.
+  static KDX_DEVICE constexpr int row_of(int i) { return i / 2 % 2; }
+
+ private:
+  static KDX_DEVICE bool has_softcap(const Arguments& args) {
+    return I::kSoftcap && args.softcap != 0;
+  }
+  static KDX_DEVICE bool has_alibi(const Arguments& args) {
+    return I::kAlibi && args.alibi_slopes.data;
+  }
+  // Plain scores stay unscaled, and their scale joins the factor in the exponent.
+  KDX_DEVICE float unit() const { return is_plain_ ? scale_ : 1.0f; }
+
+  // An element's key is the lane's first, and then so many more.
+  static KDX_DEVICE int first_key_of_lane(int first) {
+    return opaque(first + thread_index() % 4 * 2);
+  }
+  static KDX_DEVICE constexpr int key_of(int i) { return i / 4 * 8 + i % 2; }
+
+  // Over the lane's part of a row, in two chains, so that no step waits for the one before.
+  template <class Join>
+  static KDX_DEVICE float reduce(const Scores& scores, int r, Join join) {
+    float even = scores[r * 2], odd = scores[r * 2 + 1];
+#pragma unroll
+    for (int i = 4 + r * 2; i < kCount; i += 4)
+      even = join(even, scores[i]), odd = join(odd, scores[i + 1]);
+    return join(even, odd);
+  }
+
+  KDX_DEVICE void mask(Scores& scores, int first) const {
+    const int own = first_key_of_lane(first);
+    const int ends[2] = {kept_[0].end - own, kept_[1].end - own};
+#pragma unroll
+    for (int i = 0; i < kCount; ++i)
+      scores[i] = key_of(i) < ends[row_of(i)] ? scores[i] : -kInfinity;
+    if (first >= kept_by_all_.first) return;
+    keep_branch();
+    const int firsts[2] = {kept_[0].first - own, kept_[1].first - own};
+#pragma unroll
+    for (int i = 0; i < kCount; ++i)
+      scores[i] = key_of(i) >= firsts[row_of(i)] ? scores[i] : -kInfinity;
+  }
+
+  KDX_DEVICE void adjust(const Arguments& args, Scores& scores, int first) const {
+    keep_branch();
+    if (has_softcap(args)) {
+      cap_scores(scores, scale_, args.softcap);
+    } else {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) scores[i] *= scale_;
+    }
+    if (has_alibi(args)) {
+      const int own = first_key_of_lane(first);
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) {
+        const int distance = positions_[row_of(i)] - own - key_of(i);
+        scores[i] -= slopes_[row_of(i)] * __builtin_fabsf(float(distance));
+      }
+    }
+  }
+
+  float scale_;
+  bool is_plain_;
+  Span kept_by_all_, kept_[2];
+  int positions_[2];
+  float slopes_[2], tops_[2];
+  // Each lane adds up its own weights. The lanes of a row join theirs at the end.
+  float totals_[2];
+};
+
+}  // namespace kdx::attention
