@@ -15,6 +15,11 @@ instances:
     block: {tile: 32x32x32, waves: 2x2, wave_tile: 16x16x16, vector: 1}
   - {<<: *entry, layouts: rcr, ds: {d0: bf16}, epilogue: bilinear}
   - {<<: *entry, layouts: rcr, dtypes: {a: bf16, c: f32}}
+  - {targets: gfx942, dtypes: {a: bf16, b: int4}, tile: 16x16x32, waves: 1x1, wave_tile: 16x16x32}
+  - targets: gfx942
+    dtypes: fp8_fnuz
+    scales: [row_column, block]
+    block: {tile: 16x16x128, waves: 1x1, wave_tile: 16x16x32}
 ---
 version: 1
 op: grouped_gemm
@@ -29,7 +34,14 @@ instances:
 version: 1
 op: fused_moe
 instances:
-  - {targets: gfx942, gpt_oss: true, tile: 16x32x32, waves: 1x1, wave_tile: 16x16x32, vector: 1}
+  - targets: gfx942
+    dtypes: [bf16, {a: bf16, g: fp4}]
+    gpt_oss: true
+    block: {tile: 16x32x32, waves: 1x1, wave_tile: 16x16x32, vector: 1}
+  - targets: gfx942
+    dtypes: fp8_fnuz
+    scales: block
+    block: {tile: 16x32x128, waves: 1x1, wave_tile: 16x16x32}
 ---
 version: 1
 op: layernorm2d
@@ -50,7 +62,9 @@ instances:
 ---
 {version: 1, op: rope, instances: [{targets: gfx942, dtypes: bf16, threads: 64}]}
 ---
-{version: 1, op: quantize, instances: [{targets: gfx942, dtypes: bf16}]}
+version: 1
+op: quantize
+instances: [{targets: gfx942, dtypes: {x: bf16, out: [int8, fp8_fnuz]}}]
 ---
 {version: 1, op: topk_routing, instances: [{targets: gfx942, dtypes: [bf16, f32], experts: 64}]}
 ---

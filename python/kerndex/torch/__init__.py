@@ -4,6 +4,7 @@ from kerndex.ops import all_ops
 from kerndex.torch.gradients import GradientError
 from kerndex.torch.modules import Conv1D, LayerNorm, Linear, RMSNorm
 from kerndex.torch.operators import define_operators
+from kerndex.torch.quantized import QuantizedExperts, QuantizedLinear
 from kerndex.torch.summary import Summary, summarize
 from kerndex.torch.swapping import swap_modules
 
@@ -12,6 +13,8 @@ __all__ = [
     "GradientError",
     "LayerNorm",
     "Linear",
+    "QuantizedExperts",
+    "QuantizedLinear",
     "RMSNorm",
     "Summary",
     "summarize",

@@ -46,6 +46,7 @@ class Summary:
 def summarize(model: nn.Module) -> Summary:
     """What runs on kerndex in a `model` that `swap_modules` has seen, what does not, and why."""
     found: dict[tuple[str, str | None, str | None], list[str]] = {}
+    # Activations and packed weights that are part of their parent's op.
     fused: set[nn.Module] = set()
     for name, module in model.named_modules():
         if module in fused:
@@ -54,8 +55,9 @@ def summarize(model: nn.Module) -> Summary:
         kind = record.original if record else type(module)
         for op, reason in _outcomes(module):
             found.setdefault((kind.__name__, op, reason), []).append(name)
-            if reason is None and op in ("act_and_mul", "fused_moe"):
-                # Its activation is now part of the op.
+            if reason is None and op in ("gemm", "fused_moe"):
+                fused.update(module.children())
+            elif reason is None and op == "act_and_mul":
                 fused.update(filter(_has_no_weights, module.children()))
     rows = [Row(*key, tuple(names)) for key, names in found.items()]
     return Summary(
@@ -77,6 +79,8 @@ def _outcomes(module: nn.Module) -> Iterator[tuple[str | None, str | None]]:
             yield op, reason
     elif isinstance(module, LibraryModule):
         yield module.op, None
+    elif isinstance(module, nn.Linear | nn.LayerNorm | nn.RMSNorm):
+        yield None, "swap_modules has not seen it"
     elif _computes(module):
         yield None, "kerndex has no replacement for it"
 

@@ -15,7 +15,11 @@ from kerndex.torch.huggingface.families import (
 )
 from kerndex.torch.huggingface.subclasses import Mixin, extend
 from kerndex.torch.modules import Linear, autocast_type
+from kerndex.torch.quantized import QuantizedLinear
 from kerndex.torch.records import CannotSwapError, attempt
+
+# These can write their result into half of a tensor.
+_PROJECTIONS = (Linear, QuantizedLinear)
 
 
 class GatedMLP(Mixin):
@@ -36,7 +40,7 @@ class SplitGatedMLP(GatedMLP):
 
     def _gate_up(self: Any, x: Tensor) -> Tensor:
         gate, up = self.gate_proj, self.up_proj
-        if any(type(each) is not Linear or has_hooks(each) for each in (gate, up)):
+        if any(type(each) not in _PROJECTIONS or has_hooks(each) for each in (gate, up)):
             return torch.cat((gate(x), up(x)), dim=-1)
         width, rows = gate.weight.shape[0], x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
         both = x.new_empty((rows.shape[0], 2 * width), dtype=autocast_type(x))
@@ -56,8 +60,8 @@ def swap_mlp(module: Any, coverage: Coverage) -> None:
         require_unchanged(type(module), module)
         is_split = family != "Phi3"
         # Joining their results would cost more than the op saves.
-        if is_split and {type(module.gate_proj), type(module.up_proj)} != {Linear}:
-            raise CannotSwapError("its projections are not kerndex's Linear")
+        if is_split and not {type(module.gate_proj), type(module.up_proj)} <= {*_PROJECTIONS}:
+            raise CannotSwapError("its projections are not kerndex's")
         activation = activation_of(module.act_fn if is_split else module.activation_fn)
         width = getattr(module, "intermediate_size", module.config.intermediate_size)
         coverage.require(
