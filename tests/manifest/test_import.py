@@ -101,6 +101,15 @@ def test_plain_fp8_is_the_targets_own(imported):
         assert (instance.dtype, instance.params["wave_tile"]) == (dtype, "32x32x32")
 
 
+@pytest.mark.parametrize("types", ["F16, F8, F16", "F8, F16, F16"])
+def test_f16_by_fp8_is_multiplied_in_f16(imported, types):
+    text = header(row(types, last="v3, F16").replace(copy(8), copy(16)).replace(copy(2), copy(16)))
+    (instance,) = imported(text)[1]
+    c = instance.config
+    assert {c.dtypes.a, c.dtypes.b} == {"f16", "fp8_fnuz"}
+    assert (c.vector.a, c.vector.b, instance.params["wave_tile"]) == (8, 8, "32x32x16")
+
+
 @pytest.mark.parametrize(
     ("bad", "reason"),
     [

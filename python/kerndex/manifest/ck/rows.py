@@ -9,6 +9,7 @@ from kerndex.errors import ArgumentError
 from kerndex.keys import Params
 from kerndex.limits import VECTOR_BYTES
 from kerndex.pipeline.access import full_vector
+from kerndex.pipeline.block_gemm import operand_type
 from kerndex.targets import Target
 
 _XDL_WAVE_SIZE = 64
@@ -98,16 +99,17 @@ def entry_of(device_op: str, arguments: Sequence[str], target: Target) -> Entry:
     row = dict(zip(names, arguments, strict=False))
     matrices = [name for name in ("a", "b", "b0", "b1", "c") if name in row]
     dtypes = {name: _type(row[name], target) for name in (*matrices, "acc")}
-    _refuse_options(arguments[len(names) :], dtypes, target)
+    multiplied = operand_type(dtypes["a"], dtypes[matrices[1]])
+    _refuse_options(arguments[len(names) :], multiplied, target)
     layouts = "".join(_one_of("layout", row[f"{name}_layout"], _LAYOUTS) for name in matrices)
     signature = {"targets": target.name, "dtypes": dtypes, "layouts": layouts}
-    # A vector is 16 bytes at most. A narrower one takes every problem that the wider one does.
-    vector = {
-        name: min(_number(row[f"{name}_vector"]), full_vector(dtypes[name])) for name in matrices
-    }
+    # A vector is 16 bytes at most, once it is widened. A narrower one takes every problem that the
+    # wider one does.
+    most = dict.fromkeys(matrices, full_vector(multiplied)) | {"c": full_vector(dtypes["c"])}
+    vector = {name: min(_number(row[f"{name}_vector"]), most[name]) for name in matrices}
     if layouts[-1] == "c":
         vector["c"] = 1
-    block = _block(row, dtypes["a"], target) | {"vector": vector}
+    block = _block(row, multiplied, target) | {"vector": vector}
     specialization = row["specialization"].removeprefix("Gemm")
     return Entry(op, signature | _fusions(op, row, target), block, specialization)
 
@@ -133,14 +135,14 @@ def _number(text: str) -> int:
     return int(text)
 
 
-def _refuse_options(options: Sequence[str], dtypes: Mapping[str, str], target: Target) -> None:
+def _refuse_options(options: Sequence[str], dtype: str, target: Target) -> None:
     """Schedulers and pipeline versions change only the speed. These would change the result."""
     for option in options:
         if option == "true":
             raise ArgumentError("kerndex has none of the options that this row turns on")
         is_type = option in (*_TYPES, *_OWN_FP8) or _OTHER_TYPE.fullmatch(option)
-        if is_type and _type(option, target) != dtypes["a"]:
-            raise ArgumentError(f"it converts {dtypes['a']} to {option} before it multiplies")
+        if is_type and _type(option, target) != dtype:
+            raise ArgumentError(f"it converts {dtype} to {option} before it multiplies")
 
 
 def _block(row: Mapping[str, str], dtype: str, target: Target) -> Params:
