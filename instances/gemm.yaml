@@ -427,6 +427,107 @@ instances:
     scales: block
     block: *eight_bit_general
 
+  # Packed 4-bit weights, and plain 8-bit ones, beside a 16-bit A. A skinny lane takes 32 of K.
+  - targets: *cdna
+    dtypes: &four_bit [{a: *halves, b: int4}, {a: bf16, b: fp4}]
+    block:
+      - {tile: 16x32x128, waves: 1x1, wave_tile: 16x16x128, wave_groups: 8, stages: 3, pipeline: skinny}
+      - {tile: 64x64x128, waves: 2x2, wave_tile: 32x32x16}
+      - {tile: 128x128x64, waves: 2x2, wave_tile: 32x32x16}
+  - targets: *cdna
+    dtypes: &byte_weights {a: bf16, b: [int8, fp8, fp8_fnuz]}
+    block:
+      - {tile: 16x32x128, waves: 1x1, wave_tile: 16x16x128, wave_groups: 8, pipeline: skinny}
+      - {tile: 128x128x64, waves: 2x2, wave_tile: 32x32x16}
+    exclude: &other_fp8
+      - {targets: gfx942, dtypes: {b: fp8}}
+      - {targets: [gfx90a, gfx950, gfx1100, gfx1101, gfx1102, gfx1151, gfx1200, gfx1201, sm_90a], dtypes: {b: fp8_fnuz}}
+  - dtypes: &narrow [{a: *halves, b: int4}, {a: bf16, b: [fp4, int8, fp8]}]
+    waves: 1x1
+    pipeline: skinny
+    wave_groups: 8
+    block:
+      - {targets: [gfx1100, gfx1101, gfx1102, gfx1151], tile: 16x32x32, wave_tile: 16x16x32, stages: 3}
+      - {targets: [gfx1200, gfx1201], tile: 16x32x64, wave_tile: 16x16x64, stages: 3}
+  - targets: sm_90a
+    waves: 1x2
+    block:
+      - {dtypes: *narrow, tile: 16x128x128, wave_tile: 16x64x16, stages: 10}
+      - {dtypes: *four_bit, tile: 64x128x128, wave_tile: 32x64x16}
+      - {dtypes: *four_bit, tile: 128x256x128, wave_tile: 128x64x16}
+      - {dtypes: {a: bf16, b: [int8, fp8]}, tile: 128x128x128, wave_tile: 128x64x16}
+  - dtypes: *narrow
+    tile: 64x128x64
+    waves: 2x4
+    block: [{targets: *rdna, wave_tile: 16x16x16}, {targets: sm_90a, wave_tile: 16x8x16}]
+  - dtypes: {a: *halves, b: [int4, fp4]}
+    gated: [false, true]
+    vector: 1
+    block: &narrow_fallbacks
+      - {targets: *amd, tile: 32x64x64, waves: 2x4, wave_tile: 16x16x16}
+      - {targets: sm_90a, tile: 32x64x64, waves: 2x4, wave_tile: 16x8x16}
+    exclude: {dtypes: {a: f16, b: fp4}, gated: true}
+  - {dtypes: {a: *halves, b: [int8, fp8, fp8_fnuz]}, vector: 1, block: *narrow_fallbacks, exclude: *other_fp8}
+  # With a scale for each group of a row, and for each block of 128 x 128.
+  - {dtypes: *byte_weights, packed: true, vector: 1, block: *narrow_fallbacks, exclude: *other_fp8}
+  - dtypes: {a: *halves, b: [fp8, fp8_fnuz]}
+    scales: block
+    waves: 2x4
+    vector: 1
+    block:
+      - {targets: *amd, tile: 32x64x128, wave_tile: 16x16x16}
+      - {targets: sm_90a, tile: 32x32x128, wave_tile: 16x8x16}
+    exclude: *other_fp8
+  - targets: *cdna
+    dtypes: {a: bf16, b: [fp8, fp8_fnuz]}
+    scales: block
+    block: {tile: 16x32x128, waves: 1x1, wave_tile: 16x16x128, wave_groups: 8, pipeline: skinny}
+    exclude: *other_fp8
+
+  # The narrow operand may also be A, or B may be row-major.
+  - targets: [gfx942, gfx950]
+    vector: 1
+    block:
+      - {dtypes: {a: f16, b: [fp8, fp8_fnuz]}, layouts: rrr}
+      - {dtypes: {a: [fp8, fp8_fnuz], b: f16}, layouts: [rcr, rrr]}
+    tile: 32x64x64
+    waves: 2x4
+    wave_tile: 16x16x16
+    exclude:
+      - {targets: gfx942, dtypes: [{a: fp8}, {b: fp8}]}
+      - {targets: gfx950, dtypes: [{a: fp8_fnuz}, {b: fp8_fnuz}]}
+
+  # bf8 inputs, and fp8 results.
+  - targets: gfx942
+    dtypes: [bf8_fnuz, {a: fp8_fnuz, c: fp8_fnuz}]
+    block: &byte_tiles
+      - {tile: 128x128x128, waves: 2x2, wave_tile: 32x32x64}
+      - &byte_fallback {tile: 32x32x64, waves: 2x2, wave_tile: 16x16x32, vector: 1}
+  - {targets: gfx950, dtypes: &ocp [bf8, {a: fp8, c: fp8}], block: *byte_tiles}
+  - {targets: [gfx1200, gfx1201], dtypes: *ocp, block: *byte_fallback}
+  - {targets: sm_90a, dtypes: bf8, block: *eight_bit_general}
+  - targets: sm_90a
+    dtypes: {a: fp8, c: fp8}
+    block:
+      - {tile: 64x128x64, waves: 2x4, wave_tile: 16x8x32}
+      - {tile: 32x32x32, waves: 2x2, wave_tile: 16x8x32, vector: 1}
+
+  # MXFP4 and MXFP8 on both sides.
+  - targets: gfx950
+    dtypes: fp4
+    block:
+      - {tile: 16x64x512, waves: 1x4, wave_tile: 16x16x128}
+      - {tile: 64x64x512, waves: 2x2, wave_tile: 32x32x64}
+      - {tile: 128x128x256, waves: 2x2, wave_tile: 32x32x64}
+      - &scaled_fallback {tile: 64x64x128, waves: 2x2, wave_tile: 32x32x64, vector: 1}
+  - targets: gfx950
+    dtypes: {a: fp8, b: [fp4, fp8]}
+    scales: mx
+    block:
+      - {tile: 16x64x512, waves: 1x4, wave_tile: 16x16x128}
+      - {tile: 128x128x128, waves: 2x2, wave_tile: 32x32x64}
+      - *scaled_fallback
+
   # Gated, in nn.Linear's layout. The tiles are those that the plain GEMM picks for the first
   # product of an MLP. wgmma needs aligned operands, so every target's fallback is portable.
   - targets: *cdna

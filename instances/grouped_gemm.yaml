@@ -75,3 +75,28 @@ instances:
     block:
       - {dtypes: {a: fp8, c: bf16}, tile: 128x128x128, waves: 2x1, wave_tile: 64x128x32}
       - {dtypes: {a: fp8, c: *halves}, tile: 32x32x128, waves: 2x4, wave_tile: 16x8x32, vector: 1}
+
+  # Packed 4-bit weights, and plain 8-bit ones, beside a 16-bit A.
+  - dtypes: [{a: *halves, b: int4}, {a: bf16, b: fp4}]
+    block:
+      - {targets: *cdna, tile: 16x32x128, waves: 1x1, wave_tile: 16x16x128, wave_groups: 4, pipeline: skinny}
+      - {targets: *amd, tile: 64x128x64, waves: 2x4, wave_tile: 16x16x32}
+      - {targets: sm_90a, tile: 64x128x64, waves: 2x4, wave_tile: 16x8x16}
+  - dtypes: {a: *halves, b: [int4, fp4]}
+    vector: 1
+    block: &narrow_fallbacks
+      - {targets: *amd, tile: 32x32x32, waves: 2x2, wave_tile: 16x16x16}
+      - {targets: sm_90a, tile: 32x32x32, waves: 2x2, wave_tile: 16x8x16}
+  - dtypes: {a: bf16, b: [int8, fp8, fp8_fnuz]}
+    vector: 1
+    block: *narrow_fallbacks
+    exclude:
+      - {targets: gfx942, dtypes: {b: fp8}}
+      - {targets: [gfx90a, gfx950, gfx1100, gfx1101, gfx1102, gfx1151, gfx1200, gfx1201, sm_90a], dtypes: {b: fp8_fnuz}}
+
+  # MXFP4 on both sides.
+  - targets: gfx950
+    dtypes: fp4
+    block:
+      - {tile: 64x128x256, waves: 2x2, wave_tile: 32x32x64}
+      - {tile: 64x64x128, waves: 2x2, wave_tile: 32x32x64, vector: 1}

@@ -25,8 +25,10 @@ class ScaleFormat(NamedTuple):
 # What `scales: block` means, for A (activations) and for B (weights). These are DeepSeek-V3's.
 A_BLOCK_SCALES = ScaleFormat("f32", lines=1, depth=128)
 B_BLOCK_SCALES = ScaleFormat("f32", lines=128, depth=128)
+# What `scales: mx` means, for both: OCP's microscaling formats.
+MX_SCALES = ScaleFormat("e8m0", lines=1, depth=32)
 # An instance's kinds of scales. A kind's index is its code in problems, so new ones go last.
-SCALE_KINDS = ("none", "row_column", "block")
+SCALE_KINDS = ("none", "row_column", "block", "mx")
 
 
 def expand_scales(scales: Array, shape: tuple[int, ...], block: tuple[int, int]) -> Array:

@@ -43,6 +43,10 @@ class Target:
         """Either "amd" or "nvidia"."""
         return "nvidia" if self.family == "hopper" else "amd"
 
+    def instructions_for(self, dtype: str) -> tuple[Instruction, ...]:
+        """Those that multiply `dtype`, if any. Each of fp8's has a twin for bf8."""
+        return self.instructions.get(dtype.replace("bf8", "fp8"), ())
+
     @property
     def emulated(self) -> bool:
         """Whether it runs a card's kernels on the CPU."""

@@ -100,16 +100,25 @@ struct EmulatedMatrix {
   Sums operator()(Operand a, Operand b, Sums sums, int, int, int) const {
     return (*this)(a, b, sums);
   }
-  // Of the f8f6f4 instructions, only E4M3 without scales.
-  template <class Operand, class Sums>
-  Sums operator()(Operand a, Operand b, Sums sums, int, int, int, int, int, int) const {
-    return (*this)(a, b, sums);
-  }
   template <class Operand, class Sums>
   Sums operator()(bool, Operand a, bool, Operand b, Sums sums, bool) const {
     return (*this)(a, b, sums);
   }
 };
+
+template <class Registers>
+kdx_scaled_operand scaled_operand(Registers registers, unsigned format, unsigned scale) {
+  kdx_scaled_operand operand{{}, format, scale & 0xff};
+  __builtin_memcpy(operand.bytes, &registers, sizeof operand.bytes);
+  return operand;
+}
+// Two scales that are the constant 0 select the form that has none.
+#define KDX_IS_NO_SCALE(scale) (__builtin_constant_p(scale) && (scale) == 0)
+#define KDX_SCALE(own, byte, other) \
+  (KDX_IS_NO_SCALE(own) && KDX_IS_NO_SCALE(other) ? 127 : unsigned(own) >> 8 * (byte))
+#define KDX_SCALED_MATRIX(name, a, b, sums, a_format, b_format, a_byte, a_scale, b_byte, b_scale) \
+  EmulatedMatrix{name}(scaled_operand(a, a_format, KDX_SCALE(a_scale, a_byte, b_scale)),          \
+                       scaled_operand(b, b_format, KDX_SCALE(b_scale, b_byte, a_scale)), sums)
 
 // clang-format off
 #define __builtin_amdgcn_mfma_f32_32x32x8f16 EmulatedMatrix{"mfma_f32_32x32x8f16"}
@@ -124,19 +133,22 @@ struct EmulatedMatrix {
 #define __builtin_amdgcn_mfma_i32_16x16x32_i8 EmulatedMatrix{"mfma_i32_16x16x32_i8"}
 #define __builtin_amdgcn_mfma_f32_32x32x16_fp8_fp8 EmulatedMatrix{"mfma_f32_32x32x16_fp8_fp8"}
 #define __builtin_amdgcn_mfma_f32_16x16x32_fp8_fp8 EmulatedMatrix{"mfma_f32_16x16x32_fp8_fp8"}
+#define __builtin_amdgcn_mfma_f32_32x32x16_bf8_bf8 EmulatedMatrix{"mfma_f32_32x32x16_bf8_bf8"}
+#define __builtin_amdgcn_mfma_f32_16x16x32_bf8_bf8 EmulatedMatrix{"mfma_f32_16x16x32_bf8_bf8"}
 #define __builtin_amdgcn_mfma_f32_32x32x16_f16 EmulatedMatrix{"mfma_f32_32x32x16_f16"}
 #define __builtin_amdgcn_mfma_f32_16x16x32_f16 EmulatedMatrix{"mfma_f32_16x16x32_f16"}
 #define __builtin_amdgcn_mfma_f32_32x32x16_bf16 EmulatedMatrix{"mfma_f32_32x32x16_bf16"}
 #define __builtin_amdgcn_mfma_f32_16x16x32_bf16 EmulatedMatrix{"mfma_f32_16x16x32_bf16"}
 #define __builtin_amdgcn_mfma_i32_32x32x32_i8 EmulatedMatrix{"mfma_i32_32x32x32_i8"}
 #define __builtin_amdgcn_mfma_i32_16x16x64_i8 EmulatedMatrix{"mfma_i32_16x16x64_i8"}
-#define __builtin_amdgcn_mfma_scale_f32_32x32x64_f8f6f4 EmulatedMatrix{"mfma_scale_f32_32x32x64_f8f6f4"}
-#define __builtin_amdgcn_mfma_scale_f32_16x16x128_f8f6f4 EmulatedMatrix{"mfma_scale_f32_16x16x128_f8f6f4"}
+#define __builtin_amdgcn_mfma_scale_f32_32x32x64_f8f6f4(...) KDX_SCALED_MATRIX("mfma_scale_f32_32x32x64_f8f6f4", __VA_ARGS__)
+#define __builtin_amdgcn_mfma_scale_f32_16x16x128_f8f6f4(...) KDX_SCALED_MATRIX("mfma_scale_f32_16x16x128_f8f6f4", __VA_ARGS__)
 #define __builtin_amdgcn_wmma_f32_16x16x16_f16_w32 EmulatedMatrix{"wmma_f32_16x16x16_f16_w32"}
 #define __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32 EmulatedMatrix{"wmma_f32_16x16x16_bf16_w32"}
 #define __builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12 EmulatedMatrix{"wmma_f32_16x16x16_f16_w32_gfx12"}
 #define __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32_gfx12 EmulatedMatrix{"wmma_f32_16x16x16_bf16_w32_gfx12"}
 #define __builtin_amdgcn_wmma_f32_16x16x16_fp8_fp8_w32_gfx12 EmulatedMatrix{"wmma_f32_16x16x16_fp8_fp8_w32_gfx12"}
+#define __builtin_amdgcn_wmma_f32_16x16x16_bf8_bf8_w32_gfx12 EmulatedMatrix{"wmma_f32_16x16x16_bf8_bf8_w32_gfx12"}
 #define __builtin_amdgcn_wmma_i32_16x16x16_iu8_w32 EmulatedMatrix{"wmma_i32_16x16x16_iu8_w32"}
 #define __builtin_amdgcn_wmma_i32_16x16x16_iu8_w32_gfx12 EmulatedMatrix{"wmma_i32_16x16x16_iu8_w32_gfx12"}
 // clang-format on

@@ -33,6 +33,12 @@ struct kdx_lane_operands {
   void* result;
 };
 
+// What `a` and `b` point to for gfx950's f8f6f4 instructions. The scale is an E8M0.
+struct kdx_scaled_operand {
+  unsigned char bytes[32];
+  unsigned format, scale;
+};
+
 // Runs a matrix instruction, named as its builtin, over a wave. Returns null, or what went wrong.
 __attribute__((visibility("default"))) const char* kdx_emulate_matrix(
     const char* name, const kdx_lane_operands* lanes);

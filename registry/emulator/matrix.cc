@@ -1,6 +1,7 @@
 // MFMA and WMMA, by the lane layouts that AMD's Matrix Instruction Calculator gives. It lacks the
 // deeper instructions of gfx950; Composable Kernel's xdlops_gemm.hpp describes those as the
-// older ones with more consecutive K in each lane, which the MFMA rule below then covers.
+// older ones with more consecutive K in each lane, which the MFMA rule below then covers. The
+// f8f6f4 instructions differ, and follow its test/mx_mfma_op/mx_mfma_op.hpp.
 #include <string.h>
 
 #include "emulator/machine.h"
@@ -96,6 +97,51 @@ struct Instruction {
   }
 };
 
+// An operand of an f8f6f4 instruction, with its scales applied. Lane l has line l % M, and with
+// g = l / M the scale of the g-th 32 of K. Of E2M1 it has those 32. Of an 8-bit format it has the
+// g-th 16 of each half of K.
+template <int M, int K>
+bool read_scaled(const kdx_lane_operands* lanes, const void* kdx_lane_operands::* which,
+                 double (&lines)[M][K]) {
+  const auto of = [&](int lane) {
+    return static_cast<const kdx_scaled_operand*>(lanes[lane].*which);
+  };
+  for (int lane = 0; lane < 64; ++lane) {
+    const kdx_scaled_operand& own = *of(lane);
+    if (own.format > 1 && own.format != 4) return false;
+    for (int i = 0, g = lane / M; i < 32; ++i) {
+      constexpr float kE2m1[] = {0, 0.5, 1, 1.5, 2, 3, 4, 6};
+      const u32 nibble = own.bytes[i / 2] >> i % 2 * 4;
+      const float value = own.format == 0   ? decode(fp8{own.bytes[i]})
+                          : own.format == 1 ? decode(bf8{own.bytes[i]})
+                                            : with_sign(kE2m1[nibble % 8], nibble / 8 % 2);
+      const int k = own.format == 4 ? 32 * g + i : i / 16 * K / 2 + 16 * g + i % 16;
+      const u64 scale = of(k / 32 * M + lane % M)->scale;
+      const double power = scale == 255 ? __builtin_nan("") : bit_cast<double>((scale + 896) << 52);
+      lines[lane % M][k] = value * power;
+    }
+  }
+  return true;
+}
+
+template <int M, int K>
+const char* run_scaled(const kdx_lane_operands* lanes) {
+  double a[M][K], b[M][K];
+  if (!read_scaled(lanes, &kdx_lane_operands::a, a) ||
+      !read_scaled(lanes, &kdx_lane_operands::b, b))
+    return "the emulator lacks the 6-bit formats";
+  for (int lane = 0; lane < 64; ++lane) {
+    for (int i = 0; i < M * M / 64; ++i) {
+      const int row = Instruction<Family::kMfma, fp8, M, K>::row_of(lane, i);
+      float& sum = static_cast<float*>(lanes[lane].result)[i];
+      double whole = sum;
+      for (int k = 0; k < K; ++k) whole += a[row][k] * b[lane % M][k];
+      sum = whole;
+    }
+  }
+  return nullptr;
+}
+
 template <class T, int M, int K>
 constexpr auto kMfma = Instruction<Family::kMfma, T, M, K>::run;
 template <class T>
@@ -106,8 +152,10 @@ constexpr auto kWmma12 = Instruction<Family::kWmma12, T, 16, 16>::run;
 // The same instruction reads fnuz on gfx942, and OCP from gfx950 on.
 #if KDX_CDNA == 3
 using MfmaFp8 = fp8_fnuz;
+using MfmaBf8 = bf8_fnuz;
 #else
 using MfmaFp8 = fp8;
+using MfmaBf8 = bf8;
 #endif
 
 constexpr struct {
@@ -127,14 +175,16 @@ constexpr struct {
     {"mfma_i32_16x16x32_i8", kMfma<int8, 16, 32>},
     {"mfma_f32_32x32x16_fp8_fp8", kMfma<MfmaFp8, 32, 16>},
     {"mfma_f32_16x16x32_fp8_fp8", kMfma<MfmaFp8, 16, 32>},
+    {"mfma_f32_32x32x16_bf8_bf8", kMfma<MfmaBf8, 32, 16>},
+    {"mfma_f32_16x16x32_bf8_bf8", kMfma<MfmaBf8, 16, 32>},
     {"mfma_f32_32x32x16_f16", kMfma<f16, 32, 16>},
     {"mfma_f32_16x16x32_f16", kMfma<f16, 16, 32>},
     {"mfma_f32_32x32x16_bf16", kMfma<bf16, 32, 16>},
     {"mfma_f32_16x16x32_bf16", kMfma<bf16, 16, 32>},
     {"mfma_i32_32x32x32_i8", kMfma<int8, 32, 32>},
     {"mfma_i32_16x16x64_i8", kMfma<int8, 16, 64>},
-    {"mfma_scale_f32_32x32x64_f8f6f4", kMfma<fp8, 32, 64>},
-    {"mfma_scale_f32_16x16x128_f8f6f4", kMfma<fp8, 16, 128>},
+    {"mfma_scale_f32_32x32x64_f8f6f4", run_scaled<32, 64>},
+    {"mfma_scale_f32_16x16x128_f8f6f4", run_scaled<16, 128>},
 #else
     {"wmma_f32_16x16x16_f16_w32", kWmma11<f16>},
     {"wmma_f32_16x16x16_bf16_w32", kWmma11<bf16>},
@@ -143,6 +193,7 @@ constexpr struct {
     {"wmma_f32_16x16x16_bf16_w32_gfx12", kWmma12<bf16>},
     {"wmma_i32_16x16x16_iu8_w32_gfx12", kWmma12<int8>},
     {"wmma_f32_16x16x16_fp8_fp8_w32_gfx12", kWmma12<fp8>},
+    {"wmma_f32_16x16x16_bf8_bf8_w32_gfx12", kWmma12<bf8>},
 #endif
 };
 

@@ -36,7 +36,13 @@ struct Arguments {
   // With split-K through the workspace: the sums, as [slice][batch][m][partials_pitch]. Else null.
   void* partials;
   i64 partials_pitch;
-  float a_alpha, b_alpha;
+  // With no functor on A or B, an 8-bit C may have a scale instead, or null.
+  union {
+    struct {
+      float a_alpha, b_alpha;
+    };
+    const float* out_scale;
+  };
   // Last, so that a table of these can leave out the Ds that are not in use.
   Epilogue epilogue;
 };

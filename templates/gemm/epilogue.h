@@ -6,6 +6,7 @@
 #include "gemm/arguments.h"
 #include "pipeline/epilogue_loads.h"
 #include "pipeline/functors.h"
+#include "tile/quantize.h"
 
 namespace kdx::gemm {
 
@@ -77,6 +78,13 @@ KDX_DEVICE Pack<typename I::C, N> narrow_result(const Real<I>* values) {
     return pack;
   } else {
     return narrow_run<typename I::C, N>(values);
+  }
+}
+
+template <class I, int N>
+KDX_DEVICE void divide_by_out_scale(const Arguments& args, Real<I> (&values)[N]) {
+  if constexpr (I::kScalesC) {
+    if (args.out_scale) divide_all(values, *args.out_scale);
   }
 }
 
@@ -231,6 +239,7 @@ struct RunEpilogue {
         activate(values, epilogue.activation);
       }
     }
+    divide_by_out_scale<I>(args, values);
     store(row, column, [&](int i) { return narrow_result<I, kVector>(values + i); });
   }
 

@@ -77,6 +77,7 @@ struct GatedRunEpilogue : RunEpilogue<I, N> {
       values[i] += columns.bias[part].get(result);
     }
     gate_turns<I::kTurn>(values, args.epilogue.activation, results);
+    divide_by_out_scale<I>(args, results);
 #pragma unroll
     for (int i = 0; i < kResults; i += kVector) {
       if (inside<I>(args, row, column + 2 * i)) {

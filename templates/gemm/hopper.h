@@ -12,9 +12,11 @@
 //
 // An instance with min_width narrows its tile at launch, so that the tiles fill whole waves.
 // If gated, B's tensor map deals the gate's and the up projection's lines into the tile in turns.
+// Weights narrower than A have a loader and a main loop of their own, in hopper_narrow.h.
 // Grouped GEMM is this kernel, with a table of groups in place of OneProblem.
 #pragma once
 
+#include "gemm/hopper_narrow.h"
 #include "gemm/hopper_scales.h"
 #include "gemm/hopper_split_k.h"
 #include "gemm/hopper_store.h"
@@ -38,10 +40,10 @@ struct OneProblem {
   static KDX_DEVICE void prefetch(const Launch& launch, const ProductStages<I>& ring) {
     if (launch.gemm.k > 0) {
       prefetch_tensor_map(launch.a_map);
-      prefetch_tensor_map(launch.b_map);
+      if constexpr (!I::kWidensB) prefetch_tensor_map(launch.b_map);
       if (I::A::kKMajor && launch.gemm.m % ring.a.box_rows())
         prefetch_tensor_map(launch.a_edge_map);
-      if (I::B::kKMajor && launch.gemm.n % ring.b.box_rows())
+      if (!I::kWidensB && I::B::kKMajor && launch.gemm.n % ring.b.box_rows())
         prefetch_tensor_map(launch.b_edge_map);
     }
     if constexpr (I::kStoresByTma) prefetch_tensor_map(launch.c_map);
@@ -71,7 +73,8 @@ class HopperKernel {
   using Tile = WarpgroupTile<I>;
   using Store = Choose<I::kStagingBytes == 0, DirectStore<I>, StagedStore<I>>;
   // Issuing a load takes about as long as a small tile's wgmmas, so A and B have a warp each.
-  static constexpr u32 kLoadingWarps = 2;
+  static constexpr u32 kLoadingWarps = I::kWidensB ? 4 : 2;
+  static constexpr u32 kArrivals = I::kWidensB ? kProducerThreads + 1 : kLoadingWarps;
 
  public:
   static constexpr int kConsumerWarps = Stages::kGroupWarps * I::kWaveGroups;
@@ -84,7 +87,7 @@ class HopperKernel {
       ring_.stages = launch.stages;
     }
   }
-  KDX_DEVICE void initialize(u32 lane) const { ring_.initialize(lane, kLoadingWarps); }
+  KDX_DEVICE void initialize(u32 lane) const { ring_.initialize(lane, kArrivals); }
   KDX_DEVICE void prefetch() const { Problems::prefetch(launch_, ring_); }
 
   KDX_DEVICE void produce(u32 warp) {
@@ -93,8 +96,13 @@ class HopperKernel {
       for (TileScheduler<kCluster> tiles(problems.items()); tiles.more(); tiles.advance()) {
         const Work work = locate(problems, tiles);
         await_earlier_kernels();
-        load(problems.sources(work), work, tiles.rank(), /*is_b=*/warp > 0);
+        if constexpr (I::kWidensB) {
+          load_narrow(problems.args(), problems.sources(work).a, work, warp);
+        } else {
+          load(problems.sources(work), work, tiles.rank(), /*is_b=*/warp > 0);
+        }
       }
+      if constexpr (I::kWidensB) cp_async_wait_all();
       ring_.producer_tail();
     }
     // Every thread of the cluster takes part in the barrier of sum_across_cluster.
@@ -163,6 +171,18 @@ class HopperKernel {
     }
   }
 
+  KDX_DEVICE void load_narrow(const Arguments& args, const TmaSource& a, const Work& work,
+                              u32 warp) {
+    const TmaLoader rows(ring_.a, a, work.row, 0, 1);
+    const NarrowLoader<I> weights(args, work, thread_index() % kProducerThreads);
+    fill_stages(ring_, work.k_tiles, [&](int i) {
+      weights.load(ring_.tile_b(), work.first_k_tile + i);
+      ring_.full().arrive_after_cp_async();
+      __syncwarp();
+      if (warp == 0 && elect_one()) rows.load(ring_.tile_a(), work.first_k_tile + i, ring_.full());
+    });
+  }
+
   template <class Queued>
   KDX_DEVICE void compute(Tile& tile, const Arguments& args, const Work& work, Queued queued) {
     tile.clear();
@@ -170,6 +190,13 @@ class HopperKernel {
       // All this warpgroup's rows lie past M, so it leaves the tensor cores to the other.
       tile.discard(ring_, work.k_tiles);
       queued();
+    } else if constexpr (I::kWidensB) {
+      const u32 shift = I::B::kPacked ? args.b.packing.group_shift : 31;
+      if (kSame<typename I::B::Stored, int4> && shift >= 7) {
+        multiply_narrow<I, true>(tile, ring_, shared_, work, shift, queued);
+      } else {
+        multiply_narrow<I, false>(tile, ring_, shared_, work, shift, queued);
+      }
     } else if constexpr (I::kPromotes) {
       if (work.k_tiles > 0)
         tile.multiply_promoting(ring_, work.k_tiles, block_scales(args, work, tile));

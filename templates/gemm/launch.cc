@@ -43,7 +43,8 @@ bool launch_hopper(const Arguments& args, const Settings& s, const Grid& grid, c
   // With K = 0 nothing is loaded, and an empty tensor has no map.
   if (args.k > 0 &&
       !(prepare(args, s, false, workspace, queue, &hopper.a_map, &hopper.a_edge_map) &&
-        prepare(args, s, true, workspace, queue, &hopper.b_map, &hopper.b_edge_map))) {
+        (!s.b_box_rows ||
+         prepare(args, s, true, workspace, queue, &hopper.b_map, &hopper.b_edge_map)))) {
     return false;
   }
   return map_output(args, s, args.batch, &hopper.c_map) && queue.launch(kMain, grid, hopper);

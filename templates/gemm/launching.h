@@ -40,8 +40,7 @@ Arguments arguments_of(const Problem& p, const Settings& s, Address address) {
                  int(p.batch),
                  nullptr,
                  0,
-                 from_bits(p.a_alpha_bits),
-                 from_bits(p.b_alpha_bits),
+                 {{from_bits(p.a_alpha_bits), from_bits(p.b_alpha_bits)}},
                  {DataType(p.bias_type),
                   Activation(p.activation),
                   {{from_bits(p.alpha_bits), from_bits(p.beta_bits)}},
@@ -50,6 +49,8 @@ Arguments arguments_of(const Problem& p, const Settings& s, Address address) {
                   side(kBScale, sides + 8),
                   {}}};
   for (int i = 0; i < kMaxDs; ++i) args.epilogue.ds[i] = side(kD0 + i, sides + 12 + 4 * i);
+  if (!p.a_op && !p.b_op)
+    args.out_scale = p.out_scale ? static_cast<const float*>(address(kOutScale)) : nullptr;
   if (p.packed) args.b.packing = Packing::of(p.group_size, p.shuffled);
   if (p.gated)
     args.epilogue.gated = p.interleaved ? GatedColumns{2, 1} : GatedColumns{1, args.n / 2};

@@ -13,6 +13,7 @@
 
 #if KDX_CDNA >= 4
 #include "pipeline/direct_loop.h"
+#include "pipeline/microscaled.h"
 #endif
 
 namespace kdx::gemm {
@@ -82,6 +83,43 @@ KDX_DEVICE BlockScaling<I, ScaleLayout<I>> block_scaling(const Arguments& args, 
           }};
 }
 
+#if KDX_CDNA >= 4
+// The main loop for scales by mx. `b_line` maps the tile's lines to those of B from `first_line`
+// on.
+template <class I, class LineB>
+KDX_DEVICE void multiply_mx(WaveTile<I>& wave, const Arguments& args, const Work& work, int end_k,
+                            int first_line, LineB b_line, char* shared) {
+  const int first_k = work.first_k_tile * I::A::kDepth;
+  const auto source = [&](const Input& input, const Side& scale, bool is_b, int line) {
+    const i64 down = is_b ? scale.column_stride : scale.row_stride;
+    return ScaledSource{
+        static_cast<const u8*>(input.data) + work.batch * input.batch_stride +
+            line * input.line_stride,
+        input.line_stride,
+        static_cast<const u8*>(scale.data) + work.batch * scale.batch_stride + line * down,
+        down,
+        is_b ? scale.row_stride : scale.column_stride,
+        first_k,
+        end_k};
+  };
+  const auto b = [&] {
+    if constexpr (I::B::kPacked) {
+      return packed_source(args, work.batch, first_line, first_k, end_k);
+    } else {
+      return source(args.b, args.epilogue.b_scale, true, first_line);
+    }
+  };
+  const u32 thread = thread_index();
+  MicroscaledStream<I, decltype(b())> stream{
+      {source(args.a, args.epilogue.a_scale, false, work.row), thread,
+       [&](int row) { return I::kPadM ? least(row, args.m - work.row - 1) : row; }},
+      {b(), thread, b_line}};
+  MicroscaledWave<I> own(thread);
+  multiply_pipelined(own, stream, shared, work.k_tiles);
+  wave.sums = own.sums;
+}
+#endif
+
 // Leaves out the columns of a tile from `width` on.
 template <class Whole>
 struct NarrowedEpilogue : Whole {
@@ -93,12 +131,14 @@ struct NarrowedEpilogue : Whole {
   }
 };
 
-template <class I>
+// With kFromTable the epilogue's addresses came from memory. AMD then reads them by flat loads,
+// and if the skinny loop started those early, each of its waits would be for every load.
+template <class I, bool kFromTable = false>
 KDX_DEVICE void compute_tile(const Arguments& args, u32 item, char* shared) {
   using A = typename I::A;
   using B = typename I::B;
   constexpr int kGroupThreads = WaveTile<I>::kThreads, kHop = I::kWaveGroups * A::kDepth;
-  static_assert(I::kSkinny ||
+  static_assert(I::kSkinny || I::kScales == Scales::kMx ||
                 I::kStages * I::kWaveGroups * OperandStream<I>::kStageBytes <= I::kSharedBytes);
   const u32 thread = thread_index() % kGroupThreads;
   const u32 group = I::kWaveGroups == 1 ? 0 : uniform(thread_index() / kGroupThreads);
@@ -140,8 +180,13 @@ KDX_DEVICE void compute_tile(const Arguments& args, u32 item, char* shared) {
       multiply_skinny(
           wave, LineSource{a.origin, a.line_stride, 1, first_k, k_end}, b_rows(),
           [&](int line) { return A::kPadLines ? least(line, a.lines - 1) : line; }, b_line, group,
-          scaling, [&]() __attribute__((always_inline)) { writer.start(); });
-      return;
+          scaling,
+          [&]() __attribute__((always_inline)) {
+            if (!kFromTable) writer.start();
+          });
+      if (!kFromTable) return;
+    } else if constexpr (I::kScales == Scales::kMx) {
+      multiply_mx(wave, args, work, k_end, first_line, b_line, shared);
     } else if constexpr (B::kPacked) {
       OperandStream<I, LoaderA<I>, PackedLoader<B, kGroupThreads>> stream{
           {a, thread, kHop}, {b_rows(), thread, b_line}};

@@ -31,9 +31,9 @@ KDX_DEVICE void grouped_portable(const GroupTable& table, char* shared) {
     const u32 group = uniform(table.group_of(item));
     const u32 own_item = item - uniform(table.first_items[group]);
 #ifdef __CUDA_ARCH__
-    compute_tile<I>(table.record(group).gemm, own_item, shared);
+    compute_tile<I, true>(table.record(group).gemm, own_item, shared);
 #else
-    compute_tile<I>(uniform_arguments<I>(table.record(group).gemm), own_item, shared);
+    compute_tile<I, true>(uniform_arguments<I>(table.record(group).gemm), own_item, shared);
 #endif
     block_barrier();
   }

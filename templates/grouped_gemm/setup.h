@@ -39,8 +39,9 @@ KDX_DEVICE Group group_at(const OffsetsArguments& args, int group, int first_row
   skip<f32>(gemm.partials, i64(first_row) * args.tiles.k_batch * gemm.partials_pitch);
   skip<u16>(epilogue.bias.data,
             epilogue.bias.index(group, 0, 0) * (epilogue.bias_type == DataType::kF32 ? 2 : 1));
-  skip<f32>(epilogue.a_scale.data, epilogue.a_scale.index(group, first_row, 0));
-  skip<f32>(epilogue.b_scale.data, epilogue.b_scale.index(group, 0, 0));
+  using Scale = Choose<I::kScales == Scales::kMx, u8, f32>;
+  skip<Scale>(epilogue.a_scale.data, epilogue.a_scale.index(group, first_row, 0));
+  skip<Scale>(epilogue.b_scale.data, epilogue.b_scale.index(group, 0, 0));
   int d = 0;
   I::each_d([&](auto type, bool) {
     skip<decltype(type)>(epilogue.ds[d].data, epilogue.ds[d].index(group, first_row, 0));

@@ -120,20 +120,22 @@ class NarrowRows<Operand, LineSource> {
   u32 stride_, end_k_;
 };
 
-// Takes the place of LineLoader. Each run is widened once, by one thread, on its way to the stage.
-template <class Operand, int kThreads>
-class PackedLoader {
-  using Rows = NarrowRows<Operand, PackedSource>;
+// Streams the runs of an operand's tiles into the registers of a block's threads, for a stage whose
+// lines have kLineBytes.
+template <class Operand, int kThreads, class Source, int kLineBytes>
+class RunLoader {
+  using Rows = NarrowRows<Operand, Source>;
   static constexpr int kAcross = Operand::kDepth / kRunWeights, kRuns = Operand::kLines * kAcross;
-  static constexpr int kPasses = ceil_div(kRuns, kThreads), kParts = kRunWeights / kPartWeights;
-  static_assert(Operand::kDepth % kRunWeights == 0 && Operand::kLines % 16 == 0);
+  // Neighbouring threads take neighbouring addresses: in shuffled rows, those of 16 lines.
+  static constexpr int kTogether = kSame<Source, PackedSource> || Operand::kShuffled ? 16 : 1;
+  static_assert(Operand::kDepth % kRunWeights == 0 && Operand::kLines % kTogether == 0);
 
  public:
-  static constexpr int kLoads = kPasses * Rows::kLoads, kStores = kPasses * kParts;
+  static constexpr int kPasses = ceil_div(kRuns, kThreads), kLoads = kPasses * Rows::kLoads;
 
   // `source_line` maps a line of the tile to one that exists, so that lines need no mask.
   template <class SourceLine>
-  KDX_DEVICE PackedLoader(const PackedSource& source, u32 thread, SourceLine source_line)
+  KDX_DEVICE RunLoader(const Source& source, u32 thread, SourceLine source_line)
       : rows_(source), k_(source.first_k), thread_(thread) {
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
@@ -154,17 +156,13 @@ class PackedLoader {
     k_ += Operand::kDepth;
   }
 
-  KDX_DEVICE void stash(char* tile) const {
+  // Calls visit(line, k, run) for this thread's runs of the tile fetched last.
+  template <class Visit>
+  KDX_DEVICE void each_run(Visit visit) const {
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
       const Patch patch = patch_of(pass);
-      if (!patch.exists) continue;
-      const typename Rows::Widener widener(staged_[pass].scale >> staged_[pass].shift);
-#pragma unroll
-      for (int p = 0; p < kParts; ++p) {
-        widener.part(staged_[pass].weights, p)
-            .store(tile + SharedTile<Operand>::offset(patch.line, patch.k + p * kPartWeights));
-      }
+      if (patch.exists) visit(patch.line, patch.k, staged_[pass]);
     }
   }
 
@@ -174,10 +172,18 @@ class PackedLoader {
     bool exists;
   };
 
-  // Neighbouring threads take neighbouring lines, which shuffled rows have side by side.
   KDX_DEVICE Patch patch_of(int pass) const {
-    const u32 index = pass * kThreads + thread_;
-    return {int(index / (16 * kAcross) * 16 + index % 16), int(index / 16 % kAcross * kRunWeights),
+    // Spelled apart, the thread's share is computed once and the pass's share is a constant.
+    constexpr bool kSeparable = kThreads % (kTogether * kAcross) == 0;
+    const u32 index = pass * kThreads + thread_, own = kSeparable ? thread_ : index;
+    // Eight lanes store at once. In the swizzle for 64 banks, short lines that differ only in this
+    // bit would meet in the same ones, so it is the last to change.
+    constexpr u32 kLast = kSharedBanks == 32 ? 8 : kLineBytes == 128 ? 1 : kLineBytes == 64 ? 2 : 8;
+    const u32 turn = own % kTogether;
+    const int line = own / (kTogether * kAcross) * kTogether + turn % kLast +
+                     turn % 8 / kLast * 2 * kLast + turn / 8 * kLast;
+    return {line + (kSeparable ? pass * kThreads / kAcross : 0),
+            int(own / kTogether % kAcross * kRunWeights),
             (pass + 1) * kThreads <= kRuns || index < kRuns};
   }
 
@@ -185,6 +191,25 @@ class PackedLoader {
   u32 k_, thread_;
   typename Rows::Line lines_[kPasses];
   NarrowRun<typename Operand::Stored> staged_[kPasses];
+};
+
+// Takes the place of LineLoader. Each run is widened once, by one thread, on its way to the stage.
+template <class Operand, int kThreads>
+struct PackedLoader : RunLoader<Operand, kThreads, PackedSource, SharedTile<Operand>::kLineBytes> {
+  using Runs = RunLoader<Operand, kThreads, PackedSource, SharedTile<Operand>::kLineBytes>;
+  using Runs::Runs;
+  static constexpr int kParts = kRunWeights / kPartWeights, kStores = Runs::kPasses * kParts;
+
+  KDX_DEVICE void stash(char* tile) const {
+    this->each_run([&](int line, int k, const auto& run) {
+      const typename NarrowRows<Operand, PackedSource>::Widener widener(run.scale >> run.shift);
+#pragma unroll
+      for (int p = 0; p < kParts; ++p) {
+        widener.part(run.weights, p)
+            .store(tile + SharedTile<Operand>::offset(line, k + p * kPartWeights));
+      }
+    });
+  }
 };
 
 }  // namespace kdx::pipeline

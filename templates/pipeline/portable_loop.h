@@ -150,10 +150,10 @@ struct NoScaling {
 
 // One group of waves. Global loads run two tiles ahead of the arithmetic and fragment reads one
 // step ahead, so the barrier falls before a tile's last step, whose multiplies cover its cost.
-template <class I, class Stream, class Scaling = NoScaling>
-KDX_DEVICE void multiply_pipelined(WaveTile<I>& wave, Stream& stream, char* shared, int k_tiles,
+template <template <class> class WaveOf, class I, class Stream, class Scaling = NoScaling>
+KDX_DEVICE void multiply_pipelined(WaveOf<I>& wave, Stream& stream, char* shared, int k_tiles,
                                    Scaling&& scaling = {}) {
-  using Wave = WaveTile<I>;
+  using Wave = WaveOf<I>;
   constexpr bool kDoubled = I::kStages == 2;
   stream.fetch();
   stream.trim();

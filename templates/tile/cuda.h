@@ -149,7 +149,7 @@ KDX_DEVICE u32 pair_fma(u32 a, u32 b, u32 c) {
 }
 
 template <class T>
-constexpr bool kNarrowsByWord = sizeof(T) < 4 && !kSame<T, fp8_fnuz>;
+constexpr bool kNarrowsByWord = sizeof(T) == 2 || kSame<T, fp8> || kSame<T, int8>;
 
 KDX_DEVICE u32 narrow_word(f16, const float* x) {
   u32 word;

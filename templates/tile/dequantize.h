@@ -26,12 +26,21 @@ KDX_DEVICE Pack<T, N> narrow_exact(const float* x) {
 
 // On CDNA this is one instruction.
 using Floats2 = Vector<float, 2>;
-KDX_DEVICE Floats2 fma2(Floats2 a, float b, Floats2 c) {
+KDX_DEVICE Floats2 fma2(Floats2 a, Floats2 b, Floats2 c) {
 #ifdef __AMDGCN__
-  return __builtin_elementwise_fma(a, Floats2{b, b}, c);
+  return __builtin_elementwise_fma(a, b, c);
 #else
-  return Floats2{fused_multiply_add(a[0], b, c[0]), fused_multiply_add(a[1], b, c[1])};
+  return Floats2{fused_multiply_add(a[0], b[0], c[0]), fused_multiply_add(a[1], b[1], c[1])};
 #endif
+}
+
+// In two registers. Broadcast from one, it would wait for any load that is bound for the next.
+KDX_DEVICE Floats2 twice(float x) {
+  Floats2 both{x, x};
+#if defined(__AMDGCN__) && defined(KDX_CDNA)
+  asm("" : "+v"(both));
+#endif
+  return both;
 }
 
 // Rounds to nearest even. In software that is Veltkamp's splitting, which gives NaN from 2^112 up.
@@ -41,8 +50,8 @@ KDX_DEVICE Pack<T, kPartWeights> narrow_weights(float (&x)[kPartWeights]) {
   if constexpr (kSame<T, bf16>) {
 #pragma unroll
     for (int i = 0; i < kPartWeights; i += 2) {
-      const Floats2 own{x[i], x[i + 1]};
-      const Floats2 high = fma2(own, -0x1p16f, fma2(own, 0x1p16f, own));
+      const Floats2 own{x[i], x[i + 1]}, up{0x1p16f, 0x1p16f};
+      const Floats2 high = fma2(own, -up, fma2(own, up, own));
       x[i] = high[0];
       x[i + 1] = high[1];
     }
@@ -135,26 +144,27 @@ class Dequantizer<T, int4> {
   KDX_DEVICE Pack<T, kPartWeights> part(const Pack<int4, kRunWeights>& run, int p) const {
     if constexpr (kHasPairFma<T>) {
       const u32 minus_zero = (kAnchors | kSigns) + zero_ * 0x10001;
-      const T high = narrow<T>(scale_), low = narrow<T>(scale_ - widen(high));
+      const u32 high = pair_of(scale_), low = pair_of(scale_ - widen(T{u16(high)}));
       Pack<T, kPartWeights> pack;
 #pragma unroll
       for (int w = 0; w < 4; ++w) {
         const u32 anchored = and_or(run.words[w] >> 4 * p, 0x000f000f, kAnchors);
         const u32 steps = pair_fma<T>(anchored, kOnes, minus_zero);
         // A bf16 cannot hold an f16 scale, so the rest of the scale is a second term.
-        const u32 rest = kSame<T, f16> ? kSigns : pair_fma<T>(steps, low.bits * 0x10001u, kSigns);
-        pack.words[w] = pair_fma<T>(steps, high.bits * 0x10001u, rest);
+        const u32 rest = kSame<T, f16> ? kSigns : pair_fma<T>(steps, low, kSigns);
+        pack.words[w] = pair_fma<T>(steps, high, rest);
       }
       return pack;
     } else {
       // A byte converts in one instruction. An odd nibble stays where it is, and counts 16 times.
-      const float step = p % 2 ? scale_ / 16 : scale_, offset = -float(zero_) * scale_;
+      const Floats2 step = twice(p % 2 ? scale_ / 16 : scale_);
+      const Floats2 offset = twice(-float(zero_) * scale_);
       float x[kPartWeights];
 #pragma unroll
       for (int w = 0; w < 4; ++w) {
         const u32 bytes = concealed(run.words[w] & (p % 2 ? 0xf0f0f0f0 : 0x0f0f0f0f));
         const auto code = [&](int h) { return float(bytes >> (p / 2 * 8 + h * 16) & 0xff); };
-        const Floats2 pair = fma2(Floats2{code(0), code(1)}, step, Floats2{offset, offset});
+        const Floats2 pair = fma2(Floats2{code(0), code(1)}, step, offset);
         x[2 * w] = pair[0];
         x[2 * w + 1] = pair[1];
       }
@@ -163,6 +173,11 @@ class Dequantizer<T, int4> {
   }
 
  private:
+  static KDX_DEVICE u32 pair_of(float x) {
+    const float both[2] = {x, x};
+    return narrow_all<T, 2>(both).words[0];
+  }
+
   u32 zero_;
   float scale_;
 };

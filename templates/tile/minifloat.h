@@ -53,6 +53,15 @@ KDX_DEVICE fp8_fnuz encode_fp8_fnuz(float x) {
   const u32 code = Minifloat<3, 8>::encode(least(magnitude_of(x), 240.0f));
   return {u8(code ? sign_of(x) << 7 | code : 0)};
 }
+KDX_DEVICE bf8 encode_bf8(float x) {
+  if (x != x) return {0x7f};
+  return {u8(sign_of(x) << 7 | Minifloat<2, 15>::encode(least(magnitude_of(x), 57344.0f)))};
+}
+KDX_DEVICE bf8_fnuz encode_bf8_fnuz(float x) {
+  if (x != x) return {0x80};
+  const u32 code = Minifloat<2, 16>::encode(least(magnitude_of(x), 57344.0f));
+  return {u8(code ? sign_of(x) << 7 | code : 0)};
+}
 KDX_DEVICE f16 encode_f16(float x) {
   if (x != x) return {0x7fff};
   return {u16(sign_of(x) << 15 | Minifloat<10, 15>::encode(least(magnitude_of(x), 65536.0f)))};
@@ -72,6 +81,11 @@ KDX_DEVICE float decode(f16 x) {
   const float magnitude =
       code >= 0x7c00 ? bit_cast<float>(0x7f800000u | code << 13) : Minifloat<10, 15>::decode(code);
   return with_sign(magnitude, x.bits >> 15);
+}
+KDX_DEVICE float decode(bf8 x) { return decode(f16{u16(x.bits << 8)}); }
+KDX_DEVICE float decode(bf8_fnuz x) {
+  if (x.bits == 0x80) return bit_cast<float>(0x7fc00000u);
+  return with_sign(Minifloat<2, 16>::decode(x.bits & 0x7f), x.bits >> 7);
 }
 
 }  // namespace kdx

@@ -62,6 +62,10 @@ struct SwapAB : Mma {
     KDX_MFMA(small, __VA_ARGS__);        \
   }
 
+// How gfx950's f8f6f4 instructions name an operand's type.
+template <class T>
+constexpr int kMfmaFormat = kSame<T, fp4> ? 4 : kSame<T, bf8>;
+
 template <class T, int M, int N, int K>
 struct Mfma {
   static constexpr int kM = M, kN = N, kK = K, kSumRun = 1, kColumnRun = 4;
@@ -88,6 +92,8 @@ struct Mfma {
       KDX_MFMA_PAIR(i32_32x32x16_i8, i32_16x16x32_i8, long);
     } else if constexpr ((kSame<T, fp8> || kSame<T, fp8_fnuz>) && kLaneK == 8) {
       KDX_MFMA_PAIR(f32_32x32x16_fp8_fp8, f32_16x16x32_fp8_fp8, long);
+    } else if constexpr ((kSame<T, bf8> || kSame<T, bf8_fnuz>) && kLaneK == 8) {
+      KDX_MFMA_PAIR(f32_32x32x16_bf8_bf8, f32_16x16x32_bf8_bf8, long);
 #if KDX_CDNA >= 4
     } else if constexpr (kSame<T, f16>) {
       KDX_MFMA_PAIR(f32_32x32x16_f16, f32_16x16x32_f16, Vector<_Float16, 8>);
@@ -95,13 +101,14 @@ struct Mfma {
       KDX_MFMA_PAIR(f32_32x32x16_bf16, f32_16x16x32_bf16, Vector<__bf16, 8>);
     } else if constexpr (kSame<T, int8>) {
       KDX_MFMA_PAIR(i32_32x32x32_i8, i32_16x16x64_i8, Vector<int, 4>);
-    } else if constexpr (kSame<T, fp8>) {
-      // Format 0 is E4M3. With constant scales of 0, the compiler emits the form that has none.
+    } else if constexpr (kSame<T, fp8> || kSame<T, bf8>) {
+      // With constant scales of 0, the compiler emits the form that has none.
+      constexpr int kFormat = kMfmaFormat<T>;
       const auto x = bit_cast<Vector<int, 8>>(*a), y = bit_cast<Vector<int, 8>>(b);
       if constexpr (M == 32) {
-        c = __builtin_amdgcn_mfma_scale_f32_32x32x64_f8f6f4(x, y, c, 0, 0, 0, 0, 0, 0);
+        c = __builtin_amdgcn_mfma_scale_f32_32x32x64_f8f6f4(x, y, c, kFormat, kFormat, 0, 0, 0, 0);
       } else {
-        c = __builtin_amdgcn_mfma_scale_f32_16x16x128_f8f6f4(x, y, c, 0, 0, 0, 0, 0, 0);
+        c = __builtin_amdgcn_mfma_scale_f32_16x16x128_f8f6f4(x, y, c, kFormat, kFormat, 0, 0, 0, 0);
       }
 #endif
     } else {
@@ -109,6 +116,34 @@ struct Mfma {
     }
   }
 };
+
+#if KDX_CDNA >= 4
+// A lane's operand of a scaled instruction. The e8m0 is the low byte of `scale`. Which values it
+// has matters here, unlike above: see pipeline/microscaled.h.
+template <class T>
+struct Microscaled {
+  Pack<T, 32> values;
+  u32 scale;
+
+  KDX_DEVICE Vector<int, 8> registers() const {
+    Vector<int, 8> all = {};
+#pragma unroll
+    for (int w = 0; w < values.kWords; ++w) all[w] = values.words[w];
+    return all;
+  }
+};
+
+template <int M, class A, class B, class Sum>
+KDX_DEVICE void multiply_microscaled(const Microscaled<A>& a, const Microscaled<B>& b, Sum& c) {
+  if constexpr (M == 32) {
+    c = __builtin_amdgcn_mfma_scale_f32_32x32x64_f8f6f4(
+        a.registers(), b.registers(), c, kMfmaFormat<A>, kMfmaFormat<B>, 0, a.scale, 0, b.scale);
+  } else {
+    c = __builtin_amdgcn_mfma_scale_f32_16x16x128_f8f6f4(
+        a.registers(), b.registers(), c, kMfmaFormat<A>, kMfmaFormat<B>, 0, a.scale, 0, b.scale);
+  }
+}
+#endif
 
 template <class T>
 constexpr bool kHasMma = kSame<T, f32> || kSame<T, f16> || kSame<T, bf16> || kSame<T, int8> ||
@@ -158,6 +193,8 @@ struct Wmma {
       c = KDX_WMMA(f32_16x16x16_bf16)(x, y, c);
     } else if constexpr (kSame<T, int8>) {
       c = KDX_WMMA(i32_16x16x16_iu8)(true, x, true, y, c, false);
+    } else if constexpr (kSame<T, bf8>) {
+      c = __builtin_amdgcn_wmma_f32_16x16x16_bf8_bf8_w32_gfx12(x, y, c);
     } else {
       c = __builtin_amdgcn_wmma_f32_16x16x16_fp8_fp8_w32_gfx12(x, y, c);
     }
@@ -193,18 +230,21 @@ struct MmaSync {
 
   static KDX_DEVICE void multiply(const Operand* a, Operand b, Sum& sum) {
     // fp8 sums are kept in too few bits to run on, so each is promoted to f32 at once.
-    Sum c = kSame<T, fp8> ? Sum{} : sum;
+    constexpr bool kPromotes = kSame<T, fp8> || kSame<T, bf8>;
+    Sum c = kPromotes ? Sum{} : sum;
     if constexpr (kSame<T, f16>) {
       KDX_MMA_SYNC("m16n8k16.row.col.f32.f16.f16.f32", "+f");
     } else if constexpr (kSame<T, bf16>) {
       KDX_MMA_SYNC("m16n8k16.row.col.f32.bf16.bf16.f32", "+f");
     } else if constexpr (kSame<T, int8>) {
       KDX_MMA_SYNC("m16n8k32.row.col.s32.s8.s8.s32", "+r");
+    } else if constexpr (kSame<T, bf8>) {
+      KDX_MMA_SYNC("m16n8k32.row.col.f32.e5m2.e5m2.f32", "+f");
     } else {
       KDX_MMA_SYNC("m16n8k32.row.col.f32.e4m3.e4m3.f32", "+f");
     }
 #pragma unroll
-    for (int i = 0; i < kSums; ++i) sum[i] = kSame<T, fp8> ? sum[i] + c[i] : c[i];
+    for (int i = 0; i < kSums; ++i) sum[i] = kPromotes ? sum[i] + c[i] : c[i];
   }
 };
 

@@ -15,7 +15,10 @@ KDX_DEVICE float widen(T x) {
   } else if constexpr (kSame<T, NativeFp8>) {
     return widen_native(x);
 #endif
-  } else if constexpr (kSame<T, bf16> || kSame<T, fp8> || kSame<T, fp8_fnuz>) {
+  } else if constexpr (kSame<T, bf8>) {
+    return f16_to_float(f16{u16(x.bits << 8)});
+  } else if constexpr (kSame<T, bf16> || kSame<T, fp8> || kSame<T, fp8_fnuz> ||
+                       kSame<T, bf8_fnuz>) {
     return decode(x);
   } else {
     return float(x);
@@ -37,6 +40,10 @@ KDX_DEVICE T narrow(float x) {
     return encode_fp8(x);
   } else if constexpr (kSame<T, fp8_fnuz>) {
     return encode_fp8_fnuz(x);
+  } else if constexpr (kSame<T, bf8>) {
+    return encode_bf8(x);
+  } else if constexpr (kSame<T, bf8_fnuz>) {
+    return encode_bf8_fnuz(x);
   } else if constexpr (kSame<T, int8>) {
     return int8(least(most(round_to_int(x), -128), 127));
   } else {

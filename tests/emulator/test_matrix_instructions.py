@@ -16,7 +16,7 @@ MANIFEST = """\
 version: 1
 op: gemm
 instances:
-  targets: [gfx90a, gfx942, gfx1100, gfx1201]
+  targets: [gfx90a, gfx942, gfx950, gfx1100, gfx1201]
   block: {tile: 16x16x16, waves: 1x1, wave_tile: 16x16x16}
 """
 
@@ -71,3 +71,29 @@ def test_rdna3_wants_the_same_operands_in_both_halves_of_a_wave():
     a, d = np.zeros((32, 16), np.float16), np.zeros((32, 8), np.float32)
     a[20, 3] = 1
     assert b"two halves" in run("gfx1100", "wmma_f32_16x16x16_f16_w32", a, a, d)
+
+
+def scaled_operand(random, dtype, m, k):
+    """Each lane's kdx_scaled_operand, as CK's mx_mfma_op test fills it, and the matrix."""
+    codes, exponents = random.integers(0, 16, (m, k)), random.integers(125, 130, (m, k // 32))
+    values, lanes = codes.astype(np.uint8).view(DTYPES["fp4"].numpy), np.zeros((64, 40), np.uint8)
+    for lane, operand in enumerate(lanes):
+        group, line = divmod(lane, m)
+        if dtype == "fp4":
+            own = codes[line].reshape(-1, 16, 2)[group]
+            operand[:16] = own[:, 0] | own[:, 1] << 4
+        else:
+            own = values[line].astype(np.float32).reshape(2, -1, 16)[:, group]
+            operand[:32] = own.astype(DTYPES[dtype].numpy).view(np.uint8).ravel()
+        operand[32], operand[36] = {"fp8": 0, "bf8": 1, "fp4": 4}[dtype], exponents[line, group]
+    return lanes, values.astype(np.float64) * 2.0 ** (exponents.repeat(32, 1) - 127)
+
+
+@pytest.mark.parametrize(("m", "k"), [(16, 128), (32, 64)])
+@pytest.mark.parametrize("dtypes", [("fp8", "fp4"), ("fp4", "bf8"), ("fp8", "fp8")])
+def test_a_scaled_lane_holds_two_runs_of_fp8_and_one_of_fp4(m, k, dtypes):
+    random, d = np.random.default_rng(0), np.zeros((64, m * m // 64), np.float32)
+    (a, exact_a), (b, exact_b) = (scaled_operand(random, dtype, m, k) for dtype in dtypes)
+    assert run("gfx950", f"mfma_scale_f32_{m}x{m}x{k}_f8f6f4", a, b, d) is None
+    lane, i = np.indices(d.shape)
+    assert np.array_equal(d, (exact_a @ exact_b.T)[i // 4 * 8 + lane // m * 4 + i % 4, lane % m])

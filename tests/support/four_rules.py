@@ -40,8 +40,11 @@ def _in_vectors(tensor, width, letter="r"):
 def _matrices(c, problem, names):
     for name, declared, given in zip(names, c.layouts, problem.layout, strict=True):
         tensor = problem.tensor(name)
+        # A problem itself makes sure that packed and microscaled rows can be read.
+        if name != "c" and getattr(c, "scales", None) == "mx":
+            yield SIGNATURE, problem.a_scale == "mx" and problem.dtype == c.dtypes.a
+            continue
         if name == "b" and (c.packed or problem.packed):
-            # The problem itself makes sure that its rows can be read.
             yield SIGNATURE, c.packed and problem.packed == c.dtypes.b
             continue
         yield SIGNATURE, tensor.dtype == getattr(c.dtypes, name)

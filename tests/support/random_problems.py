@@ -74,8 +74,13 @@ def _laid_out(draw, problem, letters, widths):
     for name, letter in letters.items():
         dtype, (batch, rows, columns), *_ = problem.tensor(name)
         shape = (batch, rows, columns) if letter == "r" else (batch, columns, rows)
-        if name == "b" and problem.packed:
-            strides, aligned = Draw(draw.random, 0, gaps=draw.gaps).storage(shape, dtype, 4, False)
+        if (
+            name in ("a", "b")
+            and isinstance(problem, kerndex.Gemm)
+            and (problem.a_scale == "mx" or (name == "b" and problem.packed))
+        ):
+            tame = Draw(draw.random, 0, gaps=draw.gaps)
+            strides, aligned = tame.storage(shape, dtype, 128 // bits_of(dtype), False)
         else:
             strides, aligned = draw.storage(shape, dtype, widths[name], name == "c")
         prefixes = ("stride_", "ld", "inc_", "align_")
@@ -86,7 +91,10 @@ def _laid_out(draw, problem, letters, widths):
 def _weights(draw, c):
     if not c.packed:
         return {"b_dtype": c.dtypes.b}
-    return {"packed": c.dtypes.b, "group_size": draw.pick(0, 32, 64, 128)}
+    return {
+        "packed": c.dtypes.b,
+        "group_size": 32 if c.scales == "mx" else draw.pick(0, 32, 64, 128),
+    }
 
 
 def _gemm_signature(draw, c):
@@ -97,13 +105,14 @@ def _gemm_signature(draw, c):
             "b_scale": draw.pick(None, "tensor", "column"),
         },
         "block": {"a_scale": "block", "b_scale": "block"},
+        "mx": {"a_scale": "mx", "b_scale": None if c.packed else "mx"},
     }
     scalars = (-1.5,) if c.functor == "scale" else (0.5, -3.0) * bool(c.functor_kind.scalars)
     fused = draw.declared(c.epilogue != "none", True)
     activation = draw.activation() if fused else None
     if c.gated and draw.chance(0.2):
         activation = "swiglu_oai"
-    return scaled[c.scales] | {
+    signature = scaled[c.scales] | {
         "gated": c.gated,
         "interleaved": c.gated and draw.chance(0.5),
         "dtype": c.dtypes.a,
@@ -120,8 +129,14 @@ def _gemm_signature(draw, c):
         },
     }
 
+    if signature["out_dtype"] not in FLOATS and c.scales_c:
+        signature["out_scale"] = draw.chance(0.5)
+    return signature | ({"layout": "rc" + signature["layout"][2]} if c.scales == "mx" else {})
 
-def _scale_types(draw):
+
+def _scale_types(draw, c):
+    if c.scales == "mx":
+        return {}
     return {f"{name}_scale_dtype": draw.pick("f32", *FLOATS) for name in "ab"}
 
 
@@ -138,6 +153,8 @@ def _one_gemm(draw, c, signature, k_batch, batch):
         whole = tile * (k_batch if dimension == "k" else 1)
         unit = lcm(1 if c.pads(dimension) else whole, *(widths[name] for name in along))
         extents[dimension] = draw.extent(tile, unit, 5 if dimension == "k" else 2)
+    if c.scales == "mx":
+        extents["k"] = round_up(extents["k"], 32)
     if c.gated:
         halves = lcm(c.vector.c, (64 if c.scales == "block" else 8) if c.is_wgmma else 1)
         extents["n"] = round_up(extents["n"], 2 * draw.unit(halves))
@@ -154,7 +171,7 @@ def _one_gemm(draw, c, signature, k_batch, batch):
 
 def _gemm(draw, c):
     k_batch, batch = draw.pick(1, 1, 1, 2, 3, 7), draw.pick(*[1] * 12, 2, 2, 3, 0)
-    signature = _gemm_signature(draw, c) | _scale_types(draw)
+    signature = _gemm_signature(draw, c) | _scale_types(draw, c)
     return draw.case(_one_gemm(draw, c, signature, k_batch, batch), k_batch)
 
 
@@ -167,7 +184,7 @@ def _grouped_gemm(draw, c):
     if draw.chance(0.5):
         members = [_one_gemm(draw, c, signature, k_batch, 1) for _ in range(groups)]
         return draw.case(kerndex.GroupedGemm.of(members), k_batch)
-    member = _one_gemm(draw, c, signature | _scale_types(draw), k_batch, groups)
+    member = _one_gemm(draw, c, signature | _scale_types(draw, c), k_batch, groups)
     shared = {name: (0, *own[1:]) for name, own in member.strides if name[0] in "ad"}
     member = replace(member, stride_a=0, stride_c=0, strides=dict(member.strides) | shared)
     ends = [draw.random.randint(-2, member.m + 2) for _ in range(groups)]

@@ -91,19 +91,22 @@ class Methods:
             target: The target to run on. By default that of the tensors' device.
         """
 
-    def gemm(self, a: Any, b: Any, *, bias: Any = None, a_scale: Any = None, b_scale: Any = None, ds: Any = None, k_order: Any = None, out_dtype: Any = None, activation: Any = None, a_op: Any = None, b_op: Any = None, epilogue: Any = None, shuffled: bool = False, gated: bool = False, interleaved: bool = False, packed: Any = None, group_size: int = 0, out: Any = None, k_batch: int | None = None, stream: Any = None, workspace: Any = None, instance: str | None = None, target: str | None = None) -> Any:
+    def gemm(self, a: Any, b: Any, *, bias: Any = None, a_scale: Any = None, b_scale: Any = None, ds: Any = None, k_order: Any = None, out_scale: Any = None, out_dtype: Any = None, activation: Any = None, a_op: Any = None, b_op: Any = None, epilogue: Any = None, shuffled: bool = False, gated: bool = False, interleaved: bool = False, packed: Any = None, group_size: int = 0, out: Any = None, k_batch: int | None = None, stream: Any = None, workspace: Any = None, instance: str | None = None, target: str | None = None) -> Any:
         """C = activation(epilogue(a_scale * b_scale * (a_op(A) @ b_op(B)), Ds) + bias).
 
         Args:
-            a: [batch, m, k]. Or [..., k].
+            a: [batch, m, k]. Or [..., k]. fp4 is int8 [..., k/2].
             b: [batch, k, n]. Or [..., k, n]; or weights from kerndex.pack_weight.
             bias: [batch, 1, n]. Added to each row. It may be [n] or [batch, n].
-            a_scale: Scales of A: a number, one value, [m] or [m, 1], or by block [m, k/128].
-            b_scale: Scales of B: a number, one value, [n], [1, n] or [n, 1], or by block
-                [k/128, n/128].
+            a_scale: Scales of A: a number, one value, [m] or [m, 1], by block [m, k/128], or in
+                e8m0 [m, k/32].
+            b_scale: Scales of B: a number, one value, [n], [1, n] or [n, 1], by block [k/128,
+                n/128], or in e8m0 [k/32, n].
             ds: [batch, m, n]. A tuple of up to 8 tensors for the epilogue.
             k_order: [batch, 1, k]. If packed: the column of a that each weight of a row
                 multiplies, as GPTQ's g_idx sorts.
+            out_scale: [batch, 1, 1]. One value, or a number: an 8-bit C holds the result
+                divided by it.
             out_dtype: The type of C. By default the wider input's; bf16 for 8 bits, but int32
                 for plain int8.
             activation: Applied to C, last of all, or if gated to the gate: none, relu, silu,
@@ -145,21 +148,24 @@ class Methods:
             target: The target to run on. By default that of the tensors' device.
         """
 
-    def grouped_gemm(self, a: Any, b: Any, *, bias: Any = None, a_scale: Any = None, b_scale: Any = None, ds: Any = None, offsets: Any = None, out_dtype: Any = None, activation: Any = None, a_op: Any = None, b_op: Any = None, epilogue: Any = None, shuffled: bool = False, gated: bool = False, interleaved: bool = False, packed: Any = None, group_size: int = 0, out: Any = None, k_batch: int | None = None, stream: Any = None, workspace: Any = None, instance: str | None = None, target: str | None = None) -> Any:
+    def grouped_gemm(self, a: Any, b: Any, *, bias: Any = None, a_scale: Any = None, b_scale: Any = None, ds: Any = None, offsets: Any = None, out_scale: Any = None, out_dtype: Any = None, activation: Any = None, a_op: Any = None, b_op: Any = None, epilogue: Any = None, shuffled: bool = False, gated: bool = False, interleaved: bool = False, packed: Any = None, group_size: int = 0, out: Any = None, k_batch: int | None = None, stream: Any = None, workspace: Any = None, instance: str | None = None, target: str | None = None) -> Any:
         """gemm for each of several groups, in one launch.
 
         Each tensor is a list, with one for each group. Or with `offsets`, a is [rows, k], b is
         [groups, k, n], and bias and b_scale may lead with the groups.
 
         Args:
-            a: [batch, m, k]. Or [..., k].
+            a: [batch, m, k]. Or [..., k]. fp4 is int8 [..., k/2].
             b: [batch, k, n]. Or [..., k, n]; or weights from kerndex.pack_weight.
             bias: [batch, 1, n]. Added to each row. It may be [n] or [batch, n].
-            a_scale: Scales of A: a number, one value, [m] or [m, 1], or by block [m, k/128].
-            b_scale: Scales of B: a number, one value, [n], [1, n] or [n, 1], or by block
-                [k/128, n/128].
+            a_scale: Scales of A: a number, one value, [m] or [m, 1], by block [m, k/128], or in
+                e8m0 [m, k/32].
+            b_scale: Scales of B: a number, one value, [n], [1, n] or [n, 1], by block [k/128,
+                n/128], or in e8m0 [k/32, n].
             ds: [batch, m, n]. A tuple of up to 8 tensors for the epilogue.
             offsets: [batch]. Where each group's rows of a end.
+            out_scale: [batch, 1, 1]. One value, or a number: an 8-bit C holds the result
+                divided by it.
             out_dtype: The type of C. By default the wider input's; bf16 for 8 bits, but int32
                 for plain int8.
             activation: Applied to C, last of all, or if gated to the gate: none, relu, silu,

@@ -103,8 +103,8 @@ class Gemm:
         bias: The type of bias; True for the usual one, False for none.
         activation: Applied to C, last of all, or if gated to the gate: none, relu, silu,
             gelu, gelu_tanh, relu2, quick_gelu, swiglu_oai.
-        a_scale: Which a_scale: none, tensor, row, block.
-        b_scale: Which b_scale: none, tensor, column, block.
+        a_scale: Which a_scale: none, tensor, row, block, mx.
+        b_scale: Which b_scale: none, tensor, column, block, mx.
         ds: The type of each of d0 and on, or its type and layout.
         a_op: A functor for A's elements: scale, an activation, or both.
         b_op: The same for B's.
@@ -113,14 +113,15 @@ class Gemm:
         strides: Batch, row and column strides of bias, the scales and the Ds.
         shuffled: Whether b is the transpose of weights from kerndex.shuffle_weights.
         b_dtype: The type of B, if it is not A's. The narrower operand is widened.
-        a_scale_dtype: The type of a_scale, if not f32.
-        b_scale_dtype: The type of b_scale, if not f32.
+        a_scale_dtype: The type of a_scale, if not f32, or by mx e8m0.
+        b_scale_dtype: The type of b_scale, if not f32, or by mx e8m0.
         gated: Whether C is activation(gate) * up, of the two halves of the n columns.
         interleaved: If gated: whether the gate's columns are the even ones instead.
         packed: The weights' type, if they are packed: int4, fp4, int8, fp8, fp8_fnuz.
         group_size: If packed: the weights that share a scale, 32, 64 or 128. With 0, a
             whole row does.
         k_order: Whether there is k_order.
+        out_scale: Whether there is out_scale.
         stride_a: A stride of a, in elements.
         lda: A stride of a, in elements.
         inc_a: A stride of a, in elements.
@@ -134,8 +135,9 @@ class Gemm:
         inc_c: A stride of out, in elements.
         align_c: The alignment of out, in bytes.
         align_k_order: The alignment of k_order, in bytes.
+        align_out_scale: The alignment of out_scale, in bytes.
     """
-    def __init__(self, m: Any, n: Any, k: Any, dtype: Any, layout: Any = 'rcr', batch: Any = 1, out_dtype: Any = None, bias: Any = None, activation: Any = None, a_scale: Any = None, b_scale: Any = None, ds: Any = (), a_op: Any = None, b_op: Any = None, epilogue: Any = None, shuffled: Any = False, b_dtype: Any = None, a_scale_dtype: Any = None, b_scale_dtype: Any = None, gated: Any = False, interleaved: Any = False, packed: Any = None, group_size: Any = 0, k_order: Any = False, *, strides: Any = (), stride_a: Any = None, lda: Any = None, inc_a: Any = 1, align_a: Any = 16, stride_b: Any = None, ldb: Any = None, inc_b: Any = 1, align_b: Any = 16, stride_c: Any = None, ldc: Any = None, inc_c: Any = 1, align_c: Any = 16, align_k_order: Any = 16) -> None: ...
+    def __init__(self, m: Any, n: Any, k: Any, dtype: Any, layout: Any = 'rcr', batch: Any = 1, out_dtype: Any = None, bias: Any = None, activation: Any = None, a_scale: Any = None, b_scale: Any = None, ds: Any = (), a_op: Any = None, b_op: Any = None, epilogue: Any = None, shuffled: Any = False, b_dtype: Any = None, a_scale_dtype: Any = None, b_scale_dtype: Any = None, gated: Any = False, interleaved: Any = False, packed: Any = None, group_size: Any = 0, k_order: Any = False, out_scale: Any = False, *, strides: Any = (), stride_a: Any = None, lda: Any = None, inc_a: Any = 1, align_a: Any = 16, stride_b: Any = None, ldb: Any = None, inc_b: Any = 1, align_b: Any = 16, stride_c: Any = None, ldc: Any = None, inc_c: Any = 1, align_c: Any = 16, align_k_order: Any = 16, align_out_scale: Any = 16) -> None: ...
     def __getattr__(self, name: str) -> Any: ...
 
 class GemmGemm:
@@ -179,7 +181,7 @@ class GroupedGemm:
     and k may be a list. GroupedGemm(m=rows, n=n, k=k, dtype=\"bf16\", groups=8) is that with offsets.
     Both take Gemm's other arguments. GroupedGemm.of(gemms) gives each group its own.
     """
-    def __init__(self, m: Any, n: Any, k: Any, dtype: Any, layout: Any = 'rcr', out_dtype: Any = None, bias: Any = None, activation: Any = None, a_scale: Any = None, b_scale: Any = None, ds: Any = (), a_op: Any = None, b_op: Any = None, epilogue: Any = None, shuffled: Any = False, b_dtype: Any = None, a_scale_dtype: Any = None, b_scale_dtype: Any = None, gated: Any = False, interleaved: Any = False, packed: Any = None, group_size: Any = 0, k_order: Any = False, *, strides: Any = (), stride_a: Any = None, lda: Any = None, inc_a: Any = 1, align_a: Any = 16, stride_b: Any = None, ldb: Any = None, inc_b: Any = 1, align_b: Any = 16, stride_c: Any = None, ldc: Any = None, inc_c: Any = 1, align_c: Any = 16, align_k_order: Any = 16, groups: Any = None) -> None: ...
+    def __init__(self, m: Any, n: Any, k: Any, dtype: Any, layout: Any = 'rcr', out_dtype: Any = None, bias: Any = None, activation: Any = None, a_scale: Any = None, b_scale: Any = None, ds: Any = (), a_op: Any = None, b_op: Any = None, epilogue: Any = None, shuffled: Any = False, b_dtype: Any = None, a_scale_dtype: Any = None, b_scale_dtype: Any = None, gated: Any = False, interleaved: Any = False, packed: Any = None, group_size: Any = 0, k_order: Any = False, out_scale: Any = False, *, strides: Any = (), stride_a: Any = None, lda: Any = None, inc_a: Any = 1, align_a: Any = 16, stride_b: Any = None, ldb: Any = None, inc_b: Any = 1, align_b: Any = 16, stride_c: Any = None, ldc: Any = None, inc_c: Any = 1, align_c: Any = 16, align_k_order: Any = 16, align_out_scale: Any = 16, groups: Any = None) -> None: ...
     def __getattr__(self, name: str) -> Any: ...
     @classmethod
     def of(cls, members: Any, offsets_stride: Any = None) -> Any: ...

@@ -9,7 +9,7 @@ _FP8_SUM_ERROR = 2.0**-12
 
 def sum_error(dtype: str) -> float:
     """How far a sum of products of `dtype` may be off, relative to their magnitudes' sum."""
-    return _FP8_SUM_ERROR if dtype == "fp8" else SUM_ERROR
+    return _FP8_SUM_ERROR if dtype in ("fp8", "bf8") else SUM_ERROR
 
 
 # The extents of the small problem that tuning repeats to check a large one. They are primes, so

@@ -38,6 +38,7 @@ MAX_WAVE_GROUPS = 16
 _BARRIER_BYTES = (2 * MAX_STAGES + 2) * 8
 MATRIX_TYPE = data_type(*(name for name in TENSOR_TYPES if name not in ("int64", "e8m0")))
 _B_TYPE = data_type(*(name for name in DTYPES if name not in ("int64", "e8m0")))
+_A_TYPE = data_type(*MATRIX_TYPE.values, "fp4")
 _OPERAND_OP = Choice("functor", OPERAND_OPS, ALIASES | ACTIVATION_ALIASES)
 
 
@@ -57,7 +58,12 @@ def are_mixable(a_class: Number, b_class: Number) -> Number:
 
 
 def operand_type(a: str, b: str) -> str:
-    """The type in which `a` is multiplied by `b`: the wider. bf16 holds any two 8-bit types."""
+    """The type in which `a` is multiplied by `b`: the wider. bf16 holds any two 8-bit types.
+
+    fp4 goes through fp8's instructions.
+    """
+    if bits_of(a) == 4:
+        return "fp8"
     return "bf16" if a != b and bits_of(a) == bits_of(b) == 8 else max(a, b, key=bits_of)
 
 
@@ -67,13 +73,20 @@ def _operand_type(params: Params) -> str:
 
 def _default_dtypes(target: Target, params: Params) -> Params:
     given = params.get("dtypes", {})
-    a = given.get("a", given.get("b", "bf16"))
-    a = "bf16" if bits_of(a) == 4 else a
+    b = given.get("b", "bf16")
+    a = given.get("a", "bf16" if bits_of(b) == 4 else b)
     both = operand_type(a, given.get("b", a))
     return {"a": a, "b": a, "acc": accumulator_type(both), "c": default_output(both)}
 
 
+def _is_microscaled(params: Params) -> bool:
+    a, b = params["dtypes"]["a"], params["dtypes"]["b"]
+    return params.get("scales") == "mx" or a == "fp4" or (a, b) == ("fp8", "fp4")
+
+
 def _default_scales(target: Target, params: Params) -> str:
+    if _is_microscaled(params):
+        return "mx"
     least = min(bits_of(params["dtypes"][name]) for name in "ab")
     return "row_column" if least == 8 and not params["packed"] else "none"
 
@@ -86,8 +99,9 @@ def transposable(rows: int, dtype: str) -> bool:
 def _default_vector(target: Target, params: Params) -> Params:
     vector = {name: full_vector(params["dtypes"][name]) for name in "abc"}
     # What is widened on its way to shared memory must still be one store there.
-    is_loaded_whole = params["packed"] or params["pipeline"] == "skinny"
-    vector |= dict.fromkeys("a" if is_loaded_whole else "ab", full_vector(_operand_type(params)))
+    is_loaded_whole = params["packed"] or params["pipeline"] != "portable"
+    staged = "" if _is_microscaled(params) else "a" if is_loaded_whole else "ab"
+    vector |= dict.fromkeys(staged, full_vector(_operand_type(params)))
     rows = TILE.load(params["wave_tile"]).m
     swapped = params["pipeline"] == "wgmma" and rows != WGMMA_LINES
     by_element = swapped and not (rows > WGMMA_LINES and transposable(rows, params["dtypes"]["c"]))
@@ -99,9 +113,18 @@ def tile_bytes(tile: Extents, a: str, b: str) -> int:
     return bytes_of(tile.m * tile.k, a) + bytes_of(tile.n * tile.k, b)
 
 
+def _stage_bytes(tile: Extents, a: str, b: str, is_wgmma: bool, is_microscaled: bool) -> int:
+    wide = operand_type(a, b)
+    if is_microscaled:
+        # With the scales, as ScaledTile lays them out.
+        return tile_bytes(tile, a, b) + (tile.m + tile.n + 8) * 4 * -(-tile.k // 128)
+    # wgmma's stages give a narrow weight one byte, and keep any scales in what 4 bits leave of it.
+    return tile_bytes(tile, wide, "int8" if is_wgmma and b != wide else wide)
+
+
 def _default_stages(target: Target, params: Params) -> int:
-    tile = TILE.load(params["tile"])
-    stage_bytes = tile_bytes(tile, _operand_type(params), _operand_type(params))
+    tile, a, b = TILE.load(params["tile"]), params["dtypes"]["a"], params["dtypes"]["b"]
+    stage_bytes = _stage_bytes(tile, a, b, params["pipeline"] == "wgmma", _is_microscaled(params))
     if params["pipeline"] == "wgmma":
         # What is left holds two store buffers for each of eight warps.
         return max(2, min((target.shared_bytes - 33 * 1024) // stage_bytes, 8))
@@ -151,7 +174,10 @@ class BlockGemm(TiledConfig):
     """How a block multiplies a tile of A by a tile of B. An op extends it, or holds several."""
 
     dtypes: SimpleNamespace = key(
-        Record(dict.fromkeys(("a", "b", "acc", "c"), MATRIX_TYPE) | {"b": _B_TYPE}, spread=("a",)),
+        Record(
+            dict.fromkeys(("a", "b", "acc", "c"), MATRIX_TYPE) | {"a": _A_TYPE, "b": _B_TYPE},
+            spread=("a",),
+        ),
         "The types of A, B, the sum and C. One type stands for a; the others follow from it.",
         _default_dtypes,
         always=True,
@@ -207,7 +233,8 @@ class BlockGemm(TiledConfig):
     )
     scales: str = key(
         Choice("kind of scales", SCALE_KINDS),
-        "row_column takes scales by tensor, row and column, or none. The default for 8-bit inputs.",
+        "row_column takes scales by tensor, row and column, or none. The default for 8-bit inputs. "
+        "mx, on gfx950: an e8m0 for each 32 of A and of B.",
         _default_scales,
         tag="scales_",
     )
@@ -225,9 +252,14 @@ class BlockGemm(TiledConfig):
         return operand_type(self.dtypes.a, self.dtypes.b)
 
     @property
+    def is_microscaled(self) -> bool:
+        """Whether the matrix instruction applies an e8m0 scale to each 32 of A and of B."""
+        return self.scales == "mx"
+
+    @property
     def widens_b(self) -> bool:
         """Whether B is stored in a narrower type than it is multiplied in."""
-        return bool(self.dtypes.b != self.operand_type)
+        return self.dtypes.b != self.operand_type and not self.is_microscaled
 
     @property
     def b_parts(self) -> int:
@@ -297,7 +329,8 @@ class BlockGemm(TiledConfig):
     @property
     def stage_bytes(self) -> int:
         """One stage: a tile of A and a tile of B."""
-        return tile_bytes(self.tile, self.operand_type, self.operand_type)
+        a, b = self.dtypes.a, self.dtypes.b
+        return _stage_bytes(self.tile, a, b, self.is_wgmma, self.is_microscaled)
 
     @property
     def operand_bytes(self) -> int:
@@ -339,7 +372,7 @@ class BlockGemm(TiledConfig):
     @property
     def promotes(self) -> bool:
         """Whether each slab of K is summed on its own, and then promoted: added to f32 sums."""
-        return self.is_wgmma and (self.dtypes.a == "fp8" or self.scales == "block")
+        return self.is_wgmma and (self.dtypes.a in ("fp8", "bf8") or self.scales == "block")
 
     @property
     def stores_by_tma(self) -> bool:

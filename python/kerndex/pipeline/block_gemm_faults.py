@@ -62,7 +62,9 @@ def block_gemm_faults(
 
 def _types(c: BlockGemm) -> Iterator[Fault]:
     a, acc, out = c.operand_type, c.dtypes.acc, c.dtypes.c
-    if c.dtypes.a != c.dtypes.b and not are_mixable(*map(mixing_class, (c.dtypes.a, c.dtypes.b))):
+    if c.is_microscaled or c.dtypes.a == "fp4":
+        yield from _microscaling(c)
+    elif c.dtypes.a != c.dtypes.b and not are_mixable(*map(mixing_class, (c.dtypes.a, c.dtypes.b))):
         yield from operand_type_faults(c.target, {"a": c.dtypes.a, "b": c.dtypes.b})
     else:
         yield from operand_type_faults(c.target, {"a": a})
@@ -75,7 +77,8 @@ def _types(c: BlockGemm) -> Iterator[Fault]:
 
 def _widening(c: BlockGemm) -> Iterator[Fault]:
     for name, _, dtype, stored, *_ in c.operands:
-        in_registers = c.is_skinny and name == "b" and (bits_of(stored), bits_of(dtype)) == (8, 16)
+        is_weight = name == "b" and (bits_of(stored), bits_of(dtype)) == (8, 16)
+        in_registers = is_weight and c.pipeline != "portable"
         most = full_vector(dtype)
         by_stage = c.pipeline == "portable" and not c.direct_loads
         if stored != dtype and not (in_registers or (by_stage and getattr(c.vector, name) <= most)):
@@ -95,14 +98,14 @@ def _packing(c: BlockGemm) -> Iterator[Fault]:
             f"b one of {', '.join(PACKINGS[1:])}",
         )
         return
+    full = full_vector(c.dtypes.b)
     needs = {
         "packed: true": c.packed,
-        "pipeline: portable or skinny": not c.is_wgmma,
         f"layouts: {c.layouts[0]}c{c.layouts[2]}": c.layouts[1] == "c",
-        f"vector: {{b: {full_vector(c.dtypes.b)}}}": c.vector.b == full_vector(c.dtypes.b),
+        f"vector: {{b: {full}}}, or 1 for 64-bit addresses": c.vector.b in (full, 1),
         f"a tile whose N is a multiple of {GROUP_ROWS}": c.tile.n % GROUP_ROWS == 0,
         f"a tile whose K is a multiple of {RUN}": c.tile.k % RUN == 0,
-        "wave_groups: 1": c.is_skinny or c.wave_groups == 1,
+        "wave_groups: 1": c.pipeline != "portable" or c.wave_groups == 1,
         "direct_loads: false": not c.direct_loads,
         "scales: none or row_column": c.scales != "block",
         f"a_op and b_op: {PASS_THROUGH}": c.a_op == c.b_op == PASS_THROUGH,
@@ -111,6 +114,33 @@ def _packing(c: BlockGemm) -> Iterator[Fault]:
         yield Fault(
             "packed",
             f"a thread widens {RUN} packed weights along K at a time; use {', and '.join(unmet)}",
+        )
+
+
+def _microscaling(c: BlockGemm) -> Iterator[Fault]:
+    if c.target.family != "cdna" or c.target.generation < 4:
+        yield Fault(
+            "dtypes",
+            f"{c.target.name} has no scaled matrix instruction; use a: bf16 beside fp4 weights",
+        )
+        return
+    a, b = (full_vector(operand.stored) for operand in c.operands)
+    needs = {
+        "fp4 or fp8 for a and b": {c.dtypes.a, c.dtypes.b} <= {"fp4", "fp8"},
+        "scales: mx": c.is_microscaled,
+        "packed: true just if b is fp4": c.packed == (c.dtypes.b == "fp4"),
+        "wave_tile: 16x16x128 or 32x32x64": c.wave_tile in ((16, 16, 128), (32, 32, 64)),
+        f"layouts: rc{c.layouts[2]}": c.layouts[:2] == "rc",
+        f"vector: {{a: {a}, b: {b}}}, or 1 for 64-bit addresses": c.vector.a in (a, 1)
+        and c.vector.b in (b, 1),
+        "pipeline: portable with wave_groups: 1": c.pipeline == "portable" and c.wave_groups == 1,
+        "direct_loads: false": not c.direct_loads,
+        f"a_op and b_op: {PASS_THROUGH}": c.a_op == c.b_op == PASS_THROUGH,
+    }
+    if unmet := [need for need, met in needs.items() if not met]:
+        yield Fault(
+            "scales",
+            f"the scaled instruction takes its operands as they are; use {', and '.join(unmet)}",
         )
 
 
@@ -172,6 +202,24 @@ def _portable_choices(c: BlockGemm) -> Iterator[Fault]:
         yield Fault("repack", "only the wgmma pipeline repacks; use vector: 1 to take any tensor")
 
 
+def _wgmma_widening(c: BlockGemm) -> Iterator[Fault]:
+    needs = {
+        "a wave_tile of Mx64x16, with M other than 64": c.swapped,
+        "a tile whose K is 128": c.tile.k == 128,
+        "cluster: 1x1": c.cluster == Extents(1, 1),
+        "repack: false": not c.repack,
+        "min_width: 0": not c.min_width,
+        "scales: none or row_column": c.scales != "block",
+        "packed: false for 8 bits": not c.packed or bits_of(c.dtypes.b) == 4,
+    }
+    if unmet := [need for need, met in needs.items() if not met]:
+        yield Fault(
+            "pipeline",
+            f"narrow weights are wgmma's register operand; use {', and '.join(unmet)}, or "
+            "pipeline: portable",
+        )
+
+
 def _wgmma_choices(c: BlockGemm) -> Iterator[Fault]:
     if c.target.family != "hopper":
         yield no_wgmma(c.target, "portable")
@@ -183,7 +231,9 @@ def _wgmma_choices(c: BlockGemm) -> Iterator[Fault]:
             "pipeline: portable",
         )
         return
-    if any(bits_of(operand.dtype) < 16 and not operand.k_major for operand in c.operands):
+    if c.widens_b:
+        yield from _wgmma_widening(c)
+    if any(bits_of(operand.stored) < 16 and not operand.k_major for operand in c.operands):
         yield Fault(
             "layouts",
             f"wgmma needs 8-bit operands K-major; use layouts: rc{c.layouts[2]}, or pipeline: "
@@ -297,7 +347,7 @@ def _skinny(c: BlockGemm) -> Iterator[Fault]:
 def _wgmma_shape(c: BlockGemm) -> Iterator[Fault]:
     for operand, lines in zip(c.operands, c.wave_tile[:2], strict=True):
         name, dimension = operand.name, operand.dimension.upper()
-        if operand.vector != (full := full_vector(operand.dtype)):
+        if operand.vector != (full := full_vector(operand.stored)):
             yield Fault(
                 "vector",
                 f"TMA reads {name} 16 bytes at a time; use vector: {{{name}: {full}}}, with "

@@ -77,15 +77,18 @@ def _peak_rate(c: BlockGemm) -> float:
     """Operations a cycle for a compute unit. An instruction of an older design gets half."""
     target, used = c.target, c.instruction
     rate = target.f32_rate if c.a_bytes == 4 else target.f16_rate * 2 / c.a_bytes
-    own = target.instructions[c.operand_type]
+    if c.dtypes.a == c.dtypes.b == "fp4":
+        rate *= 2
+    own = target.instructions_for(c.operand_type)
     outdone = used is not None and any(other.m == used.m and other.k > used.k for other in own)
     return rate / 2 if outdone or target.family == "hopper" else rate
 
 
-def _widening(c: BlockGemm) -> float:
-    """The cycles that a compute unit takes to widen 4-bit or 8-bit operands, for a tile of K."""
+def widening_cycles(c: BlockGemm) -> float:
+    """The cycles that a compute unit takes to widen the narrow operands of a tile of `c`."""
     lines = sum(own.lines for own in c.operands if bits_of(own.stored) <= 8 < bits_of(own.dtype))
-    return lines * c.tile.k * _WIDENING_INSTRUCTIONS / (c.target.f32_rate / 4)
+    lanes = 64 if c.target.family == "cdna" else 128
+    return lines * c.tile.k * _WIDENING_INSTRUCTIONS / lanes
 
 
 def _step_cycles(c: BlockGemm, together: Number, rates: PortableRates) -> Number:
@@ -93,7 +96,8 @@ def _step_cycles(c: BlockGemm, together: Number, rates: PortableRates) -> Number
     m, n, k = c.tile
     # A compute unit has four matrix pipes, and a wave uses one.
     pipes = minimum(together * (c.multiplying_waves / 4), 1)
-    fragments = (m * c.waves.n + n * c.waves.m) * k * c.a_bytes
+    lines = m * c.waves.n, n * c.waves.m
+    fragments = (c.as_a_lines(*lines) if c.is_microscaled else sum(lines)) * k * c.a_bytes
     # A narrow access costs as much to issue as a wide one.
     moved = sum(operand.lines * k * VECTOR_BYTES / operand.vector for operand in c.operands)
     row_of_banks = 256 if c.target.family == "cdna" and c.target.generation >= 4 else 128
@@ -101,7 +105,7 @@ def _step_cycles(c: BlockGemm, together: Number, rates: PortableRates) -> Number
     scaling = m * n * k / scale.depth / 1e3 * rates.scaling if scale else 0
     # One tile is in flight for each wave group of each block.
     return rates.step / together + slowest(
-        (2 * m * n * k / _peak_rate(c) * rates.multiply + scaling + _widening(c)) / pipes,
+        (2 * m * n * k / _peak_rate(c) * rates.multiply + scaling + widening_cycles(c)) / pipes,
         (fragments + moved) / row_of_banks * rates.shared,
         moved / 1e3 * rates.load,
         rates.latency / c.wave_groups / together,
@@ -117,7 +121,7 @@ def _skinny_cycles(c: BlockGemm, k_tiles: Number, together: Number, rates: Porta
     return slowest(
         trips * _TRIP_MICROSECONDS * c.target.gigahertz * 1e3 / together,
         loaded / 1e3 * rates.load,
-        multiplied / _peak_rate(c) * rates.multiply + k_tiles * _widening(c) * c.waves.m,
+        multiplied / _peak_rate(c) * rates.multiply + k_tiles * widening_cycles(c) * c.waves.m,
     )
 
 

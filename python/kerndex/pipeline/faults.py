@@ -33,7 +33,7 @@ def vector_faults(c: TiledConfig) -> Iterator[Fault]:
     """Each vector width of the config `c` must be one that its tensor's type has."""
     for name, width in vars(c.vector).items():
         dtype = getattr(c.dtypes, name)
-        if width not in (legal := legal_vectors(dtype)):
+        if width not in (1, *(legal := legal_vectors(dtype))):
             yield Fault("vector", f"{name} cannot move {width} {dtype} at once; use one of {legal}")
 
 

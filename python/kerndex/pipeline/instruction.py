@@ -35,7 +35,7 @@ def deepest_instruction(target: Target, dtype: str, wave_tile: Extents) -> Instr
     m, n, k = wave_tile
     fitting = (
         instruction
-        for instruction in target.instructions.get(dtype, ())
+        for instruction in target.instructions_for(dtype)
         if (instruction.m, instruction.n) == (m, n)
         and k % instruction.k == 0
         and k // instruction.k in (1, 2, 4, 8)
@@ -49,7 +49,7 @@ def operand_type_faults(target: Target, operands: Mapping[str, str]) -> Iterator
     Every instruction in use takes two operands of one type.
     """
     (first, dtype), *others = operands.items()
-    if dtype not in target.instructions:
+    if not target.instructions_for(dtype):
         legal = ", ".join(target.instructions)
         yield Fault("dtypes", f"{target.name} does not multiply {dtype}; it has {legal}")
     for name, other in others:
@@ -65,7 +65,7 @@ def wave_tile_faults(
     `more_advice` ends the message.
     """
     if deepest_instruction(target, dtype, wave_tile) is None:
-        shapes = [str(Extents(*shape)) for _, *shape in target.instructions[dtype]]
+        shapes = [str(Extents(*shape)) for _, *shape in target.instructions_for(dtype)]
         yield Fault(
             "wave_tile",
             f"{target.name} has no {wave_tile} instruction for {dtype}; use "

@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from kerndex.dtypes import DTYPES, Array, bits_of, rounded
+from kerndex.dtypes import DTYPES, TENSOR_TYPES, Array, bits_of, rounded
 from kerndex.formula import Number, ceil_div, maximum, round_up, where
 from kerndex.limits import VECTOR_BYTES
 from kerndex.pipeline.subnormals import slack_with_flushing
@@ -71,14 +71,15 @@ def packed_checks(p: Any) -> Iterator[tuple[Number, str]]:
 
 
 def row_checks(name: str, rows: Layout, is_packed: Number) -> Iterator[tuple[Number, str]]:
-    """A Problem's checks of the `rows` [count, N, words] of that `name`, if it `is_packed`."""
-    _, (count, n, words), (apart, leading, step), aligned = rows
+    """A Problem's checks that lanes can load the `rows` of that `name`, if it `is_packed`."""
+    dtype, (count, n, words), (apart, leading, step), aligned = rows
+    bits = lookup(dtype, TENSOR_TYPES, bits_of)
     fits = (step == 1) & (aligned >= VECTOR_BYTES)
     for extent, stride in ((count, apart), (n, leading)):
-        fits = fits & ((extent <= 1) | (stride >= 0) & (stride % 4 == 0))
+        fits = fits & ((extent <= 1) | (stride >= 0) & (stride * bits % (8 * VECTOR_BYTES) == 0))
     yield (
         (fits | (count * n * words == 0)) >= is_packed,
-        f"each packed row of {name} must be contiguous, and start at a multiple of 16 bytes",
+        f"each row of {name} must be contiguous, and start at a multiple of 16 bytes",
     )
 
 
@@ -113,13 +114,18 @@ class PackedIn(In):
             own.of = partial(extents, own.of)
 
 
+def nibbles(pairs: Array) -> Array:
+    """The low and then the high half of each byte of the uint8 `pairs`, along their last axis."""
+    return np.stack([pairs & 15, pairs >> 4], -1).reshape(*pairs.shape[:-1], 2 * pairs.shape[-1])
+
+
 def unpacked(rows: Array, k: int, dtype: str, group_size: int) -> Array:
     """The weights [..., N, `k`] in float64, from `rows` of `dtype` in groups of `group_size`."""
     words, leading = _weight_words(k, dtype), rows.shape[:-1]
     whole = rows.astype(np.int32, order="C")
     codes, tail = (own.copy().view(np.uint8) for own in np.split(whole, [words], axis=-1))
     if bits_of(dtype) == 4:
-        codes = np.stack([codes & 15, codes >> 4], axis=-1).reshape(*leading, words * 8)
+        codes = nibbles(codes)
     groups = np.arange(k) // (group_size or max(k, 1))
     if dtype == "int4":
         runs = codes.reshape(*leading, words // 4, 4, 2, 4)

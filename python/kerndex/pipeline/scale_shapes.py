@@ -8,16 +8,22 @@ from collections.abc import Mapping
 from typing import Any
 
 from kerndex.errors import ArgumentError
-from kerndex.scales import A_BLOCK_SCALES, B_BLOCK_SCALES
+from kerndex.scales import A_BLOCK_SCALES, B_BLOCK_SCALES, MX_SCALES
 from kerndex.signature import DataType, In, Layout, Storage
 
 _FORMS = {
-    "a": {"row": "m 1", "block": f"m k/{A_BLOCK_SCALES.depth}"},
-    "b": {"column": "1 n", "block": f"k/{B_BLOCK_SCALES.depth} n/{B_BLOCK_SCALES.lines}"},
+    "a": {"row": "m 1", "block": f"m k/{A_BLOCK_SCALES.depth}", "mx": f"m k/{MX_SCALES.depth}"},
+    "b": {
+        "column": "1 n",
+        "block": f"k/{B_BLOCK_SCALES.depth} n/{B_BLOCK_SCALES.lines}",
+        "mx": f"k/{MX_SCALES.depth} n",
+    },
 }
 _DOCS = {
-    "a": "Scales of A: a number, one value, [m] or [m, 1], or by block [m, k/128].",
-    "b": "Scales of B: a number, one value, [n], [1, n] or [n, 1], or by block [k/128, n/128].",
+    "a": "Scales of A: a number, one value, [m] or [m, 1], by block [m, k/128], "
+    "or in e8m0 [m, k/32].",
+    "b": "Scales of B: a number, one value, [n], [1, n] or [n, 1], by block [k/128, n/128], "
+    "or in e8m0 [k/32, n].",
 }
 
 
@@ -41,6 +47,7 @@ def matrix_scales(extents: Mapping[str, Any], tensors: Mapping[str, Layout]) -> 
     `extents` has its m, n, k and batch_shape.
     """
     m, n, k = (extents[name] for name in "mnk")
+    tensors = {name: own for name, own in tensors.items() if own.dtype != "e8m0"}
     found, a_blocks = {}, A_BLOCK_SCALES.shape(m, k)
     if a_scale := tensors.get("a_scale"):
         rows, shape = tensors["a"].shape[:-1], a_scale.shape

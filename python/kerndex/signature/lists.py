@@ -38,13 +38,14 @@ class ListSignature(Signature):
         self.member = member
         for name, tensor in inputs.items():
             tensor.name = name
-        outputs = {name: member.tensors[name] for name in member.outputs}
-        left_out = {*outputs, *without}
-        others = {name: own for name, own in member.declared.items() if name not in left_out}
+        # Its inputs stand before the first output, and so stay put too.
+        kept = [item for item in member.declared.items() if item[0] not in without]
+        first = [name for name, _ in kept].index(member.outputs[0])
+        declared = dict(kept[:first]) | inputs | dict(kept[first:])
         names = member.fields._fields
         place = names.index(after) + 1
         order = (*names[:place], *fields, *names[place:])
-        super().__init__(member.problem, others | inputs | outputs, summary, order)
+        super().__init__(member.problem, declared, summary, order)
 
     def option_values(self, problem: Any) -> tuple[Any, ...]:
         return self.member.option_values(problem.members[0])

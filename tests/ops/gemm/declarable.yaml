@@ -104,6 +104,19 @@ instances:
       - {tile: 64x256x256, waves: 1x2, wave_tile: 64x64x32}
       - {tile: 32x32x128, waves: 2x2, wave_tile: 16x8x32}
 
+  # Two types, and packed weights.
+  - targets: [gfx942, gfx1100]
+    specialization: Default
+    block:
+      - {dtypes: {a: f16, b: fp8}, packed: true, tile: 16x48x64, waves: 1x3, wave_tile: 16x16x16}
+      - {dtypes: {a: bf8_fnuz, b: int8, c: bf8}, layouts: crr, tile: 32x32x32, waves: 1x1, wave_tile: 16x16x16}
+  - {targets: gfx942, dtypes: {a: f16, b: int8}, shuffled: true, tile: 16x16x32, waves: 1x1, wave_tile: 16x16x16}
+  - {targets: gfx950, dtypes: {a: fp4, b: fp8}, gated: true, shuffled: true, tile: 32x32x64, waves: 1x1, wave_tile: 32x32x64}
+  - targets: sm_90a
+    block:
+      - {dtypes: {a: f16, b: fp4}, tile: 16x16x128, waves: 1x1, wave_tile: 16x8x128, wave_groups: 2, pipeline: skinny}
+      - {dtypes: {a: f16, b: fp4}, gated: true, tile: 8x64x128, waves: 1x1, wave_tile: 8x64x16}
+
   # Gated.
   - targets: gfx942
     gated: true

@@ -56,6 +56,31 @@ def test_gfx950_loads_directly_and_multiplies_deep(dtype, tile, instruction):
     assert sum("vmcnt" in line for line in loop) == 1
 
 
+@pytest.mark.parametrize(
+    ("target", "a", "b", "most"),
+    [
+        ("gfx942", "f16", "int4", 3.2),
+        ("gfx942", "bf16", "fp4", 4.1),
+        ("gfx950", "bf16", "fp4", 1.6),
+    ],
+)
+def test_a_skinny_lane_spends_few_instructions_on_a_4_bit_weight(target, a, b, most):
+    block = {"tile": "16x32x128", "waves": "1x1", "wave_tile": "16x16x128", "stages": 3}
+    entry = {"targets": target, "dtypes": {"a": a, "b": b}, "pipeline": "skinny", "wave_groups": 8}
+    loop = kernels_of(declared("gemm", entry | block))[0].main_loop()
+    assert len(loop) / (3 * 32 * 128 / 64) <= most
+    assert amd_listing.count(loop, repeats=True).drains == 0
+    assert not any(line.startswith(("ds_", "s_barrier")) for line in loop)
+
+
+def test_mxfp4_goes_to_the_scaled_instruction_as_it_is():
+    loop = shipped_loop("gfx950", "fp4", "128x128x256")
+    multiplies = [line for line in loop if "mfma" in line]
+    assert {line.split()[0] for line in multiplies} == {"v_mfma_scale_f32_32x32x64_f8f6f4"}
+    assert all("cbsz:4 blgp:4" in line for line in multiplies)
+    assert not any(line.startswith(("v_cvt", "v_perm")) for line in loop)
+
+
 def test_each_barrier_has_its_wait(request):
     instances = [
         *(declared("gemm", SMALL | {"targets": target}) for target in amd_banks.GENERATIONS),

@@ -198,7 +198,7 @@ def entry_for(target):
         ({"dtypes": {"a": "f16", "b": "bf16"}}, "use b: f16"),
         ({"packed": False}, "use packed: true"),
         ({"layouts": "rrr"}, "use layouts: rcr"),
-        ({"vector": 1}, "use vector: {b: 32}"),
+        ({"vector": 8}, "use vector: {b: 32}"),
         ({"shuffled": True}, "takes rows in either order"),
         ({"pipeline": "skinny"}, "a wave_tile whose K is 128"),
         ({"dtypes": {"a": "f16", "b": "int8"}, "vector": {"b": 16}}, "a vector of 8 or less for b"),

@@ -13,7 +13,6 @@ from kerndex.ops.gemm.reference_problem import reference_problem
 from kerndex.ops.gemm.tiling import Settings, Tiling
 from kerndex.ops.gemm.weights import unpacked
 from kerndex.pipeline.functors import Functor
-from kerndex.pipeline.shuffling import GROUP_ROWS
 from kerndex.pipeline.specialization import GemmSpecialization
 
 
@@ -42,7 +41,7 @@ class GemmOp(Op[GemmConfig, Gemm]):
     def kernels_of(self, config: GemmConfig) -> tuple[str, ...]:
         needed = {
             "repack": config.repack,
-            "widen_scales": config.scales != "none",
+            "widen_scales": config.scales in ("row_column", "block"),
             "gather": config.packed,
         }
         return tuple(name for name in self.kernels if needed.get(name, True))
@@ -51,9 +50,7 @@ class GemmOp(Op[GemmConfig, Gemm]):
         return Tiling(config, fields, run).arrange()
 
     def multiples(self, problem: Gemm) -> Mapping[str, int]:
-        if problem.shuffled:
-            return dict.fromkeys("n" if problem.packed else "nk", GROUP_ROWS)
-        return {"n": 1 + problem.gated}
+        return problem.multiples
 
     def operations(self, problem: Gemm) -> Number:
         return 2 * problem.batch * problem.m * problem.n * problem.k

@@ -10,6 +10,7 @@ from kerndex.formula import round_up
 from kerndex.ops.base import Case, Expected
 from kerndex.ops.gemm.config import DIMENSIONS, DS, GemmConfig
 from kerndex.ops.gemm.gating import half_multiple
+from kerndex.ops.gemm.microscaling import unpaired
 from kerndex.ops.gemm.problem import Gemm
 from kerndex.pipeline.access import full_vector
 from kerndex.pipeline.accuracy import SUM_ERROR, sum_error
@@ -19,9 +20,10 @@ from kerndex.pipeline.functors import FUNCTORS, PASS_THROUGH, Functor
 from kerndex.pipeline.launch import resident_clusters
 from kerndex.pipeline.matrices import spread_arguments
 from kerndex.pipeline.packing import GROUP_SIZES, random_rows, rounded_weights, unpacked
+from kerndex.pipeline.quantization import divided
 from kerndex.pipeline.shuffling import GROUP_ROWS, shuffle_weights, unshuffled
 from kerndex.pipeline.subnormals import slack_with_flushing
-from kerndex.scales import A_BLOCK_SCALES, B_BLOCK_SCALES, expand_scales
+from kerndex.scales import A_BLOCK_SCALES, B_BLOCK_SCALES, MX_SCALES, expand_scales
 from kerndex.signature import replace
 
 
@@ -52,6 +54,9 @@ def structure(problem: Gemm) -> dict[str, Array]:
         batch, words, n = problem.layouts()["b"].shape
         rows = random_rows((batch, n, words), problem.k, problem.packed, problem.group_size, random)
         found["b"] = (shuffle_weights(rows) if problem.shuffled else rows).swapaxes(-1, -2)
+    for name, layout in problem.sides().items():
+        if layout.dtype == "e8m0":
+            found[name] = 2.0 ** random.integers(-4, 3, layout.shape)
     if problem.k_order:
         found["k_order"] = np.tile(random.permutation(problem.k), (problem.batch, 1, 1))
     return found
@@ -59,15 +64,25 @@ def structure(problem: Gemm) -> dict[str, Array]:
 
 def reference(problem: Gemm, inputs: Mapping[str, Array]) -> dict[str, Expected]:
     """The outputs of `problem` with their tolerances, from its `inputs` in float64."""
+    result = _result(problem, inputs)
+    if problem.out_scale:
+        result = Expected(*divided(*result, inputs["out_scale"]))
+    return {"out": result}
+
+
+def _result(problem: Gemm, inputs: Mapping[str, Array]) -> Expected:
     a_slack: Array | float
     b_slack: Array | float
-    a, a_slack = _operand(inputs["a"], problem.a_op, problem.dtype)
+    a = unpaired(inputs["a"]) if problem.dtype == "fp4" else inputs["a"]
+    a, a_slack = _operand(a, problem.a_op, problem.dtype)
     b, b_dtype = inputs["b"], problem.tensor("b").dtype
     if problem.shuffled:
         b = unshuffled(b.swapaxes(-1, -2), b_dtype).swapaxes(-1, -2)
     if problem.packed:
         weights = unpacked(b.swapaxes(-1, -2), problem.k, problem.packed, problem.group_size)
-        b, b_slack = rounded_weights(weights.swapaxes(-1, -2), problem.dtype)
+        b, b_slack = weights.swapaxes(-1, -2), 0.0
+        if problem.scales != "mx":
+            b, b_slack = rounded_weights(b, problem.dtype)
     else:
         b, b_slack = _operand(b, problem.b_op, b_dtype)
     if problem.k_order:
@@ -77,6 +92,10 @@ def reference(problem: Gemm, inputs: Mapping[str, Array]) -> dict[str, Expected]
         a_scale = expand_scales(a_scale, a.shape, (A_BLOCK_SCALES.lines, A_BLOCK_SCALES.depth))
     if problem.b_scale == "block":
         b_scale = expand_scales(b_scale, b.shape, (B_BLOCK_SCALES.depth, B_BLOCK_SCALES.lines))
+    if problem.a_scale == "mx":
+        a_scale = expand_scales(a_scale, a.shape, (1, MX_SCALES.depth))
+    if problem.b_scale == "mx":
+        b_scale = expand_scales(b_scale, b.shape, (MX_SCALES.depth, 1))
     a, b = a * a_scale, b * b_scale
     error = sum_error(operand_type(problem.dtype, problem.packed or b_dtype)) * (
         np.abs(a) @ np.abs(b)
@@ -96,7 +115,7 @@ def reference(problem: Gemm, inputs: Mapping[str, Array]) -> dict[str, Expected]
     biased = epilogue.combine(sums, ds) + bias
     error = SUM_ERROR * (epilogue.error_bound(sums, error, ds, SUM_ERROR) + np.abs(bias))
     if problem.gated:
-        return {"out": _gated(problem, biased, error + 0 * biased)}
+        return _gated(problem, biased, error + 0 * biased)
     value = ACTIVATIONS[problem.activation or "none"](biased)
     error = activation_error(problem.activation, biased, error)
     exact = (
@@ -106,7 +125,7 @@ def reference(problem: Gemm, inputs: Mapping[str, Array]) -> dict[str, Expected]
         and epilogue.kind in FUNCTORS.shipped
         and not (np.any(a_slack) or np.any(b_slack))
     )
-    return {"out": Expected(value, 0.0 if exact else error)}
+    return Expected(value, 0.0 if exact else error)
 
 
 def _extent_steps(c: GemmConfig) -> dict[str, int]:
@@ -118,6 +137,8 @@ def _extent_steps(c: GemmConfig) -> dict[str, int]:
             steps[inner] = max(steps[inner], getattr(c.vector, name))
     if c.shuffled:
         steps |= {"n": GROUP_ROWS, "k": full_vector(c.dtypes.b)}
+    if c.is_microscaled:
+        steps["k"] = MX_SCALES.depth
     if c.gated:
         steps["n"] = max(steps["n"], 2 * c.vector.c, 2 * half_multiple(c))
     return steps
@@ -168,6 +189,10 @@ def tiled_problem(
             "group_size": more.get("group_size", sizes[(tail + k_batch) % len(sizes)]),
             "shuffled": extents["n"] % GROUP_ROWS == 0 and more.get("shuffled", True),
         }
+    if c.is_microscaled:
+        fusions |= {"a_scale": "mx", "a_scale_dtype": None, "b_scale_dtype": None}
+        fusions |= {"group_size": MX_SCALES.depth} if c.packed else {"b_scale": "mx"}
+    fusions["out_scale"] = c.scales_c and tail != 0
     return Gemm(**extents | fusions, dtype=c.dtypes.a, out_dtype=c.dtypes.c, layout=c.layouts)
 
 
@@ -179,7 +204,8 @@ def strided(c: GemmConfig, problem: Gemm, irregular: bool = False) -> Gemm:
     changes: dict[str, Any] = {}
     for name, letter in zip("abc", c.layouts, strict=True):
         width = 1 if c.repack and name != "c" else getattr(c.vector, name)
-        width = full_vector("int32") if c.packed and name == "b" else width
+        if (c.packed and name == "b") or (c.is_microscaled and name != "c"):
+            width = full_vector(problem.tensor(name).dtype)
         changes |= spread_arguments(name, problem.tensor(name), letter, width, irregular)
     if problem.shuffled:
         changes |= {"inc_b": 1, "ldb": problem.tensor("b").shape[1]}
@@ -243,10 +269,13 @@ def cases(c: GemmConfig) -> Iterator[Case[Gemm]]:
         depth, n = -(-1100 // c.tile.k), c.tile.n + (32 if c.pads("n") else 0)
         long = tiled_problem(c, (1, 1, depth), -1, 2, n=n, group_size=64)
         yield Case("shuffled rows, with many groups", long, k_batch=2)
-        if c.layouts[0] == "r" or c.vector.a == 1:
+        if (c.layouts[0] == "r" or c.vector.a == 1) and not c.is_microscaled:
             ordered = tiled_problem(c, (2, 1, 3), -1, 2, batch=2, k_order=True, group_size=128)
             yield Case("K in another order", strided(c, ordered, irregular=True), k_batch=2)
-    if c.scales != "none":
+    if c.is_microscaled:
+        apart = {"a_scale": (7, 1, 2 * tails.m), "b_scale": (0, -1, 2 * tails.k)}
+        yield Case("scales with strides", replace(tails, strides=apart))
+    elif c.scales != "none":
         narrow = tiled_problem(c, (2, 2, 3), 3, 2, batch=2, a_scale="row", b_scale="column")
         narrow = replace(narrow, a_scale_dtype="bf16", b_scale_dtype="f16")
         yield Case("16-bit scales", replace(narrow, strides={"a_scale": (7, 3, 1)}), k_batch=2)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from types import SimpleNamespace
 
+from kerndex.dtypes import bits_of
 from kerndex.keys import Choice, Flag, Record, key
 from kerndex.pipeline.block_gemm import MATRIX_TYPE, BlockGemm
 from kerndex.pipeline.functors import FUNCTORS, MAX_DS, PASS_THROUGH, FunctorKind
@@ -75,6 +76,11 @@ class GemmConfig(BlockGemm):
     def has_epilogue(self) -> bool:
         """Whether anything is done to the sums but scaling them."""
         return self.epilogue != "none"
+
+    @property
+    def scales_c(self) -> bool:
+        """Whether it takes an out_scale."""
+        return bits_of(self.dtypes.c) == 8 and self.a_op == self.b_op == PASS_THROUGH
 
     @property
     def functor(self) -> str:

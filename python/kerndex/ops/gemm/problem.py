@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-from kerndex.dtypes import FLOATS, TENSOR_TYPES
+from kerndex.dtypes import FLOATS, TENSOR_TYPES, bits_of
 from kerndex.formula import Number, where
 from kerndex.ops.gemm.config import DS
 from kerndex.ops.gemm.gating import C_SHAPE, gating_checks
+from kerndex.ops.gemm.microscaling import PairedIn, infer_microscales, microscaling_checks
 from kerndex.pipeline.activations import is_newer_activation
 from kerndex.pipeline.block_gemm import LAYOUTS, are_mixable, default_output, mixing_class
 from kerndex.pipeline.functors import FUNCTORS, OPERAND_OPS, PASS_THROUGH
@@ -19,8 +20,8 @@ from kerndex.pipeline.packing import (
     row_checks,
 )
 from kerndex.pipeline.scale_shapes import matrix_scales, scale_input
-from kerndex.pipeline.shuffling import shuffled_checks
-from kerndex.scales import A_BLOCK_SCALES, B_BLOCK_SCALES, SCALE_KINDS
+from kerndex.pipeline.shuffling import GROUP_ROWS, shuffled_checks
+from kerndex.scales import A_BLOCK_SCALES, B_BLOCK_SCALES, MX_SCALES, SCALE_KINDS
 from kerndex.signature import BLAS, DataType, Extent, In, Layout, Layouts, Out, Problem, Storage
 from kerndex.signature.parameters import Switch
 from kerndex.signature.storage import StorageMap
@@ -36,20 +37,29 @@ _B_DTYPE = DataType(
     "The type of B, if it is not A's. The narrower operand is widened.",
     like=lambda p: where(given(p.packed), "int32", p.dtype),
 )
-_A_SCALE, _B_SCALE = (
-    DataType(f"The type of {x}_scale, if not f32.", FLOATS, like=lambda p: "f32") for x in "ab"
-)
+_INPUT_TYPES = (*TENSOR_TYPES, "fp4")
+
+
+def _scale_type(name: str) -> DataType:
+    return DataType(
+        f"The type of {name}, if not f32, or by mx e8m0.",
+        (*FLOATS, "e8m0"),
+        like=lambda p: where(getattr(p, name) == "mx", "e8m0", "f32"),
+    )
+
+
+_A_SCALE, _B_SCALE = _scale_type("a_scale"), _scale_type("b_scale")
 
 
 def _mixing_classes(p: Any) -> list[Number]:
-    return [lookup(own, TENSOR_TYPES, mixing_class) for own in (p.dtype, _B_DTYPE.of(p))]
+    return [lookup(own, _INPUT_TYPES, mixing_class) for own in (p.dtype, _B_DTYPE.of(p))]
 
 
 def _usual_output(p: Any) -> Any:
     (a, b), b_dtype = _mixing_classes(p), _B_DTYPE.of(p)
     wider = where(b > a, b_dtype, p.dtype)
     is_exact = (given(p.a_scale) | given(p.b_scale) | p.gated | (b_dtype != p.dtype)) == 0
-    usual = lookup(wider, TENSOR_TYPES, default_output)
+    usual = lookup(wider, _INPUT_TYPES, default_output)
     return where(wider == "int8", where(is_exact, usual, "bf16"), usual)
 
 
@@ -63,7 +73,7 @@ class Gemm(Problem):
     m = Extent("The rows of A and C.")
     n = Extent("The columns of B, and of C unless it is gated.")
     k = Extent("The length of each sum.")
-    dtype = DataType("The type of A, and by default of B.")
+    dtype = DataType("The type of A, and by default of B.", _INPUT_TYPES)
     layout = Layouts("A letter each for A, B and C: r for row-major, or c.", LAYOUTS, "rcr")
     batch = Extent("How many such products there are.", 1)
     out_dtype = DataType(
@@ -71,7 +81,13 @@ class Gemm(Problem):
         default=_usual_output,
         option=True,
     )
-    a = In("batch? m? k", dtype, "Or [..., k].", strides=BLAS, column_major=layout.letter(0))
+    a = PairedIn(
+        "batch? m? k",
+        dtype,
+        "Or [..., k]. fp4 is int8 [..., k/2].",
+        strides=BLAS,
+        column_major=layout.letter(0),
+    )
     b = PackedIn(
         "batch? k n",
         _B_DTYPE,
@@ -113,6 +129,14 @@ class Gemm(Problem):
         indexes="k",
         shared=lambda p: True,
     )
+    out_scale = In(
+        "batch? 1? 1?",
+        "f32",
+        "One value, or a number: an 8-bit C holds the result divided by it.",
+        optional=True,
+        shared=lambda p: True,
+        number=True,
+    )
 
     batch_into = "m"
     split = "Split-K: how many slices of K to sum apart. By default the registry chooses."
@@ -124,13 +148,28 @@ class Gemm(Problem):
         *(f"{name}_{own}" for name in SIDES for own in ("type", *BLAS.suffixes)),
         *("newer_activation", "shuffled", "b_dtype", "a_scale_dtype", "b_scale_dtype"),
         *("gated", "interleaved", "packed", "group_size", "k_order"),
+        *("out_scale", "microscaled"),
     )
 
     @property
     def scales(self) -> Any:
         by_block = (self.a_scale == "block") | (self.b_scale == "block")
         scaled = given(self.a_scale) | given(self.b_scale)
-        return where(by_block, "block", where(scaled, "row_column", "none"))
+        plain = where(by_block, "block", where(scaled, "row_column", "none"))
+        return where(self.a_scale == "mx", "mx", plain)
+
+    @property
+    def multiples(self) -> dict[str, int]:
+        """What n and k must be multiples of, for such a problem to exist."""
+        k = GROUP_ROWS if self.shuffled and not self.packed else 1
+        return {
+            "n": GROUP_ROWS if self.shuffled else 1 + self.gated,
+            "k": MX_SCALES.depth if self.a_scale == "mx" else k,
+        }
+
+    @property
+    def has_operand_ops(self) -> Number:
+        return (self.a_op.name != PASS_THROUGH) | (self.b_op.name != PASS_THROUGH)
 
     @property
     def _is_one_block_deep(self) -> Number:
@@ -142,7 +181,14 @@ class Gemm(Problem):
             (self.a_scale != "block") | (self.b_scale != "column") | self._is_one_block_deep,
             "with a_scale by block, b_scale must be by block or one value",
         )
+        yield from microscaling_checks(self)
+        for name in ("a_scale", "b_scale"):
+            yield getattr(self, f"{name}_dtype") != "e8m0", f"an e8m0 {name} must be by mx"
         yield from self._packing_checks()
+        if self.out_scale is not False:
+            is_narrow = lookup(self.out_dtype, TENSOR_TYPES, bits_of) == 8
+            yield self.out_scale <= is_narrow, "out_scale needs an out_dtype of 8 bits"
+            yield self.out_scale + self.has_operand_ops < 2, "out_scale takes no a_op or b_op"
         if self.b_dtype is not None:
             mixes = are_mixable(*_mixing_classes(self))
             yield given(self.b_dtype) <= mixes, f"a is {self.dtype}, but b is {self.b_dtype}"
@@ -165,10 +211,10 @@ class Gemm(Problem):
             return
         conditions = {
             f"a must be f16 or bf16, not {self.dtype}": (self.dtype == "f16")
-            | (self.dtype == "bf16"),
+            | (self.dtype == "bf16")
+            | (self.a_scale == "mx"),
             f"b must be int32, not {self.b_dtype}": given(self.b_dtype) == 0,
-            "there can be no a_op or b_op": (self.a_op.name == PASS_THROUGH)
-            & (self.b_op.name == PASS_THROUGH),
+            "there can be no a_op or b_op": self.has_operand_ops == 0,
             "there can be no scales by block": (self.a_scale != "block")
             & (self.b_scale != "block"),
         }
@@ -192,6 +238,7 @@ class Gemm(Problem):
         return {
             "newer_activation": sum(map(is_newer_activation, activations)),
             "scales": lookup(self.scales, SCALE_KINDS, SCALE_KINDS.index),
+            "microscaled": (self.a_scale == "mx") + 0,
             "a_op": lookup(self.a_op.name, OPERAND_OPS, OPERAND_OPS.index),
             "b_op": lookup(self.b_op.name, OPERAND_OPS, OPERAND_OPS.index),
             "functor": lookup(self.epilogue.kind, FUNCTORS, FUNCTORS.code),
@@ -205,6 +252,7 @@ class Gemm(Problem):
     def infer(cls, values: dict[str, Any], tensors: dict[str, Layout]) -> None:
         if (bias := tensors.get("bias")) and len(bias.shape) == 2:
             tensors["bias"] = bias.unsqueezed(1)
+        infer_microscales(values, tensors)
         tensors |= matrix_scales(values, tensors)
 
     def sides(self) -> dict[str, Layout]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from kerndex.config import Run
 from kerndex.dtypes import dtype_code
-from kerndex.formula import Rule, ceil_div, maximum, minimum
+from kerndex.formula import Rule, ceil_div, maximum, minimum, where
 from kerndex.limits import MAX_EXTENT
 from kerndex.ops.gemm.config import DS, REDUCE_THREADS, GemmConfig
 from kerndex.ops.gemm.gating import gating_rules
@@ -34,7 +34,11 @@ def rules(c: GemmConfig, p: Any, run: Run) -> Iterator[Rule]:
 
 
 def _signature(c: GemmConfig, p: Any) -> Iterator[Rule]:
-    yield dtype_rule("the input", p.a_type, c.dtypes.a)
+    # fp4 comes in pairs, as int8.
+    a_type = where(
+        (p.a_type == dtype_code("int8")) & (p.microscaled == 1), dtype_code("fp4"), p.a_type
+    )
+    yield dtype_rule("the input", a_type, c.dtypes.a)
     # A call's A and B differ only where b_dtype says so.
     mixed = p.b_dtype == dtype_code(None if c.packed or c.dtypes.b == c.dtypes.a else c.dtypes.b)
     packing = c.dtypes.b if c.packed else "none"
@@ -44,7 +48,7 @@ def _signature(c: GemmConfig, p: Any) -> Iterator[Rule]:
         f"the packing of b is {p.packed:{'|'.join(PACKINGS)}}, not {packing}",
     )
     yield dtype_rule("b", p.b_type, c.dtypes.b)._replace(
-        holds=mixed | (p.a_type != dtype_code(c.dtypes.a))
+        holds=mixed | (a_type != dtype_code(c.dtypes.a))
     )
     yield dtype_rule("the output", p.c_type, c.dtypes.c)
     for name, letter in zip("abc", c.layouts, strict=True):
@@ -72,8 +76,8 @@ def _fusions(c: GemmConfig, p: Any) -> Iterator[Rule]:
         else False
     )
     takes = (
-        (p.scales == 2) | one_block
-        if c.scales == "block"
+        (p.scales == SCALE_KINDS.index(c.scales)) | one_block
+        if c.scales in ("block", "mx")
         else p.scales <= SCALE_KINDS.index(c.scales)
     )
     yield Rule(
@@ -122,6 +126,12 @@ def _access(c: GemmConfig, p: Any) -> Iterator[Rule]:
         if name == "b" and c.packed:
             yield from _packed_rows(c, p)
             continue
+        if name != "c" and c.is_microscaled:
+            # The signature has checked the rest, as it does for packed rows.
+            lines = c.tile.m if name == "a" else maximum(p.n, 1) if c.gated else c.tile.n
+            if getattr(c.vector, name) > 1:
+                yield window_rule(name, "int8", maximum(matrix(c, p, name).leading, p.k), lines)
+            continue
         view, dtype, width = matrix(c, p, name), getattr(c.dtypes, name), getattr(c.vector, name)
         yield from matrix_rules(name, dtype, width, view, p.batch)
         if width == 1:
@@ -136,9 +146,15 @@ def _access(c: GemmConfig, p: Any) -> Iterator[Rule]:
 
 def _packed_rows(c: GemmConfig, p: Any) -> Iterator[Rule]:
     """The signature has checked their strides and their address."""
-    words = maximum(p.b_column_stride, row_words(p.k, c.dtypes.b, p.group_size))
-    # A gated tile picks its rows from all of B. Half a tile starts with its group of shuffled rows.
-    yield window_rule("b", "int32", words, maximum(p.n, 1) if c.gated else c.tile.n + GROUP_ROWS)
+    if c.is_wgmma:
+        return
+    words = row_words(p.k, c.dtypes.b, p.group_size)
+    if c.vector.b > 1:
+        # A gated tile picks its rows from all of B. Half a tile starts with its group of rows.
+        rows = maximum(p.n, 1) if c.gated else c.tile.n + GROUP_ROWS
+        yield window_rule("b", "int32", maximum(p.b_column_stride, words), rows)
+    else:
+        yield window_rule("b", "int32", words, GROUP_ROWS)
     if c.layouts[0] == "c" and c.vector.a > 1:
         yield Rule("layout", p.k_order == 0, "k_order makes a row-major copy of a")
     elif c.vector.a > 1:

@@ -35,18 +35,34 @@ def _widths(problem: Gemm) -> dict[str, int]:
 
 def _portable_block(target: Target, dtype: str, depth: int) -> Params:
     # A type that the target lacks gets any shape: the manifest's own checks then say so.
-    _, m, n, k = target.instructions.get(dtype, target.instructions["f16"])[0]
+    _, m, n, k = (target.instructions_for(dtype) or target.instructions["f16"])[0]
     return {"tile": f"64x64x{depth}", "waves": "2x2", "wave_tile": f"{m}x{n}x{k}"}
 
 
+def _is_near(problem: Gemm) -> bool:
+    """Whether 32-bit offsets surely reach all that a tile reads of A and of B."""
+    a, b = problem.tensor("a"), problem.tensor("b")
+    rows = max(problem.n if problem.gated else 0, 128)
+    return 4 * rows * max(a.strides[1], b.strides[2], problem.k) < WINDOW_BYTES
+
+
 def _packed_entry(problem: Gemm, target: Target, entry: Params) -> Params:
-    widths = _widths(problem) | {"b": full_vector(problem.packed)}
+    widths = _widths(problem) | {"b": full_vector(problem.packed) if _is_near(problem) else 1}
     if problem.k_order and problem.layout[0] == "c":
         widths["a"] = 1
     entry["dtypes"]["b"] = problem.packed
     entry |= {"packed": True} if bits_of(problem.packed) == 8 else {}
     entry |= {"gated": True} if problem.gated else {}
     return entry | {"vector": widths, "block": _portable_block(target, problem.dtype, RUN)}
+
+
+def _microscaled_entry(problem: Gemm, entry: Params) -> Params:
+    entry["dtypes"]["b"] = problem.packed or "fp8"
+    entry |= {"gated": True} if problem.gated else {}
+    entry |= {"shuffled": True} if problem.shuffled and not problem.packed else {}
+    block = {"tile": "64x64x128", "waves": "2x2", "wave_tile": "32x32x64"}
+    widths = {"c": _widths(problem)["c"]} | ({} if _is_near(problem) else {"a": 1, "b": 1})
+    return entry | {"vector": widths, "block": block}
 
 
 def suggest(problem: Gemm, target: Target, may_repack: bool = True) -> Params:
@@ -61,6 +77,8 @@ def suggest(problem: Gemm, target: Target, may_repack: bool = True) -> Params:
     } | _fusions(problem)
     if problem.b_dtype:
         entry["dtypes"]["b"] = problem.b_dtype
+    if problem.scales == "mx":
+        return _microscaled_entry(problem, entry)
     if problem.packed:
         return _packed_entry(problem, target, entry)
     entry |= {name: True for name in ("shuffled", "gated") if getattr(problem, name)}
@@ -69,7 +87,7 @@ def suggest(problem: Gemm, target: Target, may_repack: bool = True) -> Params:
     widths |= {name: min(widths[name], full_vector(dtype)) for name in "ab"}
     repack = min(widths["a"], widths["b"]) < full_vector(dtype) or {"a_op", "b_op"} & entry.keys()
     operands_fit = bits_of(dtype) == 16 or (
-        problem.dtype in ("fp8", "int8") and problem.layout[:2] == "rc"
+        problem.dtype in ("fp8", "bf8", "int8") and problem.layout[:2] == "rc"
     )
     if problem.gated:
         # The lines of B are picked one by one, at 32-bit offsets if they are loaded as vectors.

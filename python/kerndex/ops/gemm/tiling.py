@@ -247,6 +247,7 @@ class Tiling:
             for o, lines in ((a, self.rows), (b, self.columns))
         )
         b_box = round_up(b_box, c.pair_lines) if c.gated else b_box
+        b_box = 0 if c.widens_b else b_box
         repacked_bytes = self.repack_bytes(a) + self.repack_bytes(b)
         if c.packed:
             gathered = bytes_of(self.p.k_order * self.p.batch * self.p.m * self.p.k, c.dtypes.a)

@@ -10,7 +10,9 @@ from kerndex.weights.packed import PackedWeight
 
 
 def _tensors(a: Any, weight: PackedWeight) -> dict[str, Any]:
-    check_input("a", a, weight)
+    # fp4 pairs have half of K, which the signature then holds to the rows' length.
+    if weight.dtype != "fp4" or not str(getattr(a, "dtype", "")).endswith("int8"):
+        check_input("a", a, weight)
     scales = weight.tensors.get("scales")
     return {
         "b": weight.values.mT,

@@ -1,5 +1,7 @@
 """grouped_gemm: many GEMMs of their own sizes, in one launch."""
 
+from collections.abc import Mapping
+
 from kerndex.formula import Number
 from kerndex.ops.base import Op
 from kerndex.ops.gemm.weights import unpacked
@@ -33,7 +35,10 @@ class GroupedGemmOp(Op[GroupedGemmConfig, GroupedGemm]):
     unpacked = staticmethod(unpacked)
 
     def kernels_of(self, config: GroupedGemmConfig) -> tuple[str, ...]:
-        return self.kernels[:-1] if config.scales == "none" else self.kernels
+        return self.kernels if config.scales in ("row_column", "block") else self.kernels[:-1]
+
+    def multiples(self, problem: GroupedGemm) -> Mapping[str, int]:
+        return problem.members[0].multiples
 
     def operations(self, problem: GroupedGemm) -> Number:
         return sum(2 * own.m * own.n * own.k for own in problem.members)

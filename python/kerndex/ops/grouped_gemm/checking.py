@@ -21,7 +21,9 @@ def structure(problem: GroupedGemm) -> dict[str, Array]:
     counts = np.random.default_rng(0).multinomial(
         problem.members[0].m, [1 / problem.groups] * problem.groups
     )
-    return members[0] | {"offsets": counts.cumsum().astype(np.int32)}
+    layouts = problem.layouts()
+    whole = {x: own if len(layouts[x].shape) == 3 else own[0] for x, own in members[0].items()}
+    return whole | {"offsets": counts.cumsum().astype(np.int32)}
 
 
 def reference(problem: GroupedGemm, inputs: Mapping[str, Array]) -> dict[str, Expected]:
