@@ -16,3 +16,7 @@ instances:
   - <<: *quantized
     dtypes: {x: [f32, f16, bf16], out: [int8, fp8, fp8_fnuz]}
     block: {threads: 256, vector: 1, runs: 1}
+  # For gfx950's scaled matrix instructions.
+  - targets: gfx950
+    dtypes: {x: [f16, bf16], out: fp4}
+    block: [{threads: 256, runs: 2}, {threads: 256, vector: 1, runs: 1}]

@@ -1,5 +1,5 @@
 // The kernels of act_and_mul and quantize. A Source loads a run of a row and computes its values,
-// and these store them, quantised if Y has 8 bits.
+// and these store them, quantised if Y has 8 bits or 4.
 //
 // A row is cut into pieces. A team of neighbouring threads takes one, with kRuns runs each:
 //
@@ -35,6 +35,9 @@ class Rows {
     if constexpr (kBitsOf<Y> > 8) {
       load(piece_of(block_index()));
       each_run([&](int run, auto& values) { store(run, values); });
+    } else if constexpr (kSame<Y, fp4>) {
+      load(piece_of(block_index()));
+      each_run([&](int run, auto& values) { store_mxfp4(run, values); });
     } else if (args_.n == 0 || args_.m == 0) {
       await_earlier_kernels();
       const u32 index = block_index() * I::kThreads + thread_index();
@@ -105,6 +108,21 @@ class Rows {
     if (own.first % kSpan == 0 && own.holds(0) && row_ < args_.m)
       args_.y_scale_out(row_, own.first / kSpan) = scale;
     return scale;
+  }
+
+  KDX_DEVICE void store_mxfp4(int run, const float (&values)[kLength]) const {
+    const e8m0 scale = mxfp4_scale(Largest::combine<32 / kLength>(largest_in(values)));
+    const Columns<kVector> own = columns(run);
+    if (!own.holds(0) || row_ >= args_.m) return;
+    if (own.first % 32 == 0) args_.y_scale_out(row_, own.first / 32) = scale;
+    constexpr int kTogether = most(kVector, 2);
+#pragma unroll
+    for (int at = 0; at < kLength; at += kTogether) {
+      Pack<fp4, kTogether> codes;
+#pragma unroll
+      for (int i = 0; i < kTogether; ++i) codes.set(i, {u8(encode_fp4(values[at + i], scale))});
+      if (own.holds(at / kVector)) codes.store(&args_.out(row_, (own.first + at) / 2));
+    }
   }
 
   // The steps go up through the pieces for the maximum, and from the last back down to store.

@@ -55,6 +55,19 @@ KDX_DEVICE float span_scale(const float (&x)[N]) {
   return quant_scale<Y>(Largest::combine<kSpan / N>(largest_in(x)));
 }
 
+// MXFP4's scale: max|x| / 6, rounded up to a power of two, so that no value saturates. It is NaN
+// for a span that is not finite, and otherwise as quant_scale is.
+KDX_DEVICE e8m0 mxfp4_scale(Largest largest) {
+  const int exponent = int((largest.bits + 0x3fffff) >> 23) - 2;
+  return {u8(largest.bits >= 0x7f800000 ? 255 : largest.bits ? most(exponent, 1) : 127)};
+}
+
+// The nibble of x / scale. Beside a scale of NaN it is 0.
+KDX_DEVICE u32 encode_fp4(float x, e8m0 scale) {
+  const float magnitude = magnitude_of(x) * bit_cast<float>(u32(254 - scale.bits) << 23);
+  return scale.bits == 255 ? 0 : sign_of(x) << 3 | Minifloat<1, 1>::encode(magnitude);
+}
+
 template <int N>
 KDX_DEVICE void divide_all(float (&x)[N], float scale) {
   const Quotient quotient = Quotient::of(scale);

@@ -38,6 +38,10 @@ struct bf8 {
 struct bf8_fnuz {
   u8 bits;
 };
+// A power of two, as the exponent of an f32.
+struct e8m0 {
+  u8 bits;
+};
 // These lie two to a byte. An int4 is unsigned: its group has a zero point.
 struct int4 {
   u8 bits;

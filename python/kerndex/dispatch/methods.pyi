@@ -364,10 +364,10 @@ class Methods:
             target: The target to run on. By default that of the tensors' device.
         """
 
-    def quantize(self, x: Any, quant: Any = None, *, scale: Any = None, span: Any = 'row', out: Any = None, y_scale_out: Any = None, stream: Any = None, workspace: Any = None, instance: str | None = None, target: str | None = None) -> Any:
+    def quantize(self, x: Any, quant: Any = None, *, scale: Any = None, span: Any = None, out: Any = None, y_scale_out: Any = None, stream: Any = None, workspace: Any = None, instance: str | None = None, target: str | None = None) -> Any:
         """y = x / y_scale in 8 bits, where y_scale is max|x| / QMAX over each span, or 1 for zeros.
 
-        A call returns a Quantized.
+        For fp4, y is int8 pairs, and y_scale is rounded up to an e8m0. A call returns a Quantized.
 
         Args:
             x: [..., n]. The rows.

@@ -472,7 +472,7 @@ class ActAndMul:
 class Quantize:
     """y = x / y_scale in 8 bits, where y_scale is max|x| / QMAX over each span, or 1 for zeros.
 
-    A call returns a Quantized.
+    For fp4, y is int8 pairs, and y_scale is rounded up to an e8m0. A call returns a Quantized.
 
     Args:
         m: The number of rows.
@@ -491,7 +491,7 @@ class Quantize:
         y_scale_out_m_stride: A stride of y_scale_out, in elements.
         y_scale_out_span_stride: A stride of y_scale_out, in elements.
     """
-    def __init__(self, m: Any, n: Any, dtype: Any, quant: Any = None, span: Any = 'row', scale: Any = None, *, x_m_stride: Any = None, x_n_stride: Any = 1, align_x: Any = 16, align_scale: Any = 16, out_m_stride: Any = None, out_n_stride: Any = 1, align_out: Any = 16, y_scale_out_m_stride: Any = None, y_scale_out_span_stride: Any = None) -> None: ...
+    def __init__(self, m: Any, n: Any, dtype: Any, quant: Any = None, span: Any = None, scale: Any = None, *, x_m_stride: Any = None, x_n_stride: Any = 1, align_x: Any = 16, align_scale: Any = 16, out_m_stride: Any = None, out_n_stride: Any = 1, align_out: Any = 16, y_scale_out_m_stride: Any = None, y_scale_out_span_stride: Any = None) -> None: ...
     def __getattr__(self, name: str) -> Any: ...
 
 class TopkRouting:

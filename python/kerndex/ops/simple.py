@@ -26,7 +26,7 @@ _MOST_THREADS, _MOST_DIVIDED = 2**32 - 1, 2**31
 # A rough guess at how many threads keep a compute unit's share of the bandwidth busy.
 _THREADS_A_UNIT = 1024
 _BLOCK_MICROSECONDS = 1.0
-_ON_EVERY_TARGET = (*FLOATS, "int32", "int64", "bool")
+_ON_EVERY_TARGET = (*FLOATS, "int32", "int64", "bool", "fp4")
 
 
 @dataclass(frozen=True)

@@ -20,9 +20,9 @@ _ERROR = 2.0**-22
 _STRIDES = Storage(("m", "span"), align=None, nested=False)
 
 
-def span_option(spans: Iterable[str] = SPANS) -> Option:
-    """An op's `span`, which may be any of those `spans`."""
-    return Option("What a scale covers: a row, 128 or 32 columns, or the tensor.", spans)
+def span_option(spans: Iterable[str] = SPANS, default: Any = "row") -> Option:
+    """An op's `span`, which may be any of those `spans`. `default` is as for an Option."""
+    return Option("What a scale covers: a row, 128 or 32 columns, or the tensor.", spans, default)
 
 
 def is_by_block(p: Any) -> Number:
@@ -91,3 +91,14 @@ def quantized(
 
     result = divided(values, error + spread(largest_error), spread(scale))
     return result, (scale, (largest_error + _ERROR * largest) / qmax)
+
+
+def microscaled(values: Array) -> tuple[Array, Array]:
+    """`values` as int8 pairs of fp4, and their scales: max|x| / 6 up to a power of two."""
+    largest = _span_maxima(np.abs(values), "32")
+    with np.errstate(divide="ignore"):
+        powers = 2 ** np.maximum(np.ceil(np.log2(largest / 6)), -126)
+    scales = np.where(largest == 0, 1, np.where(np.isfinite(largest), powers, np.nan))
+    quotients = values / scales.take(np.arange(values.shape[-1]) // 32, axis=-1)
+    codes = np.nan_to_num(quotients).astype(DTYPES["fp4"].numpy).view(np.uint8)
+    return (codes[..., ::2] | codes[..., 1::2] << 4).view(np.int8), scales

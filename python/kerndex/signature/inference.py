@@ -72,6 +72,10 @@ class Inference:
         if not isinstance(own, DataType):
             return
         known = self.values.get(own.name)
+        if tensor.may_be_paired and dtype == "fp4":
+            raise ArgumentError(f"{name} must hold fp4 in pairs, as int8, and not one to a byte")
+        if tensor.may_be_paired and (known, dtype) == ("fp4", "int8"):
+            return
         if known is None or (known is own.usual and own.name not in self._source):
             self.values[own.name], self._source[own.name] = own.allowed(name, dtype), name
         elif known != dtype and own.name in self._source:

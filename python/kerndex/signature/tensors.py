@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 from kerndex.dtypes import dtype_name
@@ -57,6 +57,7 @@ class Tensor(Declaration):
                 may lack the batch, and "*m n" takes any leading dimensions that merge into m. A map
                 gives a shape for each value of `by`, and a call's tensor then shows which holds.
             dtype: A DataType of the signature, a type such as "f32", or the types that it may have.
+                A tensor of fp4 is int8, with two values in each element along its last axis.
             doc: What it holds.
             strides: The extents along which it may have any stride, as in "tokens heads". Along the
                 others it must be dense. A Storage names the strides' parameters itself.
@@ -83,6 +84,15 @@ class Tensor(Declaration):
         self.indexes = None if indexes is None else Shape(indexes)
         self.may_be, self.column_major, self.shared = may_be, column_major, shared
         self._label, self.takes_number = label, number
+        self.may_be_paired = isinstance(self.dtype, DataType) and "fp4" in self.dtype.legal
+        if self.may_be_paired:
+            self.shape.of = partial(self._paired_shape, self.shape.of)
+
+    def _paired_shape(self, unpaired: Callable[[Any], Any], p: Any) -> tuple[Number, ...]:
+        *outer, last = unpaired(p)
+        # A problem's fields have codes for types, and rules count values, not pairs.
+        is_paired = not isinstance(p, tuple) and self._declared_type(p) == "fp4"
+        return (*outer, where(is_paired, last // 2, last))
 
     def _storage(self, free: list[str]) -> Storage:
         names = [axis.extent or f"axis{place}" for place, axis in enumerate(self.shape.axes)]
@@ -159,6 +169,10 @@ class Tensor(Declaration):
         return self.when is None or self.when(p)
 
     def dtype_of(self, p: Any) -> Any:
+        own = self._declared_type(p)
+        return where(own == "fp4", "int8", own) if self.may_be_paired else own
+
+    def _declared_type(self, p: Any) -> Any:
         if isinstance(self.dtype, DataType):
             return self.dtype.of(p)
         return self.dtype if isinstance(self.dtype, str) else self.dtype(p)

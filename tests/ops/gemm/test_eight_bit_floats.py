@@ -22,6 +22,10 @@ instances:
       - {dtypes: {a: [fp4, fp8], b: fp4, c: f32}}
       - {dtypes: {a: fp8, c: f32}, scales: mx}
       - {dtypes: {a: bf8, c: [f32, fp8]}}
+---
+version: 1
+op: quantize
+instances: {targets: gfx950, dtypes: {x: f32, out: fp4}, threads: 64, runs: 1, vector: [1, 8]}
 """
 FP4 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
 E4M3, E5M2, E8M0 = torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e8m0fnu
@@ -49,6 +53,41 @@ def test_an_mxfp4_checkpoint_takes_a_microscaled_input(lib, dtype):
     for call in (lib.gemm, torch.compile(lib.gemm, backend="eager", fullgraph=True)):
         found = call(x, weight, a_scale=x_scale.view(E8M0), out_dtype="f32")
         assert torch.equal(found, exact_x @ exact_w.T)
+
+
+def test_quantize_gives_what_gemm_takes(lib):
+    (_, _, x), (w, w_scale, exact_w) = operand("fp4", 6), operand("fp4", 16)
+    weight = kerndex.pack_weight("mxfp4", blocks=w, scales=w_scale, target="gfx950")
+
+    def layer(x):
+        y, y_scale = lib.quantize(x, "fp4")
+        return lib.gemm(y, weight, a_scale=y_scale, out_dtype="f32")
+
+    for call in (layer, torch.compile(layer, backend="eager", fullgraph=True)):
+        assert torch.equal(call(x.view(2, 3, 160)), (x @ exact_w.T).view(2, 3, 16))
+
+
+def test_an_fp4_scale_rounds_up_and_a_value_to_nearest_even(lib):
+    rows = [[6, 0.25, 0.75, -2.5], [6.01, 5, -1, 3], [0, 0, 0, 0], [torch.inf, 1, 1, 1]]
+    y, y_scale = lib.quantize(torch.tensor([*rows, [2.0**-130, 0, 0, 0]]), "fp4")
+    codes = torch.stack([y & 15, y >> 4 & 15], -1).view(5, 4).long()
+    assert y_scale.view(torch.uint8).ravel().tolist() == [127, 128, 127, 255, 1]
+    assert FP4[codes].tolist() == [[6, 0, 1, -2], [3, 2, -0.5, 1.5], *[[0] * 4] * 3]
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"x": torch.ones(2, 63)}, "n cannot be 63"),
+        ({"span": 128}, "fp4 has a span of 32, not 128"),
+        ({"scale": 1.0}, "a static scale has no span of 32"),
+        ({"out": torch.ones(2, 64, dtype=torch.int8)}, r"out must have shape \[2, 32\]"),
+        ({"span": 32, "y_scale_out": torch.ones(2, 2)}, "y_scale_out must be e8m0, not f32"),
+    ],
+)
+def test_what_quantize_cannot_do_in_fp4_is_refused(lib, change, cause):
+    with pytest.raises(kerndex.ArgumentError, match=cause):
+        lib.quantize(**{"x": torch.ones(2, 64), "quant": "fp4"} | change)
 
 
 def test_mxfp8_on_both_sides_with_leading_dimensions(lib):

@@ -6,21 +6,9 @@ from typing import Any
 import numpy as np
 
 from kerndex.dtypes import DTYPES, Array
-from kerndex.formula import Number, where
+from kerndex.formula import Number
 from kerndex.pipeline.packing import RUN, nibbles, row_checks
-from kerndex.signature import In, Layout, given
-
-
-class PairedIn(In):
-    """An input whose last extent is K. Where the dtype is fp4, an int8 holds two values."""
-
-    def __init__(self, *declaration: Any, **more: Any) -> None:
-        super().__init__(*declaration, **more)
-        plain = self.shape.of
-        self.shape.of = lambda p: (*plain(p)[:-1], where(p.dtype == "fp4", p.k // 2, p.k))
-
-    def dtype_of(self, p: Any) -> Any:
-        return where(p.dtype == "fp4", "int8", p.dtype)
+from kerndex.signature import Layout, given
 
 
 def infer_microscales(values: dict[str, Any], tensors: Mapping[str, Layout]) -> None:

@@ -7,7 +7,7 @@ from kerndex.dtypes import FLOATS, TENSOR_TYPES, bits_of
 from kerndex.formula import Number, where
 from kerndex.ops.gemm.config import DS
 from kerndex.ops.gemm.gating import C_SHAPE, gating_checks
-from kerndex.ops.gemm.microscaling import PairedIn, infer_microscales, microscaling_checks
+from kerndex.ops.gemm.microscaling import infer_microscales, microscaling_checks
 from kerndex.pipeline.activations import is_newer_activation
 from kerndex.pipeline.block_gemm import LAYOUTS, are_mixable, default_output, mixing_class
 from kerndex.pipeline.functors import FUNCTORS, OPERAND_OPS, PASS_THROUGH
@@ -81,7 +81,7 @@ class Gemm(Problem):
         default=_usual_output,
         option=True,
     )
-    a = PairedIn(
+    a = In(
         "batch? m? k",
         dtype,
         "Or [..., k]. fp4 is int8 [..., k/2].",

@@ -49,10 +49,13 @@ def static_scale() -> In:
     )
 
 
-def dynamic_scales(span: Option) -> Out:
+def dynamic_scales(span: Option, dtype: Any = "f32") -> Out:
     """No GEMM reads f32 scales by 32, and column-major they would cost 8% more time to store."""
     return scales_output(
-        span, lambda p: given(p.quant) > given(p.scale), column_major=lambda p: p.span == "128"
+        span,
+        lambda p: given(p.quant) > given(p.scale),
+        dtype=dtype,
+        column_major=lambda p: p.span == "128",
     )
 
 
