@@ -51,6 +51,8 @@ def race(
     note: str = "",
     **effort: Any,
 ) -> Row:
+    # The memory of earlier graphs cannot be reclaimed during a capture.
+    torch.cuda.empty_cache()
     times = device_microseconds({"kerndex": ours, **peers}, sets, **effort)
     fastest = min(peers, key=times.__getitem__)
     return Row(shape, times["kerndex"], fastest, times[fastest], note)

@@ -4,11 +4,11 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from kerndex.config import Estimate, Fault, Run
 from kerndex.dtypes import bytes_of
-from kerndex.formula import Number, Rule, ceil_div, where
+from kerndex.formula import Number, Rule, ceil_div, maximum, where
 from kerndex.keys import Integer, Params, key
 from kerndex.ops.simple import SimpleConfig, SimpleOp
 from kerndex.pipeline.access import vector_rules
@@ -16,8 +16,10 @@ from kerndex.signature import replace
 from kerndex.targets import Target
 
 _VECTORS = (1, 8, 16)
-# Rough guesses: a launch, and what a block costs a compute unit beside its bytes.
-_LAUNCH_MICROSECONDS, _BLOCK_MICROSECONDS = 1.5, 0.02
+# From an H100: a launch; what a block costs a compute unit beside its bytes; one thread's time for
+# each eight elements; and the bandwidth that is lost for each further run.
+_LAUNCH_MICROSECONDS, _BLOCK_MICROSECONDS, _SERIAL_MICROSECONDS = 0.7, 0.003, 0.12
+_RUN_LOSS = 0.005
 _ELEMENTWISE_SLOWDOWN = 16
 
 
@@ -44,6 +46,8 @@ class StreamingOp(SimpleOp):
     """A subclass gives `lines` and `run_bytes`, beside what any SimpleOp gives."""
 
     config: type[Any] = StreamingConfig
+    # A thread's instructions take at least as long as moving so many bytes.
+    least_thread_bytes: ClassVar[int] = 30
 
     @abstractmethod
     def lines(self, fields: Any, /) -> Mapping[str, tuple[str, Number]]:
@@ -80,14 +84,17 @@ class StreamingOp(SimpleOp):
         Idle lanes count too, so a `config` whose threads do not fit the `fields` costs more. Small
         blocks win in a `run` where large ones would leave compute units empty.
         """
-        blocks = self.grids(config, fields)[self.kernels.index("main")]
-        moved = config.threads * config.runs * self.run_bytes(config, fields)
+        grids = self.grids(config, fields)
+        launches = sum(blocks > 0 for blocks in grids)
+        least = launches * self.least_thread_bytes
+        moved = maximum(config.runs * self.run_bytes(config, fields), least)
         rate = config.target.terabytes_a_second * 1e6 / run.compute_units
-        block = moved / rate + _BLOCK_MICROSECONDS
-        slowdown = _ELEMENTWISE_SLOWDOWN if config.vector == 1 else 1
-        return Estimate(
-            _LAUNCH_MICROSECONDS + ceil_div(blocks, run.compute_units) * block * slowdown
-        )
+        block = config.threads * moved / rate + _BLOCK_MICROSECONDS
+        block *= _ELEMENTWISE_SLOWDOWN if config.vector == 1 else 1 + _RUN_LOSS * (config.runs - 1)
+        launch = _LAUNCH_MICROSECONDS + _SERIAL_MICROSECONDS * config.runs * config.run_length / 8
+        # The last round's blocks share the whole bandwidth, and so add only a little.
+        rounds = maximum(grids[self.kernels.index("main")] / run.compute_units + 0.1, 1)
+        return Estimate(launches * launch + rounds * block)
 
     def suggest(self, problem: Any, target: Target, /) -> Params:
         fields = self.encode(problem)

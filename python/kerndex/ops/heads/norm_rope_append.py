@@ -73,6 +73,7 @@ class NormRopeAppendOp(StreamingOp):
     token_extents = ("tokens",)
     computed = ("groups", "lanes")
     divisors = (*computed, "page_size")
+    least_thread_bytes = 72
     follows_size = ("length", "appended", "pages")
     largest: ClassVar[Mapping[str, int]] = {"heads": 256, "kv_heads": 128, "d": _LARGEST_HEAD}
 
