@@ -14,19 +14,14 @@ PACKED_FOR = "packed for "
 _COMMON_OPTIONS = ("instance", "target", "k_batch", "stream")
 
 
-def _weights_in(tensors: tuple[Any, ...]) -> list[PackedWeight]:
-    lists = [own if isinstance(own, (list, tuple)) else [own] for own in tensors]
-    return [item for own in lists for item in own if isinstance(item, PackedWeight)]
-
-
-def has_packed(tensors: tuple[Any, ...]) -> bool:
-    """Whether any of a call's `tensors` is a PackedWeight, or a list that starts with one."""
-    for own in tensors:
-        if own is not None and isinstance(
-            own[0] if isinstance(own, (list, tuple)) and own else own, PackedWeight
-        ):
-            return True
-    return False
+def packed_places(tensors: tuple[Any, ...]) -> list[int]:
+    """Which of a call's `tensors` are a PackedWeight, or a list that starts with one."""
+    return [
+        place
+        for place, own in enumerate(tensors)
+        if own is not None
+        and isinstance(own[0] if isinstance(own, (list, tuple)) and own else own, PackedWeight)
+    ]
 
 
 def check_target(packed_for: str, target: str) -> None:
@@ -39,29 +34,32 @@ def check_target(packed_for: str, target: str) -> None:
 
 
 def unpacked(
-    op: AnyOp, tensors: tuple[Any, ...], options: tuple[Any, ...]
+    op: AnyOp, places: list[int], tensors: tuple[Any, ...], options: tuple[Any, ...]
 ) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
-    """A call's `tensors` and `options`, with what the `op` takes for its packed weights.
+    """A call's `tensors` and `options`, with what the `op` takes for the weights at those `places`.
 
     Dynamo traces this.
     """
     names = (*op.tensors, WORKSPACE, *_COMMON_OPTIONS, *op.option_names)
     given = (*tensors, *options)
-    call = dict(zip(names, given, strict=False))
-    weights, target = _weights_in(tensors), call["target"]
-    packed_for = weights[0].target
-    for weight in weights:
-        if weight.target != packed_for:
-            raise ArgumentError(
-                f"one weight is packed for {packed_for}, and one for {weight.target}"
-            )
-    if target is None:
+    call, packed_for = dict(zip(names, given, strict=False)), ""
+    for place in places:
+        own = tensors[place]
+        for weight in own if isinstance(own, (list, tuple)) else (own,):
+            if isinstance(weight, PackedWeight):
+                if packed_for not in ("", weight.target):
+                    raise ArgumentError(
+                        f"one weight is packed for {packed_for}, and one for {weight.target}"
+                    )
+                packed_for = weight.target
+    if (target := call["target"]) is None:
         call["target"] = PACKED_FOR + packed_for
     elif target not in (packed_for, EMULATED + packed_for):
         check_target(packed_for, target_named(target).name)
-    call.update(op.unpacked(call))
-    values = (*[call[name] for name in names], *given[len(names) :])
-    if has_packed(values[: len(tensors)]):
-        name = next(name for name in names if has_packed((call[name],)))
-        raise ArgumentError(f"{name} of {op.name} cannot be a packed weight")
-    return values[: len(tensors)], values[len(tensors) :]
+    found = op.unpacked(call)
+    for place in places:
+        if found.get(names[place], tensors[place]) is tensors[place]:
+            raise ArgumentError(f"{names[place]} of {op.name} cannot be a packed weight")
+    call.update(found)
+    values = tuple(call.values())
+    return values[: len(tensors)], values[len(tensors) : len(names)] + given[len(names) :]

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from kerndex.dispatch.dispatcher import Dispatcher
 from kerndex.dispatch.numbers import has_numbers, number_places, numbers_as_tensors
-from kerndex.dispatch.packed import has_packed, unpacked
+from kerndex.dispatch.packed import packed_places, unpacked
 from kerndex.dispatch.torch_state import is_differentiated, is_intercepted, tensors_in
 from kerndex.ops.base import AnyOp, Dispatch
 
@@ -32,13 +32,13 @@ def tracked(op: AnyOp, dispatcher: Dispatcher, library_name: str | None = None) 
     def run(tensors: tuple[Any, ...], options: tuple[Any, ...]) -> Any:
         torch = modules.get("torch")
         if torch is None:
-            if has_packed(tensors):
-                tensors, options = unpacked(op, tensors, options)
+            if packed := packed_places(tensors):
+                tensors, options = unpacked(op, packed, tensors, options)
             return launch(numbers_as_tensors(places, tensors, options), options)
         # Dynamo reads this as true. Unlike is_compiling(), it is never true in another thread.
         if torch.compiler.is_dynamo_compiling():
-            if has_packed(tensors):
-                tensors, options = unpacked(op, tensors, options)
+            if packed := packed_places(tensors):
+                tensors, options = unpacked(op, packed, tensors, options)
             tensors = numbers_as_tensors(places, tensors, options)
             return Hooks.call_followed(op, launch, library_name, tensors, options, True)
         try:
@@ -48,8 +48,8 @@ def tracked(op: AnyOp, dispatcher: Dispatcher, library_name: str | None = None) 
         # The memo declines any call that PyTorch follows.
         if memo is not None and (result := memo.run(tensors, options)) is not NotImplemented:
             return result
-        if has_packed(tensors):
-            return run(*unpacked(op, tensors, options))
+        if packed := packed_places(tensors):
+            return run(*unpacked(op, packed, tensors, options))
         if has_numbers(places, tensors):
             return run(numbers_as_tensors(places, tensors, options), options)
         given = tensors_in(tensors)
