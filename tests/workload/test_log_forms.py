@@ -28,6 +28,7 @@ from support.log_lines import (
 SHAPE = (24, 384, 512)
 LINEAR = Gemm(*SHAPE, "bf16")
 BY_LINE = {"a_scale": "row", "b_scale": "column"}
+MXFP4 = {"dtype": "fp4", "packed": "fp4", "group_size": 32, "a_scale": "mx", "shuffled": True}
 BY_BLOCK = {"a_scale": "block", "b_scale": "block"}
 
 
@@ -63,6 +64,7 @@ def coverage(capsys):
             AITER.format("/srv/a4w4/a8w8_blockscale_tuned_gemm.csv"),
             Gemm(*SHAPE, "fp8", out_dtype="f16", **BY_BLOCK),
         ),
+        (AITER.format("CKGEMM or asmGEMM"), Gemm(*SHAPE, out_dtype="f16", **MXFP4)),
         (AITER.format("/srv/a8w8_models/tuned_gemm.csv"), Gemm(*SHAPE, "f16")),
         (
             "[aiter] shape M:24, N:384, K:512 q_dtype_w:torch.int8, found padded_M: 32, N:384, "
@@ -105,6 +107,9 @@ def test_aiters_lines_keep_what_they_imply_whatever_dtype_is_given(read, line, p
             "",
             {"dtype": "fp8_fnuz", "shuffled": True, **BY_BLOCK},
         ),
+        ("a4w4_blockscale_untuned_gemm.csv", "", MXFP4),
+        ("shapes.csv", "_ZN5aiter41f4gemm_bf16", MXFP4),
+        ("gemm_a8w8_blockscale_mxscale_tuned.csv", "", {"dtype": "fp8_fnuz", **BY_BLOCK}),
         ("shapes.csv", "I8gemm_BpreShuffle", {"dtype": "int8", "shuffled": True, **BY_LINE}),
         ("a8w8_tuned_batched_gemm.csv", "", {"dtype": "int8", **BY_LINE}),
         ("bf16_untuned_batched_gemm.csv", "", {"dtype": "bf16", "out_dtype": "bf16"}),
@@ -125,10 +130,7 @@ def test_an_a8w8_table_that_may_be_int8_or_fp8_asks_which(read):
 @pytest.mark.parametrize(
     ("name", "text", "reason"),
     [
-        ("a4w4_blockscale_untuned_gemm.csv", "M,N,K\n1,2,3", "MXFP4 GEMM, for gfx950"),
-        ("work", "M,N,K,kernelName\n1,2,3,_ZN5aiter41f4gemm_bf16", "MXFP4"),
-        ("work", AITER.format("CKGEMM or asmGEMM"), "MXFP4"),
-        ("batched_gemm_a8w8_blockscale_mxscale_tuned.csv", "b,m,n,k\n1,2,3,4", "e8m0"),
+        ("a4w4_blockscale_untuned_gemm.csv", "M,N,K\n1,2,3", "K must be a multiple of 32"),
         *(
             ("work", f"token,model_dim,inter_dim,expert,topk,{column}\n1,8,8,2,1,{value}", reason)
             for column, value, reason in (
@@ -366,7 +368,7 @@ ONE_EACH = {Gemm(m, 1280, 8192, "bf16"): 1 for m in (16, 32)}
                 FP8_MOE: 1,
             },
         ),
-        ("a4w4_blockscale_tuned_gemm.csv", 1, "MXFP4 GEMM, for gfx950"),
+        ("a4w4_blockscale_tuned_gemm.csv", 1, "the input is fp4"),
         ("aiter_new_activation_fmoe.csv", 1, "situv2"),
         ("rocblas_profile.yaml", 0, {Gemm(40, 96, 64, "f32", "rrr"): 12}),
         ("hipblaslt_trace.log", 0, {Gemm(27, 128, 64, "f32"): 1}),

@@ -7,7 +7,9 @@ from typing import Any
 from kerndex.dtypes import FLOATS
 from kerndex.errors import ArgumentError
 from kerndex.ops.gemm.problem import Gemm
+from kerndex.pipeline.shuffling import GROUP_ROWS
 from kerndex.problems import constructed
+from kerndex.scales import MX_SCALES
 from kerndex.workload.values import CannotExpress, Defaults, data_type, flag, whole_number
 
 GEMM_COLUMNS = (
@@ -52,13 +54,8 @@ def log_line(text: str, defaults: Defaults) -> Gemm:
 
 def _implied(names: str, defaults: Defaults) -> tuple[str | None, str | None]:
     """The input type and the scales that the names of a table and of a kernel imply."""
-    if "a4w4" in names or "f4gemm" in names:
-        raise CannotExpress(
-            "this is an MXFP4 GEMM, for gfx950: fp4 operands with an e8m0 scale for each 32 "
-            "elements. kerndex's gemm has no MXFP4"
-        )
     if "mxscale" in names:
-        raise CannotExpress("the block scales are e8m0, and those of kerndex's gemm are f32")
+        defaults.note("mxscale's e8m0 scales, one for each block of 128, are read as f32")
     if not _EIGHT_BIT_NAME.search(names):
         return "bf16" if re.search("bf16_((un)?tuned_)?batched", names) else None, None
     if "blockscale" in names:
@@ -89,6 +86,35 @@ def _types(
     return dtype or defaults.input_type(None), out_dtype, scales or defaults.scales or "row_column"
 
 
+def _plain(cells: Mapping[str, str], defaults: Defaults, names: str) -> dict[str, Any]:
+    """Gemm's arguments for operands of 8 bits or more."""
+    dtype, out_dtype, scales = _types(cells, defaults, names)
+    arguments: dict[str, Any] = {"dtype": dtype, "out_dtype": out_dtype}
+    if flag("bpreshuffle", cells.get("bpreshuffle") or str("bpreshuf" in names)):
+        arguments["shuffled"] = True
+    if scales and dtype not in FLOATS:
+        arguments["a_scale"], arguments["b_scale"] = SCALES[scales]
+    elif flag("scaleAB", cells.get("scaleab")):
+        arguments["a_scale"] = arguments["b_scale"] = "tensor"
+    return arguments
+
+
+def _mxfp4(
+    extents: Mapping[str, int], cells: Mapping[str, str], defaults: Defaults
+) -> dict[str, Any]:
+    """Gemm's arguments for fp4 on both sides, with the weights as pack_weight leaves them."""
+    if extents["k"] % MX_SCALES.depth:
+        raise CannotExpress(f"an MXFP4 GEMM's K must be a multiple of {MX_SCALES.depth}")
+    out_dtype = data_type(cells["out_dtype"]) if cells.get("out_dtype") else defaults.out_dtype
+    return {
+        **dict.fromkeys(("dtype", "packed"), "fp4"),
+        "out_dtype": out_dtype or _if_float(defaults.dtype),
+        "a_scale": "mx",
+        "group_size": MX_SCALES.depth,
+        "shuffled": extents["n"] % GROUP_ROWS == 0,
+    }
+
+
 def _if_float(dtype: str | None) -> str | None:
     return dtype if dtype in FLOATS else None
 
@@ -108,17 +134,14 @@ def gemm_of(
     # A row that gives a wide input type is no quantised GEMM, whatever its file is called.
     if cells.get("dtype") and not cells.get("q_dtype_w") and _if_float(data_type(cells["dtype"])):
         names = ""
-    dtype, out_dtype, scales = _types(cells, defaults, names)
-    if flag("bpreshuffle", cells.get("bpreshuffle") or str("bpreshuf" in names)):
-        arguments["shuffled"] = True
-    if scales and dtype not in FLOATS:
-        arguments["a_scale"], arguments["b_scale"] = SCALES[scales]
-    elif flag("scaleAB", cells.get("scaleab")):
-        arguments["a_scale"] = arguments["b_scale"] = "tensor"
-    arguments |= {"dtype": dtype, "out_dtype": out_dtype, **more}
-    problem: Gemm = constructed(Gemm, arguments, "a gemm")
-    if out_dtype is None and dtype not in FLOATS:
+    if "a4w4" in names or "f4gemm" in names:
+        arguments |= _mxfp4(arguments, cells, defaults)
+    else:
+        arguments |= _plain(cells, defaults, names)
+    problem: Gemm = constructed(Gemm, {**arguments, **more}, "a gemm")
+    if arguments["out_dtype"] is None and problem.dtype not in FLOATS:
         defaults.note(
-            f"{dtype} is taken to give {problem.out_dtype}; --out-dtype names another output type"
+            f"{problem.dtype} is taken to give {problem.out_dtype}; --out-dtype names another "
+            "output type"
         )
     return problem
