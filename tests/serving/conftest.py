@@ -22,6 +22,7 @@ version: 1
 op: fused_moe
 instances:
   - &experts {targets: gfx942, tile: 16x64x128, waves: 1x4, wave_tile: 16x16x64}
+  - {<<: *experts, dtypes: {a: bf16, g: int4}}
   - {<<: *experts, dtypes: fp8_fnuz, scales: block}
 ---
 version: 1
@@ -38,7 +39,7 @@ version: 1
 op: act_and_mul
 instances: [{targets: gfx942, dtypes: [bf16, {x: bf16, out: fp8_fnuz}]}]
 """
-MODELS = [("llama",), ("qwen3",), ("qwen3_moe",), ("llama", "awq"), ("qwen3", "fp8")]
+MODELS = [("llama",), ("qwen3",), ("qwen3_moe",), ("qwen3_moe", "awq"), ("qwen3_moe", "fp8")]
 
 
 @pytest.fixture(scope="session")

@@ -107,7 +107,7 @@ def test_a_prompt_that_does_not_fit_is_refused(emulated, checkpoint, prompt):
         Runner(load_model(emulated, checkpoint("llama")[0], **SMALL)).generate([prompt], 4)
 
 
-@pytest.mark.parametrize("name", ["llama", "llama-int4", "qwen3-moe"])
+@pytest.mark.parametrize("name", ["llama", "llama-int4", "qwen3-moe", "qwen3-moe-fp8"])
 def test_the_benchmark_compares_like_with_like(emulated, name, monkeypatch, capsys):
     script = benchmark("model_step")
     sizes = {"hidden_size": 256, "intermediate_size": 256, "moe_intermediate_size": 128}

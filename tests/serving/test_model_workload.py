@@ -83,7 +83,15 @@ def test_the_products_hold_every_weight_of_the_model(config, kind):
 
 @pytest.mark.parametrize("target", ["sm_90a", "gfx942"])
 def test_what_ships_serves_every_model(config, target, capsys):
-    files = [(kind, {}) for kind in KINDS] + [("deepseek_v3", {"quantization_config": BLOCK_FP8})]
+    files = [(kind, {}) for kind in KINDS] + [
+        (kind, {"quantization_config": own})
+        for kind, own in (
+            ("deepseek_v3", BLOCK_FP8),
+            ("gpt_oss", {"quant_method": "mxfp4"}),
+            ("mixtral", {"quant_method": "gptq", "group_size": 128, "desc_act": True}),
+            ("mixtral", {"quant_method": "fp8", "activation_scheme": "static"}),
+        )
+    ]
     lines = []
     for kind, changes in files:
         file = config(kind, **changes)
@@ -150,6 +158,10 @@ def test_act_order_and_mxfp4(config):
     calls = workload(config("llama", quantization_config=stated), "--tokens=1")
     found = of(kerndex.Gemm, calls, "packed", "group_size", "k_order")
     assert found == {("int4", 32, True): 4 * 32, (None, 0, False): 1}
+    file = config("gpt_oss", quantization_config={"quant_method": "mxfp4"})
+    calls = workload(file, "--tokens=1", "--tensor-parallel=8")
+    assert of(kerndex.FusedMoe, calls, "packed", "intermediate") == {("fp4", 384): 36}
+    assert of(kerndex.Gemm, calls, "packed").keys() == {(None,)}
 
 
 def test_static_scales_are_not_computed(config):
@@ -198,7 +210,9 @@ def test_a_config_is_read_as_editors_save_it(config, capsys):
     assert "config.json is not JSON" in capsys.readouterr().err
 
 
-def test_the_benchmark_predicts_a_step_from_its_calls(capsys):
+def test_the_benchmark_predicts_a_step_from_its_calls(request, capsys):
+    if not request.config.getoption("--all"):
+        pytest.skip("traces the shipped instances twice; run with --all")
     benchmark("model_step").main(["--predict=sm_90a", "--model=llama", "--step=decode-1"])
     usual, invariant = map(float, capsys.readouterr().out.splitlines()[-1].split("|")[3:5])
     # Its weights take 1,040 microseconds to read at the card's nominal bandwidth.

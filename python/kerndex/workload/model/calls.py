@@ -13,7 +13,14 @@ from kerndex.ops import op_named
 from kerndex.signature import Layout
 from kerndex.workload.model.quantization import Scheme
 from kerndex.workload.model.shard import Latent, Layer, Shard
-from kerndex.workload.model.tensors import by_head, dense, split, swapped, weight
+from kerndex.workload.model.tensors import (
+    by_head,
+    dense,
+    experts_weights,
+    linear_weights,
+    split,
+    swapped,
+)
 
 
 class Step(NamedTuple):
@@ -95,16 +102,10 @@ class _Tracer:
     def linear(
         self, x: _Input, n: int, scheme: Scheme, has_bias: bool = False, **options: Any
     ) -> Layout:
-        k = x.values.shape[-1]
-        b, scales, packing = weight(scheme, self.dtype, n, k)
-        return self.call(
-            "gemm",
-            **{"a": x.values, "a_scale": x.scales, "out_dtype": self.dtype} | packing | options,
-            b=b.transposed(),
-            b_scale=scales and scales.transposed(),
-            bias=dense(self.dtype, n) if has_bias else None,
-            k_order=dense("int32", k) if scheme.is_reordered else None,
-        )["out"]
+        options |= linear_weights(scheme, self.dtype, n, x.values.shape[-1])
+        options |= {"bias": dense(self.dtype, n)} if has_bias else {}
+        inputs = {"a": x.values, "a_scale": x.scales, "out_dtype": self.dtype}
+        return self.call("gemm", **inputs | options)["out"]
 
     def attend(self, q: Layout, k: Layout, v: Layout, **options: Any) -> None:
         sequences, _, keys = self.step
@@ -212,16 +213,13 @@ class _Tracer:
         shard, scheme = self.shard, self.shard.scheme
         count, hidden, width = shard.experts, shard.hidden, shard.expert_width
         x = self.norm(self.state, scheme, True, unquantized_out=scheme.span and self.state)
-        g, g_scale, options = weight(scheme, self.dtype, count, 2 * width, hidden)
-        d, d_scale, _ = weight(scheme, self.dtype, count, hidden, width)
+        options = experts_weights(scheme, self.dtype, count, hidden, width)
         if self.is_oss:
             options["g_bias"] = dense(self.dtype, count, 2 * width)
             options |= {"d_bias": dense(self.dtype, count, hidden), "interleaved": True}
         self.call(
             "fused_moe",
-            **{"x": x.values, "a_scale": x.scales, "g": g, "d": d} | self.routing() | options,
-            g_scale=g_scale,
-            d_scale=d_scale,
+            **{"x": x.values, "a_scale": x.scales} | self.routing() | options,
             activation=self.activation,
             out_dtype=self.dtype,
         )

@@ -38,18 +38,38 @@ def swapped(x: Layout, axis: int) -> Layout:
     return x._replace(shape=shape, strides=strides)
 
 
-def weight(scheme: Scheme, dtype: str, *shape: int) -> tuple[Layout, Layout | None, dict[str, Any]]:
-    """The values, the scales and the call's options for a weight of that `shape`, [..., N, K].
-
-    They are what pack_weight gives for the `scheme`, or with none a tensor of that `dtype`.
-    """
+def _weight(scheme: Scheme, dtype: str, *shape: int) -> tuple[Layout, Layout | None, int | None]:
+    """What pack_weight makes of that `shape`: values, scales, and for packed rows their group."""
     *experts, n, k = shape
     if scheme.weights is None:
-        return dense(dtype, *shape), None, {}
+        return dense(dtype, *shape), None, None
     if bits_of(scheme.weights) == 8:
         scales = B_BLOCK_SCALES.shape(n, k) if scheme.group else (n, 1)
-        return dense(scheme.weights, *shape), dense("f32", *experts, *scales), {}
+        return dense(scheme.weights, *shape), dense("f32", *experts, *scales), None
     group = scheme.group * (k > scheme.group or scheme.weights == "fp4")
-    options = {"packed": scheme.weights, "group_size": group}
-    rows = dense("int32", *experts, n, int(row_words(k, scheme.weights, group)))
-    return rows, None, options | {"shuffled": rows_layout(n) == SHUFFLED_ROWS}
+    return dense("int32", *experts, n, int(row_words(k, scheme.weights, group))), None, group
+
+
+def linear_weights(scheme: Scheme, dtype: str, n: int, k: int) -> dict[str, Any]:
+    """gemm's arguments for a layer of `n` outputs and `k` inputs, in that `scheme` or `dtype`."""
+    values, scales, group = _weight(scheme, dtype, n, k)
+    found: dict[str, Any] = {"b": values.transposed(), "b_scale": scales and scales.transposed()}
+    if group is not None:
+        found |= {"packed": scheme.weights, "group_size": group}
+        found["shuffled"] = rows_layout(n) == SHUFFLED_ROWS
+        found["k_order"] = dense("int32", k) if scheme.is_reordered else None
+    return found
+
+
+def experts_weights(
+    scheme: Scheme, dtype: str, experts: int, hidden: int, width: int
+) -> dict[str, Any]:
+    """The same for fused_moe, with so many `experts` of that `hidden` size and inner `width`."""
+    found: dict[str, Any] = {}
+    for name, n, k in (("g", 2 * width, hidden), ("d", hidden, width)):
+        found[name], scales, group = _weight(scheme, dtype, experts, n, k)
+        found[f"{name}_scale"] = scales if scheme.group else scales and dense("f32", experts, n)
+        if group is not None:
+            found |= {"packed": scheme.weights, "d_" * (name == "d") + "group_size": group}
+            found[f"{name}_order"] = dense("int32", experts, k) if scheme.is_reordered else None
+    return found
