@@ -59,9 +59,11 @@ def test_the_instances_of_an_order_agree(folder, problem):
         Gemm(300, 4096, 4096, "bf16", out_dtype="f32"),
         Gemm(300, 4096, 4096, "bf16", bias=True),
         Gemm(300, 128, 8192, "bf16", out_dtype="f32"),
+        Gemm(300, 2048, 1024, "bf16", gated=True, activation="silu"),
         FusedMoe(300, 1024, 512, 8, 2, "bf16"),
+        Attention(2, 300, 700, 8, 128, "bf16", kv_heads=2, form="paged", causal=True),
     ],
-    ids=["f32", "bias", "split", "experts"],
+    ids=["f32", "bias", "split", "gated", "experts", "attention"],
 )
 def test_the_shipped_instances_of_an_order_agree(gpu, problem):
     path = gpu.lib.native(gpu.lib.runnable_targets()[0]).path
@@ -81,6 +83,8 @@ def at_many_sizes(tokens):
         Gemm(tokens, 4096, 14336, "bf16", lda=14336 + 64 * (tokens > 1)),
         Gemm(tokens, 50257, 771, "f16", align_a=2 if tokens % 8 else 16),
         Gemm(tokens, 2048, 2048, "int8", a_scale="row" if tokens > 1 else "tensor"),
+        Gemm(tokens, 6144, 4096, "bf16", packed="int4", group_size=128, shuffled=True),
+        FusedMoe(tokens, 2880, 2880, 32, 4, "bf16", packed="fp4", group_size=32, g_bias=True),
         kerndex.GroupedGemm(tokens, 768, 2048, "bf16", groups=8),
         kerndex.GemmGemm(tokens, 512, 64, 64, "f16", batch=few),
         FusedMoe(tokens, 2048, 768, 128, 8, "bf16"),
