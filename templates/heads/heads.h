@@ -15,8 +15,15 @@ struct Item {
   u32 token, group, lane;
 
   KDX_DEVICE Item(u32 thread, Divisor groups, Divisor lanes) : token(thread) {
-    lane = lanes.split(token);
-    group = groups.split(token);
+    if (thread >> 31) {
+      // Past what a Divisor is exact for.
+      lane = thread % lanes.value;
+      group = thread / lanes.value % groups.value;
+      token = thread / lanes.value / groups.value;
+    } else {
+      lane = lanes.split(token);
+      group = groups.split(token);
+    }
   }
 };
 

@@ -165,7 +165,7 @@ class Rows {
     return Largest::combine<kWaves>(Largest{shared_[wave ^ (thread_index() & others)]});
   }
 
-  // Also sets the row.
+  // Also sets the row. A team is a power of two, so its Divisor is exact for every thread.
   KDX_DEVICE u32 piece_of(u32 block) {
     row_ = args_.team.quotient(block * I::kThreads + thread_index());
     return args_.pieces.split(row_);

@@ -21,8 +21,7 @@ from kerndex.signature.parameters import Alignment
 from kerndex.signature.words import REQUIRED
 from kerndex.targets import Target
 
-# A Divisor is exact for any thread's number, up to the second.
-_MOST_THREADS, _MOST_DIVIDED = 2**32 - 1, 2**31
+_MOST_THREADS = 2**32 - 1
 # A rough guess at how many threads keep a compute unit's share of the bandwidth busy.
 _THREADS_A_UNIT = 1024
 _BLOCK_MICROSECONDS = 1.0
@@ -180,8 +179,9 @@ class SimpleOp(Op[Any, Any]):
         longest = maximum(0, *(getattr(fields, own.name) for own in extents))
         yield Rule("limit", longest <= MAX_EXTENT, f"an extent of {longest} is past {MAX_EXTENT}")
         blocks = maximum(*self.grids(config, fields))
-        most = _MOST_DIVIDED if self.divisors else _MOST_THREADS
-        yield Rule("limit", blocks * config.threads <= most, f"{blocks} blocks are too many")
+        yield Rule(
+            "limit", blocks * config.threads <= _MOST_THREADS, f"{blocks} blocks are too many"
+        )
         yield Rule("limit", run.k_batch == 1, f"{self.name} does not split its work")
 
     def estimate(self, config: Any, fields: Any, run: Run, /) -> Estimate:
