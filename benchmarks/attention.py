@@ -1,4 +1,4 @@
-"""lib.attention against PyTorch's cuDNN and flash kernels, and FlashAttention-3 if it is installed.
+"""lib.attention against cuDNN (or else PyTorch's flash kernel), and FlashAttention-3 if installed.
 
 All are bf16, with 32 query and 8 KV heads. MLA and uneven lengths have no peer, and print rates.
 """
@@ -27,6 +27,7 @@ PREFILLS = [(16, 1024), (4, 4096), (1, 16384)]
 DECODES = list(product((1, 32, 128), (4096, 32768)))
 BACKENDS = {"cudnn": SDPBackend.CUDNN_ATTENTION, "flash2": SDPBackend.FLASH_ATTENTION}
 _CHECKED_ROWS, _TOLERANCE = 16, 2**-6
+_ROUNDS = 3
 _FA3 = "flash_attn_interface"
 
 
@@ -90,6 +91,8 @@ def peers_of(p: Any, t: Any) -> dict[str, Call]:
         known["fa3"] = partial(fa3, importlib.import_module(_FA3), p)
     peers = {}
     for name, call in known.items():
+        if name == "flash2" and "cudnn" in peers:
+            continue
         with suppress(RuntimeError), warnings.catch_warnings(action="ignore"):
             check(p, t, call)
             peers[name] = call
@@ -111,7 +114,7 @@ def against_peers(lib: kerndex.Library, problems: Iterable[Any]) -> Iterator[Row
         sets, call = sets_of(p), partial(ours, lib, p)
         check(p, sets[0], call)
         shape = f"b={p.batch} s={p.max_seqlen_k} d={p.head_dim}" + " causal" * p.causal
-        yield race(shape, call, peers_of(p, sets[0]), sets, note(lib, p), rounds=5)
+        yield race(shape, call, peers_of(p, sets[0]), sets, note(lib, p), rounds=_ROUNDS)
         del sets
 
 
@@ -122,7 +125,7 @@ def fp8_against_bf16(lib: kerndex.Library, fp8: str) -> Iterator[Row]:
         call = partial(ours, lib, p)
         check(p, sets[0][1], call)
         narrow, wide = (partial(lambda at, call, t: call(t[at]), at, call) for at in (1, 0))
-        yield race(f"b=32 s={p.max_seqlen_k}", narrow, {"own bf16": wide}, sets, rounds=5)
+        yield race(f"b=32 s={p.max_seqlen_k}", narrow, {"own bf16": wide}, sets, rounds=_ROUNDS)
 
 
 def print_rate(lib: kerndex.Library, name: str, p: Any, lengths: Sequence[int]) -> None:
@@ -133,7 +136,7 @@ def print_rate(lib: kerndex.Library, name: str, p: Any, lengths: Sequence[int]) 
     check(p, sets[0], call)
     for t in sets:
         t["seqused_k"].copy_(torch.tensor(lengths))
-    time = device_microseconds({name: call}, sets, rounds=5)[name]
+    time = device_microseconds({name: call}, sets, rounds=_ROUNDS)[name]
     read = bytes_of(sum(lengths) * p.kv_heads * (p.head_dim + p.v_dim * (not is_mla)), "bf16")
     operations = op_of(p).operations(p) * sum(lengths) / (p.batch * p.max_seqlen_k)
     rates = f"{read / time / 1e6:.2f} | {operations / time / 1e6:.0f}"
@@ -141,9 +144,6 @@ def print_rate(lib: kerndex.Library, name: str, p: Any, lengths: Sequence[int]) 
 
 
 def main(lib: kerndex.Library) -> None:
-    shapes = product((128, 64), (True, False), PREFILLS)
-    prefills = (problem_of(b, s, s, d, causal=causal) for d, causal, (b, s) in shapes)
-    print_family("attention", against_peers(lib, prefills))
     for name, form in (("attention-decode", "dense"), ("attention-decode-paged16", "paged")):
         print_family(name, against_peers(lib, (problem_of(b, 1, s, form=form) for b, s in DECODES)))
     print_family("attention-decode-fp8", fp8_against_bf16(lib, fp8_of(lib) or "fp8"))
@@ -155,6 +155,11 @@ def main(lib: kerndex.Library) -> None:
         sizes = (128, 1, 4096, heads, 576, "bf16")
         mla = kerndex.Attention(*sizes, kv_heads=1, form="paged", page_size=64)
         print_rate(lib, f"MLA, {heads} heads, 128 of 4k", mla, [4096] * 128)
+
+    # Last, as they draw so much power that the clock stays low for a while.
+    shapes = product((128, 64), (True, False), PREFILLS)
+    prefills = (problem_of(b, s, s, d, causal=causal) for d, causal, (b, s) in shapes)
+    print_family("attention", against_peers(lib, prefills))
 
 
 if __name__ == "__main__":

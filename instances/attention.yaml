@@ -1,8 +1,8 @@
 # yaml-language-server: $schema=../docs/manifest.schema.json
 #
-# Prefill has tall tiles. Decode has tiles of 16 rows, whose waves divide the head. An instance
-# takes smaller heads too, and every trait but a mask. Each type ends in a fallback that takes any
-# head, stride and address, and a mask.
+# Prefill has tall tiles. A portable decode has 16 rows, whose waves divide the head. An instance
+# takes smaller heads too, and by default every trait but a mask. Each type ends in a fallback
+# that takes any head, stride and address, and a mask.
 version: 1
 op: attention
 instances:
@@ -89,33 +89,21 @@ instances:
 
   # Hopper, on wgmma.
   - targets: sm_90a
-    dtypes: bf16
+    dtypes: *halves
     pipeline: wgmma
-    block:
-      - {head_dim: 128, tile: 128x128, waves: 2x1}
-      - {head_dim: 128, tile: 64x128, waves: 1x1, stages: 3, q_in_registers: true}
-  - targets: sm_90a
-    dtypes: bf16
-    pipeline: wgmma
-    softcap: false
-    alibi: false
     block:
       - {head_dim: 64, tile: 192x128, waves: 3x1, stages: 4}
-      - {head_dim: 128, tile: 128x176, waves: 2x1}
+      - {head_dim: 128, tile: [128x128, 128x176], waves: 2x1}
       - {head_dim: 192, v_dim: 128, tile: 128x128, waves: 2x1}
-      - {head_dim: 256, tile: 128x64, waves: 2x1}
-      - {head_dim: 64, tile: 64x128, waves: 1x1, stages: 6, q_in_registers: true}
-      - {head_dim: 128, tile: 64x64, waves: 1x1, stages: 4, q_in_registers: true}
-      - {head_dim: 256, tile: 64x32, waves: 1x1, stages: 5}
-      - {head_dim: 576, tile: 64x32, waves: 1x2, shared_kv: true}
+      - {head_dim: 256, tile: 128x64, waves: 2x1, alibi: false}
+      - {head_dim: 64, tile: 64x128, waves: 1x1, stages: 4, q_in_registers: true}
+      - &wgmma_decode_128 {head_dim: 128, tile: 64x128, waves: 1x1, q_in_registers: true}
+      - {head_dim: 256, tile: 64x64, waves: 1x1}
+      - {head_dim: 576, tile: 64x32, waves: 1x2, shared_kv: true, softcap: false, alibi: false}
   - targets: sm_90a
-    dtypes: {q: bf16, kv: fp8}
+    dtypes: *fp8
     pipeline: wgmma
-    softcap: false
-    alibi: false
-    block:
-      - {head_dim: 128, tile: 128x64, waves: 2x1, stages: 4}
-      - {head_dim: 128, tile: 64x96, waves: 1x1, stages: 4, q_in_registers: true}
+    block: [{head_dim: 128, tile: 128x64, waves: 2x1, stages: 4}, *wgmma_decode_128]
 
   # Hopper, on mma.sync, for what wgmma does not take.
   - targets: sm_90a

@@ -56,6 +56,9 @@ struct Arguments {
   u32 first_item, items;
 };
 
+// Up to so many sequences, Hopper's kernel lists its own work.
+constexpr int kFewSequences = 32;
+
 struct HopperArguments {
   // Of [batch or page, head, token, column], in boxes of box_keys tokens by 128 bytes.
   TensorMap k_map, v_map;

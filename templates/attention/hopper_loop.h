@@ -126,7 +126,7 @@ class HopperLoop {
 
   KDX_DEVICE void start_item() {
     find_keys();
-    softmax_.start(items_.current().template item<I>(args_), first_row());
+    softmax_.start(args_, items_.current(), first_row());
   }
 
   // One turn at the tensor cores.
@@ -137,6 +137,8 @@ class HopperLoop {
     rings_.turns().wait_turn(warpgroup(), turns_++);
     if constexpr (kScores) queue_scores(k);
     if constexpr (kValues) queue_values();
+    // No sooner, so that the other half of the product runs during the next softmax.
+    if constexpr (kValues && I::kWavesN > 1) relay_.send();
     rings_.turns().pass_turn(warpgroup(), lane());
   }
 
@@ -208,7 +210,12 @@ class HopperLoop {
     pin_registers(sums_);
     // wgmma read these until now, which the compiler cannot see.
     pin_registers(weights_.words);
-    v_.release(v_.stage, lane());
+    if constexpr (Shared::kWidens) {
+      // This thread may have cleared what ordinary stores will overwrite.
+      v_.release_by_thread();
+    } else {
+      v_.release(v_.stage, lane());
+    }
     v_.advance();
   }
 
@@ -218,7 +225,7 @@ class HopperLoop {
     if constexpr (I::kWavesN > 1) {
       typename Relay<I>::Rows rows{{softmax_.factors[0], softmax_.factors[1]}};
       if (is_last) softmax_.denominators(rows.denominators);
-      relay_.send(weights_, rows);
+      relay_.put(weights_, rows);
     }
   }
 

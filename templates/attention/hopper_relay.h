@@ -20,11 +20,13 @@ struct Relay : pipeline::BarrierRing<> {
 
   char* buffer;
 
-  KDX_DEVICE void send(const Weights& weights, const Rows& rows) {
+  KDX_DEVICE void put(const Weights& weights, const Rows& rows) {
     wait_empty();
 #pragma unroll
     for (int run = 0; run < kRuns; ++run) weights.template part<8>(run).store(place_of(run));
     if (thread_index() % 4 == 0) own_rows() = rows;
+  }
+  KDX_DEVICE void send() {
     full().arrive();
     advance();
   }

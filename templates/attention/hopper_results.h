@@ -15,8 +15,7 @@ using ResultBuffers = pipeline::StoreBuffers<typename I::T, 16, 64, kWarps,
 // The sums are of the columns from `first_column` on, and the lane's first row is `in_tile`.
 template <class I, class Buffers, int kCount>
 KDX_DEVICE void write_rows(const Item<I>& item, int in_tile, int first_column,
-                           const float (&sums)[kCount], const Denominator (&keys)[2],
-                           Buffers buffers) {
+                           float (&sums)[kCount], const Denominator (&keys)[2], Buffers buffers) {
   using T = typename I::T;
   // Opaque, or all that follows from it would be worked out ahead of the main loop, and kept.
   const int lane = opaque(thread_index()) % 32;
@@ -37,16 +36,30 @@ KDX_DEVICE void write_rows(const Item<I>& item, int in_tile, int first_column,
 
   const RowWriter<I> writers[2] = {{item, rows[0], keys[0], leader && rows[0].exists},
                                    {item, rows[1], keys[1], leader && rows[1].exists}};
+  const float factors[2] = {writers[0].factor(), writers[1].factor()};
+  // A row that keeps no key gives 0, even if its sums are NaN.
+  if (__builtin_expect(__any_sync(~0u, factors[0] == 0 || factors[1] == 0), 0)) {
+    keep_branch();
 #pragma unroll
-  for (int column = 0; column < kCount * 2; column += 32) {
+    for (int i = 0; i < kCount; ++i) sums[i] = factors[i / 2 % 2] == 0 ? 0 : sums[i];
+  }
+  // The stores come last, so that no box waits for the one before to come back.
+  Pack<T, 8> runs[kCount / 16][2];
+#pragma unroll
+  for (int box = 0; box < kCount / 16; ++box) {
     float results[16];
 #pragma unroll
-    for (int i = 0; i < 16; ++i) results[i] = writers[i / 2 % 2].result_of(sums[column / 2 + i]);
+    for (int i = 0; i < 16; ++i) results[i] = sums[box * 16 + i] * factors[i / 2 % 2];
     buffers.put(narrow_all<T, 16>(results), lane);
 #pragma unroll
+    for (int r = 0; r < 2; ++r)
+      runs[box][r] = Pack<T, 8>::load(buffers.last() + swizzled<64>(r * 512 + lane * 16));
+  }
+#pragma unroll
+  for (int box = 0; box < kCount / 16; ++box) {
+#pragma unroll
     for (int r = 0; r < 2; ++r) {
-      const auto run = Pack<T, 8>::load(buffers.last() + swizzled<64>(r * 512 + lane * 16));
-      if (rows[r].exists) writers[r].store(first_column + column + lane % 4 * 8, run);
+      if (rows[r].exists) writers[r].store(first_column + box * 32 + lane % 4 * 8, runs[box][r]);
     }
   }
 }

@@ -9,13 +9,17 @@ namespace kdx::attention {
 constexpr int kStagingBytesAWarp = 1024;
 
 // An item, as the block's warps hand it to one another.
-struct Assignment {
+struct alignas(16) Assignment {
   Work work;
   u32 number, head_tile;
   // An item without keys has one tile too, so that the loops have no such case. 0 ends the block.
   int first_key, tiles;
   // The keys whose values may be multiplied. Others may hold NaN, or are not loaded at all.
   Span valid;
+  // For the softmax, which has no time to work them out: the keys that the first row would keep if
+  // the sequence went on a tile's rows to each side, and the product of the scales.
+  Span reach;
+  float scale;
 
   template <class I>
   KDX_DEVICE Item<I> item(const Arguments& args) const {
@@ -106,8 +110,9 @@ struct Rings {
                           I::kQInRegisters ? 128 : 0);
     }
     k().initialize(lane, kFillers, kSharedKv ? kMultiplyingWarps : kScoringWarps);
-    if constexpr (!kSharedKv) v().initialize(lane, kFillers, kMultiplyingWarps);
+    if constexpr (!kSharedKv && !kWidens) v().initialize(lane, kFillers, kMultiplyingWarps);
     if constexpr (kWidens) {
+      v().initialize(lane, kFillers, 0, /*consumer_threads=*/kMultiplyingWarps * 32);
       stored_k().initialize(lane, /*producer_arrivals=*/1, 0, /*consumer_threads=*/128);
       stored_v().initialize(lane, /*producer_arrivals=*/1, 0, /*consumer_threads=*/128);
     }

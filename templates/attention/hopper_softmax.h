@@ -2,8 +2,8 @@
 // each 8 keys it has two.
 #pragma once
 
+#include "attention/hopper_rings.h"
 #include "attention/hopper_softcap.h"
-#include "attention/results.h"
 
 namespace kdx::attention {
 
@@ -17,21 +17,23 @@ class HopperSoftmax {
   float factors[2];
 
   // Begins an item, in whose tile this lane's first row is `in_tile`.
-  KDX_DEVICE void start(const Item<I>& item, int in_tile) {
-    const Arguments& args = item.args;
-    scale_ = args.scale * scale_of<I>(args.q_scale, item.kv_head) *
-             scale_of<I>(args.k_scale, item.kv_head);
+  KDX_DEVICE void start(const Arguments& args, const Assignment& own, int in_tile) {
+    const Item<I> item = own.item<I>(args);
+    scale_ = own.scale;
     is_plain_ = uniform(scale_ > 0x1p-100f && !has_softcap(args) && !has_alibi(args));
+    const int first_token = args.packed_heads.quotient(item.row_tile * I::kRows);
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       const Row row = item.row(in_tile + r * 8);
-      kept_[r] = item.keys_of(in_tile + r * 8);
+      const int later = row.token - first_token;
+      kept_[r] = {own.reach.first + later, least(own.reach.end + later, item.keys)};
       positions_[r] = row.token + item.keys - item.queries;
       slopes_[r] = has_alibi(args) ? *args.alibi_slopes.at<float>(item.sequence, 0, row.head) : 0;
       tops_[r] = -kInfinity, totals_[r] = 0;
     }
-    kept_by_all_ = {I::kWindow ? __reduce_max_sync(~0u, kept_[1].first) : 0,
-                    __reduce_min_sync(~0u, kept_[0].end)};
+    // Later rows keep later keys.
+    kept_by_all_ = {I::kWindow ? __shfl_sync(~0u, kept_[1].first, 31) : 0,
+                    __shfl_sync(~0u, kept_[0].end, 0)};
   }
 
   // Turns the products for the keys from `first` on into their weights.

@@ -112,7 +112,7 @@ bool launch_hopper(const Problem& p, const Settings& s, const Arguments& args, c
                            map_heads(p, args.v, p.v_dim, s.box_keys, &hopper.v_map))) {
     return false;
   }
-  if ((args.work || claimed) &&
+  if (((args.work && p.batch > kFewSequences) || claimed) &&
       !queue.launch(kSchedule, {1, kScheduleThreads, kScheduleSharedBytes}, hopper)) {
     return false;
   }

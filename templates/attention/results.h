@@ -53,13 +53,14 @@ class RowWriter {
     }
   }
 
-  // A row that keeps no key gives 0, even beside a value of NaN that another row keeps.
-  KDX_DEVICE float result_of(float sum) const { return factor_ == 0 ? 0 : sum * factor_; }
+  // What `write` multiplies by, for a caller that does so itself and then calls `store`.
+  KDX_DEVICE float factor() const { return factor_; }
 
   template <int N>
   KDX_DEVICE void write(int column, float (&sums)[N]) const {
+    // A row that keeps no key gives 0, even beside a value of NaN that another row keeps.
 #pragma unroll
-    for (int i = 0; i < N; ++i) sums[i] = result_of(sums[i]);
+    for (int i = 0; i < N; ++i) sums[i] = factor_ == 0 ? 0 : sums[i] * factor_;
     store(column, narrow_all<T, N>(sums));
   }
 

@@ -151,13 +151,15 @@ struct Item : Work {
     rows = least<int>(queries * args.packed_heads.value - row_tile * I::kRows, I::kRows);
     batch = args.work ? 0 : sequence;
   }
-  // The same again, from what another thread has found.
+  // From a Work that is already at hand.
   KDX_DEVICE Item(const Arguments& args, const Work& work, u32 number, u32 head_tile)
-      : Work(work), args(args), number(number), head_tile(head_tile) {
-    kv_head = args.group.quotient(head_tile * args.packed_heads.value);
-    rows = least<int>(queries * args.packed_heads.value - row_tile * I::kRows, I::kRows);
-    batch = args.work ? 0 : sequence;
-  }
+      : Work(work),
+        args(args),
+        number(number),
+        head_tile(head_tile),
+        kv_head(args.group.quotient(head_tile * args.packed_heads.value)),
+        rows(least<int>(queries * args.packed_heads.value - row_tile * I::kRows, I::kRows)),
+        batch(args.work ? 0 : sequence) {}
 
   KDX_DEVICE Row row(int in_tile) const {
     u32 token = row_tile * I::kRows + (I::kPadSeqlen ? least(in_tile, rows - 1) : in_tile);

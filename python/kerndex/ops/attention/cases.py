@@ -145,6 +145,9 @@ def _persistent_cases(c: AttentionConfig) -> Iterator[Case[Attention]]:
         Case("dense, dealt out", _problem(c, (3, rows // 2, 2 * keys + 1, 6), kv_heads=2)),
         Case("dense, claimed", _problem(c, (3, rows + 1, rows + keys, 6), traits, kv_heads=2)),
         _ragged(c, "packed, claimed", lengths, 1, heads=6, kv_heads=2, traits=traits),
+        _ragged(
+            c, "more sequences than lanes", [(1, 2), (0, 1), (2, 0)] * 11 + lengths[:1], 2, heads=1
+        ),
     ]
     if c.paged:
         traits |= {"window": (2 * keys + 5, 0)}

@@ -85,7 +85,7 @@ def _for_wgmma(c: AttentionConfig, p: Any, run: Run, s: Settings) -> Settings:
     section = maximum(_SECTION_BYTES // head_bytes, 1) * (p.group // s.packed_heads)
     is_masked = p.causal | (p.window_left >= 0) | (p.window_right >= 0)
     are_unequal = (p.form != DENSE) | (is_masked & (s.row_tiles > 1))
-    is_claimed = are_unequal & (items > run.compute_units)
+    is_claimed = are_unequal & (s.all_row_tiles * run.k_batch * head_tiles > run.compute_units)
     return s._replace(
         blocks=minimum(items, run.compute_units),
         box_keys=where(p.form == PAGED, box_keys, c.tile.n),
