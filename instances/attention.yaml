@@ -87,22 +87,32 @@ instances:
     dtypes: *halves
     block: {head_dim: 192, v_dim: 128, tile: 64x32, waves: 4x2}
 
-  # Hopper, on wgmma.
+  # Hopper, on wgmma. The code for a soft cap and ALiBi slows other calls by some percent, so they
+  # have prefill instances of their own.
   - targets: sm_90a
     dtypes: *halves
     pipeline: wgmma
+    softcap: false
+    alibi: false
     block:
-      - {head_dim: 64, tile: 192x128, waves: 3x1, stages: 4}
-      - {head_dim: 128, tile: [128x128, 128x176], waves: 2x1}
+      - &wgmma_64 {head_dim: 64, tile: 192x128, waves: 3x1, stages: 4}
+      - &wgmma_128 {head_dim: 128, tile: 128x128, waves: 2x1}
+      - {head_dim: 128, tile: 128x176, waves: 2x1}
       - {head_dim: 192, v_dim: 128, tile: 128x128, waves: 2x1}
-      - {head_dim: 256, tile: 128x64, waves: 2x1, alibi: false}
+      - {head_dim: 256, tile: 128x64, waves: 2x1}
       - {head_dim: 64, tile: 64x128, waves: 1x1, stages: 4, q_in_registers: true}
       - &wgmma_decode_128 {head_dim: 128, tile: 64x128, waves: 1x1, q_in_registers: true}
       - {head_dim: 256, tile: 64x64, waves: 1x1}
-      - {head_dim: 576, tile: 64x32, waves: 1x2, shared_kv: true, softcap: false, alibi: false}
+      - {head_dim: 576, tile: 64x32, waves: 1x2, shared_kv: true}
+  - targets: sm_90a
+    dtypes: *halves
+    pipeline: wgmma
+    block: [*wgmma_64, *wgmma_128, {head_dim: 256, tile: 128x64, waves: 2x1, alibi: false}]
   - targets: sm_90a
     dtypes: *fp8
     pipeline: wgmma
+    softcap: false
+    alibi: false
     block: [{head_dim: 128, tile: 128x64, waves: 2x1, stages: 4}, *wgmma_decode_128]
 
   # Hopper, on mma.sync, for what wgmma does not take.

@@ -77,7 +77,7 @@ def test_the_workspace_grows_with_the_queries_alone(tmp_path):
     [
         ({}, "wgmma"),
         ({"form": "packed", "window": (127, 0), "sinks": "f32", "return_lse": True}, "wgmma"),
-        ({"form": "paged", "page_size": 48, "softcap": 30, "alibi_slopes": True}, "wgmma"),
+        ({"form": "paged", "page_size": 48}, "wgmma"),
         ({"form": "paged", "kv_dtype": "fp8"}, "wgmma"),
         ({"form": "paged", "page_size": 8}, "portable"),
         ({"mask": "bool"}, "portable"),
@@ -90,3 +90,13 @@ def test_hopper_leaves_to_the_portable_pipeline_only_what_wgmma_does_not_take(ch
     for queries in (1, 2048):
         problem = kerndex.Attention(32, queries, 4096, 32, 128, "bf16", kv_heads=8, **changes)
         assert registry.select(problem, "sm_90a").instance.config.pipeline == pipeline
+
+
+@pytest.mark.parametrize("dtype", ["f16", "bf16"])
+@pytest.mark.parametrize("head_dim", [64, 128, 192, 256])
+@pytest.mark.parametrize("softcap", [None, 30])
+def test_hopper_has_a_wgmma_prefill_for_each_tuned_head(dtype, head_dim, softcap):
+    registry = kerndex.ManifestRegistry(ROOT / "instances" / "attention.yaml")
+    problem = kerndex.Attention(4, 4096, 4096, 32, head_dim, dtype, causal=True, softcap=softcap)
+    config = registry.select(problem, "sm_90a").instance.config
+    assert config.is_wgmma and config.softcap == bool(softcap)
