@@ -31,7 +31,7 @@ FIRST_ACTIVATIONS = tuple(ACTIVATIONS)[:5]
 SWIGLU_OAI, _SWIGLU_LIMIT = "swiglu_oai", 7.0
 GATE_ACTIVATIONS = (*ACTIVATIONS, SWIGLU_OAI)
 # No activation but relu2 is steeper than this.
-_STEEPEST = 1.2
+STEEPEST = 1.2
 
 
 def activation_name(value: object) -> str | None:
@@ -85,7 +85,7 @@ def gate_product(
         name, gate = "quick_gelu", np.minimum(gate, _SWIGLU_LIMIT)
         up = np.clip(up, -_SWIGLU_LIMIT, _SWIGLU_LIMIT) + 1
     y = ACTIVATIONS[name or "none"](gate)
-    error = activation_error(name, gate, _STEEPEST * gate_error + SUM_ERROR * np.abs(gate))
+    error = activation_error(name, gate, STEEPEST * gate_error + SUM_ERROR * np.abs(gate))
     if up is None:
         return y, error
     return y * up, error * (np.abs(up) + up_error) + np.abs(y) * up_error

@@ -1,5 +1,8 @@
 """Operands of two types, and packed weights whose rows these tests lay out by themselves."""
 
+import json
+import shutil
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -10,9 +13,10 @@ import kerndex.torch
 from kerndex import Gemm
 from kerndex.manifest import manifest_text, read_text
 from kerndex.pipeline.packing import row_words, unpacked
+from kerndex.problems import problem_to_json
 from kerndex.select.registry import ManifestRegistry
 from kerndex.targets import REAL_TARGETS
-from support.building import library_of, offered_manifest, written
+from support.building import folder_of, library_of, offered_manifest, run_kerndex, written
 from support.machine import Machine
 
 MANIFEST = """\
@@ -209,3 +213,21 @@ def test_an_impossible_instance_is_refused_with_what_it_needs(change, advice):
     with pytest.raises(kerndex.ManifestError) as refusal:
         read_text(manifest_text("gemm", [entry | change]))
     assert advice in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [
+        Gemm(33, 112, 200, "bf16", packed="fp4", group_size=32, shuffled=True),
+        Gemm(3, 56, 200, "f16", packed="int4", group_size=64, k_order=True, activation="gelu"),
+    ],
+)
+def test_tuning_checks_a_packed_problem_by_its_small_one(tmp_path, problem):
+    folder = shutil.copytree(folder_of(MANIFEST, "emu-gfx942"), tmp_path / "build")
+    workload = written(
+        tmp_path / "w.jsonl",
+        json.dumps({"kerndex_workload": 1, "count": 1, "problem": problem_to_json(problem)}),
+    )
+    done = run_kerndex("tune", workload, "--library", folder)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert kerndex.load(folder).select(problem).source == "tuned"

@@ -14,7 +14,13 @@ from kerndex.ops.gemm.microscaling import unpaired
 from kerndex.ops.gemm.problem import Gemm
 from kerndex.pipeline.access import full_vector
 from kerndex.pipeline.accuracy import SUM_ERROR, sum_error
-from kerndex.pipeline.activations import ACTIVATIONS, SWIGLU_OAI, activation_error, gate_product
+from kerndex.pipeline.activations import (
+    ACTIVATIONS,
+    STEEPEST,
+    SWIGLU_OAI,
+    activation_error,
+    gate_product,
+)
 from kerndex.pipeline.block_gemm import MAX_CLUSTER_SLICES, operand_type
 from kerndex.pipeline.functors import FUNCTORS, PASS_THROUGH, Functor
 from kerndex.pipeline.launch import resident_clusters
@@ -117,7 +123,10 @@ def _result(problem: Gemm, inputs: Mapping[str, Array]) -> Expected:
     if problem.gated:
         return _gated(problem, biased, error + 0 * biased)
     value = ACTIVATIONS[problem.activation or "none"](biased)
-    error = activation_error(problem.activation, biased, error)
+    # A weight that may round either way leaves no margin for a slope just over 1.
+    error = activation_error(
+        problem.activation, biased, error * (STEEPEST if problem.packed else 1)
+    )
     exact = (
         problem.out_dtype == "int32"
         and problem.scales == "none"
