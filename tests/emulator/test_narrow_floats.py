@@ -13,6 +13,7 @@ instances:
   - targets: gfx942
     dtypes: [{a: f32, c: [f16, bf16, fp8, fp8_fnuz, int8]}, {a: [f16, bf16, fp8_fnuz], c: f32}]
     block: &block {tile: 64x16x32, waves: 1x1, wave_tile: 16x16x32, vector: 1}
+  - {targets: gfx942, dtypes: [{a: f32, c: [bf8, bf8_fnuz]}, {a: bf8_fnuz, c: f32}], block: *block}
   - {targets: gfx950, dtypes: {a: f32, c: [fp8, fp8_fnuz]}, block: *block}
 """
 
@@ -29,7 +30,7 @@ def convert(values, dtype, target="emu-gfx942"):
 
 
 @pytest.mark.filterwarnings("ignore:invalid value")
-@pytest.mark.parametrize("name", ["f16", "bf16", "fp8_fnuz"])
+@pytest.mark.parametrize("name", ["f16", "bf16", "fp8_fnuz", "bf8_fnuz"])
 def test_widening_is_exact(name):
     values = all_values(name)
     np.testing.assert_array_equal(convert(values, "f32"), values.astype(np.float32))
@@ -39,7 +40,10 @@ def test_widening_is_exact(name):
 @pytest.mark.parametrize(
     ("name", "target"),
     [
-        *((name, "emu-gfx942") for name in ("f16", "bf16", "fp8", "fp8_fnuz", "int8")),
+        *(
+            (name, "emu-gfx942")
+            for name in ("f16", "bf16", "fp8", "fp8_fnuz", "bf8", "bf8_fnuz", "int8")
+        ),
         # Each of these targets converts one 8-bit float in hardware, and the other in software.
         *((name, "emu-gfx950") for name in ("fp8", "fp8_fnuz")),
     ],

@@ -29,6 +29,7 @@ def shipped_loop(target, dtype, tile):
         i
         for i in read_manifests()
         if (i.op, i.target, i.dtype) == ("gemm", target, dtype) and wanted <= i.params.items()
+        if i.config.dtypes.b == dtype and i.config.is_microscaled == (dtype == "fp4")
     )
     return kernels_of(instance)[0].main_loop()
 
