@@ -260,7 +260,7 @@ instances:
   # Quantised experts beside 16-bit tokens, from pack_weight. All take what gpt-oss's experts have.
   # With skinny, a lane widens 32 weights of each of its rows for a wave tile.
   - gpt_oss: true
-    dtypes: [{a: [f16, bf16], g: int4}, {a: bf16, g: fp4}]
+    dtypes: &four_bit [{a: *halves, g: int4}, {a: bf16, g: fp4}]
     block: &narrow_skinny
       - {targets: *cdna, tile: 16x64x128, waves: 1x1, wave_tile: 16x16x128, wave_groups: 4, pipeline: skinny}
       - {targets: [gfx1200, gfx1201], tile: 16x32x64, waves: 1x1, wave_tile: 16x16x64, wave_groups: 8,
@@ -275,9 +275,16 @@ instances:
       - {targets: sm_90a, tile: 64x128x64, waves: 2x4, wave_tile: 16x8x32}
   - gpt_oss: true
     dtypes: {a: bf16, g: [int4, fp4]}
+    targets: *cdna
+    block: {tile: 128x128x64, waves: 2x2, wave_tile: 32x32x16}
+  # With more rows, or more widths of instruction, ptxas runs out of registers and serialises wgmma.
+  - targets: sm_90a
+    gpt_oss: true
+    dtypes: *four_bit
+    waves: 1x2
     block:
-      - {targets: *cdna, tile: 128x128x64, waves: 2x2, wave_tile: 32x32x16}
-      - {targets: sm_90a, tile: 128x128x64, waves: 2x4, wave_tile: 16x8x16}
+      - {tile: 32x256x128, down_tile: 32x128x128, wave_tile: 32x64x16}
+      - {tile: 96x256x128, wave_tile: 48x64x16}
   - gpt_oss: true
     packed: true
     dtypes: {a: *halves, g: [int4, fp4, int8]}

@@ -5,7 +5,8 @@
 //
 //   load     Weights come by TMA, and by multicast in a cluster. The first product gathers its rows
 //            from x by cp.async; the second reads y in order by TMA (hopper_load.h). Block scales
-//            travel with the stage (hopper_scales.h).
+//            travel with the stage (hopper_scales.h). Packed weights come by cp.async, and are
+//            widened in registers (pipeline/hopper/narrow_weights.h).
 //   compute  The operands are swapped: the weights are wgmma's 64-line operand, and the rows
 //            are its N, which is chosen for each tile. So an expert pays for the rows it has, not
 //            for whole tiles. With wave_groups: 2, two warpgroups take alternate tiles (ping-pong).
@@ -36,7 +37,9 @@ class HopperKernel {
     ring_.initialize(lane, Producer<P>::kArrivals,
                      /*consumer_threads=*/StageScales<P>::kInStage * kGroupWarps * 32);
   }
-  KDX_DEVICE void prefetch() const { prefetch_tensor_map(launch_.weights_map); }
+  KDX_DEVICE void prefetch() const {
+    if constexpr (!P::B::kPacked) prefetch_tensor_map(launch_.weights_map);
+  }
 
   KDX_DEVICE void produce(u32) const {
     Producer<P>(launch_, product_, thread_index() % pipeline::kProducerThreads).run(ring_);
@@ -68,7 +71,12 @@ class HopperKernel {
     tile.clear();
     pipeline::with_instruction<P>(uniform(rows), [&](auto mma) {
       using Mma = decltype(mma);
-      if constexpr (P::kPromotes) {
+      if constexpr (P::B::kPacked) {
+        // Or the addresses of every width's loop would be kept in registers from tile to tile.
+        tile.lane = opaque(tile.lane);
+        pipeline::multiply_narrow<P, Mma, Mma::kWidth>(tile, ring_, shared_, 0, k_tiles,
+                                                       packing_of<P>(launch_.moe), queued);
+      } else if constexpr (P::kPromotes) {
         tile.template multiply_promoting<Mma, Mma::kWidth>(ring_, k_tiles,
                                                            StageScales<P>{shared_, tile});
         queued();

@@ -2,17 +2,24 @@
 #pragma once
 
 #include "fused_moe/hopper_scales.h"
+#include "pipeline/hopper/narrow_weights.h"
 
 namespace kdx::moe {
 
+template <class P>
+KDX_DEVICE const pipeline::Packing& packing_of(const Arguments& args) {
+  return P::kGathers ? args.up_packing : args.down_packing;
+}
+
 // One thread, the leader, issues all the TMA loads. The other threads run only if there is
-// something to copy by cp.async: gathered rows, or block scales.
+// something to copy by cp.async: gathered rows, packed weights, or block scales.
 template <class P>
 class Producer {
   using TileA = typename Stages<P>::TileA;
   using TileB = typename Stages<P>::TileB;
   static constexpr int kSharers = P::B::kSharers;
-  static constexpr bool kCopies = P::kGathers || StageScales<P>::kInStage;
+  static constexpr bool kPacked = P::B::kPacked;
+  static constexpr bool kCopies = P::kGathers || kPacked || StageScales<P>::kInStage;
 
  public:
   // On a stage's full barrier.
@@ -35,10 +42,10 @@ class Producer {
     const int k_tiles = ceil_div(product_.k, P::A::kDepth);
     // The second product starts only after the first has waited for the sort. So its routing and
     // its weights are ready, and only its rows wait for the first product: the first item's
-    // weights are loaded `early`, into all the stages.
-    if constexpr (P::kGathers) await_earlier_kernels();
+    // weights are loaded `early`, into all the stages, unless they are packed.
+    if constexpr (P::kGathers || kPacked) await_earlier_kernels();
     ExpertTiles<P> tiles(launch_.moe.routing, product_);
-    for (int early = least(k_tiles, P::kStages); tiles.more(); early = 0) {
+    for (int early = kPacked ? 0 : least(k_tiles, P::kStages); tiles.more(); early = 0) {
       const Work work = tiles.take();
       as_leader([&] {
         Stages<P> ahead = ring;
@@ -48,6 +55,7 @@ class Producer {
       if (early > 0 && !P::kGathers) await_earlier_kernels();
 
       const auto gather = gather_of(work);
+      const auto packed = packed_loader_of(work);
       const u32 sorted = work.nearest(thread_);
       const u32 scaled_row =
           P::kGathers && P::kRowBlocks ? launch_.moe.routing.tokens[sorted] : sorted;
@@ -60,6 +68,7 @@ class Producer {
           });
           if constexpr (P::kGathers)
             gather.template load<decltype(mma)::kWidth>(ring.tile_a(), tile);
+          if constexpr (kPacked) packed.load(ring.tile_b(), tile);
           if constexpr (StageScales<P>::kInStage)
             StageScales<P>::load(ring, product_, work, tile, thread_, scaled_row);
           if constexpr (kCopies) ring.full().arrive_after_cp_async();
@@ -91,6 +100,24 @@ class Producer {
     }
   }
 
+  // Columns past the last repeat it. A warp copies 16 rows of the gate and the same 16 of the up
+  // projection, so that it reads whole sectors even where those alternate.
+  KDX_DEVICE auto packed_loader_of(const Work& work) const {
+    if constexpr (kPacked) {
+      const Strided& weights = product_.weights;
+      const u32 thread = opaque(thread_);
+      const u32 paired = thread / 8 % 2 * kPanelLines + thread / 16 * 8 + thread % 8;
+      return pipeline::NarrowLoader<P>(
+          weights.data, weights.index(work.expert), weights.strides[1], packing_of<P>(launch_.moe),
+          product_.k, P::kParts == 2 ? paired : thread, [&](int line) {
+            return weight_row<P>(product_, part_of<P>(line),
+                                 least(column_of<P>(work, line), product_.n - 1));
+          });
+    } else {
+      return nullptr;
+    }
+  }
+
   // The second product's rows lie in order, and come by TMA. A box may reach into the next expert's
   // rows, whose sums are never looked at.
   KDX_DEVICE void load_sorted_rows(const Stages<P>& ring, const Work& work, int tile) const {
@@ -105,10 +132,13 @@ class Producer {
     }
   }
 
-  // Also makes the leader's arrival, which expects the bytes of load_sorted_rows too.
+  // Also makes the leader's arrival, which expects the bytes of load_sorted_rows too. For packed
+  // weights that is all.
   KDX_DEVICE void load_weights(const Stages<P>& ring, const Work& work, int tile) const {
     const u32 sorted_rows = P::kGathers ? 0 : ceil_div(work.rows, P::kBoxRows) * P::kBoxRows;
-    ring.full().arrive_expect_tx(TileB::kBytes + sorted_rows * 128 * TileA::kSlabs);
+    if constexpr (kPacked && P::kGathers) return ring.full().arrive();
+    ring.full().arrive_expect_tx(!kPacked * TileB::kBytes + sorted_rows * 128 * TileA::kSlabs);
+    if constexpr (kPacked) return;
 #pragma unroll
     for (int first = 0; first < P::B::kLines; first += kPanelLines * kSharers) {
       const int line = first + block_index() % kSharers * kPanelLines;

@@ -194,6 +194,7 @@ class Launches {
                         {s_.y_pitch, 0},
                         {128 * 8 / s_.tma_element_bits, s_.y_box_rows}};
     if (kernel == kDown && !driver::map_tensor(y, &hopper.rows_map)) return false;
+    if (p_.packed) return queue_.launch(kernel, grid, hopper);
     if (kernel == kMain && s_.maps_each_part) {
       weights.extents[1] = own.n;
       weights.strides[0] *= own.column_rows;

@@ -12,15 +12,16 @@
 //
 // An instance with min_width narrows its tile at launch, so that the tiles fill whole waves.
 // If gated, B's tensor map deals the gate's and the up projection's lines into the tile in turns.
-// Weights narrower than A have a loader and a main loop of their own, in hopper_narrow.h.
+// Weights narrower than A have a loader and a main loop of their own, in narrow_weights.h.
 // Grouped GEMM is this kernel, with a table of groups in place of OneProblem.
 #pragma once
 
-#include "gemm/hopper_narrow.h"
+#include "gemm/gated_epilogue.h"
 #include "gemm/hopper_scales.h"
 #include "gemm/hopper_split_k.h"
 #include "gemm/hopper_store.h"
 #include "pipeline/hopper/loaders.h"
+#include "pipeline/hopper/narrow_weights.h"
 #include "pipeline/hopper/tile_scheduler.h"
 
 namespace kdx::gemm {
@@ -174,7 +175,10 @@ class HopperKernel {
   KDX_DEVICE void load_narrow(const Arguments& args, const TmaSource& a, const Work& work,
                               u32 warp) {
     const TmaLoader rows(ring_.a, a, work.row, 0, 1);
-    const NarrowLoader<I> weights(args, work, thread_index() % kProducerThreads);
+    const NarrowLoader<I> weights(
+        args.b.data, work.batch * args.b.batch_stride, args.b.line_stride, args.b.packing, args.k,
+        thread_index() % kProducerThreads,
+        [&](u32 line) { return source_column<I>(args, work.column + line); });
     fill_stages(ring_, work.k_tiles, [&](int i) {
       weights.load(ring_.tile_b(), work.first_k_tile + i);
       ring_.full().arrive_after_cp_async();
@@ -191,12 +195,8 @@ class HopperKernel {
       tile.discard(ring_, work.k_tiles);
       queued();
     } else if constexpr (I::kWidensB) {
-      const u32 shift = I::B::kPacked ? args.b.packing.group_shift : 31;
-      if (kSame<typename I::B::Stored, int4> && shift >= 7) {
-        multiply_narrow<I, true>(tile, ring_, shared_, work, shift, queued);
-      } else {
-        multiply_narrow<I, false>(tile, ring_, shared_, work, shift, queued);
-      }
+      multiply_narrow(tile, ring_, shared_, work.first_k_tile, work.k_tiles, args.b.packing,
+                      queued);
     } else if constexpr (I::kPromotes) {
       if (work.k_tiles > 0)
         tile.multiply_promoting(ring_, work.k_tiles, block_scales(args, work, tile));

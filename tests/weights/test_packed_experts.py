@@ -111,7 +111,7 @@ def test_what_ships_for_gpt_oss(target):
         ).instance.config
         for tokens in (4, 4096)
     )
-    assert few.pipeline == "skinny" and many.tile.m >= 64
+    assert few.tile.m <= 32 < many.tile.m and min(few.vector.g, many.vector.g) > 1
 
 
 @pytest.mark.parametrize(

@@ -74,6 +74,8 @@ def _stages_for(prefix: str) -> Any:
         # Narrower weights are widened to the type of a on their way to shared memory.
         stage_bytes = tile_bytes(tile, params["dtypes"]["a"], params["dtypes"]["a"])
         if params["pipeline"] == "wgmma":
+            if params["packed"]:
+                stage_bytes = tile_bytes(tile, params["dtypes"]["a"], "int8")
             stage_bytes += _scale_bytes(tile) * (params["y_span"] == "block")
             return max(2, min((target.shared_bytes - 512) // stage_bytes, 12))
         if params["pipeline"] == "skinny":

@@ -13,6 +13,7 @@ from kerndex.pipeline.cost import (
     bytes_per_microsecond,
     portable_busy,
     slowest,
+    widening_cycles,
 )
 from kerndex.pipeline.wgmma_cost import FITTED, step_microseconds
 
@@ -48,12 +49,16 @@ def _load(c: FusedMoeConfig, p: Any) -> _Load:
 def _wgmma_busy(product: Product, load: _Load, items: Number, k_tiles: Number, run: Run) -> Number:
     gemm = product.gemm
     width = minimum(load.rows / load.row_tiles + gemm.wave_tile.m / 2, gemm.tile.m)
-    step = step_microseconds(gemm, width * gemm.tile.n, width, width + gemm.tile.n)
+    # The weights count as so many lines of x.
+    lines = gemm.as_a_lines(0, gemm.tile.n) if gemm.widens_b else gemm.tile.n
+    step = step_microseconds(gemm, width * gemm.tile.n, width, width + lines)
+    if gemm.widens_b:
+        step = slowest(step, widening_cycles(gemm) / (gemm.target.gigahertz * 1e3))
     storing = _TILE_MICROSECONDS + width * product.columns * 4 * FITTED.store / 1e6
     tile = maximum(k_tiles * step, storing) if gemm.wave_groups == 2 else k_tiles * step + storing
-    streaming = k_tiles * gemm.tile.n * gemm.tile.k * gemm.a_bytes / _BYTES_PER_MICROSECOND_PER_UNIT
+    streaming = k_tiles * lines * gemm.tile.k * gemm.a_bytes / _BYTES_PER_MICROSECOND_PER_UNIT
     first_reads = load.busy_experts * gemm.cluster.m / load.row_tiles
-    loaded = items * k_tiles * (width + gemm.tile.n / gemm.cluster.m) * gemm.tile.k * gemm.a_bytes
+    loaded = items * k_tiles * (width + lines / gemm.cluster.m) * gemm.tile.k * gemm.a_bytes
     busiest = ceil_div(items, run.compute_units) * maximum(tile, streaming * first_reads)
     return maximum(busiest, loaded / 1e6 * _CACHE_MICROSECONDS)
 

@@ -58,11 +58,13 @@ def _packing(c: FusedMoeConfig) -> Iterator[Fault]:
     needs = {
         "packed: true": c.packed,
         "one type for g and d": c.dtypes.g == c.dtypes.d,
-        "pipeline: two_stage or skinny": c.pipeline in ("two_stage", "skinny"),
+        "a pipeline other than on_chip": not c.on_chip,
         "scales: row": c.scales == "row",
         "shuffled: false": not c.shuffled,
         "transposed: false": not c.transposed,
         "a vector of 8 or 1 for g": c.vector.g in (8, 1),
+        "a vector of 8 for g with wgmma or skinny": c.vector.g == 8
+        or c.pipeline in ("two_stage", "on_chip"),
     }
     if unmet := [need for need, met in needs.items() if not met]:
         yield Fault("packed", f"packed rows have a layout of their own; use {', and '.join(unmet)}")
@@ -82,8 +84,10 @@ def _pipeline(c: FusedMoeConfig) -> Iterator[Fault]:
         yield no_wgmma(c.target, "two_stage")
     elif c.shuffled:
         yield Fault("shuffled", f"wgmma takes its weights by TMA, unshuffled; {other}")
-    elif {c.dtypes.g, c.dtypes.d} != {c.dtypes.a} or bits_of(c.dtypes.a) == 32:
-        yield Fault("dtypes", f"wgmma needs one 8- or 16-bit type for a, g and d; {other}")
+    elif bits_of(c.dtypes.a) == 32 or not (c.packed or {c.dtypes.g, c.dtypes.d} == {c.dtypes.a}):
+        yield Fault(
+            "dtypes", f"wgmma needs one 8- or 16-bit type for a, g and d, or 4-bit weights; {other}"
+        )
     elif c.scales == "block":
         types = {getattr(c.dtypes, f"{name}_scale") for name in "agd"}
         if not c.qmax or types - {"f32", ANY}:

@@ -6,12 +6,12 @@
 // a stage at a time, while the tensor cores multiply the part before.
 #pragma once
 
-#include "gemm/gated_epilogue.h"
 #include "pipeline/hopper/loaders.h"
 #include "pipeline/hopper/main_loop.h"
+#include "pipeline/packing.h"
 #include "tile/dequantize.h"
 
-namespace kdx::gemm {
+namespace kdx::pipeline {
 
 template <class I>
 struct NarrowStage {
@@ -40,19 +40,22 @@ class NarrowLoader {
   static constexpr int kChunkK = Stage::kDepth / Stage::kChunks;
 
  public:
-  KDX_DEVICE NarrowLoader(const Arguments& args, const Work& work, u32 thread)
-      : packing_(kPacked ? args.b.packing : Packing{0, 1}),
-        k_(args.k),
+  // The matrix starts at element `first` of `data`; packed rows count in words. `source_line` maps
+  // a line of the tile to one that exists.
+  template <class SourceLine>
+  KDX_DEVICE NarrowLoader(const void* data, i64 first, i64 line_stride, const Packing& packing,
+                          u32 k, u32 thread, SourceLine source_line)
+      : packing_(kPacked ? packing : Packing{0, 1}),
+        k_(k),
         line_(thread / kAcross),
         chunk_(thread % kAcross) {
     constexpr int kUnitBytes = kPacked ? 4 : 1;
-    const char* matrix =
-        static_cast<const char*>(args.b.data) + work.batch * args.b.batch_stride * kUnitBytes;
+    const char* matrix = static_cast<const char*>(data) + first * kUnitBytes;
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
-      const u32 line = source_column<I>(args, work.column + pass * kDown + line_);
+      const u32 line = source_line(pass * kDown + line_);
       const u32 turn = line & (packing_.spread - 1);
-      rows_[pass] = matrix + (line - turn) * args.b.line_stride * kUnitBytes + turn * 16;
+      rows_[pass] = matrix + (line - turn) * line_stride * kUnitBytes + turn * 16;
     }
   }
 
@@ -132,13 +135,12 @@ KDX_DEVICE Pack<typename I::A::Type, 8> lane_share(const char* tile, u32 line, i
 
 // Adds the ring's next stages to the tile's sums, as WarpgroupTile::multiply does. With kOneScale
 // a line has one scale for all of a stage. `shared` is the start of the ring.
-template <class I, bool kOneScale, class Stages, class Queued>
-KDX_DEVICE void multiply_narrow(WarpgroupTile<I>& tile, Stages& ring, const char* shared,
-                                const Work& work, u32 group_shift, Queued queued) {
+template <class I, bool kOneScale, class Mma, int kLines, class Stages, class Queued>
+KDX_DEVICE void multiply_widening(WarpgroupTile<I>& tile, Stages& ring, const char* shared,
+                                  int first_k_tile, int k_tiles, u32 group_shift, Queued queued) {
   using Stage = NarrowStage<I>;
   using Tile = WarpgroupTile<I>;
   using TileA = typename Tile::TileY;
-  using Mma = typename I::Mma;
   // Two parts' fragments must fit in the registers that the sums leave.
   constexpr int kRepeats = Tile::kRepeatsX, kPartRuns = kRepeats * Tile::kSums > 64 ? 1 : 2;
   constexpr int kParts = Stage::kDepth / kRunWeights / kPartRuns;
@@ -150,10 +152,10 @@ KDX_DEVICE void multiply_narrow(WarpgroupTile<I>& tile, Stages& ring, const char
   pin_sums();
   u32 previous = 0;
 #pragma unroll 1
-  for (int at = 0; at < work.k_tiles; ++at, ring.advance()) {
+  for (int at = 0; at < k_tiles; ++at, ring.advance()) {
     const u64 rows = TileA::descriptor(ring.tile_a(), tile.first_y);
     const char* weights = shared + (ring.tile_b() - ring.base);
-    const u32 first_k = (work.first_k_tile + at) * Stage::kDepth;
+    const u32 first_k = (first_k_tile + at) * Stage::kDepth;
     const auto scale_of = [&](u32 line, int run) -> u32 {
       if constexpr (!I::B::kPacked) return 0;
       const u32 byte = Stage::scale_byte(first_k + run * kRunWeights, group_shift) % 16;
@@ -187,7 +189,7 @@ KDX_DEVICE void multiply_narrow(WarpgroupTile<I>& tile, Stages& ring, const char
 #pragma unroll
         for (int i = 0; i < kRepeats; ++i) {
 #pragma unroll
-          for (int line = 0; line < Tile::kLinesY; line += Mma::kWidth) {
+          for (int line = 0; line < kLines; line += Mma::kWidth) {
             Mma::multiply(tile.sums[i] + line / 2, fragments[i] + 4 * step,
                           rows + TileA{}.descriptor_step(line, part * 2 * kPartRuns + step));
           }
@@ -203,7 +205,23 @@ KDX_DEVICE void multiply_narrow(WarpgroupTile<I>& tile, Stages& ring, const char
   queued();
   wgmma_wait<0>();
   pin_sums();
-  if (work.k_tiles > 0) ring.release(previous, tile.lane);
+  if (k_tiles > 0) ring.release(previous, tile.lane);
 }
 
-}  // namespace kdx::gemm
+// The same, in the loop that suits the size of the groups.
+template <class I, class Mma = typename I::Mma, int kLines = WarpgroupTile<I>::kLinesY,
+          class Stages, class Queued>
+KDX_DEVICE void multiply_narrow(WarpgroupTile<I>& tile, Stages& ring, const char* shared,
+                                int first_k_tile, int k_tiles, const Packing& packing,
+                                Queued queued) {
+  const u32 shift = I::B::kPacked ? packing.group_shift : 31;
+  if (kSame<typename I::B::Stored, int4> && shift >= 7) {
+    multiply_widening<I, true, Mma, kLines>(tile, ring, shared, first_k_tile, k_tiles, shift,
+                                            queued);
+  } else {
+    multiply_widening<I, false, Mma, kLines>(tile, ring, shared, first_k_tile, k_tiles, shift,
+                                             queued);
+  }
+}
+
+}  // namespace kdx::pipeline
