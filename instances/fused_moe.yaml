@@ -267,7 +267,6 @@ instances:
          pipeline: skinny}
       - {targets: [gfx1100, gfx1101, gfx1102, gfx1151], tile: 16x32x64, waves: 1x1, wave_tile: 16x16x32,
          wave_groups: 8, pipeline: skinny}
-      - {targets: sm_90a, tile: 16x32x128, waves: 1x1, wave_tile: 16x8x128, wave_groups: 4, pipeline: skinny}
   - gpt_oss: true
     dtypes: {a: *halves, g: [int4, fp4]}
     block:
@@ -277,14 +276,6 @@ instances:
     dtypes: {a: bf16, g: [int4, fp4]}
     targets: *cdna
     block: {tile: 128x128x64, waves: 2x2, wave_tile: 32x32x16}
-  # With more rows, or more widths of instruction, ptxas runs out of registers and serialises wgmma.
-  - targets: sm_90a
-    gpt_oss: true
-    dtypes: *four_bit
-    waves: 1x2
-    block:
-      - {tile: 32x256x128, down_tile: 32x128x128, wave_tile: 32x64x16}
-      - {tile: 96x256x128, wave_tile: 48x64x16}
   - gpt_oss: true
     packed: true
     dtypes: {a: *halves, g: [int4, fp4, int8]}

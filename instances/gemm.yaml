@@ -455,13 +455,6 @@ instances:
     block:
       - {targets: [gfx1100, gfx1101, gfx1102, gfx1151], tile: 16x32x32, wave_tile: 16x16x32, stages: 3}
       - {targets: [gfx1200, gfx1201], tile: 16x32x64, wave_tile: 16x16x64, stages: 3}
-  - targets: sm_90a
-    waves: 1x2
-    block:
-      - {dtypes: *narrow, tile: 16x128x128, wave_tile: 16x64x16, stages: 10}
-      - {dtypes: *four_bit, tile: 64x128x128, wave_tile: 32x64x16}
-      - {dtypes: *four_bit, tile: 128x256x128, wave_tile: 128x64x16}
-      - {dtypes: {a: bf16, b: [int8, fp8]}, tile: 128x128x128, wave_tile: 128x64x16}
   - dtypes: *narrow
     tile: 64x128x64
     waves: 2x4

@@ -42,3 +42,9 @@ instances:
     packed: true
     gate_only: true
     block: {tile: 16x32x64, waves: 1x2, wave_tile: 16x16x64, wave_groups: 2, pipeline: skinny}
+  - targets: sm_90a
+    gpt_oss: true
+    dtypes: {a: bf16, g: int4}
+    block:
+      - {tile: 16x32x128, waves: 1x1, wave_tile: 16x8x128, wave_groups: 4, pipeline: skinny}
+      - {tile: 32x256x128, down_tile: 32x128x128, waves: 1x2, wave_tile: 32x64x16}
