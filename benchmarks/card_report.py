@@ -26,7 +26,7 @@ from report_text import PASSED, Report, section
 HERE = Path(__file__).resolve().parent
 RACES = (
     *("gemm", "gemm_traffic", "quantized_gemm", "grouped_gemm", "gemm_gemm", "norm", "fused_moe"),
-    "packed_experts",
+    *("mixed_gemm", "packed_experts"),
     *("gated_gemm", "attention", "decode", "host_time", "gpt2"),
 )
 # The one step that needs no GPU. Its second table is amd_banks.py's count.

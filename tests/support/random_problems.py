@@ -316,6 +316,8 @@ def _fused_moe(draw, c):
     }
     packing = {}
     if c.packed:
+        if gate_only and intermediate:
+            intermediate *= 32 // intermediate + 1
         packing = {"packed": draw.declared(c.dtypes.g, "int4", "fp4")}
         packing |= {name: draw.pick(0, 32, 64, 128) for name in ("group_size", "d_group_size")}
         packing |= {name: draw.chance(0.3) for name in ("g_order", "d_order")}

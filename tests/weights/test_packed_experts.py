@@ -135,6 +135,13 @@ def test_bad_calls_are_named(emulated, change, message):
         emulated.fused_moe(**call | change(call))
 
 
+def test_a_gate_alone_is_refused_where_its_rows_could_have_an_up_projection():
+    options = {"packed": "int4", "group_size": 32, "gate_only": True}
+    with pytest.raises(kerndex.ArgumentError, match="a gate alone needs an I over 32"):
+        kerndex.FusedMoe(1, 64, 32, 2, 1, "bf16", **options)
+    assert kerndex.FusedMoe(1, 64, 33, 2, 1, "bf16", **options).gate_only
+
+
 def test_an_expert_past_4_gib(emulated):
     call, _ = experts("cpu", "compressed-tensors", 40, 12, 0, count=1, topk=1)
     expected = emulated.fused_moe(**call)

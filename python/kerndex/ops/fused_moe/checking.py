@@ -14,7 +14,7 @@ from kerndex.ops.fused_moe.problem import MATRICES, SCALES, FusedMoe
 from kerndex.pipeline.access import full_vector
 from kerndex.pipeline.activations import SWIGLU_OAI
 from kerndex.pipeline.instruction import WGMMA_LINES
-from kerndex.pipeline.packing import GROUP_SIZES
+from kerndex.pipeline.packing import GROUP_SIZES, RUN
 from kerndex.pipeline.shuffling import GROUP_ROWS
 from kerndex.signature import replace
 
@@ -65,6 +65,8 @@ def _problem(
     intermediate = _extent((c.up.columns, c.down_tile.k), tiles[1], c.pad_i, i_unit, tail)
     if c.on_chip and c.qmax and c.y_span == "row" and intermediate > c.up.columns:
         intermediate = c.up.columns
+    if c.packed and c.gate_only and intermediate:
+        intermediate *= RUN // intermediate + 1
     factors = ("f32",) if wgmma_blocks else ("f32", "bf16", "f16")
     # Sums of 8-bit products overflow f16 unless they are scaled.
     is_narrow = 8 in (bits_of(types.g), bits_of(types.d)) and not c.packed

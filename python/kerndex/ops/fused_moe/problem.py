@@ -11,6 +11,7 @@ from kerndex.formula import Number, where
 from kerndex.pipeline.activations import SWIGLU_OAI, is_newer_activation
 from kerndex.pipeline.options import activation_option
 from kerndex.pipeline.packing import (
+    RUN,
     PackedIn,
     group_size_option,
     packed_checks,
@@ -214,10 +215,13 @@ class FusedMoe(Problem):
         yield (self.g_order | self.d_order) <= is_packed, "g_order and d_order need packed"
         if self.packed is None:
             return
+        is_one_run = (self.intermediate > 0) & (self.intermediate <= RUN)
         conditions = {
             f"x must be f16 or bf16, not {self.dtype}": _bits(self.dtype) == 16,
             "g and d must be int32": (self.g_dtype == "int32") & (self.d_dtype == "int32"),
             "there can be no scales by block": self.block_scales == 0,
+            # Its tensors would look like those of half that I, with an up projection.
+            f"a gate alone needs an I over {RUN}": self.gate_only + is_one_run < 2,
             "rows are shuffled wherever their number allows; leave out shuffled": self.shuffled
             == 0,
         }
