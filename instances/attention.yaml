@@ -25,7 +25,14 @@ instances:
   - targets: gfx90a
     dtypes: &fp8 {q: *halves, kv: fp8}
     block: &cdna_fp8
-      [*cdna_128, *cdna_256, *cdna_decode_64, *cdna_decode_128, *cdna_decode_256, *mla, *fallback]
+      - *cdna_128
+      - *cdna_256
+      - *cdna_decode_64
+      - *cdna_decode_128
+      - *cdna_decode_256
+      - *mla
+      # With four waves, widening the cache spills.
+      - &fp8_fallback {head_dim: 640, tile: 16x16, waves: 1x8, mask: true, vector: 1}
   - targets: gfx942
     dtypes: {q: *halves, kv: fp8_fnuz}
     block: *cdna_fp8
@@ -49,7 +56,7 @@ instances:
   - targets: gfx950
     dtypes: *fp8
     block:
-      [*cdna4_128, *cdna4_256, *cdna_decode_64, *cdna_decode_128, *cdna_decode_256, *deep_mla, *fallback]
+      [*cdna4_128, *cdna4_256, *cdna_decode_64, *cdna_decode_128, *cdna_decode_256, *deep_mla, *fp8_fallback]
 
   # MLA with many heads reads the cache once for each 64 of them.
   - targets: [gfx90a, gfx942, gfx950]
