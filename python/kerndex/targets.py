@@ -39,6 +39,11 @@ class Target:
     chiplets: int = 1
 
     @property
+    def bank_row_bytes(self) -> int:
+        """The bytes in one row of shared memory's banks."""
+        return 256 if self.family == "cdna" and self.generation >= 4 else 128
+
+    @property
     def vendor(self) -> str:
         """Either "amd" or "nvidia"."""
         return "nvidia" if self.family == "hopper" else "amd"

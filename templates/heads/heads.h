@@ -54,16 +54,17 @@ KDX_DEVICE Heads<T> heads_of(const View& tensor, u32 token) {
           tensor.strides[2]};
 }
 
+// `opaque` for 64 bits: the value is computed here, and not where it is used.
+KDX_DEVICE i64 opaque64(i64 value) { return u64(opaque(value >> 32)) << 32 | opaque(value); }
+
 // Between two kernel arguments, `?:` becomes a choice of address and a load for each lane, which is
 // a further trip to memory.
 template <class T>
 KDX_DEVICE T choose(bool first, T a, T b) {
   return first ? +a : +b;
 }
-// Computed here, and not where it is used.
-KDX_DEVICE i64 settled(i64 value) { return u64(opaque(value >> 32)) << 32 | opaque(value); }
 // On AMD so does `choose`, for arguments that have no other use.
-KDX_DEVICE i64 choose_once(bool first, i64 a, i64 b) { return choose(first, settled(a), b); }
+KDX_DEVICE i64 choose_once(bool first, i64 a, i64 b) { return choose(first, opaque64(a), b); }
 template <class T>
 KDX_DEVICE Heads<T> choose(bool first, Heads<T> a, Heads<T> b) {
   return {first ? a.data : b.data, first ? a.stride : b.stride, first ? a.step : b.step};
@@ -161,10 +162,10 @@ class Cache {
   KDX_DEVICE Cache(const Arguments& args, bool is_k) {
     const auto &k = args.k_cache, &v = args.v_cache;
     // As an offset, so that the compiler still knows the address to be global.
-    data_ = v.data + settled(choose_once(is_k, (i64(k.data) - i64(v.data)) / i64(sizeof(C)), 0));
+    data_ = v.data + opaque64(choose_once(is_k, (i64(k.data) - i64(v.data)) / i64(sizeof(C)), 0));
 #pragma unroll
     for (int i = 0; i < 3; ++i)
-      strides_[i] = settled(choose_once(is_k, k.strides[i], v.strides[i]));
+      strides_[i] = opaque64(choose_once(is_k, k.strides[i], v.strides[i]));
     step_ = choose_once(is_k, k.strides[3], v.strides[3]);
   }
 

@@ -14,6 +14,7 @@ from kerndex.pipeline.faults import (
     PORTABLE_CLUSTER,
     division_faults,
     no_wgmma,
+    unmet,
     vector_faults,
 )
 from kerndex.pipeline.functors import PASS_THROUGH
@@ -110,10 +111,10 @@ def _packing(c: BlockGemm) -> Iterator[Fault]:
         "scales: none or row_column": c.scales != "block",
         f"a_op and b_op: {PASS_THROUGH}": c.a_op == c.b_op == PASS_THROUGH,
     }
-    if unmet := [need for need, met in needs.items() if not met]:
+    if missing := unmet(needs):
         yield Fault(
             "packed",
-            f"a thread widens {RUN} packed weights along K at a time; use {', and '.join(unmet)}",
+            f"a thread widens {RUN} packed weights along K at a time; use {missing}",
         )
 
 
@@ -137,10 +138,10 @@ def _microscaling(c: BlockGemm) -> Iterator[Fault]:
         "direct_loads: false": not c.direct_loads,
         f"a_op and b_op: {PASS_THROUGH}": c.a_op == c.b_op == PASS_THROUGH,
     }
-    if unmet := [need for need, met in needs.items() if not met]:
+    if missing := unmet(needs):
         yield Fault(
             "scales",
-            f"the scaled instruction takes its operands as they are; use {', and '.join(unmet)}",
+            f"the scaled instruction takes its operands as they are; use {missing}",
         )
 
 
@@ -212,11 +213,10 @@ def _wgmma_widening(c: BlockGemm) -> Iterator[Fault]:
         "scales: none or row_column": c.scales != "block",
         "packed: false for 8 bits": not c.packed or bits_of(c.dtypes.b) == 4,
     }
-    if unmet := [need for need, met in needs.items() if not met]:
+    if missing := unmet(needs):
         yield Fault(
             "pipeline",
-            f"narrow weights are wgmma's register operand; use {', and '.join(unmet)}, or "
-            "pipeline: portable",
+            f"narrow weights are wgmma's register operand; use {missing}, or pipeline: portable",
         )
 
 
@@ -312,11 +312,11 @@ def _direct_loads(c: BlockGemm) -> Iterator[Fault]:
             operand.lines * c.tile.k % (c.threads * max(a, b)) for operand in c.operands
         ),
     }
-    if unmet := [need for need, met in needs.items() if not met]:
+    if missing := unmet(needs):
         yield Fault(
             "direct_loads",
             "direct loads copy 16 bytes a thread, unchanged, while the other stage is multiplied; "
-            f"use {', and '.join(unmet)}, or direct_loads: false",
+            f"use {missing}, or direct_loads: false",
         )
 
 
@@ -336,11 +336,11 @@ def _skinny(c: BlockGemm) -> Iterator[Fault]:
     }
     if c.widens_b:
         needs[f"a wave_tile whose K is {RUN * lanes}"] = c.wave_tile.k == RUN * lanes
-    if unmet := [need for need, met in needs.items() if not met]:
+    if missing := unmet(needs):
         yield Fault(
             "pipeline",
             "in the skinny pipeline each lane loads 16 bytes along K, unchanged; use "
-            f"{', and '.join(unmet)}, or another pipeline",
+            f"{missing}, or another pipeline",
         )
 
 
@@ -398,10 +398,10 @@ def _narrowing(c: BlockGemm) -> Iterator[Fault]:
         f"layouts in which {operand.name} runs along K": operand.k_major,
         f"a specialization that pads {side}": c.pads(operand.dimension),
     }
-    if unmet := [need for need, met in needs.items() if not met]:
+    if missing := unmet(needs):
         yield Fault(
             "min_width",
-            f"this tile would narrow along {side}; use {', and '.join(unmet)}, or min_width: 0",
+            f"this tile would narrow along {side}; use {missing}, or min_width: 0",
         )
 
 

@@ -100,13 +100,12 @@ def _step_cycles(c: BlockGemm, together: Number, rates: PortableRates) -> Number
     fragments = (c.as_a_lines(*lines) if c.is_microscaled else sum(lines)) * k * c.a_bytes
     # A narrow access costs as much to issue as a wide one.
     moved = sum(operand.lines * k * VECTOR_BYTES / operand.vector for operand in c.operands)
-    row_of_banks = 256 if c.target.family == "cdna" and c.target.generation >= 4 else 128
     scale = c.operands[0].scale
     scaling = m * n * k / scale.depth / 1e3 * rates.scaling if scale else 0
     # One tile is in flight for each wave group of each block.
     return rates.step / together + slowest(
         (2 * m * n * k / _peak_rate(c) * rates.multiply + scaling + widening_cycles(c)) / pipes,
-        (fragments + moved) / row_of_banks * rates.shared,
+        (fragments + moved) / c.target.bank_row_bytes * rates.shared,
         moved / 1e3 * rates.load,
         rates.latency / c.wave_groups / together,
     )

@@ -1,6 +1,6 @@
 """Faults in the keys that every tiled op has: vector, tile, pipeline and the like."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from kerndex.config import Fault
 from kerndex.formula import round_up
@@ -22,6 +22,11 @@ def first_faults(*checks: Iterable[Fault]) -> Iterator[Fault]:
         if found := list(check):
             yield from found
             return
+
+
+def unmet(needs: Mapping[str, object]) -> str:
+    """Those of the `needs` whose value is false, as part of a sentence. Empty if all are met."""
+    return ", and ".join(need for need, met in needs.items() if not met)
 
 
 def no_wgmma(target: Target, instead: str) -> Fault:

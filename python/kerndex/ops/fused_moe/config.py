@@ -402,7 +402,7 @@ class FusedMoeConfig(Config):
     @property
     def held_pitch(self) -> int:
         """From one row of y on chip to the next. Neighbours must not start in the same bank."""
-        columns, has_64_banks = self.up.columns, self.target.name == "gfx950"
+        columns, has_64_banks = self.up.columns, self.target.bank_row_bytes == 256
         is_aligned = bytes_of(columns, self.dtypes.a) % 256 == 0
         return columns + elements_in(128, self.dtypes.a) * (has_64_banks and is_aligned)
 

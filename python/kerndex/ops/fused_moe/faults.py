@@ -9,7 +9,7 @@ from kerndex.ops.fused_moe.config import ANY, MAX_PANELS, FusedMoeConfig, Produc
 from kerndex.pipeline.access import legal_vectors
 from kerndex.pipeline.activations import SWIGLU_OAI
 from kerndex.pipeline.block_gemm_faults import block_gemm_faults
-from kerndex.pipeline.faults import first_faults, no_wgmma
+from kerndex.pipeline.faults import first_faults, no_wgmma, unmet
 from kerndex.pipeline.instruction import WARPGROUP_THREADS, WGMMA_LINES, wgmma_depth
 from kerndex.pipeline.shuffling import GROUP_ROWS
 
@@ -66,8 +66,8 @@ def _packing(c: FusedMoeConfig) -> Iterator[Fault]:
         "a vector of 8 for g with wgmma or skinny": c.vector.g == 8
         or c.pipeline in ("two_stage", "on_chip"),
     }
-    if unmet := [need for need, met in needs.items() if not met]:
-        yield Fault("packed", f"packed rows have a layout of their own; use {', and '.join(unmet)}")
+    if missing := unmet(needs):
+        yield Fault("packed", f"packed rows have a layout of their own; use {missing}")
 
 
 def _pipeline(c: FusedMoeConfig) -> Iterator[Fault]:

@@ -13,6 +13,7 @@ from kerndex.ops.gemm.config import GemmConfig
 from kerndex.ops.gemm.tiling import matrix
 from kerndex.pipeline.access import window_rule
 from kerndex.pipeline.activations import SWIGLU_OAI
+from kerndex.pipeline.faults import unmet
 from kerndex.pipeline.functors import PASS_THROUGH
 from kerndex.scales import B_BLOCK_SCALES
 
@@ -53,11 +54,10 @@ def gating_faults(c: GemmConfig) -> Iterator[Fault]:
                 c.waves.n * c.wave_tile.n % run == 0
             ),
         }
-    if unmet := [need for need, met in needs.items() if not met]:
+    if missing := unmet(needs):
         yield Fault(
             "gated",
-            f"a gated tile pairs each gate with its up projection; use {', and '.join(unmet)}, or "
-            "gated: false",
+            f"a gated tile pairs each gate with its up projection; use {missing}, or gated: false",
         )
 
 
