@@ -17,7 +17,7 @@ using Stages = pipeline::ProductStages<P, /*kProxyFence=*/P::kGathers>;
 template <class P>
 struct StageScales {
   using Tile = pipeline::WarpgroupTile<P>;
-  static constexpr bool kInStage = P::kRowBlocks || P::kWeightBlocks;
+  static constexpr bool kInStage = P::kRowBlocks || P::kWeightBlocks, kReadsLate = kInStage;
   static constexpr int kSlabs = Tile::TileX::kSlabs, kPanels = P::B::kLines / kPanelLines;
   static constexpr int kSlabBytes = (P::A::kLines + 8) * 4;
   static_assert(!kInStage ||
@@ -29,8 +29,9 @@ struct StageScales {
   const Tile& tile;
   u32 stage = 0;
 
-  KDX_DEVICE StageScales of_stage(u32 which) const { return {shared, tile, which}; }
-  KDX_DEVICE void prefetch(int) {}
+  KDX_DEVICE StageScales of_stage(const Stages<P>& ring) const {
+    return {shared, tile, ring.stage};
+  }
   KDX_DEVICE float at(int slab, int panel, int e) const {
     const auto* scales = reinterpret_cast<const float*>(shared + offset(stage, slab));
     const float panel_scale =

@@ -2,7 +2,8 @@
 // A work item is one tile of C for each block of the cluster, over one split-K slice.
 //
 //   load     Two producer warps, one for A and one for B, fill a ring of stages by TMA. In a
-//            cluster, blocks that need the same tile each load a part and multicast it.
+//            cluster, blocks that need the same tile each load a part and multicast it. Two more
+//            warps bring any block scales.
 //   compute  One or two consumer warpgroups multiply by wgmma. They divide the tile between them
 //            or, with wave_groups: 2, take alternate tiles (ping-pong). fp8 and block scales use
 //            the promoting loop (hopper_scales.h).
@@ -75,7 +76,10 @@ class HopperKernel {
   using Store = Choose<I::kStagingBytes == 0, DirectStore<I>, StagedStore<I>>;
   // Issuing a load takes about as long as a small tile's wgmmas, so A and B have a warp each.
   static constexpr u32 kLoadingWarps = I::kWidensB ? 4 : 2;
-  static constexpr u32 kArrivals = I::kWidensB ? kProducerThreads + 1 : kLoadingWarps;
+  static constexpr bool kByBlock = I::kScales == Scales::kBlock;
+  static constexpr u32 kArrivals =
+      I::kWidensB ? kProducerThreads + 1 : kLoadingWarps + kByBlock * kScaleThreads;
+  static_assert(!(I::kWidensB && kByBlock));
 
  public:
   static constexpr int kConsumerWarps = Stages::kGroupWarps * I::kWaveGroups;
@@ -88,7 +92,10 @@ class HopperKernel {
       ring_.stages = launch.stages;
     }
   }
-  KDX_DEVICE void initialize(u32 lane) const { ring_.initialize(lane, kArrivals); }
+  KDX_DEVICE void initialize(u32 lane) const {
+    ring_.initialize(lane, kArrivals,
+                     /*consumer_threads=*/kByBlock * Stages::kGroupWarps * 32);
+  }
   KDX_DEVICE void prefetch() const { Problems::prefetch(launch_, ring_); }
 
   KDX_DEVICE void produce(u32 warp) {
@@ -96,6 +103,7 @@ class HopperKernel {
       Problems problems(launch_);
       for (TileScheduler<kCluster> tiles(problems.items()); tiles.more(); tiles.advance()) {
         const Work work = locate(problems, tiles);
+        // Prefetching weights into L2 before this wait gains nothing, even after a small norm.
         await_earlier_kernels();
         if constexpr (I::kWidensB) {
           load_narrow(problems.args(), problems.sources(work).a, work, warp);
@@ -105,6 +113,14 @@ class HopperKernel {
       }
       if constexpr (I::kWidensB) cp_async_wait_all();
       ring_.producer_tail();
+    } else if constexpr (kByBlock) {
+      Problems problems(launch_);
+      for (TileScheduler<kCluster> tiles(problems.items()); tiles.more(); tiles.advance()) {
+        const Work work = locate(problems, tiles);
+        await_earlier_kernels();
+        load_scales(ring_, problems.args(), work, thread_index() % kScaleThreads);
+      }
+      cp_async_wait_all();
     }
     // Every thread of the cluster takes part in the barrier of sum_across_cluster.
     if (Problems::splits_k_in_cluster(launch_)) cluster_barrier();
@@ -187,19 +203,26 @@ class HopperKernel {
     });
   }
 
+  KDX_DEVICE auto block_scales(const Tile& tile) const {
+    if constexpr (kByBlock) {
+      return BlockScales<I>{shared_, tile};
+    } else {
+      return NoScales{};
+    }
+  }
+
   template <class Queued>
   KDX_DEVICE void compute(Tile& tile, const Arguments& args, const Work& work, Queued queued) {
     tile.clear();
     if (work.row + tile.first_row() >= args.m) {
       // All this warpgroup's rows lie past M, so it leaves the tensor cores to the other.
-      tile.discard(ring_, work.k_tiles);
+      tile.discard(ring_, work.k_tiles, block_scales(tile));
       queued();
     } else if constexpr (I::kWidensB) {
       multiply_narrow(tile, ring_, shared_, work.first_k_tile, work.k_tiles, args.b.packing,
                       queued);
     } else if constexpr (I::kPromotes) {
-      if (work.k_tiles > 0)
-        tile.multiply_promoting(ring_, work.k_tiles, block_scales(args, work, tile));
+      if (work.k_tiles > 0) tile.multiply_promoting(ring_, work.k_tiles, block_scales(tile));
       queued();
     } else if constexpr (I::kNarrows) {
       with_instruction<I, /*kBisect=*/true>(tile.width, [&](auto mma) {

@@ -1,109 +1,115 @@
-// GEMM's block scales, for the promoting loop. Each thread loads its own from global memory, one
-// tile of K ahead.
+// GEMM's block scales, for the promoting loop. They travel with the stage: two producer warps copy
+// them into shared memory by cp.async, which takes any strides. A consumer's own load from global
+// memory would queue behind all the tiles that are in flight.
 #pragma once
 
 #include "gemm/gated_epilogue.h"
+#include "pipeline/hopper/loaders.h"
 #include "pipeline/hopper/main_loop.h"
 
 namespace kdx::gemm {
 
-// NoScales says what the members are for. A "piece" is a thread's sums of one instruction, whose
-// columns all lie in one block of B's scales; if gated, those of each part do.
+constexpr int kScaleThreads = 64;
+
+// Each slab (128 of K) of a stage has a scale for every row, and then one for each part of every
+// run of columns that must lie in one block of B's scales. They end the block's shared memory.
 template <class I>
-class BlockScales {
+struct ScaleStages {
+  using Slabs = StageTile<typename I::A>;
+  static constexpr int kRun = I::kSwapped ? 64 : least(power_of_two_in(I::Mma::kWidth), 128);
+  static constexpr int kRows = I::A::kLines, kColumnScales = I::B::kLines / kRun * I::kParts;
+  static constexpr int kSlabBytes = (kRows + kColumnScales) * 4;
+  static_assert(I::kStages * Slabs::kSlabs * kSlabBytes == I::kScaleBytes);
+  static_assert(I::A::Scale::kType == DataType::kF32 && I::B::Scale::kType == DataType::kF32);
+  static_assert(I::A::Scale::kLines == 1 && I::B::Scale::kLines % kRun == 0);
+  static_assert(I::A::Scale::kDepth == Slabs::kSlabK && I::B::Scale::kDepth == Slabs::kSlabK);
+  static_assert(kColumnScales <= kScaleThreads);
+
+  static KDX_DEVICE u32 offset(u32 stage, int slab) {
+    return I::kSharedBytes - I::kScaleBytes + (stage * Slabs::kSlabs + slab) * kSlabBytes;
+  }
+};
+
+// Fills in the scales of a work item's stages. Rows past M are left out, as they reach no result.
+template <class I>
+KDX_DEVICE void load_scales(ProductStages<I>& ring, const Arguments& args, const Work& work,
+                            int thread) {
+  using Layout = ScaleStages<I>;
+  const Side &a = args.epilogue.a_scale, &b = args.epilogue.b_scale;
+  // An absent scale's strides are 0.
+  const auto address = [&](const Side& side, int row, int column) {
+    const float* data = static_cast<const float*>(side.data);
+    return data ? data + side.index(work.batch, row, column) : &kUnitScale;
+  };
+  const int line = thread / I::kParts * Layout::kRun + thread % I::kParts * I::kTurn;
+  const int block_of_b = source_column<I>(args, work.column + line) / I::B::Scale::kLines;
+  const float *rows = address(a, work.row + thread, 0), *columns = address(b, 0, block_of_b);
+  const int rows_left = least(args.m - work.row, Layout::kRows) - thread;
+  const int last_block = (args.k - 1) / Layout::Slabs::kSlabK;
+  const i64 a_down = a.row_stride * kScaleThreads, a_step = a.column_stride, b_step = b.row_stride;
+
+  fill_stages(ring, work.k_tiles, [&](int k_tile) {
+#pragma unroll
+    for (int slab = 0; slab < Layout::Slabs::kSlabs; ++slab) {
+      // Past the end of K the operands are zeros, but the scales must still be numbers.
+      const int block =
+          least((work.first_k_tile + k_tile) * Layout::Slabs::kSlabs + slab, last_block);
+      const u32 place = ring.base + Layout::offset(ring.stage, slab) + thread * 4;
+      const float* from = rows + block * a_step;
+#pragma unroll
+      for (int row = 0; row < Layout::kRows; row += kScaleThreads, from += a_down) {
+        if (row < rows_left) cp_async<4>(place + row * 4, from);
+      }
+      if (thread < Layout::kColumnScales)
+        cp_async<4>(place + Layout::kRows * 4, columns + block * b_step);
+    }
+    ring.full().arrive_after_cp_async();
+  });
+}
+
+// The consumer's side. NoScales says what the members are for.
+template <class I>
+struct BlockScales {
   using Tile = WarpgroupTile<I>;
-  static constexpr int kSlabs = Tile::TileX::kSlabs, kPiece = I::Mma::kWidth / 2;
-  static constexpr int kPieces = Tile::kRepeatsX * Tile::kSums / kPiece;
-  using AScale = typename I::A::Scale;
-  using BScale = typename I::B::Scale;
-  static_assert(AScale::kType == DataType::kF32 && BScale::kType == DataType::kF32);
-  static_assert(AScale::kLines == 1 && AScale::kDepth == Tile::TileX::kSlabK &&
-                BScale::kDepth == Tile::TileX::kSlabK);
-
-  // The first of a piece's sums in the same row as sum `e`. Only those have a scale loaded.
-  static KDX_DEVICE constexpr int first_in_row(int e) { return I::kSwapped ? e & ~2 : e & 2; }
-  // The part that sum `e` belongs to, and the first sum of a part.
+  using Layout = ScaleStages<I>;
   using Turns = LineTurns<I::kParts, I::kSwapped ? 2 : 4>;
-
- public:
-  static constexpr bool kInStage = false;
+  static constexpr int kSlabs = Layout::Slabs::kSlabs, kRuns = Tile::kColumns / Layout::kRun;
+  static constexpr int kOwnRows = I::kSwapped ? Tile::kSums / 2 : Tile::kRepeatsX * 2;
+  static constexpr bool kReadsLate = false;
 
   struct Values {
-    float a[kSlabs][kPieces][kPiece], b[kSlabs][kPieces][I::kParts];
+    float a[kSlabs][kOwnRows], b[kSlabs][kRuns][I::kParts];
 
     KDX_DEVICE float at(int slab, int i, int e) const {
-      const int piece = (i * Tile::kSums + e) / kPiece;
-      return a[slab][piece][first_in_row(e % kPiece)] * b[slab][piece][Turns::part(e)];
+      return a[slab][I::kSwapped ? e / 4 * 2 + e % 2 : i * 2 + e / 2 % 2] *
+             b[slab][I::kSwapped ? i : e / 4 * 8 / Layout::kRun][Turns::part(e)];
     }
   };
 
-  KDX_DEVICE BlockScales(const Arguments& args, const Work& work, const Tile& tile)
-      : a_step_(args.epilogue.a_scale.column_stride),
-        b_step_(args.epilogue.b_scale.row_stride),
-        first_block_(work.first_k_tile * kSlabs),
-        last_block_((args.k - 1) / AScale::kDepth) {
-    const auto address = [&](const Side& side, int row, int column) {
-      const float* data = static_cast<const float*>(side.data);
-      const float* found = data ? data + side.index(work.batch, row, column) : &kUnitScale;
-      // Opaque, or the compiler would work it out again for each load.
-      asm("" : "+l"(found));
-      return found;
-    };
-#pragma unroll
-    for (int piece = 0; piece < kPieces; ++piece) {
-      const int i = piece * kPiece / Tile::kSums, first = piece * kPiece % Tile::kSums;
-#pragma unroll
-      for (int part = 0; part < I::kParts; ++part) {
-        const int line = work.column + tile.column(i, first + Turns::line(0, part));
-        b_[piece][part] =
-            address(args.epilogue.b_scale, 0, source_column<I>(args, line) / BScale::kLines);
-      }
-#pragma unroll
-      for (int e = 0; e < kPiece; ++e) {
-        if (first_in_row(e) == e)
-          a_[piece][e] = address(args.epilogue.a_scale,
-                                 least(work.row + tile.row(i, first + e), args.m - 1), 0);
-      }
-    }
-  }
+  const char* shared;
+  const Tile& tile;
 
-  KDX_DEVICE Values of_stage(u32) const { return next_; }
-
-  // Past the end of K it loads the last block's again.
-  KDX_DEVICE void prefetch(int k_tile) {
+  KDX_DEVICE Values of_stage(const ProductStages<I>& ring) const {
+    const u32 first_run = (I::kSwapped ? tile.first_x : tile.first_y) / Layout::kRun;
+    Values values;
 #pragma unroll
     for (int slab = 0; slab < kSlabs; ++slab) {
-      const int block = least(first_block_ + k_tile * kSlabs + slab, last_block_);
+      const auto* scales =
+          reinterpret_cast<const float*>(shared + Layout::offset(ring.stage, slab));
 #pragma unroll
-      for (int piece = 0; piece < kPieces; ++piece) {
+      for (int r = 0; r < kOwnRows; ++r) {
+        const int row = I::kSwapped ? tile.row(0, r / 2 * 4 + r % 2) : tile.row(r / 2, r % 2 * 2);
+        values.a[slab][r] = scales[row];
+      }
 #pragma unroll
-        for (int part = 0; part < I::kParts; ++part)
-          next_.b[slab][piece][part] = __ldca(b_[piece][part] + block * b_step_);
-#pragma unroll
-        for (int e = 0; e < kPiece; ++e) {
-          if (first_in_row(e) == e)
-            next_.a[slab][piece][e] = __ldca(a_[piece][e] + block * a_step_);
-        }
+      for (int i = 0; i < kRuns * I::kParts; ++i) {
+        values.b[slab][i / I::kParts][i % I::kParts] =
+            scales[Layout::kRows + first_run * I::kParts + i];
       }
     }
+    ring.release_by_thread();
+    return values;
   }
-
- private:
-  const float *a_[kPieces][kPiece], *b_[kPieces][I::kParts];
-  // An absent scale's strides are 0.
-  i64 a_step_, b_step_;
-  int first_block_, last_block_;
-  Values next_;
 };
-
-template <class I>
-KDX_DEVICE auto block_scales(const Arguments& args, const Work& work,
-                             const WarpgroupTile<I>& tile) {
-  if constexpr (I::kScales == Scales::kBlock) {
-    return BlockScales<I>(args, work, tile);
-  } else {
-    return NoScales{};
-  }
-}
 
 }  // namespace kdx::gemm

@@ -1,5 +1,6 @@
 """One block's GEMM: its manifest keys, and the threads and shared memory that follow from them."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -335,13 +336,14 @@ class BlockGemm(TiledConfig):
     @property
     def operand_bytes(self) -> int:
         """All the stages. With portable ping-pong, each group has its own."""
-        return self.stages * self.stage_bytes * (1 if self.is_wgmma else self.wave_groups)
+        stages = self.ring_stages if self.is_wgmma else self.stages * self.wave_groups
+        return stages * self.stage_bytes
 
     @cached_property
     def shared_bytes(self) -> int:
         """A block's shared memory. The portable epilogue reuses the stages'."""
         if self.is_wgmma:
-            return self.operand_bytes + self.staging_bytes + _BARRIER_BYTES
+            return self.operand_bytes + self.staging_bytes + _BARRIER_BYTES + self.stage_scale_bytes
         if self.is_skinny:
             return self._piece_bytes(self.tile.n // (self.waves.n * self.wave_tile.n))
         return max(self.operand_bytes, self._piece_bytes(1))
@@ -417,16 +419,41 @@ class BlockGemm(TiledConfig):
         row_bytes = bytes_of(columns, self.dtypes.c)
         return min(row_bytes & -row_bytes, SLAB_BYTES)
 
+    @property
+    def ring_stages(self) -> int:
+        """The stages in use. The last gives way to block scales, where nothing else can."""
+        rest = self.stages * self.stage_bytes + self._store_buffer_bytes + _BARRIER_BYTES
+        spare = self.target.shared_bytes - rest
+        return self.stages - (0 <= spare < self.stages * self._scale_bytes_a_stage)
+
+    @property
+    def stage_scale_bytes(self) -> int:
+        """Shared memory for the block scales of all stages."""
+        return self.ring_stages * self._scale_bytes_a_stage
+
+    @property
+    def _store_buffer_bytes(self) -> int:
+        warps = self.multiplying_waves * 4
+        return self.stages_results * warps * self.store_rows * self.store_row_bytes
+
+    @property
+    def _scale_bytes_a_stage(self) -> int:
+        """As ScaleStages lays them out."""
+        run = WGMMA_LINES if self.swapped else math.gcd(self.wgmma_width, 128)
+        scales = self.tile.m + self.tile.n // run * self.b_parts
+        return (self.scales == "block") * (self.tile.k // SLAB_BYTES) * scales * 4
+
     @cached_property
     def staging_bytes(self) -> int:
         """Shared memory for results: a buffer for each warp, and more if they fit."""
         if not self.stages_results:
             return 0
-        one_each = self.multiplying_waves * 4 * self.store_rows * self.store_row_bytes
+        one_each = self._store_buffer_bytes
         whole = (
             bytes_of(self.tile.m * self.tile.n // self.b_parts, self.dtypes.c) * self.wave_groups
         )
         spare = self.target.shared_bytes - self.operand_bytes - _BARRIER_BYTES
+        spare -= self.stage_scale_bytes
         return max(min(whole, spare) // one_each, 1) * one_each
 
     @property

@@ -165,7 +165,7 @@ def _block_scales(c: BlockGemm) -> Iterator[Fault]:
             "with block scales a tile of K is one block; use tile: "
             f"{c.tile._replace(k=a_scale.depth)}",
         )
-    if b_scale.lines % c.wave_tile.n:
+    if not c.is_wgmma and b_scale.lines % c.wave_tile.n:
         yield Fault(
             "wave_tile",
             f"with block scales a wave tile's N must divide {b_scale.lines}; use 16, 32, 64 or 128",

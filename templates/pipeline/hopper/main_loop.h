@@ -26,13 +26,15 @@ KDX_DEVICE void with_instruction(int lines, Visit visit) {
 // The scales of the promoting loop, for a product that has none. An op with block scales passes a
 // class with the same members.
 struct NoScales {
-  // Whether they are part of the stage. Each consumer thread then releases it, after reading them.
-  static constexpr bool kInStage = false;
+  // Whether `at` reads the stage. Each consumer thread then releases that after its last use.
+  // Scales that of_stage reads from the stage release it there.
+  static constexpr bool kReadsLate = false;
 
-  // Gives the scales of the ring's current stage, before that is full.
-  KDX_DEVICE NoScales of_stage(u32) const { return {}; }
-  // May start to load the scales of that tile of K, which can be one past the last.
-  KDX_DEVICE void prefetch(int) {}
+  // Gives the scales of the ring's current stage, once that is full.
+  template <class Stages>
+  KDX_DEVICE NoScales of_stage(const Stages&) const {
+    return {};
+  }
   // Of what of_stage gave: the factor on sums[i][e] in that slab.
   KDX_DEVICE float at(int, int, int) const { return 1.0f; }
 };
@@ -118,26 +120,23 @@ struct WarpgroupTile {
     constexpr int kRepeatsY = kLines / Mma::kWidth, kPartial = Mma::kWidth / 2;
     constexpr int kSteps = TileX::kSlabs * kRepeatsX * kRepeatsY;
     typename Mma::Sum partial[kPartial] = {};
-    block_scales.prefetch(0);
 #pragma unroll 1
     for (int tile = 0; tile < k_tiles; ++tile, ring.advance()) {
-      const auto scales = block_scales.of_stage(ring.stage);
       ring.wait_full();
+      const auto scales = block_scales.of_stage(ring);
 #pragma unroll
       for (int step = 0; step < kSteps; ++step) {
         const int slab = step / kRepeatsY / kRepeatsX, i = step / kRepeatsY % kRepeatsX,
                   first = step % kRepeatsY * kPartial;
         queue_slab<Mma>(partial, ring, slab, i, first * 2);
-        // A tile ahead, and behind a wgmma, which hide the latency.
-        if (step == 0) block_scales.prefetch(tile + 1);
         wgmma_wait<0>();
         pin_registers(partial);
-        if (step + 1 == kSteps && !BlockScales::kInStage) ring.release(ring.stage, lane);
+        if (step + 1 == kSteps && !BlockScales::kReadsLate) ring.release(ring.stage, lane);
 #pragma unroll
         for (int e = 0; e < kPartial; ++e)
           sums[i][first + e] += float(partial[e]) * scales.at(slab, i, first + e);
       }
-      if constexpr (BlockScales::kInStage) {
+      if constexpr (BlockScales::kReadsLate) {
         ring.release_by_thread();
         __syncwarp();
         ring.release(ring.stage, lane);
@@ -146,11 +145,13 @@ struct WarpgroupTile {
   }
 
   // Releases the next k_tiles stages unread, for a warpgroup whose part of the tile is not needed.
-  template <class Stages>
-  KDX_DEVICE void discard(Stages& ring, int k_tiles) const {
+  template <class Stages, class BlockScales = NoScales>
+  KDX_DEVICE void discard(Stages& ring, int k_tiles, BlockScales block_scales = {}) const {
 #pragma unroll 1
     for (int tile = 0; tile < k_tiles; ++tile, ring.advance()) {
       ring.wait_full();
+      // Only for its release.
+      block_scales.of_stage(ring);
       // No warp may still be waiting for a stage that another has released on its behalf.
       if constexpr (Stages::kReleasesByWarpgroup) named_barrier<128>(2 + thread_index() / 128);
       __syncwarp();

@@ -2,6 +2,13 @@
 version: 1
 op: gemm
 instances:
+  # A wave tile across blocks of B's scales; and stages that leave those no room.
+  - targets: sm_90a
+    dtypes: {a: fp8, c: bf16}
+    scales: block
+    block:
+      - {tile: 64x48x128, waves: 1x1, wave_tile: 64x48x32}
+      - {tile: 48x64x256, waves: 1x1, wave_tile: 48x64x32, stages: 8}
   - targets: [gfx90a, gfx942, gfx950]
     dtypes: [f16, {a: bf16, c: f32}, f32]
     layouts: &layouts [rcr, rrr, crr, ccr]
