@@ -72,7 +72,19 @@ def _family(draw: Callable[[Random], Any]) -> Callable[[int, int], list[Any]]:
     return lambda count, seed: _drawn(count, seed, draw)
 
 
-OTHER_OPS = {
+def _mostly_linear(count: int, seed: int) -> list[Any]:
+    """A quarter have a row-major B, and one in twenty a bias and an activation."""
+    kinds: list[dict[str, Any]] = [{}] * 14 + [{"layout": "rrr"}] * 5
+    kinds += [{"bias": True, "activation": "gelu"}]
+    return [
+        kerndex.Gemm(own.m, own.n, own.k, "bf16", **kinds[7 * place % 20])
+        for place, own in enumerate(gemms(count, seed))
+    ]
+
+
+# Each draws a count of problems from a seed. A larger count only adds to them.
+FAMILIES = {
+    "gemm": _mostly_linear,
     "grouped_gemm": _family(_grouped),
     "gemm_gemm": _family(_chained),
     "layernorm2d": _family(_norm(kerndex.LayerNorm2d)),
