@@ -53,8 +53,9 @@ class Methods:
             x: [..., hidden]. The tokens.
             g: [held, 2*intermediate, hidden]: the gate's rows, then the up projection's if any.
                 Or g, d and block scales are all transposed, g being [held, hidden,
-                2*intermediate]. Or g and d are from kerndex.pack_weight.
-            d: [held, hidden, intermediate]. Each expert's down projection.
+                2*intermediate]. Or weights from kerndex.pack_weight.
+            d: [held, hidden, intermediate]. Each expert's down projection. Or weights from
+                kerndex.pack_weight.
             topk_ids: [..., topk]. An id out of range adds nothing.
             topk_weights: [..., topk]. They are used as given.
             a_scale: x's: by token, or by block of 128.
@@ -66,9 +67,9 @@ class Methods:
             expert_map: [experts]. Each expert's place in g and d, or -1.
             g_bias: [held, g_rows]. Added to g's product.
             d_bias: [held, hidden]. Added to d's product.
-            g_order: [held, hidden]. If packed: the input that each weight of a row of g
+            g_order: [held, hidden]. If packed: the input that each weight in a row of g
                 multiplies, as g_idx sorts.
-            d_order: [held, intermediate]. If packed: the input that each weight of a row of d
+            d_order: [held, intermediate]. If packed: the input that each weight in a row of d
                 multiplies, as g_idx sorts.
             out_dtype: The type of the result. By default x's, or bf16 for 8 bits.
             activation: Applied to the gate: none, relu, silu, gelu, gelu_tanh, relu2,
@@ -96,15 +97,15 @@ class Methods:
 
         Args:
             a: [batch, m, k]. Or [..., k]. fp4 is int8 [..., k/2].
-            b: [batch, k, n]. Or [..., k, n]; or weights from kerndex.pack_weight.
+            b: [batch, k, n]. Or [..., k, n]. Or weights from kerndex.pack_weight.
             bias: [batch, 1, n]. Added to each row. It may be [n] or [batch, n].
             a_scale: Scales of A: a number, one value, [m] or [m, 1], by block [m, k/128], or in
                 e8m0 [m, k/32].
             b_scale: Scales of B: a number, one value, [n], [1, n] or [n, 1], by block [k/128,
                 n/128], or in e8m0 [k/32, n].
             ds: [batch, m, n]. A tuple of up to 8 tensors for the epilogue.
-            k_order: [batch, 1, k]. If packed: the column of a that each weight of a row
-                multiplies, as GPTQ's g_idx sorts.
+            k_order: [batch, 1, k]. If packed: the input that each weight in a row of b.T
+                multiplies, as g_idx sorts.
             out_scale: [batch, 1, 1]. One value, or a number: an 8-bit C holds the result
                 divided by it.
             out_dtype: The type of C. By default the wider input's; bf16 for 8 bits, but int32
@@ -112,7 +113,7 @@ class Methods:
             activation: Applied to C, last of all, or if gated to the gate: none, relu, silu,
                 gelu, gelu_tanh, relu2, quick_gelu, swiglu_oai.
             a_op: A functor for A's elements: scale, an activation, or both.
-            b_op: The same for B's.
+            b_op: A functor for B's elements: scale, an activation, or both.
             epilogue: A functor of the sum and the Ds, such as bilinear(0.5, 2). With Ds, add by
                 default.
             shuffled: Whether b is the transpose of weights from kerndex.shuffle_weights.
@@ -156,7 +157,7 @@ class Methods:
 
         Args:
             a: [batch, m, k]. Or [..., k]. fp4 is int8 [..., k/2].
-            b: [batch, k, n]. Or [..., k, n]; or weights from kerndex.pack_weight.
+            b: [batch, k, n]. Or [..., k, n]. Or weights from kerndex.pack_weight.
             bias: [batch, 1, n]. Added to each row. It may be [n] or [batch, n].
             a_scale: Scales of A: a number, one value, [m] or [m, 1], by block [m, k/128], or in
                 e8m0 [m, k/32].
@@ -171,7 +172,7 @@ class Methods:
             activation: Applied to C, last of all, or if gated to the gate: none, relu, silu,
                 gelu, gelu_tanh, relu2, quick_gelu, swiglu_oai.
             a_op: A functor for A's elements: scale, an activation, or both.
-            b_op: The same for B's.
+            b_op: A functor for B's elements: scale, an activation, or both.
             epilogue: A functor of the sum and the Ds, such as bilinear(0.5, 2). With Ds, add by
                 default.
             shuffled: Whether b is the transpose of weights from kerndex.shuffle_weights.

@@ -1,6 +1,7 @@
 """What an op defines. The rest of kerndex knows ops only through this."""
 
 import math
+import sys
 import zlib
 from abc import ABC, abstractmethod
 from collections import namedtuple
@@ -23,7 +24,7 @@ from kerndex.targets import Target
 
 def named_numbers(name: str, fields: Iterable[str]) -> Any:
     """A named tuple for an op's `settings`, where the names are computed."""
-    return namedtuple(name, fields)
+    return namedtuple(name, fields, module=sys._getframe(1).f_globals["__name__"])
 
 
 class Expected(NamedTuple):

@@ -33,7 +33,8 @@ def members_of(
         kind = "scalar" if isinstance(own, Scalar) else "integer"
         if field not in taken:
             name = own.name if isinstance(own, Scalar) else field
-            members.append(Member(name, "option" if type(own) is Option else kind, [f"p.{field}"]))
+            kind = "option" if isinstance(own, Option) else kind
+            members.append(Member(name, kind, [f"p.{field}"]))
     members += [Member(name, "integer", [f"s.{name}"]) for name in computed]
     members = [_divisor(own) if own.name in divisors else own for own in members]
     for place, (name, fields) in enumerate(strides.items()):

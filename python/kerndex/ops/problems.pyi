@@ -107,7 +107,7 @@ class Gemm:
         b_scale: Which b_scale: none, tensor, column, block, mx.
         ds: The type of each of d0 and on, or its type and layout.
         a_op: A functor for A's elements: scale, an activation, or both.
-        b_op: The same for B's.
+        b_op: A functor for B's elements: scale, an activation, or both.
         epilogue: A functor of the sum and the Ds, such as bilinear(0.5, 2). With Ds, add by
             default.
         strides: Batch, row and column strides of bias, the scales and the Ds.

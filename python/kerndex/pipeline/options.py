@@ -5,19 +5,31 @@ from typing import Any, NamedTuple
 
 from kerndex.errors import ArgumentError, unknown
 from kerndex.formula import Number
-from kerndex.pipeline.activations import ACTIVATION_ALIASES, ACTIVATIONS, GATE_ACTIVATIONS
-from kerndex.pipeline.functors import ALIASES, FUNCTORS, PASS_THROUGH, Functor
+from kerndex.pipeline.activations import (
+    ACTIVATION_ALIASES,
+    ACTIVATIONS,
+    GATE_ACTIVATIONS,
+    is_newer_activation,
+)
+from kerndex.pipeline.functors import ALIASES, FUNCTORS, OPERAND_OPS, PASS_THROUGH, Functor
 from kerndex.signature import Option
 from kerndex.signature.parameters import Parameter
 from kerndex.signature.symbols import float_bits, lookup, otherwise
 from kerndex.signature.words import Words
 
 
-def activation_option(what: str, default: str | None = None, gated: bool = False) -> Option:
-    """An op's `activation`, with that `default`. `what` says what it is applied to."""
-    names = GATE_ACTIVATIONS if gated else tuple(ACTIVATIONS)
-    doc = f"Applied to {what}: {', '.join(names)}."
-    return Option(doc, names, default, aliases=ACTIVATION_ALIASES)
+class ActivationOption(Option):
+    """An op's `activation`."""
+
+    def __init__(self, what: str, default: str | None = None, gated: bool = False) -> None:
+        """`what` it is applied to, its `default`, and whether the op has an up projection."""
+        names = GATE_ACTIVATIONS if gated else tuple(ACTIVATIONS)
+        doc = f"Applied to {what}: {', '.join(names)}."
+        super().__init__(doc, names, default, aliases=ACTIVATION_ALIASES)
+
+    def fields(self, value: Any) -> dict[str, Number]:
+        """The code of that `value`, and whether a library of format 1 lacks it."""
+        return super().fields(value) | {"newer_activation": is_newer_activation(value)}
 
 
 class _TracedFunctor(NamedTuple):
@@ -78,3 +90,23 @@ class FunctorOption(Parameter):
             return value or Functor.of(None if (name := self.default(p)) == PASS_THROUGH else name)
         name, kind = (otherwise(own, self.default(p)) for own in value[:2])
         return value._replace(name=name, kind=kind)
+
+    def fields(self, value: Any) -> dict[str, Number]:
+        """The code of that `value`'s kind, and its scalars."""
+        scalars = {"alpha_bits": float_bits(value.alpha), "beta_bits": float_bits(value.beta)}
+        return {"functor": lookup(value.kind, FUNCTORS, FUNCTORS.code)} | scalars
+
+
+class OperandOption(FunctorOption):
+    """The `a_op` or `b_op` of a product."""
+
+    def __init__(self, operand: str) -> None:
+        """`operand` is a or b."""
+        doc = f"A functor for {operand.upper()}'s elements: scale, an activation, or both."
+        super().__init__(doc, OPERAND_OPS)
+        self._alpha = f"{operand}_alpha_bits"
+
+    def fields(self, value: Any) -> dict[str, Number]:
+        """The code of that `value`, and its scalar."""
+        code = lookup(value.name, OPERAND_OPS, OPERAND_OPS.index)
+        return {self.name: code, self._alpha: float_bits(value.alpha)}

@@ -22,8 +22,9 @@ import numpy as np
 from kerndex.dtypes import DTYPES, TENSOR_TYPES, Array, bits_of, rounded
 from kerndex.formula import Number, ceil_div, maximum, round_up, where
 from kerndex.limits import VECTOR_BYTES
+from kerndex.pipeline.shuffling import shuffled_checks
 from kerndex.pipeline.subnormals import slack_with_flushing
-from kerndex.signature import Extent, In, Layout, Option, given
+from kerndex.signature import Checks, Extent, In, Layout, Option, given
 from kerndex.signature.symbols import lookup, otherwise
 
 # A type's place here is its code in problems, so new ones go last.
@@ -52,22 +53,17 @@ def row_words(k: Number, dtype: Any, group_size: Number) -> Number:
     return _weight_words(k, dtype) + round_up(scale_bytes, VECTOR_BYTES) // 4
 
 
-def packed_option() -> Option:
-    """An op's `packed`."""
-    return Option(f"The weights' type, if they are packed: {', '.join(PACKINGS[1:])}.", PACKINGS)
+def packing_options() -> tuple[Option, Extent]:
+    """An op's `packed` and `group_size`."""
+    packed = f"The weights' type, if they are packed: {', '.join(PACKINGS[1:])}."
+    group = "If packed: the weights that share a scale, 32, 64 or 128. With 0, a whole row does."
+    return Option(packed, PACKINGS), Extent(group, 0, option=True)
 
 
-def group_size_option() -> Extent:
-    """An op's `group_size`."""
-    doc = "If packed: the weights that share a scale, 32, 64 or 128. With 0, a whole row does."
-    return Extent(doc, 0, option=True)
-
-
-def packed_checks(p: Any) -> Iterator[tuple[Number, str]]:
-    """What must hold for the `packed` and `group_size` of the problem `p` to make sense."""
-    yield (p.group_size > 0) <= given(p.packed), "group_size needs packed"
-    is_legal = sum(p.group_size == size for size in (0, *GROUP_SIZES)) > 0
-    yield is_legal, f"group_size must be 32, 64, 128 or 0, not {p.group_size}"
+def order_input(shape: str, weights: str, **more: Any) -> In:
+    """The order of the packed `weights` of that name, of that `shape`. `more` is as for In."""
+    doc = f"If packed: the input that each weight in a row of {weights} multiplies, as g_idx sorts."
+    return In(shape, "int32", doc, optional=True, **more)
 
 
 def row_checks(name: str, rows: Layout, is_packed: Number) -> Iterator[tuple[Number, str]]:
@@ -84,34 +80,45 @@ def row_checks(name: str, rows: Layout, is_packed: Number) -> Iterator[tuple[Num
 
 
 class PackedIn(In):
-    """Weights. If the problem is `packed`, their extent `depth` counts the words of a row.
+    """Weights, in a problem that has `packed`, `group_size` and `shuffled`.
 
-    `group_size` names the attribute of the problem that has their group.
+    If they are packed, their `axis` along K counts the words of a row. A problem may give them a
+    group of their own, as `<name>_group_size`.
     """
 
-    def __init__(
-        self,
-        shape: Any,
-        dtype: Any,
-        doc: str,
-        *,
-        depth: str,
-        group_size: str = "group_size",
-        **more: Any,
-    ) -> None:
-        super().__init__(shape, dtype, doc, **more)
-        axis = [own.text for own in self.shape.axes].index(depth)
+    def __init__(self, shape: Any, dtype: Any, doc: str, *, axis: int = -1, **more: Any) -> None:
+        super().__init__(shape, dtype, f"{doc} Or weights from kerndex.pack_weight.", **more)
+        self._is_transposed = axis != -1
 
         def extents(plain: Any, p: Any) -> tuple[Number, ...]:
             found = list(plain(p))
             if p.packed is not None:
                 packing = otherwise(p.packed, PACKINGS[1])
-                words = row_words(found[axis], packing, getattr(p, group_size))
+                words = row_words(found[axis], packing, self._group_size(p))
                 found[axis] = where(given(p.packed), words, found[axis])
             return tuple(found)
 
         for own in self.shapes.values():
             own.of = partial(extents, own.of)
+
+    def _group_size(self, p: Any) -> Number:
+        return otherwise(vars(p).get(f"{self.name}_group_size"), p.group_size)
+
+    def checks(self, p: Any) -> Checks:
+        """What must hold for these weights to be packed or shuffled as the problem `p` says."""
+        is_packed, size = given(p.packed), self._group_size(p)
+        yield (size > 0) <= is_packed, "group_size needs packed"
+        if p.packed is None and p.shuffled is False:
+            return
+        is_legal = sum(size == own for own in (0, *GROUP_SIZES)) > 0
+        yield is_legal, f"group_size must be 32, 64, 128 or 0, not {size}"
+        name, rows = self.name, p.tensor(self.name)
+        is_words = rows.dtype == "int32"
+        yield is_words >= is_packed, f"with packed weights, {name} must be int32, not {rows.dtype}"
+        if self._is_transposed:
+            name, rows = f"{name}.T", rows.transposed()
+        yield from row_checks(name, rows, is_packed)
+        yield from shuffled_checks(name, rows, p.shuffled)
 
 
 def nibbles(pairs: Array) -> Array:

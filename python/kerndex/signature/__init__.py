@@ -11,6 +11,7 @@ checks and outputs of a call (`inference.py`), the library's method (`method.py`
 by which C reads a problem's words (`words.py`).
 """
 
+from kerndex.signature.checks import Checks, needs, provided
 from kerndex.signature.layout import Blank, Layout, dense_strides
 from kerndex.signature.parameters import DataType, Extent, Layouts, Option, Scalar, Switch
 from kerndex.signature.problem import Problem, replace
@@ -22,6 +23,7 @@ from kerndex.signature.tensors import In, InOut, Out
 __all__ = [
     "BLAS",
     "Blank",
+    "Checks",
     "DataType",
     "Extent",
     "In",
@@ -37,5 +39,7 @@ __all__ = [
     "Switch",
     "dense_strides",
     "given",
+    "needs",
+    "provided",
     "replace",
 ]

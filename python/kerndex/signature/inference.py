@@ -84,14 +84,13 @@ class Inference:
             raise ArgumentError(f"{name} is {dtype}, but {own.name} is {known}")
 
     def blanks(self) -> dict[str, Blank]:
-        p = object.__new__(self.signature.problem)
         parameters: dict[str, Parameter] = self.signature.parameters
         # What only the Problem's `infer` sets is not known here. NaN passes through arithmetic.
         usual = {
             name: math.nan if own.usual is REQUIRED else own.usual
             for name, own in parameters.items()
         }
-        vars(p).update(usual, **self.values)
+        p = self.signature.draft(usual | self.values)
         for name, own in parameters.items():
             if own.usual is REQUIRED and vars(p)[name] is None:
                 vars(p)[name] = math.nan

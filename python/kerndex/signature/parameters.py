@@ -241,7 +241,7 @@ class Layouts(Option):
         super().__init__(doc, values, default, option=False)
 
     def letter(self, index: int) -> "Letter":
-        """One matrix's letter, for its tensor's `column_major`."""
+        """One matrix's letter, for its tensor's `strides`."""
         return Letter(self, index, self.usual[index] == "c")
 
     def fields(self, value: Any) -> dict[str, Number]:

@@ -35,8 +35,9 @@ class Problem:
     # result's rows. A call may then have any leading dimensions, as batches.py describes.
     batch_into: ClassVar[str | None] = None
     # The names of the integer fields, in the order in which built libraries and tuning files hold
-    # them. By default every parameter's and tensor's. New ones go last, and 0 must mean what the op
-    # did without them.
+    # them. A tensor among them stands for its type if it may be absent, its alignment and its
+    # strides. By default every parameter's and then every tensor's. New ones go last, and 0 must
+    # mean what the op did without them.
     field_order: ClassVar[Any] = None
 
     @property

@@ -101,12 +101,16 @@ class Signature:
     @cached_property
     def fields(self) -> Any:
         """The named tuple of integers by which rules, costs, kernels and tuning see a problem."""
-        if (names := self._order) is None:
+        if (order := self._order) is None:
             row = self.trace(Words())[0]
-            names = [name for name in row if name not in self._absent]
-            for tensor in self.tensors.values():
+            order = [*(name for name in row if name not in self._absent), *self.tensors.values()]
+        names = []
+        for own in order:
+            if isinstance(own, Tensor):
                 # Its type, its layout and its alignment come before its strides.
-                names += tensor.field_names[: tensor.when is not None] + tensor.field_names[2:]
+                names += own.field_names[: own.when is not None] + own.field_names[2:]
+            else:
+                names.append(own)
         if len(names) > MAX_FIELDS:
             raise ArgumentError(f"a problem has at most {MAX_FIELDS} fields, not {len(names)}")
         return namedtuple("Fields", names)
@@ -137,12 +141,23 @@ class Signature:
             if (value := values[name]) is not parameter.usual:
                 values[name] = parameter.clean(value)
         self.complete(problem)
-        for holds, message in problem.checks():
+        for holds, message in self._checks(problem):
             if not holds:
                 raise ArgumentError(message)
         values |= problem.normalize()
         for own in self._maps:
             self._tidy(problem, own)
+
+    def _checks(self, p: Any) -> Iterator[tuple[Number, str]]:
+        yield from p.checks()
+        for tensor in self.tensors.values():
+            yield from tensor.checks(p)
+
+    def draft(self, values: Mapping[str, Any]) -> Any:
+        """A problem with just those `values`, which are neither checked nor completed."""
+        p = object.__new__(self.problem)
+        vars(p).update(values)
+        return p
 
     def complete(self, p: Any) -> None:
         values = vars(p)
@@ -287,12 +302,12 @@ class Signature:
 
         `fixed` has the values of parameters that have no word, and `usual` other defaults.
         """
-        p = object.__new__(self.problem)
+        p = self.draft({})
         for name, parameter in (self.parameters | self._storage).items():
             value = fixed[name] if name in fixed else parameter.read(words)
             vars(p)[name] = otherwise(value, usual[name]) if name in usual else value
         self.complete(p)
-        for holds, message in p.checks():
+        for holds, message in self._checks(p):
             words.check(holds, message)
         vars(p).update(p.normalize())
         layouts = {name: tensor.layout(p, vars(p)) for name, tensor in self.tensors.items()}

@@ -21,7 +21,7 @@ from kerndex.signature.parameters import (
     Switch,
 )
 from kerndex.signature.shapes import Shape
-from kerndex.signature.storage import ALIGN, Storage, swapped
+from kerndex.signature.storage import ALIGN, BLAS, Storage, swapped
 from kerndex.signature.symbols import given, lookup, type_code
 from kerndex.signature.words import REQUIRED
 
@@ -40,7 +40,7 @@ class Tensor(Declaration):
         dtype: Any,
         doc: str = "",
         *,
-        strides: str | Storage = "",
+        strides: str | Storage | Letter = "",
         optional: bool = False,
         when: Parameter | Condition | None = None,
         by: Parameter | None = None,
@@ -60,7 +60,8 @@ class Tensor(Declaration):
                 A tensor of fp4 is int8, with two values in each element along its last axis.
             doc: What it holds.
             strides: The extents along which it may have any stride, as in "tokens heads". Along the
-                others it must be dense. A Storage names the strides' parameters itself.
+                others it must be dense. A Storage names the strides' parameters itself. With a
+                letter of a Layouts it is a matrix as in BLAS, row- or column-major by that letter.
             optional: Whether a call may leave it out. The problem then has an argument of its name.
                 An optional output is written only if it is given, and never made.
             when: A Switch, or a function of the problem, that says whether there is such a tensor.
@@ -79,6 +80,8 @@ class Tensor(Declaration):
         if isinstance(dtype, tuple | list):
             dtype = DataType(legal=dtype, default=None if optional else dtype[0])
         self.dtype = dtype_name(dtype) if isinstance(dtype, str) else dtype
+        if isinstance(strides, Letter):
+            column_major, strides = strides, BLAS
         self.storage = strides if isinstance(strides, Storage) else self._storage(strides.split())
         self.doc, self.is_optional, self.when, self.by = doc, optional, when, by
         self.indexes = None if indexes is None else Shape(indexes)
@@ -167,6 +170,10 @@ class Tensor(Declaration):
             value = getattr(p, self.when.name)
             return value if isinstance(self.when, Switch) else given(value)
         return self.when is None or self.when(p)
+
+    def checks(self, p: Any) -> Iterable[tuple[Number, str]]:
+        """For a subclass: what such a tensor asks of the problem `p`, as in a Problem's."""
+        return ()
 
     def dtype_of(self, p: Any) -> Any:
         own = self._declared_type(p)

@@ -188,7 +188,7 @@ def test_a_repeated_plan_gives_all_its_results_and_keeps_none(machine):
         ("residual", lambda m: m.integers(4, 64, dtype=torch.int8), "residual must be one of"),
         ("residual", lambda m: torch.empty(4, 64, device="meta"), "residual: .*meta"),
         ("residual_out", lambda m: m.normal(4, 64), "residual_out needs a residual"),
-        ("smooth_scale", lambda m: m.normal(64), "smooth_scale, .* need quant"),
+        ("smooth_scale", lambda m: m.normal(64), "smooth_scale needs quant"),
         (
             "mean_out",
             lambda m: m.normal(8, dtype=torch.float32)[::2],

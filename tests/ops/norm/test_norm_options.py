@@ -95,8 +95,8 @@ def test_a_static_scale_and_the_unquantised_result(machine):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"span": 128}, "span and unquantized_out each need quant"),
-        ({"scale": 0.5}, "each need quant"),
+        ({"span": 128}, "span needs quant"),
+        ({"scale": 0.5}, "scale needs quant"),
         ({"quant": "int8", "span": 64}, "unknown span"),
         ({"quant": "int8", "span": "tensor"}, "a static scale spans the tensor"),
         ({"quant": "int8", "span": 32, "scale": 0.5}, "a static scale spans the tensor"),

@@ -1,29 +1,20 @@
 """The signature of fused_moe."""
 
-from collections.abc import Iterator
 from dataclasses import replace
-from types import SimpleNamespace
 from typing import Any
 
 from kerndex.dtypes import DTYPES, FLOATS, INDICES, bits_of
 from kerndex.errors import ArgumentError
 from kerndex.formula import Number, where
-from kerndex.pipeline.activations import SWIGLU_OAI, is_newer_activation
-from kerndex.pipeline.options import activation_option
-from kerndex.pipeline.packing import (
-    RUN,
-    PackedIn,
-    group_size_option,
-    packed_checks,
-    packed_option,
-    row_checks,
-    row_words,
-)
+from kerndex.pipeline.activations import SWIGLU_OAI
+from kerndex.pipeline.options import ActivationOption
+from kerndex.pipeline.packing import RUN, PackedIn, order_input, packing_options, row_words
 from kerndex.pipeline.quantization import EIGHT_BIT
 from kerndex.pipeline.scale_shapes import are_by_block, reshaped
 from kerndex.pipeline.shuffling import GROUP_ROWS, shuffled_checks
 from kerndex.scales import B_BLOCK_SCALES
 from kerndex.signature import DataType, Extent, In, Layout, Option, Out, Problem, Storage, Switch
+from kerndex.signature.checks import Checks, needs, provided
 from kerndex.signature.storage import StorageMap
 from kerndex.signature.symbols import given, lookup, otherwise
 
@@ -42,11 +33,6 @@ _BLOCK_SCALES = Switch("Whether the scales are by block. It implies the first th
 def _scale(by_row: str, by_block: str, doc: str) -> In:
     shapes = {False: by_row, True: by_block.format(B_BLOCK_SCALES.depth)}
     return In(shapes, FLOATS, doc, optional=True, by=_BLOCK_SCALES, strides=_SMALL, number=True)
-
-
-def _order(depth: str, name: str) -> In:
-    doc = f"If packed: the input that each weight of a row of {name} multiplies, as g_idx sorts."
-    return In(f"held {depth}", "int32", doc, optional=True, strides=_SMALL)
 
 
 def _bits(dtype: Any) -> Number:
@@ -81,7 +67,7 @@ class FusedMoe(Problem):
         lambda p: where(p.is_quantized, "bf16", p.dtype),
         option=True,
     )
-    activation = activation_option("the gate", "silu", gated=True)
+    activation = ActivationOption("the gate", "silu", gated=True)
     gate_only = Switch("Whether g has no up projection.", option=False)
     index_dtype = DataType("The type of topk_ids.", INDICES, "int32")
     topk_weight_dtype = DataType("The type of topk_weights.", FLOATS, "f32")
@@ -91,19 +77,12 @@ class FusedMoe(Problem):
         {False: "held 2*intermediate hidden", True: "held intermediate hidden"},
         g_dtype,
         "[held, 2*intermediate, hidden]: the gate's rows, then the up projection's if any. Or g, d "
-        "and block scales are all transposed, g being [held, hidden, 2*intermediate]. Or g and d "
-        "are from kerndex.pack_weight.",
-        depth="hidden",
+        "and block scales are all transposed, g being [held, hidden, 2*intermediate].",
         by=gate_only,
         strides=_MATRIX,
     )
     d = PackedIn(
-        "held hidden intermediate",
-        d_dtype,
-        "Each expert's down projection.",
-        depth="intermediate",
-        group_size="down_group_size",
-        strides=_MATRIX,
+        "held hidden intermediate", d_dtype, "Each expert's down projection.", strides=_MATRIX
     )
     topk_ids = In("*tokens topk", index_dtype, "An id out of range adds nothing.", strides=_SMALL)
     topk_weights = In("*tokens topk", topk_weight_dtype, "They are used as given.", strides=_SMALL)
@@ -143,9 +122,10 @@ class FusedMoe(Problem):
     apply_router_weight_on_input = Switch(
         "Whether topk_weights multiply each expert's input, as in Llama 4, and not its output."
     )
-    packed, group_size = packed_option(), group_size_option()
+    packed, group_size = packing_options()
     d_group_size = Extent("The group_size of d, if that is not g's.", None, option=True)
-    g_order, d_order = _order("hidden", "g"), _order("intermediate", "d")
+    g_order = order_input("held hidden", "g", strides=_SMALL)
+    d_order = order_input("held intermediate", "d", strides=_SMALL)
     storage = _STORAGE
 
     field_order = (
@@ -185,7 +165,7 @@ class FusedMoe(Problem):
     def is_quantized(self) -> Number:
         return _bits(self.dtype) == 8
 
-    def checks(self) -> Iterator[tuple[Number, str]]:
+    def checks(self) -> Checks:
         yield (
             (self.y_span != "row") | (self.block_scales == 0),
             "with block scales y has a scale for each block, not for each row",
@@ -198,40 +178,24 @@ class FusedMoe(Problem):
         yield paired + self.gate_only < 2, "interleaved and swiglu_oai need an up projection in g"
         mixed = self.g_scale_by_projection & self.block_scales
         yield mixed == 0, "a g_scale of [experts, 2] is for gate and up; one by block has 3 axes"
-        yield from self._packing_checks()
+        yield from needs(self, "packed", "g_order", "d_order")
+        is_one_run = (self.intermediate > 0) & (self.intermediate <= RUN)
+        conditions = {
+            f"x must be f16 or bf16, not {self.dtype}": _bits(self.dtype) == 16,
+            "there can be no scales by block": self.block_scales == 0,
+            # Its tensors would look like those of half that I, with an up projection.
+            f"a gate alone needs an I over {RUN}": self.gate_only + is_one_run < 2,
+            "leave out shuffled: rows are, wherever their number allows": self.shuffled == 0,
+        }
+        yield from provided(given(self.packed), "with packed weights", conditions)
         for name, dtype in (("g", self.g_dtype), ("d", self.d_dtype)):
             widened = (_bits(self.dtype) == 16) & (_bits(dtype) == 8) | given(self.packed)
             legal = f"with {self.dtype} x, {name} must be that, or 8 bits beside 16; not {dtype}"
             yield (dtype == self.dtype) | widened, legal
-            if self.shuffled is not False:
-                yield from shuffled_checks(
-                    f"each expert of {name}", self.tensor(name), self.shuffled
-                )
-
-    def _packing_checks(self) -> Iterator[tuple[Number, str]]:
-        is_packed = given(self.packed)
-        for size in (self.group_size, self.down_group_size):
-            yield from packed_checks(SimpleNamespace(packed=self.packed, group_size=size))
-        yield (self.g_order | self.d_order) <= is_packed, "g_order and d_order need packed"
-        if self.packed is None:
-            return
-        is_one_run = (self.intermediate > 0) & (self.intermediate <= RUN)
-        conditions = {
-            f"x must be f16 or bf16, not {self.dtype}": _bits(self.dtype) == 16,
-            "g and d must be int32": (self.g_dtype == "int32") & (self.d_dtype == "int32"),
-            "there can be no scales by block": self.block_scales == 0,
-            # Its tensors would look like those of half that I, with an up projection.
-            f"a gate alone needs an I over {RUN}": self.gate_only + is_one_run < 2,
-            "rows are shuffled wherever their number allows; leave out shuffled": self.shuffled
-            == 0,
-        }
-        for text, holds in conditions.items():
-            yield holds >= is_packed, f"with packed weights, {text}"
-        for name in "gd":
-            rows = self.tensor(name)
-            yield from row_checks(name, rows, is_packed)
-            is_shuffled = is_packed & (rows.shape[1] % GROUP_ROWS == 0)
-            yield from shuffled_checks(f"each expert of {name}", rows, is_shuffled)
+            if self.packed is not None:
+                rows = self.tensor(name)
+                is_shuffled = given(self.packed) & (rows.shape[1] % GROUP_ROWS == 0)
+                yield from shuffled_checks(name, rows, is_shuffled)
 
     def normalize(self) -> dict[str, Any]:
         scaled = given(self.a_scale) | given(self.g_scale) | given(self.d_scale)
@@ -251,7 +215,6 @@ class FusedMoe(Problem):
             "local_experts": self.held,
             "d_group_size": self.down_group_size,
             "y_span": (self.y_span == "block") + 0,
-            "newer_activation": is_newer_activation(self.activation),
         }
 
     @classmethod
@@ -268,13 +231,14 @@ class FusedMoe(Problem):
             tensors |= {name: tensors[name].transposed() for name in flipped}
             values["intermediate"] = width
         values["gate_only"] = tensors["g"].shape[1:2] != (2 * values["intermediate"],)
-        rows = (2 - values["gate_only"]) * values["intermediate"]
-        is_pair = "g_scale" in tensors and tensors["g_scale"].shape == (held, 2) and rows != 2
-        paired = values["g_scale_by_projection"] = is_pair and not values["gate_only"]
-        p = SimpleNamespace(**values | {"g_rows": rows, "g_scale_rows": 2 if paired else rows})
+        is_pair = "g_scale" in tensors and tensors["g_scale"].shape == (held, 2)
+        has_two_parts = not values["gate_only"] and values["intermediate"] != 1
+        values["g_scale_by_projection"] = is_pair and has_two_parts
+        p = cls.signature.draft(values)
         declared = {name: cls.signature.tensors[name] for name in SCALES if name in tensors}
         by_block = {name: own.shapes[True].of(p) for name, own in declared.items() if own.varies}
-        p.block_scales = values["block_scales"] = are_by_block(by_block, tensors, p.y_span)
+        values["block_scales"] = are_by_block(by_block, tensors, p.y_span)
+        p = cls.signature.draft(values)
         tensors |= {
             name: reshaped(tensors[name], own.shape_of(p)) for name, own in declared.items()
         }

@@ -8,7 +8,7 @@ import numpy as np
 from kerndex.dtypes import DTYPES, Array
 from kerndex.formula import Number
 from kerndex.pipeline.packing import RUN, nibbles, row_checks
-from kerndex.signature import Layout, given
+from kerndex.signature import Layout, given, provided
 
 
 def infer_microscales(values: dict[str, Any], tensors: Mapping[str, Layout]) -> None:
@@ -37,8 +37,7 @@ def microscaling_checks(p: Any) -> Iterator[tuple[Number, str]]:
         f"K must be a multiple of {RUN}, not {p.k}": p.k % RUN == 0,
         "there can be no k_order, a_op or b_op": p.has_operand_ops + p.k_order == 0,
     }
-    for text, holds in conditions.items():
-        yield holds >= is_mx, f"with scales by mx, {text}"
+    yield from provided(is_mx, "with scales by mx", conditions)
     yield from row_checks("a", p.tensor("a"), is_mx)
     yield from row_checks("b.T", b.transposed(), is_mx)
 

@@ -1,6 +1,5 @@
 """The signature of gemm."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from kerndex.dtypes import FLOATS, TENSOR_TYPES, bits_of
@@ -10,22 +9,17 @@ from kerndex.ops.gemm.gating import C_SHAPE, gating_checks
 from kerndex.ops.gemm.microscaling import infer_microscales, microscaling_checks
 from kerndex.pipeline.activations import is_newer_activation
 from kerndex.pipeline.block_gemm import LAYOUTS, are_mixable, default_output, mixing_class
-from kerndex.pipeline.functors import FUNCTORS, OPERAND_OPS, PASS_THROUGH
-from kerndex.pipeline.options import FunctorOption, activation_option
-from kerndex.pipeline.packing import (
-    PackedIn,
-    group_size_option,
-    packed_checks,
-    packed_option,
-    row_checks,
-)
+from kerndex.pipeline.functors import FUNCTORS, PASS_THROUGH
+from kerndex.pipeline.options import ActivationOption, FunctorOption, OperandOption
+from kerndex.pipeline.packing import PackedIn, order_input, packing_options
 from kerndex.pipeline.scale_shapes import matrix_scales, scale_input
-from kerndex.pipeline.shuffling import GROUP_ROWS, shuffled_checks
+from kerndex.pipeline.shuffling import GROUP_ROWS
 from kerndex.scales import A_BLOCK_SCALES, B_BLOCK_SCALES, MX_SCALES, SCALE_KINDS
 from kerndex.signature import BLAS, DataType, Extent, In, Layout, Layouts, Out, Problem, Storage
+from kerndex.signature.checks import Checks, needs, provided
 from kerndex.signature.parameters import Switch
 from kerndex.signature.storage import StorageMap
-from kerndex.signature.symbols import float_bits, given, lookup, otherwise
+from kerndex.signature.symbols import given, lookup, otherwise
 from kerndex.signature.tuples import InTuple
 
 # The tensors beside A, B and C.
@@ -81,21 +75,8 @@ class Gemm(Problem):
         default=_usual_output,
         option=True,
     )
-    a = In(
-        "batch? m? k",
-        dtype,
-        "Or [..., k]. fp4 is int8 [..., k/2].",
-        strides=BLAS,
-        column_major=layout.letter(0),
-    )
-    b = PackedIn(
-        "batch? k n",
-        _B_DTYPE,
-        "Or [..., k, n]; or weights from kerndex.pack_weight.",
-        depth="k",
-        strides=BLAS,
-        column_major=layout.letter(1),
-    )
+    a = In("batch? m? k", dtype, "Or [..., k]. fp4 is int8 [..., k/2].", strides=layout.letter(0))
+    b = PackedIn("batch? k n", _B_DTYPE, "Or [..., k, n].", axis=-2, strides=layout.letter(1))
     bias = In(
         "batch? 1? n",
         DataType(legal=FLOATS, true=_usual_bias),
@@ -104,31 +85,23 @@ class Gemm(Problem):
         strides=_SIDE,
         shared=lambda p: True,
     )
-    activation = activation_option("C, last of all, or if gated to the gate", gated=True)
+    activation = ActivationOption("C, last of all, or if gated to the gate", gated=True)
     a_scale, b_scale = scale_input("a", _A_SCALE, _SIDE), scale_input("b", _B_SCALE, _SIDE)
     ds = _DS
-    a_op = FunctorOption("A functor for A's elements: scale, an activation, or both.", OPERAND_OPS)
-    b_op = FunctorOption("The same for B's.", OPERAND_OPS)
+    a_op, b_op = OperandOption("a"), OperandOption("b")
     epilogue = FunctorOption(
         "A functor of the sum and the Ds, such as bilinear(0.5, 2). With Ds, add by default.",
         FUNCTORS.fused_names,
         lambda p: where(_DS.has(p), "add", PASS_THROUGH),
     )
-    out = Out(C_SHAPE, out_dtype, "C.", strides=BLAS, column_major=layout.letter(2), label="c")
+    out = Out(C_SHAPE, out_dtype, "C.", strides=layout.letter(2), label="c")
     strides = _STRIDES
     shuffled = Switch("Whether b is the transpose of weights from kerndex.shuffle_weights.")
     b_dtype, a_scale_dtype, b_scale_dtype = _B_DTYPE, _A_SCALE, _B_SCALE
     gated = Switch("Whether C is activation(gate) * up, of the two halves of the n columns.")
     interleaved = Switch("If gated: whether the gate's columns are the even ones instead.")
-    packed, group_size = packed_option(), group_size_option()
-    k_order = In(
-        "batch? 1? k",
-        "int32",
-        "If packed: the column of a that each weight of a row multiplies, as GPTQ's g_idx sorts.",
-        optional=True,
-        indexes="k",
-        shared=lambda p: True,
-    )
+    packed, group_size = packing_options()
+    k_order = order_input("batch? 1? k", "b.T", indexes="k", shared=lambda p: True)
     out_scale = In(
         "batch? 1? 1?",
         "f32",
@@ -159,15 +132,6 @@ class Gemm(Problem):
         return where(self.a_scale == "mx", "mx", plain)
 
     @property
-    def multiples(self) -> dict[str, int]:
-        """What n and k must be multiples of, for such a problem to exist."""
-        k = GROUP_ROWS if self.shuffled and not self.packed else 1
-        return {
-            "n": GROUP_ROWS if self.shuffled else 1 + self.gated,
-            "k": MX_SCALES.depth if self.a_scale == "mx" else k,
-        }
-
-    @property
     def has_operand_ops(self) -> Number:
         return (self.a_op.name != PASS_THROUGH) | (self.b_op.name != PASS_THROUGH)
 
@@ -175,7 +139,7 @@ class Gemm(Problem):
     def _is_one_block_deep(self) -> Number:
         return (self.k > 0) & (self.k <= A_BLOCK_SCALES.depth)
 
-    def checks(self) -> Iterator[tuple[Number, str]]:
+    def checks(self) -> Checks:
         kind, fused = self.epilogue.kind, self.epilogue.activation
         yield (
             (self.a_scale != "block") | (self.b_scale != "column") | self._is_one_block_deep,
@@ -184,7 +148,14 @@ class Gemm(Problem):
         yield from microscaling_checks(self)
         for name in ("a_scale", "b_scale"):
             yield getattr(self, f"{name}_dtype") != "e8m0", f"an e8m0 {name} must be by mx"
-        yield from self._packing_checks()
+        yield from needs(self, "packed", "k_order")
+        is_16_bit = (self.dtype == "f16") | (self.dtype == "bf16")
+        conditions = {
+            f"a must be f16 or bf16, not {self.dtype}": is_16_bit | (self.a_scale == "mx"),
+            "there can be no a_op or b_op": self.has_operand_ops == 0,
+            "there can be no scales by block": self.scales != "block",
+        }
+        yield from provided(given(self.packed), "with packed weights", conditions)
         if self.out_scale is not False:
             is_narrow = lookup(self.out_dtype, TENSOR_TYPES, bits_of) == 8
             yield self.out_scale <= is_narrow, "out_scale needs an out_dtype of 8 bits"
@@ -200,27 +171,6 @@ class Gemm(Problem):
             f"the epilogue ends in {fused}, but activation is {self.activation}",
         )
         yield from gating_checks(self)
-        if self.shuffled is not False:
-            yield from shuffled_checks("b.T", self.tensor("b").transposed(), self.shuffled)
-
-    def _packing_checks(self) -> Iterator[tuple[Number, str]]:
-        is_packed = given(self.packed)
-        yield from packed_checks(self)
-        yield self.k_order <= is_packed, "k_order needs packed"
-        if self.packed is None:
-            return
-        conditions = {
-            f"a must be f16 or bf16, not {self.dtype}": (self.dtype == "f16")
-            | (self.dtype == "bf16")
-            | (self.a_scale == "mx"),
-            f"b must be int32, not {self.b_dtype}": given(self.b_dtype) == 0,
-            "there can be no a_op or b_op": self.has_operand_ops == 0,
-            "there can be no scales by block": (self.a_scale != "block")
-            & (self.b_scale != "block"),
-        }
-        for text, holds in conditions.items():
-            yield holds >= is_packed, f"with packed weights, {text}"
-        yield from row_checks("b.T", self.tensor("b").transposed(), is_packed)
 
     def normalize(self) -> dict[str, Any]:
         """Scales of one block are no different from scales by row, or by tensor."""
@@ -239,13 +189,6 @@ class Gemm(Problem):
             "newer_activation": sum(map(is_newer_activation, activations)),
             "scales": lookup(self.scales, SCALE_KINDS, SCALE_KINDS.index),
             "microscaled": (self.a_scale == "mx") + 0,
-            "a_op": lookup(self.a_op.name, OPERAND_OPS, OPERAND_OPS.index),
-            "b_op": lookup(self.b_op.name, OPERAND_OPS, OPERAND_OPS.index),
-            "functor": lookup(self.epilogue.kind, FUNCTORS, FUNCTORS.code),
-            "a_alpha_bits": float_bits(self.a_op.alpha),
-            "b_alpha_bits": float_bits(self.b_op.alpha),
-            "alpha_bits": float_bits(self.epilogue.alpha),
-            "beta_bits": float_bits(self.epilogue.beta),
         }
 
     @classmethod
@@ -258,3 +201,12 @@ class Gemm(Problem):
     def sides(self) -> dict[str, Layout]:
         """The bias, scales and Ds that it has, each as [batch, rows, columns]."""
         return {name: own for name, own in self.layouts().items() if name in SIDES}
+
+
+def multiples(p: Gemm) -> dict[str, int]:
+    """What n and k must be multiples of, for a problem such as `p` to exist."""
+    k = GROUP_ROWS if p.shuffled and not p.packed else 1
+    return {
+        "n": GROUP_ROWS if p.shuffled else 1 + p.gated,
+        "k": MX_SCALES.depth if p.a_scale == "mx" else k,
+    }

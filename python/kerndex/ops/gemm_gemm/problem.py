@@ -1,10 +1,8 @@
 """The signature of gemm_gemm."""
 
 from kerndex.dtypes import FLOATS
-from kerndex.formula import Number
 from kerndex.ops.gemm_gemm.config import DIMENSIONS, LAYOUTS
-from kerndex.pipeline.activations import is_newer_activation
-from kerndex.pipeline.options import activation_option
+from kerndex.pipeline.options import ActivationOption
 from kerndex.signature import BLAS, DataType, Extent, In, Layouts, Out, Problem, Storage
 
 _BIAS = Storage(("row", "column"), (None, "inc_{}"), ("row_stride", "stride"), align=None)
@@ -22,8 +20,8 @@ class GemmGemm(Problem):
     batch = Extent("How many such chains there are.", 1)
     out_dtype = DataType("The type of C. By default A's.", FLOATS, lambda p: p.dtype, option=True)
     a = In("batch? m k", dtype, "The left matrix.", strides=BLAS)
-    b0 = In("batch? k n", dtype, "The first weights.", strides=BLAS, column_major=layout.letter(1))
-    b1 = In("batch? n o", dtype, "The second weights.", strides=BLAS, column_major=layout.letter(2))
+    b0 = In("batch? k n", dtype, "The first weights.", strides=layout.letter(1))
+    b1 = In("batch? n o", dtype, "The second weights.", strides=layout.letter(2))
     bias = In(
         "1? n",
         DataType(legal=FLOATS, true=lambda p: p.dtype),
@@ -31,7 +29,7 @@ class GemmGemm(Problem):
         optional=True,
         strides=_BIAS,
     )
-    activation = activation_option("the first product")
+    activation = ActivationOption("the first product")
     out = Out("batch? m o", out_dtype, "C.", strides=BLAS, label="c")
 
     field_order = (
@@ -39,9 +37,6 @@ class GemmGemm(Problem):
         *(f"{name}_{own}" for name in DIMENSIONS for own in (*BLAS.suffixes, "alignment")),
         *("bias_type", "bias_stride", "activation", "newer_activation"),
     )
-
-    def derived(self) -> dict[str, Number]:
-        return {"newer_activation": is_newer_activation(self.activation)}
 
     def letter(self, name: str) -> str:
         return str(self.layout[list(DIMENSIONS).index(name)])

@@ -54,6 +54,11 @@ def settings(c: GemmGemmConfig, p: Any, run: Run) -> Settings:
     )
 
 
+def arrange(c: GemmGemmConfig, p: Any, run: Run) -> tuple[Number, Settings]:
+    """No workspace, and the settings for the instance `c`, the fields `p` and that `run`."""
+    return 0, settings(c, p, run)
+
+
 def tiles_of_c(s: Settings, p: Any) -> Number:
     """The block tiles of C that the settings `s` give the problem's fields `p`."""
     return s.tile_rows * s.cluster * s.tile_columns * p.batch

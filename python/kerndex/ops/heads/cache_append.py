@@ -89,6 +89,11 @@ class CacheAppend(Problem):
     k_scale = cache_scale("k")
     v_scale = cache_scale("v")
 
+    field_order = (
+        *("tokens", "kv_heads", "d", "dtype", "cache_dtype", "dv", "page_size", "pages"),
+        *("appended", "slots_dtype", "k_scale", "v_scale"),
+        *(k, v, k_cache, v_cache, slots, k_scale, v_scale),
+    )
     checks = cache_checks
 
 

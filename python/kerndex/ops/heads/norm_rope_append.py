@@ -56,6 +56,13 @@ class NormRopeAppend(Problem):
     k_scale = cache_append.cache_scale("k")
     v_scale = cache_append.cache_scale("v")
 
+    field_order = (
+        *("tokens", "heads", "kv_heads", "d", "dtype", "cache_dtype", "r", "length", "page_size"),
+        *("pages", "appended", "style", "eps_bits", "gamma_offset_bits", "positions_dtype"),
+        *("cos_sin_dtype", "slots_dtype", "q_gamma", "k_gamma", "k_scale", "v_scale"),
+        *(q, k, v, positions, cos_sin, k_cache, v_cache, slots, q_gamma, k_gamma, k_scale, v_scale),
+    )
+
     def checks(self) -> Iterator[tuple[Number, str]]:
         yield (
             (self.d % 2 == 0) & (self.d <= _LARGEST_HEAD),

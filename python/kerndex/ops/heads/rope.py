@@ -72,6 +72,10 @@ class Rope(Problem):
     cos_sin = COS_SIN
 
     positional = "q k positions cos_sin"
+    field_order = (
+        *("tokens", "heads", "d", "dtype", "kv_heads", "r", "length", "style", "k"),
+        *("positions_dtype", "cos_sin_dtype", q, k, positions, cos_sin),
+    )
     checks = rope_checks
 
     def normalize(self) -> dict[str, Any]:

@@ -45,6 +45,10 @@ class MergeAttention(Problem):
     lse_out = Out(_LSE, "f32", "Takes the LSE over all the keys.", strides=_ROWS)
 
     returns = MergeResult
+    field_order = (
+        *("tokens", "heads", "head_dim", "dtype", "batch"),
+        *(o1, lse1, o2, lse2, out, lse_out),
+    )
 
 
 def _sides_without_keys(name: str, tensor: Array) -> None:

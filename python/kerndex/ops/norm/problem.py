@@ -1,6 +1,5 @@
 """The signatures of rmsnorm2d and layernorm2d."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -8,9 +7,10 @@ from kerndex.dtypes import FLOATS
 from kerndex.formula import Number, where
 from kerndex.pipeline.quantization import EIGHT_BIT, is_by_block, scales_output, span_option
 from kerndex.signature import DataType, Extent, In, Layout, Out, Problem, Scalar, Storage, Switch
+from kerndex.signature.checks import Checks, needs
 from kerndex.signature.parameters import Stride
 from kerndex.signature.storage import StorageMap
-from kerndex.signature.symbols import float_bits, given, otherwise
+from kerndex.signature.symbols import given, otherwise
 
 # The tensors, by what they have: an element for each of x's, for each column, or for each row.
 MATRICES = ("x", "residual", "out", "residual_out")
@@ -140,16 +140,12 @@ class RmsNorm2d(Problem):
     def is_empty(self) -> Number:
         return self.m == 0
 
-    def checks(self) -> Iterator[tuple[Number, str]]:
+    def checks(self) -> Checks:
         yield self.m % self.groups == 0, f"{self.groups} groups do not divide m = {self.m}"
         yield given(self.beta) <= self.centered, "rmsnorm2d has no beta"
         yield self.store_residual <= self.residual, "a residual_out needs a residual"
-        yield (float_bits(self.gamma_offset) == 0) | given(self.gamma), "gamma_offset needs gamma"
-        extras = given(self.smooth_scale) | given(self.scale) | self.unquantized_out
-        yield (
-            (extras | (self.span != "row")) <= given(self.quant),
-            "smooth_scale, scale, span and unquantized_out each need quant",
-        )
+        yield from needs(self, "gamma", "gamma_offset")
+        yield from needs(self, "quant", "smooth_scale", "scale", "span", "unquantized_out")
         yield (
             where(given(self.scale), is_by_block(self) == 0, self.span != "tensor"),
             "a static scale spans the tensor, and any other a row, or 128 or 32 columns",

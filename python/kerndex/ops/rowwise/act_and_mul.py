@@ -17,7 +17,7 @@ from kerndex.ops.rowwise.base import (
     static_scale,
 )
 from kerndex.pipeline.activations import SWIGLU_OAI, gate_product
-from kerndex.pipeline.options import activation_option
+from kerndex.pipeline.options import ActivationOption
 from kerndex.pipeline.quantization import EIGHT_BIT, span_option
 from kerndex.signature import DataType, Extent, In, Out, Problem, Switch, given
 from kerndex.signature.symbols import otherwise
@@ -32,7 +32,7 @@ class ActAndMul(RowwiseProblem, Problem):
     m = Extent("The number of rows.")
     n = Extent("The length of a row of y, which is half of x's.")
     dtype = DataType("The type of x.", FLOATS)
-    activation = activation_option("the gate", "silu", gated=True)
+    activation = ActivationOption("the gate", "silu", gated=True)
     interleaved = Switch("Whether gate is x[..., 0::2] and up is x[..., 1::2].")
     quant = DataType("Quantises y to this.", EIGHT_BIT, None, true="int8", option=True)
     span = span_option()
@@ -47,6 +47,10 @@ class ActAndMul(RowwiseProblem, Problem):
     y_scale_out = dynamic_scales(span)
 
     positional = "x activation"
+    field_order = (
+        *("m", "n", "dtype", "activation", "interleaved", "quant", "span", "out_dtype", "scale"),
+        *(x, scale, out, y_scale_out),
+    )
 
     def checks(self) -> Iterator[tuple[Number, str]]:
         yield from super().checks()

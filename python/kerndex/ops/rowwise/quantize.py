@@ -45,6 +45,7 @@ class Quantize(RowwiseProblem, Problem):
     y_scale_out = dynamic_scales(span, lambda p: _scale_type(p.quant))
 
     positional = "x quant"
+    field_order = ("m", "n", "dtype", "quant", "span", "scale", x, scale, out, y_scale_out)
 
     def checks(self) -> Iterator[tuple[Number, str]]:
         is_fp4 = self.quant == "fp4"

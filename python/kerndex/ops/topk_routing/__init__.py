@@ -65,6 +65,10 @@ class TopkRouting(Problem):
 
     positional = "logits topk"
     returns = Routing
+    field_order = (
+        *("tokens", "experts", "dtype", "topk", "scoring", "renormalize", "scale_bits", "groups"),
+        *("top_groups", "ids_dtype", "bias", logits, bias, out, ids_out),
+    )
 
     def checks(self) -> Iterator[tuple[Number, str]]:
         experts, groups, kept = self.experts, self.groups, self.top_groups
