@@ -100,7 +100,7 @@ def test_gpt_oss_as_transformers_computes_it(machine):
 
 @pytest.mark.parametrize("target", ["gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201"])
 def test_what_ships_for_gpt_oss(target):
-    registry = kerndex.ManifestRegistry(ROOT / "instances" / "fused_moe.yaml")
+    registry = kerndex.ManifestRegistry(ROOT / "instances" / "fused_moe_mixed.yaml")
     options = {"g_bias": "bf16", "d_bias": "bf16", "interleaved": True, "activation": "swiglu_oai"}
     few, many = (
         registry.select(
