@@ -1,4 +1,4 @@
-"""A copy of the project whose files a test may change."""
+"""A copy of the project, without its manifests, whose files a test may change."""
 
 import shutil
 
@@ -8,10 +8,11 @@ from .building import ROOT, run_kerndex
 class Checkout:
     def __init__(self, folder):
         self.root = folder
-        for name in ("python", "templates", "registry", "instances"):
+        for name in ("python", "templates", "registry"):
             shutil.copytree(
                 ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__")
             )
+        (folder / "instances").mkdir()
         shutil.copy(ROOT / "SConstruct", folder)
 
     def edit(self, name, old, new):
