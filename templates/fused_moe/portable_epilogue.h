@@ -52,6 +52,7 @@ struct UpEpilogue {
   typename I::U* origin;
   i64 pitch;
 
+  KDX_DEVICE bool has_row_scales() const { return true; }
   KDX_DEVICE float load_row(int row) const { return args.routing.x_factors[work.nearest(row)]; }
   KDX_DEVICE Nothing load_elements(int, int) const { return {}; }
 
@@ -123,6 +124,7 @@ struct DownEpilogue {
   const float* factors;
   float* terms;
 
+  KDX_DEVICE bool has_row_scales() const { return true; }
   KDX_DEVICE float load_row(int row) const { return factors[least(row, work.rows - 1)]; }
 
   // The row of the terms that this one goes to.

@@ -154,6 +154,7 @@ struct RunEpilogue {
   bool is_slice;
   int slice;
 
+  KDX_DEVICE bool has_row_scales() const { return !is_slice && args.epilogue.a_scale.data; }
   KDX_DEVICE float load_row(int y) const {
     const Side& scale = args.epilogue.a_scale;
     if (is_slice || !scale.data) return 1.0f;

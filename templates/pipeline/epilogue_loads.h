@@ -18,9 +18,17 @@ KDX_DEVICE Pack<T, N> load_run(const T* first, i64 stride, int count) {
 #else
   // AMD's global loads take any alignment.
   if (N == 1 || __builtin_expect(stride == 1 && count >= N, true)) {
+    if constexpr (run.kBytes > 4) {
+      // As one vector. Its words would share the loads below, and differ only in their addresses.
+      Vector<u32, run.kWords> words;
+      __builtin_memcpy(&words, first, run.kBytes);
+      return bit_cast<Pack<T, N>>(words);
+    }
     __builtin_memcpy(&run, first, N * sizeof(T));
     return run;
   }
+  // Else all of those addresses are worked out ahead of the caller's loop, whichever way it goes.
+  count = concealed(count);
 #endif
 #pragma unroll
   for (int i = 0; i < N; ++i) {

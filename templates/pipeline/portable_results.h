@@ -12,6 +12,7 @@ namespace kdx::pipeline {
 
 // Hands each run of kRun sums to `epilogue`, with rows and columns counted within the tile:
 //   kRowScales, load_row(row)     whether each row has a scale, and that scale
+//   has_row_scales()              false if this call's are all 1
 //   load_columns(column)          starts loading what all the runs at a column need
 //   widen_columns(loaded)         the same, ready for use
 //   load_elements(row, column)    starts loading what only that run needs
@@ -29,6 +30,13 @@ class ResultWriter {
   static constexpr int kPiecesN = Wave::kRepeatsN / I::kPieceRepeats;
   static constexpr int kAcross = least(kColumns / kRun, I::kThreads), kDown = I::kThreads / kAcross;
   static_assert(I::kWaveGroups * kRows * kPitch * sizeof(Sum) <= I::kSharedBytes);
+  // Whether all of a thread's rows keep their scales in the same spare word, which saves finding
+  // it.
+#ifdef __CUDA_ARCH__
+  static constexpr bool kOneWord = false;
+#else
+  static constexpr bool kOneWord = true;
+#endif
 
  public:
   KDX_DEVICE ResultWriter(const Wave& wave, const Epilogue& epilogue)
@@ -38,9 +46,16 @@ class ResultWriter {
   KDX_DEVICE void start() {
     thread_ = opaque(thread_index()) % I::kThreads;
     if constexpr (Epilogue::kRowScales) {
+#ifndef __CUDA_ARCH__
+      // Behind one test, the rows share most of the work on their addresses.
+      for (float& scale : row_scales_) scale = 1.0f;
+      if (epilogue_.has_row_scales())
+#endif
+      {
 #pragma unroll
-      for (int i = 0; i < Wave::kRepeatsM * Mma::kLaneRows; ++i)
-        row_scales_[i] = epilogue_.load_row(wave_.lane_row(i));
+        for (int i = 0; i < Wave::kRepeatsM * Mma::kLaneRows; ++i)
+          row_scales_[i] = epilogue_.load_row(wave_.lane_row(i));
+      }
     }
     loaded_ = epilogue_.load_columns(thread_ % kAcross * kRun);
   }
@@ -53,8 +68,8 @@ class ResultWriter {
     Sum* staging = reinterpret_cast<Sum*>(shared);
     Sum* mine = staging + (group * kRows + wave_.first_row) * kPitch + wave_.first_column;
     // Each eight rows use another of the four spare words, against bank conflicts.
-    const auto row_scale = [&](u32 row) -> float& {
-      return reinterpret_cast<float*>(shared)[row * kPitch + kColumns + row / 8 % 4];
+    const auto row_scale = [&](u32 row, u32 like) -> float& {
+      return reinterpret_cast<float*>(shared)[row * kPitch + kColumns + like / 8 % 4];
     };
     const auto stage = [&](int piece_m, int piece_n) __attribute__((always_inline)) {
 #pragma unroll
@@ -64,8 +79,10 @@ class ResultWriter {
           if (piece_m * kPiecesN + piece_n != i * kPiecesN + j / I::kPieceRepeats) continue;
           if (Epilogue::kRowScales && j % I::kPieceRepeats == 0) {
 #pragma unroll
-            for (int l = 0; l < Mma::kLaneRows; ++l)
-              row_scale(wave_.lane_row(l)) = row_scales_[i * Mma::kLaneRows + l];
+            for (int l = 0; l < Mma::kLaneRows; ++l) {
+              const u32 row = wave_.lane_row(l);
+              row_scale(row, kOneWord ? row % kDown : row) = row_scales_[i * Mma::kLaneRows + l];
+            }
           }
 #pragma unroll
           for (int e = 0; e < Mma::kSums; e += Mma::kSumRun) {
@@ -113,7 +130,8 @@ class ResultWriter {
 #pragma unroll
               for (int i = 0; i < kRun; ++i) sums[i] = g ? sums[i] + run.get(i) : run.get(i);
             }
-            epilogue_.finish(top + y, left + x, sums, Epilogue::kRowScales ? row_scale(y) : 1.0f,
+            epilogue_.finish(top + y, left + x, sums,
+                             Epilogue::kRowScales ? row_scale(y, kOneWord ? first_y : y) : 1.0f,
                              columns, own);
           }
         }

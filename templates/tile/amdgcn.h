@@ -87,6 +87,17 @@ KDX_DEVICE u32 concealed(u32 value) {
 // Keeps a rare branch a branch. Else its work is done every time, and the result selected.
 KDX_DEVICE void keep_branch() { asm volatile(""); }
 
+// True if `condition` is, and also if another lane's is. A branch on it needs no mask of lanes.
+KDX_DEVICE bool perhaps(bool condition) {
+#ifdef KDX_EMULATOR
+  return condition;
+#elif KDX_WAVE_SIZE == 64
+  return __builtin_amdgcn_ballot_w64(condition);
+#else
+  return __builtin_amdgcn_ballot_w32(condition);
+#endif
+}
+
 // lgkmcnt(0), in each generation's terms. A fence implies it, but clang 22 drops that wait at the
 // head of some loops, though reads from the round before may still be on their way.
 KDX_DEVICE void await_shared_accesses() {

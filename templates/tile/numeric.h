@@ -108,16 +108,17 @@ KDX_DEVICE Pack<bf16, N> narrow_from_bf16(const float* x) {
 }
 
 // The same as narrow_all, for code that can afford a branch. In software a test for NaN costs as
-// much as the rounding, so this tests only the run's sum, which any NaN would reach.
+// much as the rounding, so this tests only sums of products, which any NaN would reach.
 template <class T, int N>
 KDX_DEVICE Pack<T, N> narrow_run(const float* x) {
 #ifdef KDX_SOFTWARE_BF16
   if constexpr (kSame<T, bf16> && N >= 8) {
-    Vector<float, 2> sums = {x[0], x[1]};
+    const auto pair = [&](int i) { return Vector<float, 2>{x[i], x[i + 1]}; };
+    Vector<float, 2> all = pair(0) + pair(2);
 #pragma unroll
-    for (int i = 2; i < N; i += 2) sums += Vector<float, 2>{x[i], x[i + 1]};
+    for (int i = 4; i < N; i += 4) all = pair(i) * pair(i + 2) + all;
     Pack<bf16, N> pack = narrow_from_bf16<N>(x);
-    if (__builtin_expect(__builtin_isunordered(sums[0], sums[1]), false)) {
+    if (__builtin_expect(perhaps(__builtin_isunordered(all[0], all[1])), false)) {
       keep_branch();
       pack = narrow_all<bf16, N>(x);
     }
