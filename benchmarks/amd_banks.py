@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import kerndex
-from amd_counts import is_tuned
+from amd_counts import is_tuned, ones
 from kerndex.build import build
 from kerndex.dtypes import bits_of
 from kerndex.manifest import manifest_text, read_manifests
@@ -74,6 +74,14 @@ def tuned_loops() -> list[kerndex.Instance]:
     return list(loops.values())
 
 
+def _attend_with_shared_kv(library: kerndex.Library, instance: kerndex.Instance, p: Any) -> None:
+    """Runs the kernel that MLA takes, whose v is the first columns of k."""
+    q = ones(p.dtype, 1, p.max_seqlen_q, 1, p.head_dim)
+    k = ones(p.kv_dtype, 1, p.max_seqlen_k, 1, p.head_dim)
+    where: dict[str, Any] = {"target": instance.target, "instance": instance.id}
+    library.attention(q, k, k[..., : p.v_dim], k_batch=1, **where)
+
+
 def _cycles(library: kerndex.Library, instance: kerndex.Instance, case: Case[Any]) -> Cycles:
     target = instance.config.target
     count, cycles = library.native(instance.target).api.kdx_emulate_banks, (ctypes.c_ulong * 2)()
@@ -81,6 +89,8 @@ def _cycles(library: kerndex.Library, instance: kerndex.Instance, case: Case[Any
     try:
         if faults := check_case(library, instance, case):
             raise SystemExit(f"{instance.id}: {faults[0]}")
+        if "shared_kv" in instance.kernels:
+            _attend_with_shared_kv(library, instance, case.problem)
     finally:
         count(None, None, 0)
     return Cycles(*cycles)

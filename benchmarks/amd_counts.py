@@ -143,9 +143,9 @@ def moe(target: str) -> Iterator[Row]:
 
 
 def epilogue(target: str) -> Iterator[Row]:
-    """Scaled results are bf16, which gfx942 rounds in software. So there are two baselines."""
+    """Against the plain f16 GEMM, so bf16 results also pay for gfx942's rounding in software."""
     scales = {"a_scale": ones("f32", 256, 1), "b_scale": ones("f32", 1, 256)}
-    plain: dict[str, int] = {}
+    baseline = None
     for dtype, name, fusions in (
         ("f16", "plain", {}),
         ("f16", "a bias", {"bias": ones("f16", 256)}),
@@ -162,11 +162,10 @@ def epilogue(target: str) -> Iterator[Row]:
         c = instance.config
         a, out = ones(dtype, 256, 8 * c.tile.k), ones(c.dtypes.c, 256, 256)
         found = executed(instance, a, a.T, out=out, k_batch=1, **fusions)
-        plain.setdefault(c.dtypes.c, found.instructions)
+        baseline = baseline or found.instructions
         yield (
             *(target, f"{dtype} to {c.dtypes.c}, {c.tile}, {name}", found.instructions),
-            *(found.instructions - plain[baseline] for baseline in (c.dtypes.c, "f16")),
-            *(found.narrow_loads, found.drains),
+            *(found.instructions - baseline, found.narrow_loads, found.drains),
         )
 
 
@@ -239,9 +238,6 @@ def every_loop(instances: Sequence[kerndex.Instance]) -> Iterator[Row]:
 
 def is_tuned(instance: kerndex.Instance) -> bool:
     """Whether it loads its operands as vectors. The others exist to take any stride."""
-    # Attention's mask may have any strides, and so is read by the element.
-    if instance.params.get("mask"):
-        return False
     vector = instance.params.get("vector")
     widths = vector if isinstance(vector, dict) else {"all": vector}
     return all(width != 1 for name, width in widths.items() if name != "c")
@@ -262,8 +258,9 @@ LOOPS = (
 )
 TABLES = {
     LOOPS: (blocks, moe),
-    "Target | GEMM | Instructions outside the loop | More than plain with the same output | "
-    "More than plain f16 | Narrow loads | Drains": (epilogue,),
+    "Target | GEMM | Instructions outside the loop | More than plain f16 | Narrow loads | Drains": (
+        epilogue,
+    ),
     "Target | rmsnorm2d | Elements a lane | Instructions an element | Drains | Waves a SIMD": (
         norm,
     ),

@@ -116,7 +116,8 @@ def test_no_tuned_amd_loop_loads_by_the_element_or_drains_its_loads(manifest, am
     tuned, fallbacks = {}, {}
     for instance in library_of(manifest, amd_target).instances():
         for kernel, usage in instance.resources.items():
-            if instance in shipped and "drains" in usage:
+            # Attention's mask may have any strides, and so is read by the element.
+            if instance in shipped and "drains" in usage and not instance.params.get("mask"):
                 (tuned if is_tuned(instance) else fallbacks)[instance.id, kernel] = usage
     assert tuned
     assert [loop for loop, usage in tuned.items() if loads_by_the_element(usage)] == []

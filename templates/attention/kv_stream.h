@@ -41,13 +41,15 @@ KDX_DEVICE Pack<Stored, N> load_columns(const Stored* head, int column, int colu
 }
 
 // A tile of K or V in shared memory: a line for each key, padded against bank conflicts. With no
-// swizzle, all of a lane's addresses are constants apart and share one register.
+// swizzle, all of a lane's addresses are constants apart and share one register. Lines must start
+// at multiples of 16 bytes, so what kPitch has beyond one is left after every eighth line.
 template <class I, int kPitch>
 struct PaddedTile {
   static constexpr int kBytes = I::kKeys * kPitch;
 
   static KDX_DEVICE int offset(int key, int column) {
-    return key * kPitch + bytes_of<typename I::T>(column);
+    constexpr int kOdd = kPitch % 16;
+    return key * (kPitch - kOdd) + (key & -8) * kOdd + bytes_of<typename I::T>(column);
   }
 };
 

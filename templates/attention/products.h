@@ -35,12 +35,13 @@ struct WaveShape {
   }
 };
 
-// Holds the wave's share of Q in registers.
+// Holds the wave's share of Q in registers. If that is no whole number of steps, the last step
+// starts early, and the lanes that would repeat columns hold zeros.
 template <class I>
 class ScoreProduct {
   using Shape = WaveShape<I>;
   using T = typename I::T;
-  static constexpr int kStep = I::kDepthStep, kSteps = Shape::kDepth / kStep;
+  static constexpr int kStep = I::kDepthStep, kSteps = ceil_div(Shape::kDepth, kStep);
   using QTile = TileA<T, Shape::kRows, kStep>;
   using Mma = typename QTile::Mma;
 
@@ -65,8 +66,10 @@ class ScoreProduct {
     for (int step = 0; step < kSteps; ++step) {
       TileB<T, kStep, I::kKeys> keys;
 #pragma unroll
-      for (int j = 0; j < keys.kRuns; ++j)
-        keys.runs[j] = Pack<T, QTile::kRun>::load(own + KTile::offset(j * Mma::kN, step * kStep));
+      for (int j = 0; j < keys.kRuns; ++j) {
+        keys.runs[j] = Pack<T, QTile::kRun>::load(own + KTile::offset(j * Mma::kN, start_of(step)));
+        clear_repeats(keys.runs[j], step);
+      }
       mma(scores, q_[step], keys);
     }
     if constexpr (I::kWavesN > 1) add_other_shares(scores, exchange);
@@ -74,8 +77,20 @@ class ScoreProduct {
   }
 
  private:
+  static KDX_DEVICE int start_of(int step) {
+    return Shape::kDepth % kStep && step == kSteps - 1 ? Shape::kDepth - kStep : step * kStep;
+  }
   KDX_DEVICE int column(int step) const {
-    return wave_.share() * Shape::kDepth + step * kStep + QTile::column(wave_.lane, 0);
+    return wave_.share() * Shape::kDepth + start_of(step) + QTile::column(wave_.lane, 0);
+  }
+
+  // In both operands, since an infinity times 0 is a NaN.
+  KDX_DEVICE void clear_repeats(Pack<T, QTile::kRun>& run, int step) const {
+    if constexpr (Shape::kDepth % kStep != 0) {
+      const bool repeats = step == kSteps - 1 && QTile::column(wave_.lane, 0) < kStep / 2;
+#pragma unroll
+      for (int w = 0; w < run.kWords; ++w) run.words[w] = repeats ? 0 : run.words[w];
+    }
   }
 
   template <class Stored>
@@ -100,6 +115,7 @@ class ScoreProduct {
               part.words[w] & (I::kPadHead ? kept : ~0u);
         }
       }
+      clear_repeats(q_[kSteps - 1].runs[r], kSteps - 1);
     }
   }
 
@@ -199,6 +215,9 @@ class ValueProduct {
 
  private:
   KDX_DEVICE int column(int group, int line) const {
+    // Of 64 banks, lines 0 to 3 and 12 to 15 then read the same ones from any half of a row on. So
+    // they never meet the other lines' keys, even in a tile that is padded for K.
+    if constexpr (kSharedBanks == 64 && kWaveSize == 64 && kRun == 8) line ^= line >> 1 & 4;
     return wave_.share() * Shape::kColumns + group * kWidth + line * kRun;
   }
 

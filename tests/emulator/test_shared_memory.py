@@ -18,8 +18,6 @@ def warm_cache(monkeypatch):
 def test_tuned_main_loops_have_no_bank_conflicts(request):
     # A skinny loop keeps its operands out of LDS.
     loops = [loop for loop in amd_banks.tuned_loops() if loop.params["pipeline"] != "skinny"]
-    # Three of attention's decode tiles do have conflicts, which docs/amd.md gives.
-    loops = [loop for loop in loops if (loop.op, loop.config.tile.m) != ("attention", 16)]
     if not request.config.getoption("--all"):
         # Of GEMM, the smallest with each way to store, for each way to read.
         ways = [loop for loop in loops if loop.op == "gemm" and loop.target != "gfx90a"]
@@ -32,6 +30,11 @@ def test_tuned_main_loops_have_no_bank_conflicts(request):
         chosen["on_chip"] = next(loop for loop in experts if loop.config.on_chip)
         chosen["transposed"] = next(loop for loop in experts if loop.config.transposed)
         chosen["bytes"] = next(x for x in experts if x.config.shuffled and x.dtype != "bf16")
+        # Attention's overlapping last step, its V in K's tile, and its padding of 8 bytes.
+        decodes = [x for x in loops if (x.op, x.config.tile.m) == ("attention", 16)]
+        for target, head_dim in (("gfx942", 576), ("gfx950", 576), ("gfx1201", 64)):
+            of_target = (loop for loop in decodes if loop.target == target)
+            chosen[target] = next(x for x in of_target if x.config.head_dim == head_dim)
         loops = list(chosen.values())
     cycles = amd_banks.loop_cycles(loops)
     assert len(cycles) == len(loops) >= 8

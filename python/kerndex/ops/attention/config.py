@@ -1,5 +1,6 @@
 """The manifest keys of attention, and what follows from them."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from types import SimpleNamespace
@@ -129,7 +130,10 @@ class AttentionConfig(Config):
     @property
     def depth_step(self) -> int:
         """The columns of K that a wave reads at once, which give a lane 16 bytes if they can."""
-        return 16 if self.target.family == "rdna" or self.head_dim // self.waves.n % 32 else 32
+        share = self.head_dim // self.waves.n
+        # On CDNA, shorter reads would conflict, so the last step may overlap the one before it.
+        overlaps = self.target.family == "cdna" and self.vector > 1 and share > 32
+        return 16 if self.target.family == "rdna" or (share % 32 and not overlaps) else 32
 
     @property
     def k_pitch(self) -> int:
@@ -142,13 +146,18 @@ class AttentionConfig(Config):
 
     @property
     def v_pitch(self) -> int:
-        """The same for V. On AMD those lanes read along one line, which needs no padding.
+        """The same for V. On AMD, 16 lanes read along one line, which needs no padding.
 
-        But runs of 8 bytes fill half of gfx950's banks, and the line four keys on is read too.
+        But if they do not fill the banks, the next 16 are served with them. Those are as many keys
+        on as a lane has in a run, except on RDNA 3, where they read the same.
         """
-        is_cdna4 = (self.target.family, self.target.generation) == ("cdna", 4)
-        padding = 32 if is_cdna4 and self.v_dim // self.waves.n % 128 == 64 else 0
-        return bytes_of(self.v_dim, self.dtypes.q) + padding + 16 * (self.target.vendor == "nvidia")
+        target, line = self.target, bytes_of(self.v_dim, self.dtypes.q)
+        if target.vendor == "nvidia":
+            return line + 16
+        read = math.gcd(line // self.waves.n, 256)
+        if read >= target.bank_row_bytes or (target.family, target.generation) == ("rdna", 3):
+            return line
+        return line + read // (4 if target.wave_size == 64 else 8)
 
     def _shared_bytes(self, bytes_a_key: int) -> int:
         rows, keys, _ = self.tile
