@@ -115,7 +115,7 @@ def ones(dtype: str, *shape: int) -> Any:
 
 
 def chosen(problem: Any, target: str) -> kerndex.Instance:
-    return SHIPPED.select(problem, target).instance
+    return shipped().select(problem, target).instance
 
 
 def blocks(target: str) -> Iterator[Row]:
@@ -155,7 +155,7 @@ def epilogue(target: str) -> Iterator[Row]:
     ):
         instance = next(
             i
-            for i in SHIPPED.instances("gemm", target)
+            for i in shipped().instances("gemm", target)
             if (i.dtype, i.config.tile[:2], i.config.layouts) == (dtype, (256, 256), "rcr")
             if i.params["specialization"] == "MNKPadding" and i.config.dtypes.c in ("f16", "bf16")
         )
@@ -190,7 +190,7 @@ def norm(target: str) -> Iterator[Row]:
 
 def decoding(problem: kerndex.Gemm, target: str) -> tuple[str, int, float, float]:
     """The tile, the launches, the blocks a CU, and the KiB of weights in flight on the idlest."""
-    choice = SHIPPED.select(problem, target)
+    choice = shipped().select(problem, target)
     c, kernel = choice.instance.config, kernels_of(choice.instance)["main"]
     units = TARGETS[target].compute_units
     tiling = Tiling(c, op_named("gemm").encode(problem), Run(choice.k_batch, units))
@@ -226,7 +226,7 @@ def small(target: str) -> Iterator[Row]:
 
 
 def workspace(target: str) -> Iterator[Row]:
-    size = SHIPPED.select(deepseek(4096, target), target).workspace_bytes
+    size = shipped().select(deepseek(4096, target), target).workspace_bytes
     yield target, "DeepSeek's shape, 4,096 tokens", round(size / 1e6)
 
 
@@ -251,7 +251,7 @@ def print_table(headings: str, rows: Iterator[Row]) -> None:
         )
 
 
-SHIPPED = kerndex.ManifestRegistry()
+shipped = cache(kerndex.ManifestRegistry)
 LOOPS = (
     "Target | Loop | Tile | Matrix instructions | Instructions an MFMA | Loads | Narrow loads | "
     "Drains | Waves a SIMD"
