@@ -1,9 +1,14 @@
+import os
+
 import pytest
 
 import kerndex
 from support.building import library_of
 from support.gemm_manifest import GEMM_MANIFEST
 from support.machine import Machine, gpu_target
+
+# Each holds PyTorch, and its builds use every core anyway.
+MOST_WORKERS = 8
 
 
 def pytest_addoption(parser):
@@ -13,6 +18,13 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: needs a GPU")
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers(config):
+    """None for one file, or where tests would compete for a GPU's memory and time."""
+    is_one_file = len(config.args) == 1 and not os.path.isdir(config.args[0])
+    return 0 if is_one_file or gpu_target() else min(len(os.sched_getaffinity(0)), MOST_WORKERS)
 
 
 def pytest_runtest_setup(item):

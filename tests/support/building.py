@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 import kerndex
 from kerndex.build import build, toolchain
@@ -42,8 +43,12 @@ def folder_of(manifest, *targets):
         need_nvcc()
     folder = WORK / digest(manifest or "", *targets)[:12]
     folder.mkdir(parents=True, exist_ok=True)
-    path = manifest and written(folder / "manifest.yaml", manifest)
-    build(path, targets=targets, out=folder, cache=CACHE)
+    # Another worker may want the same build.
+    with FileLock(folder.with_suffix(".lock")):
+        path = manifest and folder / "manifest.yaml"
+        if path and not (path.exists() and path.read_text() == manifest):
+            written(path, manifest)
+        build(path, targets=targets, out=folder, cache=CACHE)
     return folder
 
 
