@@ -12,12 +12,17 @@ FP8 = torch.float8_e4m3fn
 
 @pytest.fixture(scope="session")
 def emulated():
-    """The small tiles of what ships for gfx950."""
-    shipped = [
-        i
-        for i in read_manifests()
-        if (i.op, i.target) == ("gemm", "gfx950") and i.config.tile.m <= 32
-    ]
+    """Of what ships for gfx950, the small tiles of the signatures that these tests call."""
+
+    def is_called(c):
+        if c.tile.m > 32 or c.dtypes.a != c.dtypes.b or c.dtypes.c == "f16":
+            return False
+        if c.dtypes.a in ("int8", "fp8"):
+            return c.layouts == "rcr" and not (c.shuffled or c.gated)
+        return c.dtypes.a == "bf16" and c.layouts == ("rcr" if c.d_tensors else "rrc")
+
+    own = (i for i in read_manifests() if (i.op, i.target) == ("gemm", "gfx950"))
+    shipped = [i for i in own if is_called(i.config)]
     return library_of(manifest_of(shipped), "emu-gfx950")
 
 
