@@ -217,6 +217,13 @@ def test_a_table_states_any_field_of_any_op():
     ]
 
 
+def test_aiters_row_for_any_topk_is_no_error():
+    table = "token,model_dim,inter_dim,expert,topk,dtype\n8,7168,3072,96,-1,torch.bfloat16\n"
+    workload = read(table)
+    assert not workload.unreadable
+    assert ["any topk" in own.reason for own in workload.inexpressible] == [True]
+
+
 def test_aiters_mixtures_of_experts_become_fused_moe():
     header = (
         "token,model_dim,inter_dim,expert,topk,act_type,dtype,q_dtype_a,q_dtype_w,q_type,use_g1u1,"

@@ -63,6 +63,8 @@ def log_line(text: str, defaults: Defaults) -> FusedMoe:
 
 def moe_of(cells: Mapping[str, str], defaults: Defaults) -> FusedMoe:
     """The problem of the COLUMNS in `cells`, with the type of `defaults` if they have none."""
+    if cells.get("topk") == "-1":
+        raise CannotExpress("a topk of -1, AITER's mark of expert parallelism, stands for any topk")
     tokens, hidden, intermediate, experts, topk = (
         whole_number(name, cells.get(name, "")) for name in EXTENTS
     )
