@@ -21,7 +21,8 @@ class Banks {
   Banks() = default;
   Banks(const char* family, int generation) {
     const bool cdna = strcmp(family, "cdna") == 0;
-    read_banks_ = cdna && generation >= 4 ? 64 : 32;
+    store_banks_ = strcmp(family, "cdna5") == 0 ? 64 : 32;
+    read_banks_ = cdna && generation >= 4 ? 64 : store_banks_;
     pairs_quads_ = cdna || generation < 4;
   }
 
@@ -30,7 +31,7 @@ class Banks {
     for (unsigned first = 0; first < wave_size; ++first) {
       const Access& leader = lanes[first];
       if (served[first] || !leader.bytes) continue;
-      const unsigned banks = leader.is_store ? 32 : read_banks_;
+      const unsigned banks = leader.is_store ? store_banks_ : read_banks_;
       unsigned words[64 * 4], wanted = 0, of_bank[64] = {}, deepest = 0;
       for (unsigned lane = first; lane < wave_size; ++lane) {
         const Access& access = lanes[lane];
@@ -62,7 +63,7 @@ class Banks {
     return lane / 32 * 4 + (banks == 32 ? kOf32Banks : kOf64Banks)[lane % 32 / 4];
   }
 
-  unsigned read_banks_ = 32;
+  unsigned read_banks_ = 32, store_banks_ = 32;
   bool pairs_quads_ = true;
 };
 

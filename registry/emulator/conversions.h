@@ -38,8 +38,8 @@ struct EmulatedFp8 {
   float widen(unsigned word, int byte) const { return value(word >> 8 * byte & 0xff); }
 };
 
-// Stands in for the macro that only a source for CDNA defines.
-constexpr int KDX_CDNA = 0;
+// Stand in for the macros that only a source for that family defines.
+constexpr int KDX_CDNA = 0, KDX_CDNA5 = 0;
 #define __builtin_amdgcn_cvt_pk_fp8_f32 EmulatedFp8{KDX_CDNA == 3}.narrow_pair
 #define __builtin_amdgcn_cvt_f32_fp8 EmulatedFp8{KDX_CDNA == 3}.widen
 

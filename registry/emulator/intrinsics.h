@@ -16,28 +16,32 @@
 #define KDX_NOTE_ACCESS(address, bytes, is_store) \
   if (kdx_counting_threads) kdx_lane_access(address, bytes, is_store)
 
-// A raw buffer: a 48-bit address in the first two words, and its size in bytes in the third.
+// A raw buffer: a 48-bit address in the first two words, and its size in bytes in the third. On
+// CDNA 5 the address has 57 bits, and the size the next 45.
 template <class Buffer>
-const char* buffer_address(Buffer buffer, unsigned long offset, unsigned long bytes) {
-  if (offset + bytes > buffer[2]) return nullptr;
-  return reinterpret_cast<const char*>((buffer[0] | static_cast<unsigned long>(buffer[1]) << 32) +
-                                       offset);
+const char* buffer_address(Buffer buffer, int cdna5, unsigned long offset, unsigned long bytes) {
+  unsigned long address = buffer[0] | static_cast<unsigned long>(buffer[1]) << 32, size = buffer[2];
+  if (cdna5) {
+    size = address >> 57 | size << 7 | (buffer[3] & 63ul) << 39;
+    address %= 1ul << 57;
+  }
+  return offset + bytes > size ? nullptr : reinterpret_cast<const char*>(address + offset);
 }
 // The kernels use no scalar or immediate offset. A cache policy changes no value.
-#define KDX_BUFFER_LOAD(Type, name, suffix)                                      \
-  inline Type name(kdx::Vector<kdx::u32, 4> buffer, kdx::u32 offset, int, int) { \
-    const char* address = buffer_address(buffer, offset, sizeof(Type));          \
-    return address ? *reinterpret_cast<const Type*>(address) : Type{};           \
+#define KDX_BUFFER_LOAD(Type, name, suffix)                                        \
+  inline Type name(kdx::Vector<kdx::u32, 4> buffer, kdx::u32 offset, int, int) {   \
+    const char* address = buffer_address(buffer, KDX_CDNA5, offset, sizeof(Type)); \
+    return address ? *reinterpret_cast<const Type*>(address) : Type{};             \
   }
 #define KDX_BUFFER_STORE(Type, name, suffix)                                                 \
   inline void name(Type value, kdx::Vector<kdx::u32, 4> buffer, kdx::u32 offset, int, int) { \
-    const char* address = buffer_address(buffer, offset, sizeof(Type));                      \
+    const char* address = buffer_address(buffer, KDX_CDNA5, offset, sizeof(Type));           \
     if (address) *reinterpret_cast<Type*>(const_cast<char*>(address)) = value;               \
   }
 #define KDX_LDS
 template <class Buffer>
 void buffer_load_lds(Buffer buffer, char* shared, int bytes, unsigned offset, int, int, int) {
-  kdx_lane_load_directly(shared, buffer_address(buffer, offset, bytes));
+  kdx_lane_load_directly(shared, buffer_address(buffer, 0, offset, bytes));
 }
 // vmcnt is in bits 0 to 3, 14 and 15.
 #define __builtin_amdgcn_s_waitcnt(counts) kdx_lane_await((counts) % 16 | (counts) >> 14 << 4)
@@ -106,6 +110,12 @@ struct EmulatedMatrix {
   }
 };
 
+// CDNA 5's, whose other arguments negate an operand or mark it for reuse. The kernels do neither.
+#define KDX_WMMA_OF_HALVES(name, negate_a, a, negate_b, b, change_c, c, ...) \
+  EmulatedMatrix{name}(a, b, c)
+#define KDX_WMMA_OF_BYTES(name, a, b, change_c, c, ...) EmulatedMatrix{name}(a, b, c)
+#define KDX_WMMA_OF_INTEGERS(name, signed_a, a, signed_b, b, c, ...) EmulatedMatrix{name}(a, b, c)
+
 template <class Registers>
 kdx_scaled_operand scaled_operand(Registers registers, unsigned format, unsigned scale) {
   kdx_scaled_operand operand{{}, format, scale & 0xff};
@@ -151,4 +161,9 @@ kdx_scaled_operand scaled_operand(Registers registers, unsigned format, unsigned
 #define __builtin_amdgcn_wmma_f32_16x16x16_bf8_bf8_w32_gfx12 EmulatedMatrix{"wmma_f32_16x16x16_bf8_bf8_w32_gfx12"}
 #define __builtin_amdgcn_wmma_i32_16x16x16_iu8_w32 EmulatedMatrix{"wmma_i32_16x16x16_iu8_w32"}
 #define __builtin_amdgcn_wmma_i32_16x16x16_iu8_w32_gfx12 EmulatedMatrix{"wmma_i32_16x16x16_iu8_w32_gfx12"}
+#define __builtin_amdgcn_wmma_f32_16x16x32_f16(...) KDX_WMMA_OF_HALVES("wmma_f32_16x16x32_f16", __VA_ARGS__)
+#define __builtin_amdgcn_wmma_f32_16x16x32_bf16(...) KDX_WMMA_OF_HALVES("wmma_f32_16x16x32_bf16", __VA_ARGS__)
+#define __builtin_amdgcn_wmma_f32_16x16x64_fp8_fp8(...) KDX_WMMA_OF_BYTES("wmma_f32_16x16x64_fp8_fp8", __VA_ARGS__)
+#define __builtin_amdgcn_wmma_f32_16x16x64_bf8_bf8(...) KDX_WMMA_OF_BYTES("wmma_f32_16x16x64_bf8_bf8", __VA_ARGS__)
+#define __builtin_amdgcn_wmma_i32_16x16x64_iu8(...) KDX_WMMA_OF_INTEGERS("wmma_i32_16x16x64_iu8", __VA_ARGS__)
 // clang-format on

@@ -23,7 +23,7 @@ extern "C" __attribute__((weak)) void __asan_unpoison_memory_region(const volati
 namespace {
 
 constexpr size_t kStackBytes = 256 * 1024 + 192;  // the odd size spreads stacks over cache sets
-constexpr unsigned kMaxThreads = 1024, kMaxWave = 64, kMaxShared = 160 * 1024;
+constexpr unsigned kMaxThreads = 1024, kMaxWave = 64, kMaxShared = 320 * 1024;
 // vmcnt has six bits, and a wave stalls when it is full.
 constexpr unsigned kMaxInFlight = 63, kDirectBytes = 16;
 constexpr unsigned kMaxAccesses = 4096, kSharedGuard = 4096;

@@ -23,7 +23,7 @@ struct kdx_bank_cycles {
 };
 
 // Has this thread's launches add to `cycles`, until it is called again with null. `family` is
-// "cdna" or "rdna".
+// "cdna", "cdna5" or "rdna".
 __attribute__((visibility("default"))) void kdx_emulate_banks(kdx_bank_cycles* cycles,
                                                               const char* family, int generation);
 

@@ -1,7 +1,8 @@
 // MFMA and WMMA, by the lane layouts that AMD's Matrix Instruction Calculator gives. It lacks the
 // deeper instructions of gfx950; Composable Kernel's xdlops_gemm.hpp describes those as the
 // older ones with more consecutive K in each lane, which the MFMA rule below then covers. The
-// f8f6f4 instructions differ, and follow its test/mx_mfma_op/mx_mfma_op.hpp.
+// f8f6f4 instructions differ, and follow its test/mx_mfma_op/mx_mfma_op.hpp. gfx1250's follow
+// its WmmaTraitsBase.
 #include <string.h>
 
 #include "emulator/machine.h"
@@ -19,7 +20,7 @@ To bit_cast(From from) {
 namespace kdx {
 namespace {
 
-enum class Family { kMfma, kWmma11, kWmma12 };
+enum class Family { kMfma, kWmma11, kWmma12, kWmma125 };
 
 #if KDX_CDNA == 2
 constexpr bool kIsCdna2 = true;
@@ -59,13 +60,14 @@ struct Instruction {
   // Element i of a lane's A is A[lane % M, k_of(lane, i)], and likewise for B transposed.
   static int k_of(int lane, int i) {
     if (kFamily == Family::kWmma11) return i;
+    if (kFamily == Family::kWmma125) return i / 8 * 16 + lane / M * 8 + i % 8;
     if (kFamily == Family::kWmma12 && sizeof(T) == 2) return i / 4 * 8 + lane / M * 4 + i % 4;
     return lane / M * kInputs + i;
   }
   // Element i of a lane's result is D[row_of(lane, i), lane % M].
   static int row_of(int lane, int i) {
     if (kFamily == Family::kWmma11) return i * 2 + lane / M;
-    if (kFamily == Family::kWmma12) return lane / M * 8 + i;
+    if (kFamily != Family::kMfma) return lane / M * 8 + i;
     return (i / 4 * (kLanes / M) + lane / M) * 4 + i % 4;
   }
 
@@ -148,6 +150,8 @@ template <class T>
 constexpr auto kWmma11 = Instruction<Family::kWmma11, T, 16, 16>::run;
 template <class T>
 constexpr auto kWmma12 = Instruction<Family::kWmma12, T, 16, 16>::run;
+template <class T>
+constexpr auto kWmma125 = Instruction<Family::kWmma125, T, 16, 64 / sizeof(T)>::run;
 
 // The same instruction reads fnuz on gfx942, and OCP from gfx950 on.
 #if KDX_CDNA == 3
@@ -185,6 +189,10 @@ constexpr struct {
     {"mfma_i32_16x16x64_i8", kMfma<int8, 16, 64>},
     {"mfma_scale_f32_32x32x64_f8f6f4", run_scaled<32, 64>},
     {"mfma_scale_f32_16x16x128_f8f6f4", run_scaled<16, 128>},
+#elif defined(KDX_CDNA5)
+    {"wmma_f32_16x16x32_f16", kWmma125<f16>},     {"wmma_f32_16x16x32_bf16", kWmma125<bf16>},
+    {"wmma_i32_16x16x64_iu8", kWmma125<int8>},    {"wmma_f32_16x16x64_fp8_fp8", kWmma125<fp8>},
+    {"wmma_f32_16x16x64_bf8_bf8", kWmma125<bf8>},
 #else
     {"wmma_f32_16x16x16_f16_w32", kWmma11<f16>},
     {"wmma_f32_16x16x16_bf16_w32", kWmma11<bf16>},

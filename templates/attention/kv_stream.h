@@ -47,7 +47,7 @@ template <class I, int kPitch>
 struct PaddedTile {
   static constexpr int kBytes = I::kKeys * kPitch;
 
-  static KDX_DEVICE int offset(int key, int column) {
+  static KDX_DEVICE constexpr int offset(int key, int column) {
     constexpr int kOdd = kPitch % 16;
     return key * (kPitch - kOdd) + (key & -8) * kOdd + bytes_of<typename I::T>(column);
   }
@@ -59,8 +59,9 @@ class KvLoader {
   using T = typename I::T;
   using Stored = typename I::Kv;
   static constexpr int kRun = I::kVectors ? elements_in<Stored>(16) : 8, kRuns = kColumns / kRun;
-  // The neighbouring threads that share a key cover 128 bytes, or more if keys are few.
-  static constexpr int kAcross = most(least(power_of_two_in(kRuns), 8), I::kThreads / I::kKeys);
+  // The neighbouring threads that share a key are served together, or are more if keys are few.
+  static constexpr int kAcross =
+      most(least(power_of_two_in(kRuns), kStoreLanes), I::kThreads / I::kKeys);
   static constexpr int kDown = I::kThreads / kAcross;
   static constexpr int kKeyPasses = I::kKeys / kDown, kRunPasses = ceil_div(kRuns, kAcross);
 
@@ -99,7 +100,17 @@ class KvLoader {
   }
 
  private:
-  static KDX_DEVICE int key(int pass) { return pass * kDown + thread_index() / kAcross; }
+  // If 16 lanes are served together and a key's cover only 128 bytes, the next lanes must take a
+  // key that starts in the other half of the banks. So a key's number has two of its bits
+  // exchanged.
+  static KDX_DEVICE int in_turn(int n) {
+    if constexpr (kStoreLanes == 16 && bytes_of<T>(kAcross * kRun) == 128) {
+      constexpr int kApart = Layout::offset(1, 0) % 256 == 128 ? 1 : 8;
+      return n % 2 == n / kApart % 2 ? n : n ^ 1 ^ kApart;
+    }
+    return n;
+  }
+  static KDX_DEVICE int key(int pass) { return in_turn(pass * kDown + thread_index() / kAcross); }
   static KDX_DEVICE int column(int pass) {
     return (pass * kAcross + thread_index() % kAcross) * kRun;
   }
@@ -117,9 +128,10 @@ class KvLoader {
       if (column(j) >= kColumns) return;
     }
     char* own = tile + Layout::offset(key(0), column(0));
-    // A widened run is two stores. If eight lanes all began with the same one, they would use only
-    // half of the banks.
-    const int turn = kRun > 8 ? (thread_index() / 4 + Layout::offset(key(0), 0) / 16) % 2 : 0;
+    // A widened run is two stores. If a phase's lanes all began with the same one, they would use
+    // only half of the banks.
+    const int turn =
+        kRun > 8 ? (thread_index() / (kStoreLanes / 2) + Layout::offset(key(0), 0) / 16) % 2 : 0;
 #pragma unroll
     for (int part = 0; part < kRun / 8; ++part) {
       auto values = run.template part<8>(part);
@@ -129,7 +141,7 @@ class KvLoader {
           values.words[w] = turn ? run.words[2 - part * 2 + w] : values.words[w];
       }
       widen_operand<T>(values).store(own + (part ^ turn) * 16 +
-                                     Layout::offset(i * kDown, j * kAcross * kRun));
+                                     Layout::offset(in_turn(i * kDown), j * kAcross * kRun));
     }
   }
 

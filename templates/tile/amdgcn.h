@@ -1,6 +1,7 @@
 // The AMD platform. The emulator compiles this same file, after emulator/intrinsics.h has given
 // the compiler's builtins a meaning on the CPU. The generated source defines KDX_WAVE_SIZE and
-// one of KDX_CDNA and KDX_RDNA (as the generation's number).
+// one of KDX_CDNA, KDX_RDNA and KDX_CDNA5 (as the generation's number). CDNA 5 stands apart because
+// its instructions are gfx12's, as RDNA 4's are.
 #pragma once
 
 #ifndef KDX_EMULATOR
@@ -18,10 +19,16 @@
 namespace kdx {
 
 constexpr int kWaveSize = KDX_WAVE_SIZE;
-#if KDX_CDNA >= 4
+#if KDX_CDNA >= 4 || KDX_CDNA5
 constexpr int kSharedBanks = 64;
 #else
 constexpr int kSharedBanks = 32;
+#endif
+// The neighbouring lanes whose 16-byte stores shared memory serves together.
+#ifdef KDX_CDNA5
+constexpr int kStoreLanes = 16;
+#else
+constexpr int kStoreLanes = 8;
 #endif
 
 template <class T, int N>
@@ -104,7 +111,7 @@ KDX_DEVICE void await_shared_accesses() {
 #if defined(KDX_EMULATOR)
 #elif defined(KDX_CDNA)
   __builtin_amdgcn_s_waitcnt(0xc07f);
-#elif KDX_RDNA < 4
+#elif KDX_RDNA == 3
   __builtin_amdgcn_s_waitcnt(0xfc07);
 #else
   asm volatile("s_wait_dscnt 0x0" ::: "memory");
@@ -185,16 +192,7 @@ class Window {
  public:
   static constexpr u32 kOutside = 0x80000000;
 
-  KDX_DEVICE Window(const void* base, bool open) {
-#ifdef KDX_CDNA
-    constexpr u32 kRawBuffer = 0x00020000;
-#else
-    constexpr u32 kRawBuffer = 0x31004000;
-#endif
-    // An address has 48 bits, which leaves 0 in the field above it, the stride.
-    const u64 address = reinterpret_cast<u64>(base);
-    descriptor_ = Words4{u32(address), u32(address >> 32), open ? kOutside - 1 : 0, kRawBuffer};
-  }
+  KDX_DEVICE Window(const void* base, bool open) : descriptor_(describe(base, open ? kReach : 0)) {}
 
   // What is never read again takes non-temporal loads, and so leaves the caches to the rest.
   enum class Reuse { kOften, kNever };
@@ -217,7 +215,7 @@ class Window {
   // Only the first `bytes` bytes: loads past them give zeros, and stores past them are dropped.
   static KDX_DEVICE Window of_bytes(const void* base, u32 bytes) {
     Window window(base, false);
-    window.descriptor_[2] = bytes;
+    window.descriptor_ = describe(base, bytes);
     return window;
   }
 
@@ -227,6 +225,10 @@ class Window {
       store(offset, pack.template part<N / 2>(0));
       store(offset + pack.kBytes / 2, pack.template part<N / 2>(1));
     } else if constexpr (pack.kBytes == 16) {
+#ifdef KDX_CDNA5
+      // AITER's opus.hpp reports that clang 22 may move a part of it past the check of bounds.
+      offset = opaque(offset);
+#endif
       buffer_store_b128(bit_cast<Words4>(pack), descriptor_, offset, 0, 0);
     } else if constexpr (pack.kBytes == 8) {
       buffer_store_b64(bit_cast<Words2>(pack), descriptor_, offset, 0, 0);
@@ -243,8 +245,32 @@ class Window {
   }
 
  private:
-  // RDNA 4's temporal hint; before it, the bit that is called slc or nt.
-#if KDX_RDNA >= 4
+#ifdef KDX_CDNA5
+  // With its low 7 bits clear, opening and closing a window changes one word.
+  static constexpr u32 kReach = kOutside;
+
+  // 57 bits of address, and then 45 of size. The stride and the flags are 0.
+  static KDX_DEVICE Words4 describe(const void* base, u32 bytes) {
+    const u64 address = reinterpret_cast<u64>(base);
+    return {u32(address), u32(address >> 32) | bytes << 25, bytes >> 7, 0};
+  }
+#else
+  static constexpr u32 kReach = kOutside - 1;
+
+  static KDX_DEVICE Words4 describe(const void* base, u32 bytes) {
+#ifdef KDX_CDNA
+    constexpr u32 kRawBuffer = 0x00020000;
+#else
+    constexpr u32 kRawBuffer = 0x31004000;
+#endif
+    // An address has 48 bits, which leaves 0 in the field above it, the stride.
+    const u64 address = reinterpret_cast<u64>(base);
+    return {u32(address), u32(address >> 32), bytes, kRawBuffer};
+  }
+#endif
+
+  // gfx12's temporal hint; before it, the bit that is called slc or nt.
+#if KDX_RDNA >= 4 || KDX_CDNA5
   static constexpr int kNonTemporal = 1;
 #else
   static constexpr int kNonTemporal = 2;
@@ -295,7 +321,7 @@ KDX_DEVICE u32 pair_fma(u32 a, u32 b, u32 c) {
 #endif
 }
 
-#if KDX_CDNA >= 4 && !defined(KDX_EMULATOR)
+#if (KDX_CDNA >= 4 || KDX_CDNA5) && !defined(KDX_EMULATOR)
 KDX_DEVICE bf16 float_to_bf16(float x) { return bit_cast<bf16>(__bf16(x)); }
 KDX_DEVICE u32 narrow_word(bf16, const float* x) {
   return bit_cast<u32>(__builtin_convertvector(Vector<float, 2>{x[0], x[1]}, Vector<__bf16, 2>));
@@ -309,7 +335,7 @@ KDX_DEVICE u32 narrow_word(bf16, const float* x) {
 #endif
 
 // NativeFp8 is the 8-bit float that the hardware converts.
-#if KDX_CDNA >= 3 || KDX_RDNA >= 4
+#if KDX_CDNA >= 3 || KDX_RDNA >= 4 || KDX_CDNA5
 #if KDX_CDNA == 3
 using NativeFp8 = fp8_fnuz;
 #else

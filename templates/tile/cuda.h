@@ -11,7 +11,7 @@
 
 namespace kdx {
 
-constexpr int kWaveSize = 32, kSharedBanks = 32;
+constexpr int kWaveSize = 32, kSharedBanks = 32, kStoreLanes = 8;
 
 template <class T, int N>
 struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16) Vector {

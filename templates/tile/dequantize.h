@@ -94,7 +94,7 @@ KDX_DEVICE void widen_word(u32 word, float scale, float* x) {
     }
     return;
   }
-#elif KDX_CDNA >= 3 || KDX_RDNA >= 4
+#elif KDX_CDNA >= 3 || KDX_RDNA >= 4 || KDX_CDNA5
   if constexpr (kSame<Q, NativeFp8>) {
     x[0] = __builtin_amdgcn_cvt_f32_fp8(word, 0) * scale;
     x[1] = __builtin_amdgcn_cvt_f32_fp8(word, 1) * scale;

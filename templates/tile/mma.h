@@ -207,6 +207,48 @@ constexpr bool kHasMma = kSame<T, f32> || kSame<T, f16> || kSame<T, bf16> || kSa
 template <class T, int K>
 using DeepestMma = Choose<kSame<T, f32>, Fma<T, 4, 8, 1>, SwapAB<Wmma<T, 16, 16, 16>>>;
 
+#elif defined(KDX_CDNA5)
+
+// As on RDNA 4, but each half of a wave has 32 bytes of K.
+template <class T, int M, int N, int K>
+struct Wmma {
+  static constexpr int kM = M, kN = N, kK = K, kSumRun = 1, kColumnRun = 8;
+  static constexpr int kLaneK = K / 2, kLinesA = 1, kSums = 8;
+  using Operand = Pack<T, kLaneK>;
+  using Sum = Vector<SumOf<T>, kSums>;
+
+  static KDX_DEVICE int k_group(int lane) { return lane / 16; }
+  static KDX_DEVICE int line_a(int lane, int) { return lane % 16; }
+  static KDX_DEVICE int line_b(int lane) { return lane % 16; }
+  static KDX_DEVICE constexpr int row(int lane, int i) { return lane / 16 * 8 + i; }
+  static KDX_DEVICE constexpr int column(int lane, int) { return lane % 16; }
+
+  // No operand is negated or marked for reuse, and integers are signed.
+  static KDX_DEVICE void multiply(const Operand* a, Operand b, Sum& c) {
+    using Registers = Choose<kSame<T, f16>, Vector<_Float16, 16>,
+                             Choose<kSame<T, bf16>, Vector<__bf16, 16>, Vector<int, 8>>>;
+    const auto x = bit_cast<Registers>(*a), y = bit_cast<Registers>(b);
+    if constexpr (kSame<T, f16>) {
+      c = __builtin_amdgcn_wmma_f32_16x16x32_f16(false, x, false, y, 0, c, false, false);
+    } else if constexpr (kSame<T, bf16>) {
+      c = __builtin_amdgcn_wmma_f32_16x16x32_bf16(false, x, false, y, 0, c, false, false);
+    } else if constexpr (kSame<T, int8>) {
+      c = __builtin_amdgcn_wmma_i32_16x16x64_iu8(true, x, true, y, c, false, false);
+    } else if constexpr (kSame<T, bf8>) {
+      c = __builtin_amdgcn_wmma_f32_16x16x64_bf8_bf8(x, y, 0, c, false, false);
+    } else {
+      c = __builtin_amdgcn_wmma_f32_16x16x64_fp8_fp8(x, y, 0, c, false, false);
+    }
+  }
+};
+
+template <class T>
+constexpr bool kHasMma =
+    kSame<T, f32> || kSame<T, f16> || kSame<T, bf16> || kSame<T, int8> || kSame<T, fp8>;
+template <class T, int K>
+using DeepestMma =
+    Choose<kSame<T, f32>, Fma<T, 4, 8, 1>, SwapAB<Wmma<T, 16, 16, elements_in<T>(64)>>>;
+
 #else
 
 #define KDX_MMA_SYNC(shape_and_types, constraint)                                                  \

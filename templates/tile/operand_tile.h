@@ -13,6 +13,7 @@ namespace kdx {
 // - a fragment read's lanes differ in line bits 0 and 1, and in bits 2 to 4 as docs/amd.md lists;
 // - a transposing store's lanes differ in three neighbouring bits, the lowest being 2, 3 or 4.
 // Bits that already choose among the lines within one row of banks flip nothing.
+// On CDNA 5 they are 16 lanes: those of a read differ in bits 0 to 3, and of a store in four bits.
 KDX_DEVICE constexpr u32 chunk_flips(int order, int line_bit) {
   constexpr u8 kOf32Banks[4][7] = {
       {0, 0, 0, 1, 2, 4, 1}, {0, 0, 1, 2, 4, 1, 2}, {0, 1, 2, 4, 1, 2, 4}, {1, 2, 4, 1, 2, 4, 1}};
@@ -21,6 +22,12 @@ KDX_DEVICE constexpr u32 chunk_flips(int order, int line_bit) {
                                    {0, 0, 2, 3, 4, 2, 1},
                                    {0, 1, 4, 6, 1, 4, 2},
                                    {1, 2, 4, 9, 2, 4, 1}};
+  constexpr u8 kOf16Lanes[5][8] = {{0, 0, 0, 0, 2, 5, 9, 1},
+                                   {0, 0, 0, 3, 4, 9, 2, 1},
+                                   {0, 0, 1, 2, 4, 8, 3, 1},
+                                   {0, 1, 2, 4, 8, 3, 5, 1},
+                                   {1, 2, 4, 8, 2, 5, 9, 1}};
+  if (kStoreLanes == 16) return kOf16Lanes[order][line_bit];
   return kSharedBanks == 32 ? kOf32Banks[order][line_bit] : kOf64Banks[order][line_bit];
 }
 
@@ -46,9 +53,10 @@ struct SharedTile {
   static constexpr int kReach =
       kAlignment == kLineBytes && kBytes % kBankRowBytes == 0 ? kBankRowBytes : kAlignment;
   // The fewer bits take part, the more addresses are a constant apart, and share a register.
-  static constexpr int kStoreBits = log2_of(elements_in<T>(16) * kLineStepOf<Operand>) + 3;
+  static constexpr int kStoreBits =
+      log2_of(least(elements_in<T>(16) * kLineStepOf<Operand>, 16) * kStoreLanes);
   static constexpr int kLineBits =
-      most(log2_of(kBankRowBytes / 16), Operand::kKMajor ? 0 : least(kStoreBits, 7));
+      most(log2_of(kBankRowBytes / 16), Operand::kKMajor ? 0 : kStoreBits);
 
   template <int kBit = 0>
   static KDX_DEVICE u32 flips(u32 line) {
@@ -117,7 +125,8 @@ struct ShuffledPatch {
   KDX_DEVICE explicit ShuffledPatch(u32 index) {
     constexpr u32 kGroup = 16, kAcross = Operand::kDepth / Operand::kVector;
     // The swizzle for 64 banks would have lines that are 128 bytes apart store to the same ones.
-    constexpr bool kStagger = kSharedBanks == 64 && SharedTile<Operand>::kLineBytes == 16 * kAcross;
+    constexpr bool kStagger =
+        kSharedBanks == 64 && kStoreLanes == 8 && SharedTile<Operand>::kLineBytes == 16 * kAcross;
     const u32 stagger = kAcross == 8 ? index % 2 * 2 : kAcross == 4 ? index / 2 % 2 : 0;
     line = index / (kGroup * kAcross) * kGroup + index % kGroup;
     k = (index / kGroup % kAcross ^ (kStagger ? stagger : 0)) * Operand::kVector;

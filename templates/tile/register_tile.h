@@ -13,7 +13,7 @@
 // All the lanes of a wave must make each call together.
 //
 // Rows and columns that are multiples of 16 suit every target, and so does a K that is a multiple
-// of 16, or of 32 for 8-bit types.
+// of 32, or of 64 for 8-bit types. Half of that suits all but gfx1250.
 #pragma once
 
 #include "tile/mma.h"
