@@ -5,6 +5,7 @@ that is named is only read. Both results are timed afresh at the end, in turns.
 """
 
 import argparse
+import os
 import shutil
 import tempfile
 import time
@@ -20,23 +21,28 @@ from kerndex.tune import tune
 from random_problems import gemms
 
 DRAWN, WORST, SEED = 400, 40, 23
+BRIEFLY: dict[str, Any] = {"rounds": 3, "milliseconds_a_turn": 0.3}
+# tune leaves out only the candidates that the cost model expects to take twice as long as its own.
+REACH = 2
 
 
 def compared(searched: kerndex.Library, tuned: kerndex.Library, problem: Any) -> Row:
     # This also checks the result.
-    peer = against_mm(searched, problem)
+    peer = against_mm(searched, problem, **BRIEFLY)
     return race(
         peer.shape,
         lambda t: searched.gemm(t[0], t[1], out=t[2]),
         {"tune alone": lambda t: tuned.gemm(t[0], t[1], out=t[2])},
         matrices(problem),
         f"{peer.note}; {peer.theirs / peer.ours:.2f} of {peer.peer}",
+        rounds=11,
+        milliseconds_a_turn=2,
     )
 
 
 def main(folder: Path, minutes: float, scratch: Path) -> None:
     shipped = kerndex.load(folder)
-    rows = {problem: against_mm(shipped, problem) for problem in gemms(DRAWN, SEED)}
+    rows = {problem: against_mm(shipped, problem, **BRIEFLY) for problem in gemms(DRAWN, SEED)}
     problems = sorted(rows, key=lambda own: rows[own].theirs / rows[own].ours)[:WORST]
     # Weighted so that each has the same share of the total time, as in a geometric mean.
     lines = (f"{p.m},{p.n},{p.k},bf16,{round(1e6 / rows[p].ours)}\n" for p in problems)
@@ -46,8 +52,10 @@ def main(folder: Path, minutes: float, scratch: Path) -> None:
     target, tuned, searched = shipped.runnable_targets()[0], scratch / "tuned", scratch / "searched"
     tuned.mkdir()
     shutil.copy(shipped.native(target).path, tuned)
-    cache = folder / "cache" if (folder / "cache").is_dir() else scratch / "cache"
-    tune(tuned, problems, target)
+    cache = os.environ.get("KERNDEX_CACHE") or (
+        folder / "cache" if (folder / "cache").is_dir() else scratch / "cache"
+    )
+    tune(tuned, problems, target, reach=REACH)
     options = [f"--library={tuned}", f"--work={scratch}", f"--cache={cache}", f"--out={best}"]
     start = time.monotonic()
     if status := command(["search", str(workload), f"--minutes={minutes}", *options]):
@@ -56,7 +64,8 @@ def main(folder: Path, minutes: float, scratch: Path) -> None:
 
     build(best, targets=target, out=searched, cache=cache)
     command(["records", f"--library={searched}", "--merge", str(scratch / target)])
-    tune(searched, problems, target)
+    # The timings are there, so this only picks each problem's record.
+    tune(searched, problems, target, top=1)
     both = kerndex.load(searched), kerndex.load(tuned)
     print_family("search", (compared(*both, problem) for problem in problems))
 
@@ -66,7 +75,7 @@ if __name__ == "__main__":
     parser.add_argument(
         "--library", type=Path, default="build", help="a build of the shipped GEMMs"
     )
-    parser.add_argument("--minutes", type=float, default=9, help="the search's budget")
+    parser.add_argument("--minutes", type=float, default=1, help="the search's budget")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         main(arguments.library, arguments.minutes, Path(temporary))

@@ -1,9 +1,13 @@
 """kerndex search."""
 
 import json
+import math
 import re
+import threading
+from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import kerndex
@@ -11,7 +15,9 @@ from kerndex.cli import main
 from kerndex.instance import complete
 from kerndex.manifest import read_manifests, read_text
 from kerndex.ops import all_ops
-from kerndex.search.neighbours import neighbours
+from kerndex.search.compile_queue import CompileQueue
+from kerndex.search.neighbours import neighbours, with_blocks
+from kerndex.search.proposals import Proposer
 from kerndex.targets import TARGETS
 from kerndex.tune import read_timings
 from kerndex.tune.pruning import manifest_of
@@ -99,6 +105,57 @@ def test_every_shipped_op_has_neighbours_that_a_manifest_can_declare(target):
         fixed = [name for name, key in op.keys.items() if not key.searched]
         whole = complete(op, TARGETS[target], instance.params)
         assert all(own.params[name] == whole[name] for own in found for name in fixed)
+
+
+def test_the_first_proposals_fill_the_card_and_none_is_sure_to_spill():
+    # 12 rows of 11 tiles of 128x176 are one for each of an H100's 132 multiprocessors.
+    problem, target = kerndex.Gemm(12 * 128, 11 * 176, 4096, "bf16"), TARGETS["sm_90a"]
+    _, poor = read_text(POOR_GEMM)
+    blocks = all_ops()["gemm"].fitted_blocks(poor.config, all_ops()["gemm"].encode(problem), 132)
+    assert "128x176x64" in {own.params["tile"] for own in with_blocks(poor, blocks)}
+    proposals = Proposer(target, [problem], 132).propose(
+        {poor: np.array([99.0])}, 1, 1, 9, math.inf
+    )
+    tiles = [own.config.tile for own in proposals]
+    assert any(-(-problem.m // own.m) * -(-problem.n // own.n) == 132 for own in tiles)
+    assert max(own.config.accumulators_per_lane for own in proposals) <= 192
+
+
+@pytest.mark.parametrize(("time", "spreads"), [(90.0, True), (100.0, False)])
+def test_a_change_that_the_model_cannot_judge_spreads_only_if_it_gained(time, spreads):
+    entry = "{targets: sm_90a, tile: 64x%dx64, waves: 1x1, wave_tile: 64x%dx16, epilogue: %s}"
+    (first, probe), (second, other) = (
+        [
+            read_text(f"version: 1\nop: gemm\ninstances: {entry % (n, n, epilogue)}")[0]
+            for epilogue in ("bias_activation", "none")
+        ]
+        for n in (64, 128)
+    )
+    proposer = Proposer(TARGETS["sm_90a"], [kerndex.Gemm(512, 512, 512, "bf16")], 132)
+    known = {first: np.array([100.0]), second: np.array([100.0])}
+    assert proposer.unmodelled(first, probe, known) == 1 < proposer.unmodelled(second, other, known)
+    known[probe] = np.array([time])
+    assert (proposer.unmodelled(second, other, known) < 1) == spreads
+
+
+def test_a_new_ranking_withdraws_only_the_compiles_that_have_not_begun():
+    began, may_end = threading.Event(), threading.Event()
+
+    def compile_one(name):
+        began.set()
+        may_end.wait()
+        return name
+
+    with closing(CompileQueue(compile_one, 1)) as queue:
+        queue.replace(["running", "withdrawn"])
+        began.wait()
+        queue.replace(["running", "new"])
+        waiting = queue.take(0), queue.begun
+        may_end.set()
+        assert waiting == ({}, ["running"])
+        assert list(queue.take()) == ["running", "new"]
+        queue.replace(["late"], deadline=0)
+        assert queue.take() == {}
 
 
 def test_it_refuses_to_write_over_what_it_reads(tmp_path, monkeypatch, capsys):

@@ -212,6 +212,19 @@ class Op(ABC, Generic[ConfigT, ProblemT]):
         """How a `config` adds with that `k_batch`, for any batch of a typical `problem`."""
         return OWN_ORDER
 
+    def fitted_blocks(
+        self, config: ConfigT, fields: Any, compute_units: int, /
+    ) -> Iterable[Params]:
+        """Values for some keys of that `config`, such as its tile, for `kerndex search` to try.
+
+        They should suit a problem's `fields` on so many `compute_units`, and need not be legal.
+        """
+        return ()
+
+    def would_spill(self, config: ConfigT, /) -> bool:
+        """Whether that legal `config` is all but sure to spill. `kerndex search` then skips it."""
+        return False
+
     def kernels_of(self, config: ConfigT, /) -> tuple[str, ...]:
         """Those of `kernels` that the source of the instance with that `config` defines."""
         return self.kernels

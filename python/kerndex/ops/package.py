@@ -12,6 +12,7 @@ from kerndex.ops.base import ConfigT, Op, ProblemT
 METHODS = (
     *("faults", "rules", "estimate", "arrange", "suggest", "cases", "reference", "structure"),
     *("reference_problem", "multiples", "unpacked", "typical_batches", "summation_order"),
+    *("fitted_blocks", "would_spill"),
 )
 
 

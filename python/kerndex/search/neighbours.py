@@ -4,12 +4,12 @@ A step changes one manifest key, or the same axis of two shapes at once, since s
 and its waves are often legal only together. Keys that were left at their defaults follow.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import permutations
 from typing import Any
 
 from kerndex.instance import Instance, declare, fewest_keys
-from kerndex.keys import REQUIRED, Choice, Flag, Integer, Kind, Params, Record, Shape
+from kerndex.keys import REQUIRED, Choice, Flag, Integer, Key, Kind, Params, Record, Shape
 from kerndex.ops import op_named
 from kerndex.ops.base import AnyOp
 from kerndex.targets import TARGETS, Target
@@ -22,8 +22,30 @@ def neighbours(instance: Instance) -> Iterator[Instance]:
     kinds = {
         name: key.kind for name, key in op.keys.items() if key.searched and key.tag is not None
     }
-    optional = [name for name in kinds if name in stated and op.keys[name].default is not REQUIRED]
-    for step in _steps(kinds, declare(op, target, stated)[1], stated):
+    steps = _steps(kinds, declare(op, target, stated)[1], stated)
+    yield from _changed(op, target, stated, steps)
+
+
+def with_blocks(instance: Instance, blocks: Iterable[Params]) -> Iterator[Instance]:
+    """The `instance` with each of the `blocks` that is legal. Its other numbers are defaults."""
+    op, target = op_named(instance.op), TARGETS[instance.target].real
+    stated = {
+        name: value
+        for name, value in fewest_keys(op, target, instance.params).items()
+        if not (_is_optional(op.keys[name]) and isinstance(op.keys[name].kind, Integer))
+    }
+    return _changed(op, target, stated, blocks)
+
+
+def _is_optional(key: Key) -> bool:
+    return key.searched and key.tag is not None and key.default is not REQUIRED
+
+
+def _changed(
+    op: AnyOp, target: Target, stated: Params, steps: Iterable[Params]
+) -> Iterator[Instance]:
+    optional = [name for name in stated if _is_optional(op.keys[name])]
+    for step in steps:
         given = stated | step
         # A larger tile may be legal once, say, its stages go back to their default.
         attempts = (
@@ -37,7 +59,8 @@ def neighbours(instance: Instance) -> Iterator[Instance]:
 def _legal(op: AnyOp, target: Target, given: Params) -> Instance | None:
     try:
         name, params = declare(op, target, given)
-        if any(op.faults(op.configure(target, params))):
+        config = op.configure(target, params)
+        if any(op.faults(config)) or op.would_spill(config):
             return None
     except ArithmeticError:
         return None

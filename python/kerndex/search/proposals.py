@@ -12,11 +12,11 @@ from kerndex.catalog import SPLITS
 from kerndex.dtypes import Array
 from kerndex.errors import ManifestError
 from kerndex.instance import Instance
-from kerndex.keys import Choice, Flag, Shape
+from kerndex.keys import Choice, Flag, Kind, Shape
 from kerndex.manifest import manifest_text, read_text
 from kerndex.ops import op_named, op_of
 from kerndex.problems import fields_of
-from kerndex.search.neighbours import neighbours
+from kerndex.search.neighbours import neighbours, with_blocks
 from kerndex.select.bulk import OTHER_SIGNATURE, Batch
 from kerndex.targets import Target
 
@@ -24,6 +24,10 @@ from kerndex.targets import Target
 _STEPS = 3
 # Each step must pay for itself, or a proposal would collect changes that do nothing.
 _STEP_COST = 1.005
+# A change of no shape that gains less than this by the model is one that only a timing can judge.
+_GAIN = 0.99
+# It is tried on one instance. Until it has gained there, it is taken to cost the others so much.
+_UNPROVEN = 1.1
 
 
 class _Estimates(NamedTuple):
@@ -49,6 +53,9 @@ class Proposer:
         self._neighbours: dict[Instance, list[Instance]] = {}
         # The changes of a word, such as a layout, that were seen to compute something else.
         self._foreign: set[object] = set()
+        self._fitted: dict[tuple[object, int], list[Instance]] = {}
+        # For each change that only a timing can judge, the parent and child that are to show it.
+        self._probes: dict[object, tuple[Instance, Instance]] = {}
         self._suggested = list(dict.fromkeys(_suggestions(target, problems)))
 
     @property
@@ -83,6 +90,34 @@ class Proposer:
                     found.append(child)
         return self._neighbours[parent]
 
+    def _fitted_to(self, parent: Instance, column: int, deadline: float) -> list[Instance]:
+        """The `parent` with each block that its op fits to the problem in that `column`."""
+        key = _values(parent, Choice, Flag), column
+        if key not in self._fitted and time.monotonic() < deadline:
+            op, fields = op_named(parent.op), fields_of(self._problems[column])[0]
+            blocks = op.fitted_blocks(parent.config, op.fields(*fields), self._units)
+            self._fitted[key] = list(dict.fromkeys(with_blocks(parent, blocks)))
+        return self._fitted.get(key, [])
+
+    def unmodelled(self, parent: Instance, child: Instance, known: dict[Instance, Array]) -> float:
+        """The factor that the model misses from `parent` to `child`, by the `known` times."""
+        before, after = (self._estimate(own).microseconds for own in (parent, child))
+        if _values(parent, Shape) != _values(child, Shape) or (after < before * _GAIN).any():
+            return 1
+        change = _values(child, Kind) - _values(parent, Kind)
+        if change not in self._probes:
+            # A round takes only one child with its parent's shapes, so each parent gets one.
+            waiting = [old for old, new in self._probes.values() if new not in known]
+            if parent not in known or parent in waiting:
+                return _UNPROVEN
+            self._probes[change] = parent, child
+        old, new = self._probes[change]
+        if new not in known:
+            return 1 if new == child else _UNPROVEN
+        both = np.isfinite(known[old]) & np.isfinite(known[new])
+        ratio = float(np.median(known[new][both] / known[old][both])) if both.any() else 1
+        return ratio if ratio < _GAIN else _UNPROVEN
+
     def propose(
         self, known: dict[Instance, Array], starts: int, slack: float, each: int, deadline: float
     ) -> list[Instance]:
@@ -115,12 +150,18 @@ class Proposer:
 
         for instance in self._suggested:
             predict(instance, usual)
+        for column, fastest in enumerate(_rankings(known, np.full_like(best, np.inf), 1)):
+            for parent in fastest:
+                for child in self._fitted_to(parent, column, deadline):
+                    predict(child, factors[parent])
         for _ in range(_STEPS):
             parents = _in_turns(_rankings(predicted, np.full_like(best, np.inf), starts))
             for parent in (*parents, *self._suggested):
-                if time.monotonic() < deadline:
+                if time.monotonic() < deadline or parent in self._neighbours:
                     for child in self._neighbours_of(parent):
-                        predict(child, factors.get(parent, usual))
+                        if child not in predicted:
+                            factor = factors.get(parent, usual)
+                            predict(child, factor * self.unmodelled(parent, child, known))
         new = {own: times for own, times in predicted.items() if own not in known}
         return _in_turns(_rankings(new, best * slack, each))
 
@@ -138,7 +179,8 @@ def _suggestions(target: Target, problems: Sequence[Any]) -> Iterator[Instance]:
 
 def _values(instance: Instance, *kinds: type) -> frozenset[tuple[str, Any]]:
     keys = op_named(instance.op).keys
-    return frozenset(own for own in instance.params.items() if isinstance(keys[own[0]].kind, kinds))
+    items = instance.params.items()
+    return frozenset((name, str(own)) for name, own in items if isinstance(keys[name].kind, kinds))
 
 
 def _rankings(times: dict[Instance, Array], limits: Array, count: int) -> Iterator[list[Instance]]:

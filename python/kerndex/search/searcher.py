@@ -1,5 +1,6 @@
 """The search's rounds: propose, build, time, and at the end prune and verify."""
 
+import math
 import sys
 import time
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from kerndex.dtypes import Array
 from kerndex.errors import BuildError, counted
 from kerndex.instance import Instance
 from kerndex.ops import op_of
+from kerndex.search.compile_queue import Compiled
 from kerndex.search.proposals import Proposer
 from kerndex.search.work_folder import WorkFolder
 from kerndex.select import Card, Selector
@@ -30,9 +32,10 @@ _GAIN = 0.99
 # With a GPU, a proposal is built if it is predicted within the first of these of a problem's best,
 # and a candidate is timed if the model puts it within the second of its own choice.
 _SLACK, _REACH = 1.08, 1.5
-_BUILDS_A_JOB, _LEAST_BUILDS = 2, 8
-# Of the time that is left, the most for one round's proposals.
-_SHARE_FOR_PROPOSALS = 0.2
+# A round times at least so many new instances, and queues enough to compile until the next.
+_BUILDS_A_JOB, _LEAST_BUILDS, _ROUNDS_QUEUED = 2, 8, 3
+# Of the time that is left, the most for one round's proposals; and the most while a GPU waits.
+_SHARE_FOR_PROPOSALS, _SECONDS_FOR_PROPOSALS = 0.2, 3
 
 
 class Settings(NamedTuple):
@@ -180,8 +183,11 @@ class _Search:
         return time.monotonic() < self._deadline
 
     def _compile(self, instances: Sequence[Instance], deadline: float) -> None:
+        self._folder.queue.replace(instances, deadline)
+        self._admit(self._folder.queue.take())
+
+    def _admit(self, results: Compiled) -> None:
         """Adds them to the pool, and drops those whose machine code rules them out."""
-        results = self._folder.compile(instances, deadline)
         for instance, built in results.items():
             if isinstance(built, BuildError):
                 if instance in self._declared:
@@ -227,7 +233,7 @@ class _Search:
             self._drop(selector.catalog.instances[selector.places[name]], "it is wrong", cause)
 
     def _begin(self) -> None:
-        """Builds and times the declared instances to be beaten, and what earlier searches tried."""
+        """Builds the declared instances to be beaten, and what earlier searches tried."""
         card = self._card()
         estimates, _ = estimates_of(card, self._focus)
         limits = estimates.min(axis=0, initial=np.inf) * (_REACH if self._is_timed else 1)
@@ -251,7 +257,6 @@ class _Search:
         if earlier:
             print(f"resuming with {counted(len(earlier), 'instance')} built", file=sys.stderr)
         self._compile(earlier, self._deadline)
-        self._time()
 
     def run(self) -> Found:
         how = "timings" if self._is_timed else "the cost model and the machine code, with no GPU"
@@ -270,29 +275,37 @@ class _Search:
         """Runs rounds, and gives whether they ran out of proposals before the time did."""
         most = max(_BUILDS_A_JOB * self._settings.jobs, _LEAST_BUILDS)
         slack, each = (_SLACK, most) if self._is_timed else (_GAIN, 1)
-        starts = 2
-        while self._has_time():
-            times = self._times(self._focus)
-            known = dict.fromkeys(self._pool, np.full(len(self._focus), np.inf))
+        queue, times = self._folder.queue, self._times(self._focus)
+        # The first round times what is there. The last must begin in time to end by the deadline.
+        starts, is_first, last_round = 2, self._is_timed, self._deadline
+        while (now := time.monotonic()) < last_round:
+            known = dict.fromkeys((*self._pool, *queue.begun), np.full(len(self._focus), np.inf))
             known |= zip(self._instances(times.card), times.microseconds, strict=True)
-            now = time.monotonic()
             pause = now + (self._deadline - now) * _SHARE_FOR_PROPOSALS
+            pause = min(pause, now + _SECONDS_FOR_PROPOSALS) if self._is_timed else pause
             proposals = proposer.propose(known, starts, slack, each, pause)
-            if not proposals and time.monotonic() < pause:
+            is_whole = time.monotonic() < pause
+            # Without a GPU every problem gets its turn at once, as nothing is learnt in between.
+            queue.replace(
+                proposals[: most * _ROUNDS_QUEUED if self._is_timed else None], last_round
+            )
+            if len(queue) or is_first:
+                least = 0 if is_first else most if self._is_timed else math.inf
+                self._admit(queue.take(least, last_round))
+                started, is_first = time.monotonic(), False
+                self._time()
+                times = self._times(self._focus)
+                last_round = self._deadline - (time.monotonic() - started)
+                self._report(proposer, times)
+            elif is_whole:
                 # On a card the model can be wrong, so any time that is left goes to longer odds.
                 is_widest = slack == _REACH and starts >= len(self._pool) - len(self._declared)
                 if is_widest or not self._is_timed:
                     return True
                 starts, slack = 2 * starts, min(slack * _SLACK, _REACH)
-            # Without a GPU every problem gets its turn at once, as nothing is learnt in between.
-            self._compile(proposals[: most if self._is_timed else None], self._deadline)
-            if proposals:
-                self._time()
-                self._report(proposer)
         return False
 
-    def _report(self, proposer: Proposer) -> None:
-        times = self._times(self._focus)
+    def _report(self, proposer: Proposer, times: _Times) -> None:
         gain = speedup(self._focus, times.best(times.is_declared), times.best())
         print(
             f"{counted(proposer.considered, 'instance')} ranked and "
@@ -317,7 +330,9 @@ class _Search:
         )
         kept = [*pruned.tuned, *pruned.fallbacks]
         new = [own for own in kept if own not in self._declared]
-        self._compile([own for own in kept if not own.code], np.inf)
+        self._folder.queue.replace([])
+        if unbuilt := [own for own in kept if not own.code]:
+            self._compile(unbuilt, math.inf)
         runs_on = self._target if self._has_gpu else TARGETS.get(EMULATED + self._target.name)
         if runs_on and (unverified := [own for own in new if own not in self._verified]):
             self._verified.update(unverified)

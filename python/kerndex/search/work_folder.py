@@ -1,7 +1,6 @@
 """The folder where a search builds and times, and from which it resumes."""
 
 import sys
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
@@ -13,11 +12,12 @@ from filelock import FileLock, Timeout
 from kerndex.build import build
 from kerndex.build.library import LibraryBuild
 from kerndex.build.trimming import in_use
-from kerndex.errors import ArgumentError, BuildError, KerndexError
+from kerndex.errors import ArgumentError, KerndexError
+from kerndex.formula import ceil_div
 from kerndex.instance import Instance
 from kerndex.manifest import read_manifests
 from kerndex.outputs import Kind, write_output
-from kerndex.progress import Progress
+from kerndex.search.compile_queue import CompileQueue
 from kerndex.select.store import STORE_NAME
 from kerndex.targets import Target
 from kerndex.tune.pruning import manifest_of
@@ -27,6 +27,8 @@ _MARK = ".kerndex-search"
 # Not .yaml, which would be read with the manifests of a folder above this one.
 _SUFFIX = ".manifest"
 _VERIFY_SECONDS = 600
+# Most of verify's time goes on the host. Each process takes some of the GPU's memory, though.
+_MOST_VERIFIERS, _LEAST_A_VERIFIER = 8, 3
 
 
 class WorkFolder:
@@ -35,7 +37,7 @@ class WorkFolder:
     def __init__(self, path: Path, target: Target, cache: Path, jobs: int) -> None:
         self.path, self.store = path, path / STORE_NAME
         self._target, self._cache, self._jobs = target, cache.resolve(), jobs
-        self._builder = LibraryBuild(target, [], path, self._cache)
+        self.queue = CompileQueue(LibraryBuild(target, [], path, self._cache).compile_one, jobs)
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -50,7 +52,7 @@ class WorkFolder:
             raise ArgumentError(
                 f"another search is using {self.path}; name another --work"
             ) from None
-        with lock, in_use(self._cache):
+        with lock, in_use(self._cache), closing(self.queue):
             yield
 
     def tried(self, op: str) -> list[Instance]:
@@ -66,27 +68,6 @@ class WorkFolder:
             both = [*self.tried(op), *(own for own in proposals if own.op == op)]
             write_output(self.path / f"tried-{op}{_SUFFIX}", Kind.MANIFEST, manifest_of(both))
 
-    def compile(
-        self, instances: Sequence[Instance], deadline: float
-    ) -> dict[Instance, Instance | BuildError]:
-        """Each of the `instances` as it is built, or the compiler's error.
-
-        It leaves out those that it has not begun by the `deadline`, a time of `time.monotonic`.
-        """
-
-        def attempt(instance: Instance) -> Instance | BuildError | None:
-            try:
-                return self._builder.compile_one(instance) if time.monotonic() < deadline else None
-            except BuildError as error:
-                return error
-            finally:
-                progress.advance()
-
-        progress = Progress("instance", len(instances))
-        with closing(progress), ThreadPoolExecutor(self._jobs) as pool:
-            results = zip(instances, pool.map(attempt, instances), strict=True)
-            return {instance: result for instance, result in results if result}
-
     def link(self, instances: Iterable[Instance], target: Target, folder: Path) -> Path:
         """Builds the `instances` for `target` into `folder`, and gives the library's path."""
         manifest = folder / f"library{_SUFFIX}"
@@ -98,15 +79,24 @@ class WorkFolder:
     def verify(self, instances: Sequence[Instance], target: Target) -> dict[Instance, str]:
         """The first failure of each of the `instances` that `kerndex verify` fails on `target`."""
         print(f"verifying {len(instances)} on {target.name}", file=sys.stderr)
-        failures = {}
-        with closing(Worker(self.link(instances, target, self.path / "verify"))) as worker:
-            for instance in instances:
-                # Without a device it is not the instance that fails.
-                worker.call("device")
-                try:
-                    found = worker.call("verify", instance.id, timeout=_VERIFY_SECONDS)
-                except KerndexError as error:
-                    found = [str(error)]
-                if found:
-                    failures[instance] = found[0]
-        return failures
+        library = self.link(instances, target, self.path / "verify")
+        count = min(self._jobs, _MOST_VERIFIERS, ceil_div(len(instances), _LEAST_A_VERIFIER))
+        with ThreadPoolExecutor(count) as pool:
+            shares = pool.map(
+                _failures, [library] * count, (instances[at::count] for at in range(count))
+            )
+            return {instance: failure for share in shares for instance, failure in share}
+
+
+def _failures(library: Path, instances: Sequence[Instance]) -> list[tuple[Instance, str]]:
+    failures = []
+    with closing(Worker(library)) as worker:
+        for instance in instances:
+            # Without a device it is not the instance that fails.
+            worker.call("device")
+            try:
+                found = worker.call("verify", instance.id, timeout=_VERIFY_SECONDS)
+            except KerndexError as error:
+                found = [str(error)]
+            failures += [(instance, failure) for failure in found[:1]]
+    return failures
