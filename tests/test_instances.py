@@ -26,7 +26,7 @@ DISTINCT = list(
         for name in ("gfx1100", "gfx1201", *REAL_TARGETS)[::-1]
     }.values()
 )
-SIZES = ("tile", "tile_o", "waves", "wave_tile", "lanes", "stages")
+SIZES = ("tile", "tile_o", "waves", "wave_tile", "lanes", "stages", "min_width")
 
 
 def value_sets(together, instance):
@@ -43,12 +43,16 @@ def kinds(instance, largest):
     """What selects its code. A target's largest tile of an op is the likeliest to spill."""
     op, target, params = instance.op, instance.target, instance.params
     template = op_named(op).template
+    swapped = getattr(instance.config, "swapped", False)
+    values = (name for name in params if not name.endswith((*SIZES, "dtypes")))
     return {
-        *((template, name, str(params[name])) for name in params if not name.endswith(SIZES)),
+        *((template, name, str(params[name])) for name in values),
+        # Each tensor's conversion depends on its own type and the input's, not on the others'.
+        *((template, instance.dtype, *item) for item in params["dtypes"].items()),
+        (template, "swapped, narrows", swapped, bool(params.get("min_width"))),
         (op, target, params.get("pipeline")),
         typed(instance),
         (template, tile_size(instance) == largest[template, target] and target),
-        (template, "swapped", getattr(instance.config, "swapped", False)),
     }
 
 
