@@ -18,12 +18,13 @@ from harness import Row, print_family, race
 from kerndex.build import build
 from kerndex.cli import main as command
 from kerndex.tune import tune
+from kerndex.workload import read_workload
 from random_problems import gemms
 
 DRAWN, WORST, SEED = 400, 40, 23
 BRIEFLY: dict[str, Any] = {"rounds": 3, "milliseconds_a_turn": 0.3}
-# tune leaves out only the candidates that the cost model expects to take twice as long as its own.
-REACH = 2
+# tune leaves out the candidates that the cost model expects to be so much slower than its choice.
+REACH = 1.5
 
 
 def compared(searched: kerndex.Library, tuned: kerndex.Library, problem: Any) -> Row:
@@ -40,30 +41,35 @@ def compared(searched: kerndex.Library, tuned: kerndex.Library, problem: Any) ->
     )
 
 
-def main(folder: Path, minutes: float, scratch: Path) -> None:
-    shipped = kerndex.load(folder)
+def write_worst(shipped: kerndex.Library, workload: Path) -> None:
     rows = {problem: against_mm(shipped, problem, **BRIEFLY) for problem in gemms(DRAWN, SEED)}
     problems = sorted(rows, key=lambda own: rows[own].theirs / rows[own].ours)[:WORST]
     # Weighted so that each has the same share of the total time, as in a geometric mean.
     lines = (f"{p.m},{p.n},{p.k},bf16,{round(1e6 / rows[p].ours)}\n" for p in problems)
-    workload, best = scratch / "worst.csv", scratch / "best.yaml"
     workload.write_text("M,N,K,dtype,weight\n" + "".join(lines))
 
-    target, tuned, searched = shipped.runnable_targets()[0], scratch / "tuned", scratch / "searched"
-    tuned.mkdir()
+
+def main(folder: Path, minutes: float, work: Path) -> None:
+    shipped = kerndex.load(folder)
+    target, tuned, searched = shipped.runnable_targets()[0], work / "tuned", work / "searched"
+    workload, best = work / "worst.csv", work / "best.yaml"
+    tuned.mkdir(parents=True, exist_ok=True)
+    if not workload.exists():
+        write_worst(shipped, workload)
+    problems = [entry.problem for entry in read_workload(workload).entries]
+
     shutil.copy(shipped.native(target).path, tuned)
-    cache = os.environ.get("KERNDEX_CACHE") or (
-        folder / "cache" if (folder / "cache").is_dir() else scratch / "cache"
-    )
     tune(tuned, problems, target, reach=REACH)
-    options = [f"--library={tuned}", f"--work={scratch}", f"--cache={cache}", f"--out={best}"]
+    beside = folder / "cache"
+    cache = os.environ.get("KERNDEX_CACHE") or (beside if beside.is_dir() else work / "cache")
+    options = [f"--library={tuned}", f"--work={work}", f"--cache={cache}", f"--out={best}"]
     start = time.monotonic()
     if status := command(["search", str(workload), f"--minutes={minutes}", *options]):
         raise SystemExit(status)
     print(f"The search took {(time.monotonic() - start) / 60:.1f} minutes.")
 
     build(best, targets=target, out=searched, cache=cache)
-    command(["records", f"--library={searched}", "--merge", str(scratch / target)])
+    command(["records", f"--library={searched}", "--merge", str(work / target)])
     # The timings are there, so this only picks each problem's record.
     tune(searched, problems, target, top=1)
     both = kerndex.load(searched), kerndex.load(tuned)
@@ -75,7 +81,8 @@ if __name__ == "__main__":
     parser.add_argument(
         "--library", type=Path, default="build", help="a build of the shipped GEMMs"
     )
-    parser.add_argument("--minutes", type=float, default=1, help="the search's budget")
+    parser.add_argument("--minutes", type=float, default=9, help="the search's budget")
+    parser.add_argument("--work", type=Path, help="a folder to keep, and to go on from")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
-        main(arguments.library, arguments.minutes, Path(temporary))
+        main(arguments.library, arguments.minutes, arguments.work or Path(temporary))

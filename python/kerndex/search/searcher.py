@@ -3,7 +3,7 @@
 import math
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,9 +29,11 @@ from kerndex.workload import Entry
 _MOST_PROBLEMS = 100
 # A new instance must take no more than this share of the declared ones' time on some problem.
 _GAIN = 0.99
-# With a GPU, a proposal is built if it is predicted within the first of these of a problem's best,
-# and a candidate is timed if the model puts it within the second of its own choice.
-_SLACK, _REACH = 1.08, 1.5
+# With a GPU, a proposal is built if it is predicted within this of a problem's best.
+_SLACK = 1.08
+# A candidate is timed if the model puts it within so much of its own choice: a declared one within
+# the last, and a new one at first within the first. Each round adds the second.
+_FIRST_REACH, _REACH_A_ROUND, _REACH = 1.12, 0.03, 1.5
 # A round times at least so many new instances, and queues enough to compile until the next.
 _BUILDS_A_JOB, _LEAST_BUILDS, _ROUNDS_QUEUED = 2, 8, 3
 # Of the time that is left, the most for one round's proposals; and the most while a GPU waits.
@@ -210,8 +212,8 @@ class _Search:
         telling = next((line for line in lines if "error" in line), lines[0])
         print(f"{instance.id}: {cause}: {telling}", file=sys.stderr)
 
-    def _time(self) -> None:
-        built = [own for own in self._instances(self._card()) if own.code]
+    def _time(self, instances: Container[Instance], reach: float) -> None:
+        built = [own for own in self._instances(self._card()) if own.code and own in instances]
         if not (self._is_timed and built and self._has_time()):
             return
         self._folder.link(built, self._target, self._folder.path)
@@ -220,7 +222,7 @@ class _Search:
             [entry.problem for entry in self._focus],
             self._target.name,
             compute_units=self._settings.compute_units,
-            reach=_REACH,
+            reach=reach,
             seconds=max(self._deadline - time.monotonic(), 0),
             timeout=self._settings.timeout,
             ray=self._settings.ray,
@@ -273,37 +275,51 @@ class _Search:
 
     def _climb(self, proposer: Proposer) -> bool:
         """Runs rounds, and gives whether they ran out of proposals before the time did."""
-        most = max(_BUILDS_A_JOB * self._settings.jobs, _LEAST_BUILDS)
-        slack, each = (_SLACK, most) if self._is_timed else (_GAIN, 1)
         queue, times = self._folder.queue, self._times(self._focus)
-        # The first round times what is there. The last must begin in time to end by the deadline.
-        starts, is_first, last_round = 2, self._is_timed, self._deadline
-        while (now := time.monotonic()) < last_round:
-            known = dict.fromkeys((*self._pool, *queue.begun), np.full(len(self._focus), np.inf))
-            known |= zip(self._instances(times.card), times.microseconds, strict=True)
-            pause = now + (self._deadline - now) * _SHARE_FOR_PROPOSALS
-            pause = min(pause, now + _SECONDS_FOR_PROPOSALS) if self._is_timed else pause
-            proposals = proposer.propose(known, starts, slack, each, pause)
-            is_whole = time.monotonic() < pause
-            # Without a GPU every problem gets its turn at once, as nothing is learnt in between.
-            queue.replace(
-                proposals[: most * _ROUNDS_QUEUED if self._is_timed else None], last_round
-            )
-            if len(queue) or is_first:
-                least = 0 if is_first else most if self._is_timed else math.inf
+        most = max(_BUILDS_A_JOB * self._settings.jobs, _LEAST_BUILDS)
+        starts, slack, reach, each = 2, _SLACK, _FIRST_REACH, most
+        least, queued = 0.0, most * _ROUNDS_QUEUED
+        if not self._is_timed:
+            # Every problem gets its turn at once, as nothing is learnt in between.
+            slack, each, least, queued = _GAIN, 1, math.inf, sys.maxsize
+        # Whether there is something to time, though nothing new has been compiled.
+        is_due, last_round = self._is_timed, self._deadline
+        while time.monotonic() < last_round:
+            proposals, is_whole = self._propose(proposer, times, starts, slack, each)
+            queue.replace(proposals[:queued], last_round)
+            if len(queue) or is_due:
                 self._admit(queue.take(least, last_round))
-                started, is_first = time.monotonic(), False
-                self._time()
+                if not least:
+                    # The first round waits for no compiler, and times what is to be beaten.
+                    self._time(self._declared, _REACH)
+                started = time.monotonic()
+                self._time(self._pool, reach)
                 times = self._times(self._focus)
-                last_round = self._deadline - (time.monotonic() - started)
                 self._report(proposer, times)
+                least, is_due, reach = max(least, most), False, min(reach + _REACH_A_ROUND, _REACH)
+                # The last round must begin in time to end by the deadline.
+                last_round = self._deadline - (time.monotonic() - started)
             elif is_whole:
                 # On a card the model can be wrong, so any time that is left goes to longer odds.
                 is_widest = slack == _REACH and starts >= len(self._pool) - len(self._declared)
                 if is_widest or not self._is_timed:
                     return True
+                is_due, reach = slack == _SLACK, _REACH
                 starts, slack = 2 * starts, min(slack * _SLACK, _REACH)
         return False
+
+    def _propose(
+        self, proposer: Proposer, times: _Times, starts: int, slack: float, each: int
+    ) -> tuple[list[Instance], bool]:
+        """The proposals, and whether there was time to look for all."""
+        tried = (*self._pool, *self._folder.queue.begun)
+        known = dict.fromkeys(tried, np.full(len(self._focus), np.inf))
+        known |= zip(self._instances(times.card), times.microseconds, strict=True)
+        seconds = (self._deadline - time.monotonic()) * _SHARE_FOR_PROPOSALS
+        pause = time.monotonic() + min(
+            seconds, _SECONDS_FOR_PROPOSALS if self._is_timed else seconds
+        )
+        return proposer.propose(known, starts, slack, each, pause), time.monotonic() < pause
 
     def _report(self, proposer: Proposer, times: _Times) -> None:
         gain = speedup(self._focus, times.best(times.is_declared), times.best())

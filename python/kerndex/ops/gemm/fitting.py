@@ -1,24 +1,29 @@
 """Which wgmma blocks `kerndex search` should try: those that fill waves and do not spill."""
 
+import math
 from collections.abc import Iterator
 from itertools import product
 from typing import Any
 
+from kerndex.dtypes import bytes_of
 from kerndex.formula import ceil_div, round_up
 from kerndex.keys import Params
 from kerndex.ops.gemm.config import GemmConfig
+from kerndex.pipeline.block_gemm import MAX_STAGES
 from kerndex.pipeline.instruction import MAX_WGMMA_WIDTH, WGMMA_LINES, WIDTH_STEP
 from kerndex.pipeline.launch import resident_clusters
 
 # Along the operand that has wgmma's 64 lines: warpgroups, instructions of each, and wave groups.
-_ARRANGEMENTS = ((1, 1, 1), (2, 1, 1), (1, 2, 2), (2, 2, 1))
+_ARRANGEMENTS = ((1, 1, 1), (1, 1, 2), (2, 1, 1), (1, 2, 2), (2, 2, 1))
 # The blocks of a cluster along that operand and along the other; or else the split-K slices.
 _SHARING = (
-    *((*cluster, 1) for cluster in product((1, 2, 4), repeat=2) if cluster != (4, 4)),
+    *((*cluster, 1) for cluster in product((1, 2, 4, 8), repeat=2) if math.prod(cluster) <= 8),
     *((1, 1, slices) for slices in (2, 3, 4, 6, 8)),
 )
 # A stage of fewer lines may be twice as deep.
-_FEW_LINES = 192
+_FEW_LINES = 208
+# What the stages leave for each warpgroup's store buffers, and for the barriers.
+_STORE_BYTES, _BARRIER_BYTES = 16 * 1024, 1024
 # Roughly, a block loads a line of K in the time that it multiplies for so many sums.
 _SUMS_A_LINE = 64
 # Blocks that are rougher by more than this are not worth the cost model's time.
@@ -50,6 +55,7 @@ def fitted_blocks(c: GemmConfig, p: Any, compute_units: int) -> Iterator[Params]
         step = max(WIDTH_STEP * along, WIDTH_STEP if swapped and other <= WGMMA_LINES else 16)
         width = round_up(ceil_div(other, rounds * at_once // strips * across), step)
         work = max(lines * width, _SUMS_A_LINE * (min(lines, extent) + width)) * rounds / slices
+        room = c.target.shared_bytes - waves * groups * _STORE_BYTES - _BARRIER_BYTES
         for k in (depth, 2 * depth)[: 1 + (lines + width <= _FEW_LINES)]:
             shapes = {
                 "tile": (lines, width, k),
@@ -58,7 +64,8 @@ def fitted_blocks(c: GemmConfig, p: Any, compute_units: int) -> Iterator[Params]
                 "cluster": (along, across),
             }
             block = {name: _text(shape, swapped) for name, shape in shapes.items()}
-            found.append((work, block | {"wave_groups": groups}))
+            stages = min(room // bytes_of((lines + width) * k, c.operand_type), MAX_STAGES)
+            found.append((work, block | {"wave_groups": groups, "stages": stages}))
     least = min(work for work, _ in found)
     yield from (block for work, block in found if work <= least * _REACH)
 
