@@ -16,6 +16,7 @@ from kerndex.instance import complete
 from kerndex.manifest import read_manifests, read_text
 from kerndex.ops import all_ops
 from kerndex.search.compile_queue import CompileQueue
+from kerndex.search.correction import Correction
 from kerndex.search.neighbours import neighbours, with_blocks
 from kerndex.search.proposals import Proposer
 from kerndex.targets import TARGETS
@@ -136,6 +137,17 @@ def test_a_change_that_the_model_cannot_judge_spreads_only_if_it_gained(time, sp
     assert proposer.unmodelled(first, probe, known) == 1 < proposer.unmodelled(second, other, known)
     known[probe] = np.array([time])
     assert (proposer.unmodelled(second, other, known) < 1) == spreads
+
+
+def test_an_error_of_the_model_is_expected_of_other_instances_with_that_trait():
+    tiles = ", ".join(f"{{tile: 64x{n}x64, wave_tile: 64x{n}x16}}" for n in range(32, 257, 16))
+    entry = f"{{targets: sm_90a, waves: 1x1, stages: [2, 4], block: [{tiles}]}}"
+    instances = read_text(f"version: 1\nop: gemm\ninstances: {entry}")
+    timed, (shallow, deep) = instances[2:], instances[:2]
+    times = {own: np.full(20, 26.0 if own.config.stages == 2 else 20.0) for own in timed}
+    correction = Correction(times, np.full((len(timed), 20), 10.0))
+    assert correction.factors(shallow) == pytest.approx(2.6, rel=0.02)
+    assert correction.factors(deep) == pytest.approx(2.0, rel=0.02)
 
 
 def test_a_new_ranking_withdraws_only_the_compiles_that_have_not_begun():

@@ -16,6 +16,7 @@ from kerndex.keys import Choice, Flag, Kind, Shape
 from kerndex.manifest import manifest_text, read_text
 from kerndex.ops import op_named, op_of
 from kerndex.problems import fields_of
+from kerndex.search.correction import Correction
 from kerndex.search.neighbours import neighbours, with_blocks
 from kerndex.select.bulk import OTHER_SIGNATURE, Batch
 from kerndex.targets import Target
@@ -56,6 +57,7 @@ class Proposer:
         self._fitted: dict[tuple[object, int], list[Instance]] = {}
         # For each change that only a timing can judge, the parent and child that are to show it.
         self._probes: dict[object, tuple[Instance, Instance]] = {}
+        self._penalties: dict[Instance, float] = {}
         self._suggested = list(dict.fromkeys(_suggestions(target, problems)))
 
     @property
@@ -118,6 +120,12 @@ class Proposer:
         ratio = float(np.median(known[new][both] / known[old][both])) if both.any() else 1
         return ratio if ratio < _GAIN else _UNPROVEN
 
+    def correction(self, known: dict[Instance, Array]) -> Correction:
+        """What the `known` times show of the cost model's errors."""
+        useful = {own: times for own, times in known.items() if np.isfinite(times).any()}
+        estimates = [self._estimate(own).microseconds for own in useful]
+        return Correction(useful, np.reshape(estimates, (len(useful), len(self._problems))))
+
     def propose(
         self, known: dict[Instance, Array], starts: int, slack: float, each: int, deadline: float
     ) -> list[Instance]:
@@ -129,39 +137,34 @@ class Proposer:
         predicted to take under `slack` times its best. The climb ends early at the `deadline`, a
         time of `time.monotonic`.
         """
-        # An instance's time as a multiple of the model's, by problem. A proposal has its parent's,
-        # since the model errs alike for instances that are alike.
-        with np.errstate(all="ignore"):
-            factors = {
-                own: np.where(np.isfinite(times), times / self._estimate(own).microseconds, np.nan)
-                for own, times in known.items()
-                if np.isfinite(times).any()
-            }
+        correction = self.correction(known)
         best = np.min([np.full(len(self._problems), np.inf), *known.values()], axis=0)
-        usual = np.nan_to_num(
-            np.fmax.reduce([np.full_like(best, np.nan), *factors.values()]), nan=1
-        )
-        predicted = dict(known)
+        predicted, penalties = dict(known), dict[Instance, float]()
 
-        def predict(instance: Instance, factor: Array) -> None:
+        def predict(instance: Instance, penalty: float) -> None:
             if instance not in predicted:
-                factors[instance] = np.where(np.isnan(factor), usual, factor) * _STEP_COST
-                predicted[instance] = self._estimate(instance).microseconds * factors[instance]
+                penalties[instance] = penalty * _STEP_COST
+                factors = correction.factors(instance) * penalties[instance]
+                predicted[instance] = self._estimate(instance).microseconds * factors
 
         for instance in self._suggested:
-            predict(instance, usual)
+            predict(instance, 1)
         for column, fastest in enumerate(_rankings(known, np.full_like(best, np.inf), 1)):
             for parent in fastest:
                 for child in self._fitted_to(parent, column, deadline):
-                    predict(child, factors[parent])
+                    predict(child, 1)
         for _ in range(_STEPS):
             parents = _in_turns(_rankings(predicted, np.full_like(best, np.inf), starts))
             for parent in (*parents, *self._suggested):
                 if time.monotonic() < deadline or parent in self._neighbours:
                     for child in self._neighbours_of(parent):
                         if child not in predicted:
-                            factor = factors.get(parent, usual)
-                            predict(child, factor * self.unmodelled(parent, child, known))
+                            penalty = penalties.get(parent, 1)
+                            predict(child, penalty * self.unmodelled(parent, child, known))
+        # An instance stays in the running when the one that led to it turns out to be of no use.
+        self._penalties |= penalties
+        for instance, penalty in self._penalties.items():
+            predict(instance, penalty / _STEP_COST)
         new = {own: times for own, times in predicted.items() if own not in known}
         return _in_turns(_rankings(new, best * slack, each))
 

@@ -3,9 +3,10 @@
 import math
 import sys
 import time
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
+from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from kerndex.ops import op_of
 from kerndex.search.compile_queue import Compiled
 from kerndex.search.proposals import Proposer
 from kerndex.search.work_folder import WorkFolder
-from kerndex.select import Card, Selector
+from kerndex.select import Card, Choice, Selector
 from kerndex.select.store import merge
 from kerndex.targets import EMULATED, TARGETS
 from kerndex.tune import tune
@@ -31,13 +32,17 @@ _MOST_PROBLEMS = 100
 _GAIN = 0.99
 # With a GPU, a proposal is built if it is predicted within this of a problem's best.
 _SLACK = 1.08
-# A candidate is timed if the model puts it within so much of its own choice: a declared one within
-# the last, and a new one at first within the first. Each round adds the second.
-_FIRST_REACH, _REACH_A_ROUND, _REACH = 1.12, 0.03, 1.5
+# A candidate is timed only if the model puts it within this of its own choice.
+_REACH = 1.5
+# A new one must at first be predicted within _SLACK of the best too. Each round adds so much.
+_MARGIN_A_ROUND = 0.02
 # A round times at least so many new instances, and queues enough to compile until the next.
 _BUILDS_A_JOB, _LEAST_BUILDS, _ROUNDS_QUEUED = 2, 8, 3
 # Of the time that is left, the most for one round's proposals; and the most while a GPU waits.
 _SHARE_FOR_PROPOSALS, _SECONDS_FOR_PROPOSALS = 0.2, 3
+
+# Whether to time a candidate on a problem.
+Only: TypeAlias = Callable[[Any, Choice], bool]
 
 
 class Settings(NamedTuple):
@@ -113,6 +118,9 @@ class _Times(NamedTuple):
     # The rows of the declared instances, and of their fallbacks.
     is_declared: Array
     fallbacks: list[int]
+
+    def by_instance(self) -> dict[Instance, Array]:
+        return dict(zip(self.card.selector.catalog.instances, self.microseconds, strict=True))
 
     def best(self, rows: Array | list[int] | slice = slice(None)) -> Array:
         return np.asarray(self.microseconds[rows].min(axis=0, initial=np.inf))
@@ -212,7 +220,7 @@ class _Search:
         telling = next((line for line in lines if "error" in line), lines[0])
         print(f"{instance.id}: {cause}: {telling}", file=sys.stderr)
 
-    def _time(self, instances: Container[Instance], reach: float) -> None:
+    def _time(self, instances: Container[Instance], only: Only = lambda *_: True) -> None:
         built = [own for own in self._instances(self._card()) if own.code and own in instances]
         if not (self._is_timed and built and self._has_time()):
             return
@@ -222,7 +230,8 @@ class _Search:
             [entry.problem for entry in self._focus],
             self._target.name,
             compute_units=self._settings.compute_units,
-            reach=reach,
+            reach=_REACH,
+            only=only,
             seconds=max(self._deadline - time.monotonic(), 0),
             timeout=self._settings.timeout,
             ray=self._settings.ray,
@@ -233,6 +242,14 @@ class _Search:
         selector = self._card().selector
         for name, cause in selector.disqualified.items():
             self._drop(selector.catalog.instances[selector.places[name]], "it is wrong", cause)
+
+    def _promising(self, proposer: Proposer, margin: float) -> Only:
+        """Whether a candidate should come within that `margin` of its problem's best so far."""
+        times = self._times(self._focus)
+        correction = proposer.correction(times.by_instance())
+        limits = cache(lambda own: margin * times.best() / correction.factors(own))
+        columns = {entry.problem: column for column, entry in enumerate(self._focus)}
+        return lambda problem, own: own.microseconds <= limits(own.instance)[columns[problem]]
 
     def _begin(self) -> None:
         """Builds the declared instances to be beaten, and what earlier searches tried."""
@@ -277,7 +294,7 @@ class _Search:
         """Runs rounds, and gives whether they ran out of proposals before the time did."""
         queue, times = self._folder.queue, self._times(self._focus)
         most = max(_BUILDS_A_JOB * self._settings.jobs, _LEAST_BUILDS)
-        starts, slack, reach, each = 2, _SLACK, _FIRST_REACH, most
+        starts, slack, margin, each = 2, _SLACK, _SLACK, most
         least, queued = 0.0, most * _ROUNDS_QUEUED
         if not self._is_timed:
             # Every problem gets its turn at once, as nothing is learnt in between.
@@ -291,12 +308,14 @@ class _Search:
                 self._admit(queue.take(least, last_round))
                 if not least:
                     # The first round waits for no compiler, and times what is to be beaten.
-                    self._time(self._declared, _REACH)
-                started = time.monotonic()
-                self._time(self._pool, reach)
+                    self._time(self._declared)
+                started, dropped = time.monotonic(), len(self._dropped)
+                self._time(self._pool, self._promising(proposer, margin))
                 times = self._times(self._focus)
                 self._report(proposer, times)
-                least, is_due, reach = max(least, most), False, min(reach + _REACH_A_ROUND, _REACH)
+                least, margin = max(least, most), margin + _MARGIN_A_ROUND
+                # One that was wrong may have put others out of reach.
+                is_due = len(self._dropped) > dropped
                 # The last round must begin in time to end by the deadline.
                 last_round = self._deadline - (time.monotonic() - started)
             elif is_whole:
@@ -304,7 +323,7 @@ class _Search:
                 is_widest = slack == _REACH and starts >= len(self._pool) - len(self._declared)
                 if is_widest or not self._is_timed:
                     return True
-                is_due, reach = slack == _SLACK, _REACH
+                is_due, margin = slack == _SLACK, math.inf
                 starts, slack = 2 * starts, min(slack * _SLACK, _REACH)
         return False
 
@@ -314,7 +333,7 @@ class _Search:
         """The proposals, and whether there was time to look for all."""
         tried = (*self._pool, *self._folder.queue.begun)
         known = dict.fromkeys(tried, np.full(len(self._focus), np.inf))
-        known |= zip(self._instances(times.card), times.microseconds, strict=True)
+        known |= times.by_instance()
         seconds = (self._deadline - time.monotonic()) * _SHARE_FOR_PROPOSALS
         pause = time.monotonic() + min(
             seconds, _SECONDS_FOR_PROPOSALS if self._is_timed else seconds

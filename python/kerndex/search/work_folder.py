@@ -9,8 +9,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from kerndex.build import build
 from kerndex.build.library import LibraryBuild
+from kerndex.build.objects import CachedObject
 from kerndex.build.trimming import in_use
 from kerndex.errors import ArgumentError, KerndexError
 from kerndex.formula import ceil_div
@@ -70,11 +70,16 @@ class WorkFolder:
 
     def link(self, instances: Iterable[Instance], target: Target, folder: Path) -> Path:
         """Builds the `instances` for `target` into `folder`, and gives the library's path."""
-        manifest = folder / f"library{_SUFFIX}"
-        write_output(manifest, Kind.MANIFEST, manifest_of(instances))
-        return build(manifest, targets=target.name, out=folder, cache=self._cache, jobs=self._jobs)[
-            0
+        folder.mkdir(exist_ok=True)
+        own = [replace(instance, target=target.name) for instance in instances]
+        library = LibraryBuild(target, own, folder, self._cache)
+        missing = [
+            each for each in (*library.runtime, *library.kernels.values()) if not each.reuse()
         ]
+        with ThreadPoolExecutor(self._jobs) as pool:
+            list(pool.map(CachedObject.compile, missing))
+        library.link()
+        return library.path
 
     def verify(self, instances: Sequence[Instance], target: Target) -> dict[Instance, str]:
         """The first failure of each of the `instances` that `kerndex verify` fails on `target`."""

@@ -4,7 +4,7 @@ import math
 import os
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from typing import Any, Protocol
 
@@ -15,7 +15,7 @@ from kerndex.dispatch.loading import load
 from kerndex.dispatch.native import NativeLibrary
 from kerndex.errors import ArgumentError, KerndexError, counted
 from kerndex.limits import MAX_EXTENT
-from kerndex.select import Query, card_of
+from kerndex.select import Choice, Query, card_of
 from kerndex.select.store import STORE_NAME, Store, Timing, stored
 from kerndex.signature.layout import whole
 from kerndex.tune.trials import Result, Trials, run_trials
@@ -85,6 +85,7 @@ def tune(
     compute_units: int | None = None,
     top: int | None = None,
     reach: float = math.inf,
+    only: Callable[[Any, Choice], bool] = lambda problem, choice: True,
     seconds: float = math.inf,
     timeout: float = TIMEOUT,
     again: bool = False,
@@ -102,6 +103,7 @@ def tune(
         top: Time only this many candidates, the cost model's best. By default, all.
         reach: Time only those that the cost model expects to take at most this many times as long
             as its own choice. By default, all.
+        only: Time only those of which this function, of the problem and the Choice, says so.
         seconds: Stop after this long. The timings so far are kept.
         timeout: After this many seconds a candidate counts as hung.
         again: Also run the candidates that have a timing, have failed or are disqualified.
@@ -134,7 +136,7 @@ def tune(
             distinct.setdefault(stored(problem)[:2], Query(problem, units))
         disqualified = set(library.disqualified)
         states = [TuningState(query, library, store, disqualified) for query in distinct.values()]
-        work = {own: own.trials(top, reach, again, timeout) for own in states}
+        work = {own: own.trials(top, reach, only, again, timeout) for own in states}
         decided = [own for own in states if not work[own].untimed]
         store.add(records=[record for own in decided for record in own.new_record()])
         left = {own: trials for own, trials in work.items() if trials.untimed}

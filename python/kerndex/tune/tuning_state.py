@@ -1,11 +1,11 @@
 """The state of one problem's tuning: what is timed, what is left to time, and what has won."""
 
 import time
-from collections.abc import Container
+from collections.abc import Callable, Container
 from typing import Any, NamedTuple
 
 from kerndex.dispatch.native import NativeLibrary
-from kerndex.select import Query
+from kerndex.select import Choice, Query
 from kerndex.select.store import Store, Timing, stored
 from kerndex.tune.timings import Candidate, latest
 from kerndex.tune.trials import Result, Trials
@@ -54,12 +54,20 @@ class TuningState:
             if row.microseconds is not None and row.instance not in self._disqualified
         }
 
-    def trials(self, top: int | None, reach: float, again: bool, timeout: float) -> Trials:
-        """What is left to do, with `top`, `reach`, `again` and `timeout` as for `tune`."""
+    def trials(
+        self,
+        top: int | None,
+        reach: float,
+        only: Callable[[Any, Choice], bool],
+        again: bool,
+        timeout: float,
+    ) -> Trials:
+        """What is left to do, with `top`, `reach`, `only`, `again` and `timeout` as for `tune`."""
         allowed = [own for own in self.choices if again or own[0] not in self._disqualified]
         estimates = [self.choices[own].microseconds for own in allowed]
         allowed = allowed[: sum(estimate / reach <= estimates[0] for estimate in estimates)]
         untimed = [own for own in allowed[:top] if again or own not in self.latest]
+        untimed = [own for own in untimed if only(self.query.problem, self.choices[own])]
         timed = {own: time for own, time in self._times().items() if own not in untimed}
         workspace = max(
             (self.choices[own].workspace_bytes for own in (*untimed, *timed)), default=0
