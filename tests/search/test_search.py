@@ -65,6 +65,7 @@ def test_with_no_gpu_it_finds_the_planted_tile_of_a_users_op_and_resumes(tmp_pat
 
     again, log = search_planted(tmp_path, *options)
     assert again == found
+    assert search_planted(tmp_path, *options, "--minutes=0")[0]["new"] == found["new"]
     assert re.search(f"resuming with {found['tried'] - 1} instances built", log)
 
 
@@ -153,10 +154,10 @@ def test_an_error_of_the_model_is_expected_of_other_instances_with_that_trait():
 def test_a_new_ranking_withdraws_only_the_compiles_that_have_not_begun():
     began, may_end = threading.Event(), threading.Event()
 
-    def compile_one(name):
+    def compile_one(name, may_compile):
         began.set()
         may_end.wait()
-        return name
+        return name if may_compile else None
 
     with closing(CompileQueue(compile_one, 1)) as queue:
         queue.replace(["running", "withdrawn"])

@@ -80,10 +80,12 @@ class LibraryBuild:
             self._cache, source, recipe, ".hip", lambda path, log: nvidia_usage(log)
         )
 
-    def compile_one(self, instance: Instance) -> Instance:
-        """Compiles `instance` into the cache, unless it is there, and gives it as it is built."""
+    def compile_one(self, instance: Instance, may_compile: bool = True) -> Instance | None:
+        """The `instance` as it is built. Unless it `may_compile`, None if it is not cached."""
         compiled = self._kernel_object(instance)
         if not compiled.reuse():
+            if not may_compile:
+                return None
             compiled.compile()
         return self._as_built(instance, self._record(compiled))
 

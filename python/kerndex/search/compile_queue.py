@@ -19,9 +19,9 @@ _NICENESS = 10
 
 
 class CompileQueue:
-    """Runs `compile_one` in so many threads as `jobs`."""
+    """Runs `compile_one`, as a LibraryBuild has it, in so many threads as `jobs`."""
 
-    def __init__(self, compile_one: Callable[[Instance], Instance], jobs: int) -> None:
+    def __init__(self, compile_one: Callable[[Instance, bool], Instance | None], jobs: int) -> None:
         self._compile_one = compile_one
         # On Linux that holds for the one thread, and for the processes that it starts.
         self._pool = ThreadPoolExecutor(jobs, initializer=os.nice, initargs=(_NICENESS,))
@@ -39,7 +39,7 @@ class CompileQueue:
     def replace(self, instances: Iterable[Instance], deadline: float = math.inf) -> None:
         """Withdraws what has not begun, and adds the `instances`, in their order.
 
-        None of them begins after the `deadline`, a time of `time.monotonic`.
+        After the `deadline`, a time of `time.monotonic`, they are only looked up in the cache.
         """
         self._futures = {
             own: future for own, future in self._futures.items() if not future.cancel()
@@ -50,7 +50,7 @@ class CompileQueue:
 
     def _attempt(self, instance: Instance, deadline: float) -> Instance | BuildError | None:
         try:
-            return self._compile_one(instance) if time.monotonic() < deadline else None
+            return self._compile_one(instance, time.monotonic() < deadline)
         except BuildError as error:
             return error
 
