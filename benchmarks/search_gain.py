@@ -24,7 +24,9 @@ from random_problems import gemms
 DRAWN, WORST, SEED = 400, 40, 23
 BRIEFLY: dict[str, Any] = {"rounds": 3, "milliseconds_a_turn": 0.3}
 # tune leaves out the candidates that the cost model expects to be so much slower than its choice.
-REACH = 1.5
+REACH = 1.3
+# The percentage of the best time that search may give up for a smaller manifest.
+WITHIN = 0.25
 
 
 def compared(searched: kerndex.Library, tuned: kerndex.Library, problem: Any) -> Row:
@@ -63,15 +65,16 @@ def main(folder: Path, minutes: float, work: Path) -> None:
     beside = folder / "cache"
     cache = os.environ.get("KERNDEX_CACHE") or (beside if beside.is_dir() else work / "cache")
     options = [f"--library={tuned}", f"--work={work}", f"--cache={cache}", f"--out={best}"]
+    options += [f"--minutes={minutes}", f"--within={WITHIN}"]
     start = time.monotonic()
-    if status := command(["search", str(workload), f"--minutes={minutes}", *options]):
+    if status := command(["search", str(workload), *options]):
         raise SystemExit(status)
     print(f"The search took {(time.monotonic() - start) / 60:.1f} minutes.")
 
     build(best, targets=target, out=searched, cache=cache)
     command(["records", f"--library={searched}", "--merge", str(work / target)])
     # The timings are there, so this only picks each problem's record.
-    tune(searched, problems, target, top=1)
+    tune(searched, problems, target, only=lambda *_: False)
     both = kerndex.load(searched), kerndex.load(tuned)
     print_family("search", (compared(*both, problem) for problem in problems))
 
