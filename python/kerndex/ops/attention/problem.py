@@ -198,6 +198,14 @@ class Attention(Problem):
     )
     storage = _STORAGE
 
+    field_order = (
+        *("batch", "max_seqlen_q", "max_seqlen_k", "heads", "head_dim", "dtype", "kv_heads"),
+        *("v_dim", "kv_dtype", "form", "q_tokens", "k_tokens", "page_size", "table_columns"),
+        *("pages", "mask", "sinks", "alibi_slopes", "q_scale", "k_scale", "v_scale", "scale_bits"),
+        *("causal", "window_left", "window_right", "softcap_bits", "return_lse", "out_dtype"),
+        *("group", "has_softcap", q, k, v, cu_seqlens_q, cu_seqlens_k, seqused_k, block_table),
+        *(mask, sinks, alibi_slopes, q_scale, k_scale, v_scale, out, lse_out),
+    )
     split = (
         "Into how many slices the keys are split. In the packed and paged forms that is the mean, "
         "and longer sequences get more. By default the registry chooses."
