@@ -8,7 +8,6 @@ import torch
 
 import kerndex
 import kerndex.torch
-from kerndex.bench.timing import random_tensor
 from kerndex.ops import op_of
 from support import c_interface as c
 from support.attention_manifest import ATTENTION_MANIFEST, TARGET
@@ -115,6 +114,6 @@ def test_operations_count_the_pairs_that_are_kept(queries, keys):
 def test_the_benchmark_and_its_peers_compute_the_same(emulated, more):
     attention = benchmark("attention")
     p = attention.problem_of(2, 1 if "form" in more else 32, 32, 16, **more)
-    t = attention.with_tables(p, {x: random_tensor(own, "cpu") for x, own in p.layouts().items()})
+    t = attention.inputs_of(p, "cpu")
     attention.check(p, t, partial(attention.ours, emulated, p))
     assert "flash2" in attention.peers_of(p, t)
