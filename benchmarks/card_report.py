@@ -25,6 +25,7 @@ from report_text import PASSED, Report, section
 
 HERE = Path(__file__).resolve().parent
 RACES = (
+    *("server_gemm", "server_moe", "server_norm"),
     *("gemm", "gemm_traffic", "quantized_gemm", "grouped_gemm", "gemm_gemm", "norm", "fused_moe"),
     *("mixed_gemm", "packed_experts"),
     *("gated_gemm", "attention", "decode", "host_time", "gpt2"),

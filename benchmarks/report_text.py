@@ -13,7 +13,20 @@ from kerndex.outputs import Kind, write_output
 VERSION = 1
 PASSED = "Passed"
 # On an H100: the least geometric mean of each family, and the least for any one shape.
+_SERVER_TARGETS = {
+    "servers-bf16": (1.04, 0.93),
+    "servers-fp8-row": (1.0, 0.92),
+    "servers-fp8-block": (1.02, 0.9),
+    "servers-moe": (1.05, 0.95),
+    "servers-moe-fp8": (1.05, 0.92),
+    "servers-rmsnorm": (1.0, 0.95),
+}
 FAMILY_TARGETS = {
+    **_SERVER_TARGETS,
+    **{f"{name}-fresh": target for name, target in _SERVER_TARGETS.items()},
+    "gemm-between": (1.0, 0.93),
+    **dict.fromkeys(("gemm-f32", "gemm-crr", "gemm-batched"), (0.9, 0.9)),
+    "gemm-int4": (1.15, 0.9),
     "gemm": (1.03, 0.95),
     "gemm-ragged": (4.0, None),
     **dict.fromkeys(("llama-70b", "random-rcr", "random-rrr"), (1.0, 0.85)),
