@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from random import Random
 from typing import Any
 
@@ -9,6 +10,7 @@ import kerndex
 
 # Multiply-adds. Larger problems take long to time, and behave as these do.
 _MOST_WORK = 3e11
+_SPANS = [{"quant": "fp8", "span": span} for span in ("row", 128)]
 
 
 def _extent(random: Random, least: int, most: int, step: int = 1) -> int:
@@ -50,11 +52,45 @@ def _chained(random: Random) -> Any:
 
 
 def _norm(kind: Any) -> Callable[[Random], Any]:
+    """From one row up. A third add a residual, and a sixth also quantise."""
+    added: dict[str, Any] = {"residual": True, "store_residual": True}
+
     def draw(random: Random) -> Any:
-        m, n = _extent(random, 16, 32768), _extent(random, 256, 32768, 128)
-        return m * n < 2e8 and kind(m, n, "bf16")
+        m, n = _extent(random, 1, 32768), _extent(random, 128, 32768, 128)
+        options: Any = random.choice([{}, {}, {}, {}, added, added | {"quant": "int8"}])
+        return m * n < 1e8 and kind(m, n, "bf16", **options)
 
     return draw
+
+
+def _rowwise(kind: Any, *kinds: dict[str, Any]) -> Callable[[Random], Any]:
+    def draw(random: Random) -> Any:
+        m, n = _extent(random, 1, 16384), _extent(random, 512, 32768, 128)
+        return m * n < 5e7 and kind(m, n, "bf16", **random.choice(kinds))
+
+    return draw
+
+
+def _heads(make: Callable[..., Any]) -> Callable[[Random], Any]:
+    def draw(random: Random) -> Any:
+        tokens, kv_heads, d = (
+            _extent(random, 1, 8192),
+            _extent(random, 1, 8),
+            random.choice([64, 128]),
+        )
+        cache = {"cache_dtype": random.choice(["bf16", "fp8"]), "pages": -(-tokens // 8)}
+        return make(tokens, kv_heads, d, page_size=16, **cache)
+
+    return draw
+
+
+def _norm_rope_append(tokens: int, kv_heads: int, d: int, **cache: Any) -> Any:
+    return kerndex.NormRopeAppend(tokens, 4 * kv_heads, kv_heads, d, "bf16", length=8192, **cache)
+
+
+def _routing(random: Random) -> Any:
+    tokens, experts = _extent(random, 1, 16384), _extent(random, 8, 1024, 8)
+    return kerndex.TopkRouting(tokens, experts, "bf16", _extent(random, 2, 8))
 
 
 def _experts(random: Random) -> Any:
@@ -90,4 +126,9 @@ FAMILIES = {
     "layernorm2d": _family(_norm(kerndex.LayerNorm2d)),
     "rmsnorm2d": _family(_norm(kerndex.RmsNorm2d)),
     "fused_moe": _family(_experts),
+    "act_and_mul": _family(_rowwise(kerndex.ActAndMul, {}, {}, *_SPANS)),
+    "quantize": _family(_rowwise(kerndex.Quantize, *_SPANS)),
+    "cache_append": _family(_heads(partial(kerndex.CacheAppend, dtype="bf16"))),
+    "norm_rope_append": _family(_heads(_norm_rope_append)),
+    "topk_routing": _family(_routing),
 }
