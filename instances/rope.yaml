@@ -7,5 +7,5 @@ instances:
   - targets: [gfx90a, gfx942, gfx950, gfx1100, gfx1101, gfx1102, gfx1151, gfx1200, gfx1201, sm_90a]
     dtypes: [f32, f16, bf16]
     block:
-      - {threads: 128, runs: [1, 2]}
+      - {threads: 128, runs: 1}
       - {threads: 256, vector: 1, runs: 1}

@@ -89,7 +89,6 @@ class RopeOp(StreamingOp):
     any_type = ("positions", "cos_sin")
     token_extents = ("tokens",)
     computed = divisors = ("groups", "lanes")
-    least_thread_bytes = 66
     follows_size = ("length",)
     largest: ClassVar[Mapping[str, int]] = {"heads": 256, "kv_heads": 128, "d": 1024}
 
