@@ -116,8 +116,9 @@ class Columns {
       each([&](int i) {
         T* destination = at(row, step, i);
         const Pack<T, kWidth> vector = vector_at(i);
-        if (kIsY || !kUnaligned || is_aligned<Pack<T, kWidth>>(destination))
-          return store_whole(destination, vector);
+        if (kIsY) return store_whole(destination, vector);
+        if (!kUnaligned || is_aligned<Pack<T, kWidth>>(destination))
+          return store_streaming(destination, vector);
 #pragma unroll
         for (int e = 0; e < kWidth; ++e) destination[e] = vector.get(e);
       });
@@ -125,6 +126,19 @@ class Columns {
   }
 
  private:
+  // For what the next kernel does not read, and so need not stay in the cache.
+  template <class Run>
+  static KDX_DEVICE void store_streaming(void* address, const Run& run) {
+#ifdef __CUDA_ARCH__
+    if constexpr (Run::kBytes == 16) {
+      asm volatile("st.global.cs.v4.b32 [%0], {%1,%2,%3,%4};" ::"l"(address), "r"(run.words[0]),
+                   "r"(run.words[1]), "r"(run.words[2]), "r"(run.words[3]));
+      return;
+    }
+#endif
+    store_whole(address, run);
+  }
+
   template <class T>
   KDX_DEVICE T* at(T* row, i64 step, int i) const {
     return I::kVector == 1 ? row + (first + i * kStride) * step : row + first + i * kStride;

@@ -68,16 +68,18 @@ class Fragment {
   template <class T>
   using Vectors = Pack<T, kWidth>[kCount];
 
-  // AMD kernels load the weights with x, so that a row waits for memory once and not twice. That
-  // takes registers, which NVIDIA's kernels spend on more resident blocks instead.
+  // The weights are loaded with x, so that a row waits for memory once and not twice. That takes
+  // registers. On NVIDIA only a few can be spared, as more resident blocks gain more.
   static constexpr int kBytesAColumn =
       most<int>(4, sizeof(X) + sizeof(Residual)) + sizeof(typename I::Gamma) +
       I::kCentered * sizeof(typename I::Beta) +
       (I::kSmoothScale != Use::kNever) * sizeof(typename I::SmoothScale);
   // A block of more than 512 threads has only 128 registers for each.
-  static constexpr int kRegistersToSpend = I::kThreads > 512 ? 56 : 96;
-  static constexpr bool kEarlyWeights = I::kAmd && !I::kTwoPass && I::kVector > 1 &&
-                                        kWidth * kCount * kBytesAColumn <= 4 * kRegistersToSpend;
+  static constexpr int kRegistersToSpend = !I::kAmd            ? 24 * !I::kUnaligned
+                                           : I::kThreads > 512 ? 56
+                                                               : 96;
+  static constexpr bool kEarlyWeights =
+      !I::kTwoPass && I::kVector > 1 && kWidth * kCount * kBytesAColumn <= 4 * kRegistersToSpend;
 
  public:
   // Issues the loads from memory, and waits for none of them.

@@ -137,26 +137,42 @@ KDX_DEVICE Statistics statistics(const Arguments& args, Sweeper<I>& sweeper,
   return {mean, I::kFastDivision ? fast_rsqrt(spread) : 1.0f / square_root(spread)};
 }
 
-// A block loads, reduces and stores in turn, and asks nothing of memory while it reduces. Starting
-// a later block's row on its way into L2 keeps memory busy meanwhile.
+// Starts a block's share of a row on its way into L2.
 template <class I>
-KDX_DEVICE void prefetch_later_row(const Arguments& args, int index, u32 rank) {
+KDX_DEVICE void prefetch_row(const Arguments& args, const Row<I>& row, u32 rank) {
   // An unaligned row is short of instruction slots already, and a short one needs no help.
-  constexpr bool kWorthwhile = !I::kTwoPass && !I::kUnaligned && I::kVector > 1 && I::kTileN >= 512;
-  if (!kWorthwhile || index >= args.m - args.rows_ahead) return;
-  const Row<I> later(args, index + args.rows_ahead);
+  if constexpr (I::kTwoPass || I::kUnaligned || I::kVector == 1 || I::kTileN < 512) return;
   const int first = rank * I::kTileN, end = least(first + I::kTileN, args.n);
-  prefetch_range(later.x + first, later.x + end);
+  prefetch_range(row.x + first, row.x + end);
   if (in_use<I::kResidual>(args.residual.data))
-    prefetch_range(later.residual + first, later.residual + end);
+    prefetch_range(row.residual + first, row.residual + end);
+}
+
+// A model has streamed many weights through L2 since it last used these.
+template <class T>
+KDX_DEVICE void prefetch_weights(const Weights& weights, int first, int end) {
+  const T* data = static_cast<const T*>(weights.data);
+  if constexpr (!kSame<T, AnyFloat>) {
+    if (data && weights.step == 1) prefetch_range(data + first, data + end);
+  }
 }
 
 template <class I>
 KDX_DEVICE void normalize_row(const Arguments& args, int index, u32 rank,
                               const RowReduction<I>& reduction) {
   const Row<I> row(args, index);
+  // No block comes before the first ones, so they ask for their own rows, under the kernel before.
+  if (reduction.along == 0 && index < args.rows_ahead) prefetch_row(args, row, rank);
+  if (reduction.along == 0 && index == 0) {
+    const int first = rank * I::kTileN, end = least(first + I::kTileN, args.n);
+    prefetch_weights<typename I::Gamma>(args.gamma, first, end);
+    if constexpr (I::kCentered) prefetch_weights<typename I::Beta>(args.beta, first, end);
+  }
   await_earlier_kernels();
-  if (reduction.along == 0) prefetch_later_row<I>(args, index, rank);
+  // A block loads, reduces and stores in turn, and asks nothing of memory while it reduces. A later
+  // block's row keeps memory busy meanwhile.
+  if (reduction.along == 0 && index < args.m - args.rows_ahead)
+    prefetch_row(args, Row<I>(args, index + args.rows_ahead), rank);
   Sweeper<I> sweeper(args, row, reduction.along, rank);
   if constexpr (!I::kTwoPass) sweeper.sweep([&](auto& part) { part.store_sum(args, row); });
   const Statistics found = statistics(args, sweeper, reduction);
@@ -217,6 +233,10 @@ template <class I>
 KDX_DEVICE void kernel(const Arguments& args, char* shared) {
   constexpr int kRows = I::kWavesM * I::kLanesM;
   static_assert(RowReduction<I>::kSharedBytes == I::kSharedBytes);
+#ifdef __CUDA_ARCH__
+  // The GEMM that follows can then fetch its weights as soon as the one before frees an SM.
+  start_later_kernels();
+#endif
   u32 block = block_index();
   const u32 rank = I::kCluster > 1 ? args.blocks_per_row.split(block) : 0;
   const RowReduction<I> reduction(shared, rank, I::kCluster > 1 ? args.blocks_per_row.value : 1);

@@ -77,6 +77,9 @@ KDX_DEVICE void await_earlier_kernels() {
   asm volatile("griddepcontrol.wait;\n griddepcontrol.launch_dependents;" ::: "memory");
 }
 
+// Lets the next kernel start sooner still. It waits for this one, and so for those before.
+KDX_DEVICE void start_later_kernels() { asm volatile("griddepcontrol.launch_dependents;"); }
+
 // ptxas takes no scheduling hints.
 template <int kPriority>
 KDX_DEVICE void set_priority() {}
