@@ -47,7 +47,12 @@ CASES = {
     "gemm_gemm": ("tails and strides",),
     "layernorm2d": ("the longest row", "strides and groups"),
     "rmsnorm2d": ("the longest row", "strides and groups"),
-    "attention": ("every trait, strides and smaller heads", "packed", "paged, of unequal lengths"),
+    "attention": (
+        "every trait, strides and smaller heads",
+        "packed",
+        "paged, of unequal lengths",
+        "a window, and pages of 48",
+    ),
     "merge_attention": ("tails and strides",),
     "fused_moe": ("tails, strides and any routing",),
     **dict.fromkeys(
@@ -69,7 +74,9 @@ def features(instance: kerndex.Instance) -> set[tuple[Any, ...]]:
     if instance.op == "attention":
         kinds: tuple[Any, ...] = (c.stages, c.waves.n > 1, c.vector, c.mask, c.fp8_query)
         if c.is_wgmma:
-            kinds = (c.waves, c.q_in_registers, c.q_stages, c.dtypes.kv == c.dtypes.q)
+            kinds = ((c.waves, c.dtypes.kv == c.dtypes.q), c.q_in_registers, c.q_stages)
+        elif c.is_skinny:
+            kinds = (c.split_keys,)
         return {(instance.op, c.pipeline, *own) for own in enumerate(kinds)}
     rows, columns = c.cluster[:2]
     widths = [c.vector] if isinstance(c.vector, int) else vars(c.vector).values()

@@ -103,7 +103,7 @@ instances:
     alibi: false
     block:
       - &wgmma_64 {head_dim: 64, tile: 192x128, waves: 3x1, stages: 4}
-      - &wgmma_128 {head_dim: 128, tile: 128x128, waves: 2x1}
+      - &wgmma_128 {head_dim: 128, tile: 128x128, waves: 2x1, q_in_registers: true}
       - {head_dim: 128, tile: 128x176, waves: 2x1}
       - {head_dim: 192, v_dim: 128, tile: 128x128, waves: 2x1}
       - {head_dim: 256, tile: 128x64, waves: 2x1}
@@ -121,6 +121,15 @@ instances:
     softcap: false
     alibi: false
     block: [{head_dim: 128, tile: 128x64, waves: 2x1, stages: 4}, *wgmma_decode_128]
+
+  # Hopper's decode of few or short sequences. Each has 128 KiB in flight.
+  - targets: sm_90a
+    dtypes: *halves
+    pipeline: skinny
+    block:
+      - {head_dim: 64, tile: 8x128, waves: 1x8, stages: 4}
+      - {head_dim: 128, tile: 8x128, waves: 1x8, stages: 2}
+      - {head_dim: 256, tile: 8x64, waves: 1x4, stages: 2}
 
   # Hopper, on mma.sync, for what wgmma does not take.
   - targets: sm_90a

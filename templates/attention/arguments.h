@@ -37,7 +37,7 @@ struct alignas(16) Work {
 struct Arguments {
   Strided q, k, v, out, lse, mask, sinks, alibi_slopes, q_scale, k_scale, v_scale, block_table;
   const int *cu_seqlens_q, *cu_seqlens_k, *seqused_k;
-  // In the workspace. The dense form has no table of work, and works out its items by division.
+  // In the workspace. Without a table of work, as in the dense form, items are found by division.
   Work* work;
   float* partials;
 

@@ -6,7 +6,8 @@
 //   widen    With an fp8 cache, one more warpgroup copies K and V to 16 bits (hopper_widen.h).
 //   compute  Each consumer warpgroup has 64 rows. It queues one tile's scores together with the
 //            product of the tile before and V, and does the softmax while that product runs. The
-//            warpgroups take turns to queue (hopper_loop.h, hopper_softmax.h).
+//            warpgroups take turns to queue (hopper_loop.h, hopper_softmax.h). Two that divide
+//            the columns of V have the same rows, and take turns to score (hopper_relay.h).
 //   finish   Each warp stores its 16 rows (hopper_results.h).
 #pragma once
 
@@ -56,9 +57,10 @@ class HopperKernel {
     }
     HopperLoop<I, kSharedKv> loop(launch_.plain, rings_, warp);
     if constexpr (I::kWavesN > 1) {
-      if (warp >= Shared::kScoringWarps) return loop.follow();
+      loop.alternate();
+    } else {
+      loop.run();
     }
-    loop.run();
   }
 
  private:

@@ -10,6 +10,9 @@ namespace kdx::attention {
 // The kernel that runs first, if there is a table of work or a counter.
 template <class I>
 KDX_DEVICE void prepare_items(const HopperArguments& launch, char* shared) {
+  // The main kernel can then set itself up while this one waits.
+  start_later_kernels();
+  await_earlier_kernels();
   if (launch.claimed && thread_index() == 0) *launch.claimed = 0;
   if (launch.plain.work && launch.plain.batch > kFewSequences)
     Scheduler(launch.plain, shared).run<I>();
@@ -47,30 +50,50 @@ KDX_DEVICE Assignment assignment_of(const Item<I>& item) {
               scale_of<I>(args.k_scale, item.kv_head)};
 }
 
+// The item of a block of the portable grid, for a whole warp. Without a table it may have no rows.
+template <class I>
+KDX_DEVICE Item<I> item_of_block(const Arguments& args, const FewSequences<I>& few, u32 block) {
+  if (FewSequences<I>::takes(args)) return few.item(args, block);
+  if (args.work) return {args, block};
+  const u32 head_tile = args.head_tiles.split(block), number = args.first_item + block;
+  const auto find = [&](int sequence) {
+    return args.cu_seqlens_q ? sequence_at(args, sequence) : dense_sequence(args, sequence);
+  };
+  return {args, regular_work(args, number, find), number, head_tile};
+}
+
+// The main kernel starts this one only once all before itself have ended, so the item can be found
+// while the main kernel runs.
+template <class I>
+KDX_DEVICE void combine_item(const Arguments& args) {
+  const Item<I> item = item_of_block(args, FewSequences<I>(args), block_index());
+  await_earlier_kernels();
+  combine(item);
+}
+
 // Run by one warp.
 template <class I, class Shared>
 KDX_DEVICE void assign_items(const HopperArguments& launch, const Shared& rings) {
   const Arguments& args = launch.plain;
   const bool is_leader = thread_index() % 32 == 0;
-  const bool are_few = I::kPadSeqlen && args.work && args.batch <= kFewSequences;
-  FewSequences<I> few;
-  if (are_few) few.read(args);
+  const FewSequences<I> few(args);
   Assignments ring = rings.assignments();
-  u32 turn = block_index();
-  for (u32 parity = 0; turn < args.items * args.head_tiles.value; parity ^= 1) {
-    const Item<I> item =
-        are_few ? few.item(args, turn) : Item<I>(args, block_in_turn(launch, turn));
+  u32 turn = block_index(), parity = 0;
+  while (turn < args.items * args.head_tiles.value) {
+    const Item<I> item = item_of_block(args, few, block_in_turn(launch, turn));
     // The table's unused entries are its last.
     if (item.slices == 0) break;
-    const Assignment assignment = assignment_of(item);
-    ring.wait_empty();
-    if (is_leader) {
-      ring.current() = assignment;
-      ring.full().arrive();
+    if (item.rows > 0) {
+      const Assignment assignment = assignment_of(item);
+      ring.wait_empty();
+      if (is_leader) {
+        ring.current() = assignment;
+        ring.full().arrive();
+      }
+      ring.advance();
+      rings.item_wanted().wait(parity);
+      parity ^= 1;
     }
-    ring.advance();
-
-    rings.item_wanted().wait(parity);
     if (launch.claimed && is_leader) turn = atomicAdd(launch.claimed, 1);
     turn = uniform(turn) + gridDim.x;
   }

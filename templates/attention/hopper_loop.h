@@ -38,7 +38,7 @@ class HopperLoop {
     queue</*kScores=*/true, /*kValues=*/false>();
     start_item();
     weigh</*kPending=*/0>(tiles == 1);
-    narrow_weights(tiles == 1);
+    narrow_weights();
     while (true) {
 #pragma unroll 1
       while (--tiles) {
@@ -46,8 +46,8 @@ class HopperLoop {
         key_ += I::kKeys, has_sums_ = true;
         weigh<1>(tiles == 1);
         await_values();
-        narrow_weights(tiles == 1);
-        rescale(softmax_.factors);
+        narrow_weights();
+        rescale();
       }
 
       Assignments finished = items_;
@@ -66,29 +66,45 @@ class HopperLoop {
       start_item();
       weigh<1>(tiles == 1);
       await_values();
-      narrow_weights(tiles == 1);
+      narrow_weights();
       write(finished, denominators);
     }
   }
 
-  // The second of two warpgroups that divide the head only multiplies the first's weights by V.
-  KDX_DEVICE void follow() {
-    for (int tiles; (tiles = items_.await()); relay_.finish()) {
-      find_keys();
-      typename Relay<I>::Rows rows;
+  // For two warpgroups that divide the columns of V. Each scores every other tile, so that one's
+  // softmax runs under the other's scores, and each multiplies the weights of all the tiles.
+  KDX_DEVICE void alternate() {
+    while (int tiles = items_.await()) {
+      take_queries();
+      start_item();
+      if (relay_.stage == warpgroup()) {
+        queue_scores(k_.take(0));
+        weigh<0>(tiles <= 2);
+        multiply_own_weights();
+        --tiles;
+      } else if (tiles == 1 && !I::kQInRegisters) {
+        q_.release_taken(1, lane());
+      }
 #pragma unroll 1
-      for (; tiles > 0; --tiles, key_ += I::kKeys, has_sums_ = true) {
-        rows = relay_.receive(weights_);
-        if (tiles > 1) relay_.finish();
-        if (has_sums_) rescale(rows.factors);
-        pin_registers(weights_.words);
-        clear_invalid_values();
-        queue_values();
+      for (; tiles >= 2; tiles -= 2) {
+        k_.advance();
+        queue_scores(k_.take(0));
+        queue_relayed_weights();
+        weigh<1>(tiles <= 3);
+        await_values();
+        multiply_own_weights();
+      }
+      if (tiles) {
+        k_.advance();
+        queue_relayed_weights();
         await_values();
       }
-      // All have read the last weights, before any stages its results in their place.
-      named_barrier<128>(1 + warpgroup());
-      write(items_, rows.denominators);
+      Denominator denominators[2];
+      softmax_.denominators(denominators);
+      // The second warpgroup stages its results in the relay's buffer.
+      named_barrier<256>(3);
+      write(items_, denominators);
+      named_barrier<256>(3);
     }
   }
 
@@ -118,15 +134,11 @@ class HopperLoop {
     q_.advance();
   }
 
-  KDX_DEVICE void find_keys() {
+  KDX_DEVICE void start_item() {
     const Assignment& own = items_.current();
     key_ = uniform(own.first_key), has_sums_ = false;
     valid_ = {I::kWindow ? int(uniform(own.valid.first)) : 0, int(uniform(own.valid.end))};
-  }
-
-  KDX_DEVICE void start_item() {
-    find_keys();
-    softmax_.start(args_, items_.current(), first_row());
+    softmax_.start(args_, own, first_row());
   }
 
   // One turn at the tensor cores.
@@ -137,8 +149,6 @@ class HopperLoop {
     rings_.turns().wait_turn(warpgroup(), turns_++);
     if constexpr (kScores) queue_scores(k);
     if constexpr (kValues) queue_values();
-    // No sooner, so that the other half of the product runs during the next softmax.
-    if constexpr (kValues && I::kWavesN > 1) relay_.send();
     rings_.turns().pass_turn(warpgroup(), lane());
   }
 
@@ -219,18 +229,31 @@ class HopperLoop {
     v_.advance();
   }
 
-  KDX_DEVICE void narrow_weights(bool is_last) {
+  KDX_DEVICE void narrow_weights() {
     weights_ = narrow_all<T, I::kKeys / 2>(scores_);
     pin_registers(weights_.words);
-    if constexpr (I::kWavesN > 1) {
-      typename Relay<I>::Rows rows{{softmax_.factors[0], softmax_.factors[1]}};
-      if (is_last) softmax_.denominators(rows.denominators);
-      relay_.put(weights_, rows);
-    }
   }
 
-  // The further into the keys, the more often no row has a new largest score.
-  KDX_DEVICE void rescale(const float (&factors)[2]) {
+  KDX_DEVICE void queue_weights() {
+    rescale();
+    clear_invalid_values();
+    queue_values();
+    key_ += I::kKeys, has_sums_ = true;
+  }
+  KDX_DEVICE void multiply_own_weights() {
+    narrow_weights();
+    relay_.send(weights_, softmax_.rows());
+    queue_weights();
+    await_values();
+  }
+  KDX_DEVICE void queue_relayed_weights() {
+    softmax_.adopt(relay_.receive(weights_));
+    pin_registers(weights_.words);
+    queue_weights();
+  }
+
+  KDX_DEVICE void rescale() {
+    const auto& factors = softmax_.factors;
     if (__any_sync(~0u, factors[0] != 1 || factors[1] != 1)) {
 #pragma unroll
       for (int i = 0; i < kColumns / 2; ++i) sums_[i] *= factors[softmax_.row_of(i)];

@@ -93,7 +93,7 @@ struct Rings {
   }
   KDX_DEVICE char* staging() const { return shared + kStaging; }
   // Its buffer is also where the second warpgroup stages its results.
-  KDX_DEVICE Relay<I> relay() const { return {{base + kRelayBarriers, 1}, shared + kRelay}; }
+  KDX_DEVICE Relay<I> relay() const { return {{base + kRelayBarriers, 2}, shared + kRelay}; }
   KDX_DEVICE Assignments assignments() const {
     return {{base + kItemBarriers, Assignments::kStages},
             reinterpret_cast<Assignment*>(shared + kItems)};
@@ -106,8 +106,8 @@ struct Rings {
     constexpr int kFillers = kWidens ? 128 : 1;
     constexpr int kItemWarps = kMultiplyingWarps + (kSharedKv ? 2 : 3) + (kWidens ? 4 : 0);
     for (int group = 0; group < I::kWavesM; ++group) {
-      q(group).initialize(lane, /*producer_arrivals=*/32, I::kQInRegisters ? 0 : 4,
-                          I::kQInRegisters ? 128 : 0);
+      q(group).initialize(lane, /*producer_arrivals=*/32, I::kQInRegisters ? 0 : 4 * I::kWavesN,
+                          I::kQInRegisters ? 128 * I::kWavesN : 0);
     }
     k().initialize(lane, kFillers, kSharedKv ? kMultiplyingWarps : kScoringWarps);
     if constexpr (!kSharedKv && !kWidens) v().initialize(lane, kFillers, kMultiplyingWarps);
@@ -135,7 +135,7 @@ struct Rings {
   static constexpr int kVBarriers = kKBarriers + K::kBarrierBytes;
   static constexpr int kStoredBarriers = kVBarriers + V::kBarrierBytes;
   static constexpr int kWanted = kStoredBarriers + (kWidens ? 2 * StoredK::kBarrierBytes : 0);
-  static constexpr int kRelayBarriers = kWanted + 8, kTurns = kRelayBarriers + Q::kBytesAStage;
+  static constexpr int kRelayBarriers = kWanted + 8, kTurns = kRelayBarriers + 2 * Q::kBytesAStage;
   static_assert(kTurns + Turns::kBytes <= (kSharedKv ? I::kSharedKvBytes : I::kSharedBytes));
 };
 

@@ -9,7 +9,12 @@ namespace kdx::attention {
 template <class I>
 class FewSequences {
  public:
-  KDX_DEVICE void read(const Arguments& args) {
+  static KDX_DEVICE bool takes(const Arguments& args) {
+    return I::kPadSeqlen && args.work && args.batch <= kFewSequences;
+  }
+
+  KDX_DEVICE explicit FewSequences(const Arguments& args) {
+    if (!takes(args)) return;
     const int lane = thread_index() % 32;
     own_ = lane < args.batch ? sequence_at(args, lane) : Work{};
     const u32 row_tiles = row_tiles_of<I>(args, own_), key_tiles = key_tiles_of<I>(args, own_);
@@ -24,14 +29,10 @@ class FewSequences {
     start_ = least<u64>(sum_up_to_lane(count) - count, args.items);
     const u32 fitting = least(row_tiles, (args.items - start_) / own_.slices);
     used_ = __reduce_max_sync(~0u, fitting ? start_ + fitting * own_.slices : 0);
-    // The combine kernel reads the table. Each entry that is used is written as it is found.
-    if (args.partials && block_index() == 0) {
-      for (u32 number = used_ + lane; number < args.items; number += 32) args.work[number] = {};
-    }
   }
 
   KDX_DEVICE Item<I> item(const Arguments& args, u32 block) const {
-    const u32 head_tile = args.head_tiles.split(block), number = block;
+    const u32 head_tile = args.head_tiles.split(block), number = args.first_item + block;
     if (number >= used_) return {args, Work{}, number, head_tile};
     // The last sequence that starts at or before the item. Empty ones share the next one's start.
     const int at = __popc(__ballot_sync(~0u, start_ <= number)) - 1;
@@ -46,7 +47,6 @@ class FewSequences {
               0,
               int(slices)};
     work = item_of_sequence(work, row_tiles_of<I>(args, work), place / slices, place % slices);
-    if (args.partials && head_tile == 0 && thread_index() % 32 == 0) args.work[number] = work;
     return {args, work, number, head_tile};
   }
 

@@ -1,5 +1,8 @@
 // The online softmax of a warp's 16 rows, in wgmma's layout. A lane has two rows, 8 apart, and of
 // each 8 keys it has two.
+//
+// A row's weights are relative to its `top`, which is raised only once a score exceeds it by a
+// margin, as in FlashAttention-4. Most tiles then need no exact maximum, and rescale nothing.
 #pragma once
 
 #include "attention/hopper_rings.h"
@@ -42,30 +45,15 @@ class HopperSoftmax {
     if (first < kept_by_all_.first || first + I::kKeys > kept_by_all_.end) mask(scores, first);
 
     const float to_exponent = unit() * kLog2E;
-    float bases[2], offsets[2];
+    float offsets[2];
+    bool is_usual = true;
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      float top = __builtin_fmaxf(
-          tops_[r], reduce(scores, r, [](float a, float b) { return __builtin_fmaxf(a, b); }));
-      top = __builtin_fmaxf(top, shuffle_xor(top, 1));
-      top = __builtin_fmaxf(top, shuffle_xor(top, 2));
-      bases[r] = top == -kInfinity ? 0.0f : top;
-      factors[r] = fast_exp2((tops_[r] - bases[r]) * to_exponent);
-      offsets[r] = -bases[r] * to_exponent;
-      tops_[r] = top;
+      factors[r] = 1, offsets[r] = -tops_[r] * to_exponent;
+      is_usual &= (upper_bound(scores, r) - tops_[r]) * to_exponent <= kMargin;
+      is_usual &= !is_large(offsets[r]);
     }
-    // One multiply-add gives an exponent, unless the offset is so large that its rounding matters.
-    const auto is_large = [](float offset) { return __builtin_fabsf(offset) > 0x1p10f; };
-    if (__builtin_expect(__any_sync(~0u, is_large(offsets[0]) || is_large(offsets[1])), 0)) {
-      keep_branch();
-#pragma unroll
-      for (int r = 0; r < 2; ++r) {
-        bases[r] = is_large(offsets[r]) ? bases[r] : 0;
-        offsets[r] = is_large(offsets[r]) ? 0 : offsets[r];
-      }
-#pragma unroll
-      for (int i = 0; i < kCount; ++i) scores[i] -= bases[row_of(i)];
-    }
+    if (!__all_sync(~0u, is_usual)) raise_tops(scores, to_exponent, offsets);
 #pragma unroll
     for (int i = 0; i < kCount; ++i)
       scores[i] = fast_exp2(fused_multiply_add(scores[i], to_exponent, offsets[row_of(i)]));
@@ -73,6 +61,17 @@ class HopperSoftmax {
     for (int r = 0; r < 2; ++r)
       totals_[r] = fused_multiply_add(totals_[r], factors[r],
                                       reduce(scores, r, [](float a, float b) { return a + b; }));
+  }
+
+  KDX_DEVICE RunningRows rows() const { return {{tops_[0], tops_[1]}, {totals_[0], totals_[1]}}; }
+  // Goes on from another warpgroup's `weigh`.
+  KDX_DEVICE void adopt(const RunningRows& rows) {
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      const float top = rows.tops[r];
+      factors[r] = top == tops_[r] ? 1 : fast_exp2((tops_[r] - top) * (unit() * kLog2E));
+      tops_[r] = top, totals_[r] = rows.totals[r];
+    }
   }
 
   KDX_DEVICE void denominators(Denominator (&rows)[2]) const {
@@ -87,6 +86,51 @@ class HopperSoftmax {
   static KDX_DEVICE constexpr int row_of(int i) { return i / 2 % 2; }
 
  private:
+  // A weight is at most 2 to this power.
+  static constexpr float kMargin = 6;
+
+  // One multiply-add gives an exponent, unless the offset is so large that its rounding matters.
+  static KDX_DEVICE bool is_large(float offset) { return __builtin_fabsf(offset) > 0x1p10f; }
+
+  // The largest of 0 and the lane's part of a row. Positive floats compare as integers do, and
+  // Hopper compares three integers at once.
+  static KDX_DEVICE float upper_bound(const Scores& scores, int r) {
+    int bounds[2] = {};
+#pragma unroll
+    for (int i = r * 2; i < kCount; i += 4) {
+      int& bound = bounds[i / 4 % 2];
+      bound = __vimax3_s32(bound, bit_cast<int>(scores[i]), bit_cast<int>(scores[i + 1]));
+    }
+    return bit_cast<float>(most(bounds[0], bounds[1]));
+  }
+
+  // It changes nothing for a row within the margin, so no row depends on those beside it.
+  KDX_DEVICE void raise_tops(Scores& scores, float to_exponent, float (&offsets)[2]) {
+    keep_branch();
+    float bases[2];
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      float top = reduce(scores, r, [](float a, float b) { return __builtin_fmaxf(a, b); });
+      top = __builtin_fmaxf(top, shuffle_xor(top, 1));
+      top = __builtin_fmaxf(top, shuffle_xor(top, 2));
+      top = (top - tops_[r]) * to_exponent > kMargin ? top : tops_[r];
+      bases[r] = top == -kInfinity ? 0.0f : top;
+      factors[r] = fast_exp2((tops_[r] - bases[r]) * to_exponent);
+      offsets[r] = -bases[r] * to_exponent;
+      tops_[r] = top;
+    }
+    if (__builtin_expect(__any_sync(~0u, is_large(offsets[0]) || is_large(offsets[1])), 0)) {
+      keep_branch();
+#pragma unroll
+      for (int r = 0; r < 2; ++r) {
+        bases[r] = is_large(offsets[r]) ? bases[r] : 0;
+        offsets[r] = is_large(offsets[r]) ? 0 : offsets[r];
+      }
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) scores[i] -= bases[row_of(i)];
+    }
+  }
+
   static KDX_DEVICE bool has_softcap(const Arguments& args) {
     return I::kSoftcap && args.softcap != 0;
   }

@@ -1,6 +1,6 @@
-// Turns a planned attention into its launches: the scheduler for the packed and paged forms, the
-// main kernel, and with split keys the combine kernel. The Problem and Settings structs, and the
-// enums of tensors and kernels, are generated from kerndex/ops/attention.
+// Turns a planned attention into its launches: the scheduler if there is a table of work, the main
+// kernel, and with keys split through the workspace the combine kernel. The Problem and Settings
+// structs, and the enums of tensors and kernels, are generated from kerndex/ops/attention.
 #include "attention/arguments.h"
 #include "queue.h"
 
@@ -37,8 +37,9 @@ Arguments arguments_of(const Problem& p, const Settings& s, void* const* tensors
   args.cu_seqlens_q = static_cast<int*>(tensors[kCuSeqlensQ]);
   args.cu_seqlens_k = static_cast<int*>(tensors[kCuSeqlensK]);
   args.seqused_k = static_cast<int*>(given(kSequsedK, p.seqused_k_type));
-  args.work = p.cu_seqlens_q_type ? reinterpret_cast<Work*>(workspace) : nullptr;
-  args.partials = s.k_batch > 1 ? reinterpret_cast<float*>(workspace + s.partials_offset) : nullptr;
+  args.work = s.is_listed ? reinterpret_cast<Work*>(workspace) : nullptr;
+  args.partials =
+      s.partial_rows ? reinterpret_cast<float*>(workspace + s.partials_offset) : nullptr;
 
   constexpr i64 kUnbounded = i64(1) << 32;
   args.left = p.window_left < 0 ? kUnbounded : p.window_left;
@@ -126,6 +127,7 @@ bool launch(const Problem& p, const Settings& s, void* const* tensors, char* wor
             const Queue& queue) {
   if (s.items == 0) return true;
   const Arguments args = arguments_of(p, s, tensors, workspace);
+  if (s.cluster) return queue.launch(kMain, {s.blocks, s.threads, s.shared_bytes, s.cluster}, args);
   return (s.box_keys ? launch_hopper(p, s, args, workspace, queue)
                      : launch_portable(s, args, queue)) &&
          (!args.partials || launch_items(kCombine, kCombineThreads, 0, args, queue));

@@ -7,18 +7,19 @@
 
 namespace kdx::attention {
 
-// The sum of exp(s - top) over some of a row's scores s, where top is their largest.
-struct Denominator {
+KDX_DEVICE float weight_of(float score, float top) {
+  return score == -kInfinity ? 0.0f : fast_exp2((score - top) * kLog2E);
+}
+
+// The sum of exp(s - top) over some of a row's scores s, where top is at or near their largest.
+struct alignas(8) Denominator {
   float top, total;
 
   // Returns the factors that bring sums over the old scores, and over the other's, to the new top.
   KDX_DEVICE Denominator absorb(Denominator other, float* old_factor, float* other_factor) const {
     const float larger = most(top, other.top);
-    const auto factor = [&](float own) {
-      return own == -kInfinity ? 0.0f : fast_exp2((own - larger) * kLog2E);
-    };
-    *old_factor = factor(top);
-    *other_factor = factor(other.top);
+    *old_factor = weight_of(top, larger);
+    *other_factor = weight_of(other.top, larger);
     return {larger, total * *old_factor + other.total * *other_factor};
   }
 };
@@ -85,13 +86,16 @@ class RowWriter {
 // A slice's result for one row, in the workspace: kVDim sums in f32 that are not yet divided, and
 // then their Denominator, padded to 16 bytes. A row tile's slices are consecutive items.
 template <class I>
+constexpr int kPartialPitch = I::kVDim + 4;
+
+template <class I>
 class PartialRow {
  public:
   KDX_DEVICE PartialRow(const Item<I>& item, int slice, int in_tile) {
     const Arguments& args = item.args;
     const i64 block =
         i64(item.number - item.slice + slice) * args.head_tiles.value + item.head_tile;
-    sums_ = args.partials + (block * args.partial_rows + in_tile) * (I::kVDim + 4);
+    sums_ = args.partials + (block * args.partial_rows + in_tile) * kPartialPitch<I>;
   }
 
   KDX_DEVICE Denominator& denominator() const {
@@ -110,28 +114,74 @@ class PartialRow {
   float* sums_;
 };
 
-// Adds up each row's slices, first to last. It has the main kernel's grid, and the blocks of a row
-// tile's slices divide the tile among them.
-template <class I>
-KDX_DEVICE void combine(const Arguments& args) {
-  constexpr int kRun = 4, kRuns = I::kVDim / kRun;
-  const Item<I> item(args, block_index());
-  if (item.slices < 2) return;
-  for (i64 at = i64(item.slice) * kCombineThreads + thread_index(); at < item.rows * kRuns;
-       at += i64(item.slices) * kCombineThreads) {
-    const int in_tile = int(at) / kRuns, column = int(at) % kRuns * kRun;
-    Denominator keys{-kInfinity, 0};
-    float sums[kRun] = {};
-#pragma unroll 4
-    for (int slice = 0; slice < item.slices; ++slice) {
-      const PartialRow<I> partial(item, slice, in_tile);
-      const auto more = partial.template read<kRun>(column);
-      float old_factor, new_factor;
-      keys = keys.absorb(partial.denominator(), &old_factor, &new_factor);
+// A run of a row's sums over some of its slices.
+struct RunOfSums {
+  static constexpr int kColumns = 4;
+
+  Denominator keys{-kInfinity, 0};
+  float sums[kColumns] = {};
+
+  static KDX_DEVICE RunOfSums of(Denominator keys, Pack<f32, kColumns> sums) {
+    return {keys, {sums.get(0), sums.get(1), sums.get(2), sums.get(3)}};
+  }
+  KDX_DEVICE RunOfSums of_lane_xor(int mask) const {
+    RunOfSums other{{shuffle_xor(keys.top, mask), shuffle_xor(keys.total, mask)}};
 #pragma unroll
-      for (int i = 0; i < kRun; ++i) sums[i] = sums[i] * old_factor + more.get(i) * new_factor;
+    for (int i = 0; i < kColumns; ++i) other.sums[i] = shuffle_xor(sums[i], mask);
+    return other;
+  }
+};
+
+template <int N>
+KDX_DEVICE RunOfSums sum_of(const RunOfSums (&parts)[N]) {
+  RunOfSums all;
+#pragma unroll
+  for (const RunOfSums& part : parts) all.keys.top = __builtin_fmaxf(all.keys.top, part.keys.top);
+#pragma unroll
+  for (const RunOfSums& part : parts) {
+    const float factor = weight_of(part.keys.top, all.keys.top);
+    all.keys.total += part.keys.total * factor;
+#pragma unroll
+    for (int i = 0; i < all.kColumns; ++i) all.sums[i] += part.sums[i] * factor;
+  }
+  return all;
+}
+
+// Adds up each row's slices, in a fixed order. It has the main kernel's grid, and the blocks of a
+// row tile's slices divide the tile among them. Where that leaves threads to spare, several lanes
+// share a run of columns, so that few trips to memory fetch all of its slices.
+template <class I>
+KDX_DEVICE void combine(const Item<I>& item) {
+  constexpr int kRun = RunOfSums::kColumns, kRuns = I::kVDim / kRun, kAtOnce = 4, kMostLanes = 32;
+  if (item.slices < 2 || item.rows <= 0) return;
+  const int runs = item.rows * kRuns;
+  const i64 threads = i64(item.slices) * kCombineThreads;
+  int shift = 0;
+  while (1 << shift < kMostLanes && kAtOnce << shift < item.slices && runs * 2 << shift <= threads)
+    ++shift;
+  const int lanes = 1 << shift, lane = thread_index() % lanes;
+  for (i64 first = i64(item.slice) * kCombineThreads; first < runs << shift; first += threads) {
+    const int at = (int(first) + thread_index()) >> shift;
+    const int in_tile = least(at, runs - 1) / kRuns, column = at % kRuns * kRun;
+    RunOfSums own;
+#pragma unroll 1
+    for (int slice = lane; slice < item.slices; slice += kAtOnce * lanes) {
+      RunOfSums parts[kAtOnce + 1] = {own};
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i) {
+        const bool exists = slice + i * lanes < item.slices;
+        const PartialRow<I> partial(item, exists ? slice + i * lanes : slice, in_tile);
+        const auto part = RunOfSums::of(partial.denominator(), partial.template read<kRun>(column));
+        if (exists) parts[i + 1] = part;
+      }
+      own = sum_of(parts);
     }
-    RowWriter<I>(item, item.row(in_tile), keys, column == 0).write(column, sums);
+#pragma unroll
+    for (int mask = 1; mask < kMostLanes; mask *= 2) {
+      if (mask < lanes) own = sum_of<2>({own, own.of_lane_xor(mask)});
+    }
+    if (lane == 0 && at < runs)
+      RowWriter<I>(item, item.row(in_tile), own.keys, column == 0).write(column, own.sums);
   }
 }
 

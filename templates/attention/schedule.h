@@ -28,16 +28,41 @@ KDX_DEVICE Span kept_keys(const Arguments& args, const Work& work, int token) {
                                    : work.keys};
 }
 
-// A sequence's place and lengths, forced into its tensors whatever the device's tables hold.
-KDX_DEVICE Work sequence_at(const Arguments& args, int sequence) {
-  const auto span = [&](const int* offsets, int tokens, int longest) {
-    const int first = clamp(offsets[sequence], 0, tokens);
-    return Span{first, first + least(clamp(offsets[sequence + 1], first, tokens) - first, longest)};
+// What the device's tables hold for a sequence: where it starts and ends in q, and in k.
+struct Bounds {
+  Span q, k;
+};
+
+// They are read as Entry, which may be volatile.
+template <class Entry = int>
+KDX_DEVICE Bounds bounds_at(const Arguments& args, int sequence) {
+  const Entry *q = args.cu_seqlens_q, *k = args.cu_seqlens_k, *used = args.seqused_k;
+  Bounds bounds{{q[sequence], q[sequence + 1]}};
+  if (used) {
+    bounds.k.end = used[sequence];
+  } else {
+    bounds.k = {k[sequence], k[sequence + 1]};
+  }
+  return bounds;
+}
+
+// A sequence's place and lengths, forced into its tensors whatever its bounds are.
+KDX_DEVICE Work sequence_within(const Arguments& args, int sequence, Bounds bounds) {
+  const auto span = [&](Span given, int tokens, int longest) {
+    const int first = clamp(given.first, 0, tokens);
+    return Span{first, first + least(clamp(given.end, first, tokens) - first, longest)};
   };
-  const Span q = span(args.cu_seqlens_q, args.q_tokens, args.max_seqlen_q);
-  const Span k = args.seqused_k ? Span{0, clamp(args.seqused_k[sequence], 0, args.max_seqlen_k)}
-                                : span(args.cu_seqlens_k, args.k_tokens, args.max_seqlen_k);
+  const Span q = span(bounds.q, args.q_tokens, args.max_seqlen_q);
+  const Span k = args.seqused_k ? Span{0, clamp(bounds.k.end, 0, args.max_seqlen_k)}
+                                : span(bounds.k, args.k_tokens, args.max_seqlen_k);
   return {sequence, q.first, q.end - q.first, k.first, k.end - k.first, 0, 0, 0};
+}
+
+KDX_DEVICE Work sequence_at(const Arguments& args, int sequence) {
+  return sequence_within(args, sequence, bounds_at(args, sequence));
+}
+KDX_DEVICE Work dense_sequence(const Arguments& args, int sequence) {
+  return {sequence, 0, args.max_seqlen_q, 0, args.max_seqlen_k};
 }
 
 template <class I>
@@ -54,6 +79,15 @@ KDX_DEVICE u32 key_tiles_of(const Arguments& args, const Work& work) {
 KDX_DEVICE Work item_of_sequence(Work work, u32 row_tiles, u32 place, u32 slice) {
   work.row_tile = row_tiles - 1 - place;
   work.slice = slice;
+  return work;
+}
+
+// Without a table, each sequence has the longest one's row tiles, and each of those k_batch slices.
+template <class Find>
+KDX_DEVICE Work regular_work(const Arguments& args, u32 number, Find sequence_of) {
+  const u32 slice = args.k_batch.split(number), place = args.row_tiles.split(number);
+  Work work = item_of_sequence(sequence_of(number), args.row_tiles.value, place, slice);
+  work.slices = args.k_batch.value;
   return work;
 }
 
@@ -159,7 +193,7 @@ struct Item : Work {
         head_tile(head_tile),
         kv_head(args.group.quotient(head_tile * args.packed_heads.value)),
         rows(least<int>(queries * args.packed_heads.value - row_tile * I::kRows, I::kRows)),
-        batch(args.work ? 0 : sequence) {}
+        batch(args.cu_seqlens_q ? 0 : sequence) {}
 
   KDX_DEVICE Row row(int in_tile) const {
     u32 token = row_tile * I::kRows + (I::kPadSeqlen ? least(in_tile, rows - 1) : in_tile);
@@ -191,11 +225,7 @@ struct Item : Work {
   }
 
   KDX_DEVICE Work dense() const {
-    u32 rest = number;
-    const u32 own_slice = args.k_batch.split(rest), place = args.row_tiles.split(rest);
-    const Work whole{int(rest), 0, args.max_seqlen_q,      0, args.max_seqlen_k,
-                     0,         0, int(args.k_batch.value)};
-    return item_of_sequence(whole, args.row_tiles.value, place, own_slice);
+    return regular_work(args, number, [&](int own) { return dense_sequence(args, own); });
   }
 };
 

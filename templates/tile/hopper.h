@@ -46,6 +46,11 @@ KDX_DEVICE void cluster_barrier() {
 KDX_DEVICE void cluster_barrier_relaxed() {
   asm volatile("barrier.cluster.arrive.relaxed;\n barrier.cluster.wait;" ::: "memory");
 }
+// Its two halves, for a kernel that has work to do in between.
+KDX_DEVICE void cluster_arrive_relaxed() {
+  asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
+}
+KDX_DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 // The same offset in the shared memory of another block of the cluster.
 KDX_DEVICE u32 map_shared_rank(u32 address, u32 rank) {
   asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
@@ -97,6 +102,16 @@ struct Barrier {
         : "memory");
   }
 };
+// Stores 16 bytes in a block of the cluster, and counts them on its counterpart of that barrier.
+template <class T>
+KDX_DEVICE void store_to_cluster(u32 address, Pack<T, 4> v, Barrier done, u32 rank) {
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32"
+      " [%0], {%1,%2,%3,%4}, [%5];" ::"r"(map_shared_rank(address, rank)),
+      "r"(v.words[0]), "r"(v.words[1]), "r"(v.words[2]), "r"(v.words[3]),
+      "r"(map_shared_rank(done.address, rank))
+      : "memory");
+}
 // Follows the initialization of barriers that TMA or another block of the cluster will use.
 KDX_DEVICE void fence_barrier_init() {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
@@ -121,12 +136,20 @@ KDX_DEVICE void cp_async_zeros(u32 destination, const void* unread) {
 }
 // Either of those, of 16 bytes, without a branch.
 KDX_DEVICE void cp_async_or_zeros(u32 destination, const void* source, bool copies) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(destination), "l"(source),
-               "r"(copies ? 16 : 0)
-               : "memory");
+  asm volatile(
+      "{.reg .pred ignores; setp.eq.u32 ignores, %2, 0;\n"
+      "cp.async.cg.shared.global [%0], [%1], 16, ignores;}" ::"r"(destination),
+      "l"(source), "r"(u32(copies))
+      : "memory");
 }
 KDX_DEVICE void prefetch_to_l2(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+// Closes a group of this thread's copies, and waits for all but its last kPending groups.
+KDX_DEVICE void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+template <int kPending>
+KDX_DEVICE void cp_async_wait() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 }
 KDX_DEVICE void cp_async_wait_all() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
@@ -229,11 +252,19 @@ KDX_DEVICE void stmatrix(u32 address, const u32 (&words)[4]) {
 }
 
 // The reverse, into four words.
+template <bool kTransposed = false>
 KDX_DEVICE void load_matrices(u32 address, u32* words) {
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
-               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
-               : "r"(address)
-               : "memory");
+  if constexpr (kTransposed) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "r"(address)
+                 : "memory");
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "r"(address)
+                 : "memory");
+  }
 }
 
 // Transposes an 8 x 8 matrix of 16-bit elements, of which lane 4r + c holds pair c of row r.

@@ -171,7 +171,8 @@ def _attention(c, p, k_batch):
         yield ACCESS, _in_vectors(own._replace(dtype="f32"), width)
     yield LIMIT, p.head_dim <= c.head_dim and p.v_dim <= c.v_dim
     yield LIMIT, c.split_keys or k_batch == 1
-    yield LIMIT, not c.is_wgmma or p.page_size % 16 == 0
+    yield LIMIT, c.pipeline == "portable" or p.page_size % 16 == 0
+    yield LIMIT, not c.is_skinny or k_batch <= 8
 
 
 def _merge_attention(c, problem, k_batch):

@@ -32,9 +32,23 @@ def _wgmma_entry(random):
     }
 
 
+def _skinny_entry(random):
+    waves = random.randint(1, 6)
+    return {
+        "pipeline": "skinny",
+        "dtypes": random.choice(HALVES),
+        "head_dim": 64 * random.randint(1, 3),
+        "v_dim": 64 * random.randint(1, 2),
+        "tile": f"8x{16 * waves}",
+        "waves": f"1x{waves}",
+        "stages": random.randint(1, 3),
+        **{name: False for name in FLAGS if random.random() < 0.15},
+    }
+
+
 def _attention_entry(random, target, fixed):
     if fixed["wgmma"]:
-        return _wgmma_entry(random)
+        return _skinny_entry(random) if random.random() < 0.3 else _wgmma_entry(random)
     down, across = random.choice((1, 1, 2)), random.choice((1, 1, 2, 4))
     q = random.choice(HALVES)
     return {
@@ -113,7 +127,11 @@ def _attention(draw, c):
         more["k_tokens"] = sum(keys) + draw.pick(0, 5)
     if form == "paged":
         more["page_size"] = size = draw.pick(
-            *((16, 48, 64, 544) if draw.declared(c.is_wgmma, False) else (1, 3, 16, 544))
+            *(
+                (1, 3, 16, 544)
+                if draw.declared(c.pipeline == "portable", True)
+                else (16, 48, 64, 544)
+            )
         )
         more["pages"] = sum(-(-own // size) for own in keys) + draw.pick(0, 2)
     slack = draw.pick(0, 0, 70) * (form != "dense")

@@ -160,6 +160,15 @@ def test_scores_of_any_size_pick_the_largest(machine):
     assert torch.equal(machine.lib.attention(q, k, v), v[:, 140:144])
 
 
+@pytest.mark.parametrize("queries", [1, 17])
+@pytest.mark.parametrize(("first", "last"), [(0, 3), (0, 12), (-60, -50), (40, -40), (-90, 90)])
+def test_scores_that_drift_along_the_keys(machine, queries, first, last):
+    keys = 700 if machine.device == "cuda" else 40
+    q, k, v = (machine.normal(1, length, 1, 64) for length in (queries, keys, keys))
+    q[..., 0], k[0, :, 0, 0] = 8, torch.linspace(first, last, k.shape[1])
+    assert_near(machine.lib.attention(q, k, v, k_batch=1, return_lse=True), oracle(q, k, v))
+
+
 @pytest.mark.parametrize("softcap", [0.5, 4, 50, 1e6])
 def test_a_soft_cap_far_below_or_far_above_the_scores(machine, softcap):
     q, k, v = (machine.normal(1, 40, 1, 64) for _ in range(3))
@@ -231,9 +240,27 @@ def test_mla_decode_is_the_same_with_v_in_k_or_apart(machine, heads, tokens):
     assert torch.equal(found.out, apart.out)
 
 
+@pytest.mark.gpu
+def test_tables_that_the_kernel_before_is_still_writing(gpu):
+    lengths = [100, 37]
+    cache, table, _ = shuffled_cache(gpu, lengths, 16, 2, 128)
+    q, arguments = gpu.normal(2, 8, 128), paged(gpu, lengths, table, k_batch=1)
+    expected = gpu.lib.attention(q, cache, cache, **arguments)
+    # A long product of integers writes the lengths and the table. Attention starts during it.
+    a, b = gpu.full((1, 2**18), 1, torch.int8), gpu.full((16, 2**18), 0, torch.int8)
+    b[:, 0] = ints(gpu, [*lengths, *table[0], *table[1]])
+    written = gpu.full((1, 16), 0, torch.int32)
+    arguments |= {"seqused_k": written[0, :2], "block_table": written[0, 2:].view(2, 7)}
+    for stale in (0, 1, 50):
+        written.fill_(stale)
+        gpu.lib.gemm(a, b.T, out=written, k_batch=1)
+        assert torch.equal(gpu.lib.attention(q, cache, cache, **arguments), expected)
+
+
 def test_one_long_sequence_among_short_ones_gets_most_of_the_slices(machine):
     lengths = [2048] + [32] * 15
-    cache, table, _ = shuffled_cache(machine, lengths, 512, 1, 16)
+    # Pages of that size are the portable kernel's, which always writes its table of work.
+    cache, table, _ = shuffled_cache(machine, lengths, 520, 1, 16)
     workspace = torch.zeros(2**18, dtype=torch.int32, device=machine.device)
     arguments = paged(machine, lengths, table, k_batch=2, workspace=workspace)
     machine.lib.attention(machine.normal(16, 1, 16), cache, cache, **arguments)
@@ -256,7 +283,7 @@ def test_the_registry_splits_a_decode_and_not_a_large_prefill():
         assert chosen(4, 4096, 4096, form="paged")[:2] == (128, 1)
         for batch, least in ((1, 4), (64, 2)):
             rows, k_batch, _ = chosen(batch, 1, 32768, form="paged")
-            assert rows == (64 if target == "sm_90a" else 16) and k_batch >= least
+            assert rows <= (64 if target == "sm_90a" else 16) and k_batch >= least
 
 
 def test_split_keys_give_the_same_bits_whatever_the_workspace_held(machine):

@@ -12,6 +12,7 @@ from support.random_attention import FLAGS
 ENTRY = {"targets": "gfx942", "dtypes": "bf16", "head_dim": 128, "tile": "16x32", "waves": "1x2"}
 
 WGMMA = {"targets": "sm_90a", "pipeline": "wgmma", "tile": "128x64", "waves": "2x1"}
+SKINNY = {"targets": "sm_90a", "pipeline": "skinny", "tile": "8x64", "waves": "1x4"}
 FP8_CACHE = {"dtypes": {"q": "bf16", "kv": "fp8"}}
 
 
@@ -42,6 +43,11 @@ def text_of(**changes):
         (WGMMA | FP8_CACHE | {"tile": "128x48"}, {"tile": "128x64"}),
         (WGMMA | FP8_CACHE | {"head_dim": 64, "v_dim": 128}, {"head_dim": 128}),
         (WGMMA | FP8_CACHE | {"fp8_query": True}, {"fp8_query": False}),
+        (SKINNY | {"tile": "16x64"}, {"tile": "8x64"}),
+        (SKINNY | {"waves": "2x2"}, {"waves": "1x4"}),
+        (SKINNY | {"head_dim": 96, "v_dim": 128}, {"head_dim": 128}),
+        (SKINNY | {"stages": 8}, {"stages": 1}),
+        (SKINNY | {"tile": "16x64", "mask": True}, {"pipeline": "portable"}),
     ],
     ids=str,
 )
@@ -73,23 +79,31 @@ def test_the_workspace_grows_with_the_queries_alone(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("changes", "pipeline"),
+    ("changes", "decode", "prefill"),
     [
-        ({}, "wgmma"),
-        ({"form": "packed", "window": (127, 0), "sinks": "f32", "return_lse": True}, "wgmma"),
-        ({"form": "paged", "page_size": 48}, "wgmma"),
-        ({"form": "paged", "kv_dtype": "fp8"}, "wgmma"),
-        ({"form": "paged", "page_size": 8}, "portable"),
-        ({"mask": "bool"}, "portable"),
-        ({"storage": {"k": {"batch": 0}}}, "portable"),
+        ({}, "skinny", "wgmma"),
+        ({"form": "packed", "window": (127, 0), "sinks": "f32"}, "skinny", "wgmma"),
+        ({"form": "paged", "page_size": 48, "return_lse": True}, "skinny", "wgmma"),
+        ({"form": "paged", "kv_dtype": "fp8"}, "wgmma", "wgmma"),
+        ({"form": "paged", "page_size": 8}, "portable", "portable"),
+        ({"mask": "bool"}, "portable", "portable"),
+        ({"storage": {"k": {"batch": 0}}}, "skinny", "portable"),
     ],
     ids=str,
 )
-def test_hopper_leaves_to_the_portable_pipeline_only_what_wgmma_does_not_take(changes, pipeline):
+def test_hopper_leaves_to_the_portable_pipeline_only_what_its_own_refuse(changes, decode, prefill):
     registry = kerndex.ManifestRegistry(ROOT / "instances" / "attention.yaml")
-    for queries in (1, 2048):
+    for queries, pipeline in ((1, decode), (2048, prefill)):
         problem = kerndex.Attention(32, queries, 4096, 32, 128, "bf16", kv_heads=8, **changes)
         assert registry.select(problem, "sm_90a").instance.config.pipeline == pipeline
+
+
+@pytest.mark.parametrize(("batch", "keys", "is_skinny"), [(1, 2048, True), (64, 32768, False)])
+def test_hopper_balances_a_decode_unless_its_sequences_must_be_short(batch, keys, is_skinny):
+    registry = kerndex.ManifestRegistry(ROOT / "instances" / "attention.yaml")
+    problem = kerndex.Attention(batch, 1, keys, 32, 128, "bf16", kv_heads=8, form="paged")
+    choice = registry.select(problem, "sm_90a")
+    assert choice.instance.config.is_skinny == is_skinny and choice.k_batch > 1
 
 
 @pytest.mark.parametrize("dtype", ["f16", "bf16"])

@@ -42,6 +42,8 @@ class AttentionOp(Op[AttentionConfig, Attention]):
     reference_problem = staticmethod(reference_problem)
 
     def kernels_of(self, config: AttentionConfig) -> tuple[str, ...]:
+        if config.is_skinny:
+            return ("main",)
         has = (True, config.shared_kv, config.pad_seqlen or config.is_wgmma, config.split_keys)
         return tuple(name for name, is_there in zip(self.kernels, has, strict=True) if is_there)
 

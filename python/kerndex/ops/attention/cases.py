@@ -128,12 +128,18 @@ def cases(c: AttentionConfig) -> Iterator[Case[Attention]]:
     if c.paged:
         lengths = [(1, 2 * keys + 5), (0, 0), (3, 4)]
         traits = lse | {"causal": True, "sinks": "f32"}
-        size = LEAST_BOX_KEYS if c.is_wgmma else 5
+        size = 5 if c.pipeline == "portable" else LEAST_BOX_KEYS
         yield _ragged(
             c, "paged, of unequal lengths", lengths, 2, heads=4, traits=traits, page_size=size
         )
     if c.is_wgmma:
         yield from _persistent_cases(c)
+    if c.is_skinny and c.paged:
+        # A warp looks up 32 pages at a time.
+        for window, k_batch in ((None, 1), ((9 * keys + 5, 0), 7)):
+            more = {"heads": 6, "kv_heads": 2, "traits": {"causal": True, "window": window}}
+            name, lengths = f"long, in {k_batch} slices", [(3, 35 * keys + 9), (1, 40)]
+            yield _ragged(c, name, lengths, k_batch, page_size=48, **more)
 
 
 def _persistent_cases(c: AttentionConfig) -> Iterator[Case[Attention]]:
@@ -149,6 +155,11 @@ def _persistent_cases(c: AttentionConfig) -> Iterator[Case[Attention]]:
             c, "more sequences than lanes", [(1, 2), (0, 1), (2, 0)] * 11 + lengths[:1], 2, heads=1
         ),
     ]
+    for name, k_batch, own in (
+        ("decodes", 1, [(1, keys + 1), (0, 3)] * 3),
+        ("one", 3, lengths[:1]),
+    ):
+        many.append(_ragged(c, f"no table: {name}", own, k_batch, heads=1, traits=traits))
     if c.paged:
         traits |= {"window": (2 * keys + 5, 0)}
         for size, k_batch in ((48, 1), (64, 3)):

@@ -24,6 +24,7 @@ _OFFSET_BYTES_A_KEY = 32
 _MAX_STAGES = 8
 # wgmma: room for the barriers and the items, and each warpgroup's buffers for its results.
 _BOOKKEEPING_BYTES, _STAGING_BYTES = 1024, 4096
+_RELAYED_ROWS_BYTES = 16 * WARPGROUP_THREADS
 
 
 def _default_dtypes(target: Target, params: Params) -> Params:
@@ -32,7 +33,7 @@ def _default_dtypes(target: Target, params: Params) -> Params:
 
 
 def _default_fp8_query(target: Target, params: Params) -> bool:
-    return params["dtypes"]["kv"] in FP8S and params["pipeline"] != "wgmma"
+    return params["dtypes"]["kv"] in FP8S and params["pipeline"] == "portable"
 
 
 def _flag(name: str, doc: str, default: Any = True) -> Any:
@@ -61,14 +62,16 @@ class AttentionConfig(Config):
     waves: Extents = key(
         Shape("4x1"),
         "The waves of a block: those that divide the rows, by those that divide the head. With "
-        "wgmma, warpgroups.",
+        "wgmma, warpgroups. The skinny pipeline's divide the keys.",
         tag="w",
     )
-    pipeline: str = key(Choice("pipeline", ["portable", "wgmma"]), "The mainloop.", "portable")
+    pipeline: str = key(
+        Choice("pipeline", ["portable", "wgmma", "skinny"]), "The mainloop.", "portable"
+    )
     stages: int = key(
         Integer(1, _MAX_STAGES),
-        "Tiles of K and V in shared memory. By default 1, or with wgmma 2.",
-        lambda target, params: 2 if params["pipeline"] == "wgmma" else 1,
+        "Tiles of K and V in shared memory. By default 2, or in the portable pipeline 1.",
+        lambda target, params: 1 if params["pipeline"] == "portable" else 2,
         tag="s",
         always=True,
     )
@@ -114,6 +117,11 @@ class AttentionConfig(Config):
     def is_wgmma(self) -> bool:
         """Whether it has Hopper's own pipeline."""
         return self.pipeline == "wgmma"
+
+    @property
+    def is_skinny(self) -> bool:
+        """Whether it has Hopper's pipeline for few rows."""
+        return self.pipeline == "skinny"
 
     @property
     def consumers(self) -> int:
@@ -170,15 +178,15 @@ class AttentionConfig(Config):
 
     @property
     def _ring_bytes(self) -> int:
-        """wgmma: the stages of K and V. An fp8 cache has two more, which are widened."""
+        """Hopper: the stages of K and V. An fp8 cache has two more, which are widened."""
         elements = self.tile.n * (self.head_dim + self.v_dim)
         widened = bytes_of(2 * elements, self.dtypes.q) * (self.dtypes.kv in FP8S)
         return bytes_of(self.stages * elements, self.dtypes.kv) + widened
 
     def _bytes_beside_keys(self, q_stages: int) -> int:
         q = q_stages * bytes_of(self.tile.m * self.head_dim, self.dtypes.q)
-        # A warpgroup that is relayed its weights stages its results in their place.
-        relay = bytes_of(self.tile.m * self.tile.n, self.dtypes.q) + _BOOKKEEPING_BYTES
+        # The second warpgroup of 1x2 stages its results in the place of the relayed weights.
+        relay = bytes_of(self.tile.m * self.tile.n, self.dtypes.q) + _RELAYED_ROWS_BYTES
         return q + self.waves.m * _STAGING_BYTES + relay * (self.waves.n > 1) + _BOOKKEEPING_BYTES
 
     @cached_property
@@ -196,6 +204,9 @@ class AttentionConfig(Config):
     @cached_property
     def shared_bytes(self) -> int:
         """The main kernel's shared memory."""
+        if self.is_skinny:
+            # The rows that the cluster's blocks send, each with its denominator, and a barrier.
+            return self._ring_bytes + bytes_of(2 * self.tile.m * (self.v_dim + 4), "f32") + 8
         if self.is_wgmma:
             return self._ring_bytes + self._bytes_beside_keys(self.q_stages)
         return self._shared_bytes(self.k_pitch + self.v_pitch)
@@ -218,6 +229,8 @@ class AttentionConfig(Config):
         if self.is_wgmma:
             halves = keys + self.head_dim * self.q_in_registers
             return (keys + self.v_dim // self.waves.n) // 2 + halves // 4
+        if self.is_skinny:
+            return (self.head_dim + 2 * self.v_dim) // 8
         # On RDNA 3 both halves of a wave hold all of an operand.
         copies = 2 if (self.target.family, self.target.generation) == ("rdna", 3) else 1
         held = copies * bytes_of(rows * self.head_dim, self.dtypes.q)

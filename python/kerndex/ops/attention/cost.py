@@ -15,6 +15,7 @@ from kerndex.pipeline.cost import (
     bytes_per_microsecond,
     overlapped,
 )
+from kerndex.pipeline.launch import resident_clusters
 
 # Round figures for the portable pipeline. They rank instances and splits, and fit no card.
 _TRIP_MICROSECONDS = 1.0
@@ -43,6 +44,10 @@ class _WgmmaRates(NamedTuple):
 
 
 _WGMMA = _WgmmaRates()
+# The skinny pipeline on an H100: the most that one block loads, and its start and its end.
+_SKINNY_BYTES_A_MICROSECOND, _SKINNY_BLOCK_MICROSECONDS = 1e5, 2.5
+# It does not balance sequences. If they may be longer than this, that costs it _STRAGGLER.
+_SHORT_KEYS = 4096
 
 
 def _resident_blocks(c: AttentionConfig) -> int:
@@ -113,16 +118,24 @@ def _wgmma_compute(c: AttentionConfig, p: Any, run: Run, items: Number, keys: Nu
     return _Compute(busy, _WGMMA.straggler * tiles * step, run.compute_units)
 
 
+def _skinny_compute(c: AttentionConfig, run: Run, blocks: Number, keys: Number) -> _Compute:
+    loaded = bytes_of(c.tile.n * (c.head_dim + c.v_dim), c.dtypes.kv)
+    step = max(loaded / _SKINNY_BYTES_A_MICROSECOND, _TRIP_MICROSECONDS / c.stages)
+    block = ceil_div(keys, c.tile.n * run.k_batch) * step + _SKINNY_BLOCK_MICROSECONDS
+    room = resident_clusters(run.compute_units, run.k_batch) * run.k_batch
+    return _Compute(ceil_div(blocks, room) * block, 0, room)
+
+
 def estimate(c: AttentionConfig, p: Any, run: Run) -> Estimate:
     """The time that the instance `c` should take for the problem's fields `p`, in that `run`."""
     s = settings(c, p, run)
     keys = _mean_keys(c, p, s)
     blocks = s.all_row_tiles * (p.heads // s.packed_heads) * run.k_batch
-    busy, straggler, room = (
-        _wgmma_compute(c, p, run, blocks, keys)
-        if c.is_wgmma
-        else _portable_compute(c, run, blocks, keys)
-    )
+    if c.is_wgmma:
+        busy, straggler, room = _wgmma_compute(c, p, run, blocks, keys)
+    else:
+        compute = _skinny_compute if c.is_skinny else _portable_compute
+        busy, straggler, room = compute(c, run, blocks, keys)
     columns = p.head_dim + p.v_dim
     tokens = where(p.form == DENSE, p.batch * p.max_seqlen_q, p.q_tokens)
     traffic = bytes_of(p.batch * keys * p.kv_heads * columns, c.dtypes.kv)
@@ -131,9 +144,14 @@ def estimate(c: AttentionConfig, p: Any, run: Run) -> Estimate:
 
     is_split, varies = run.k_batch > 1, p.form != DENSE
     combine = 2 * partial_bytes(c, p, s) / rate + run.k_batch * _COMBINE_MICROSECONDS_A_SLICE
-    straggler *= varies * (p.batch > 1)
-    start = LAUNCH_MICROSECONDS * (1 + varies + is_split) + where(is_split, combine, straggler)
-    microseconds = overlapped(busy, traffic / rate, start)
+    may_differ = varies & (p.batch > 1)
+    if c.is_skinny:
+        microseconds = overlapped(busy, traffic / rate, LAUNCH_MICROSECONDS)
+        microseconds *= 1 + _STRAGGLER * (may_differ & (keys > _SHORT_KEYS))
+    else:
+        start = LAUNCH_MICROSECONDS * (1 + varies + is_split)
+        start += where(is_split, combine, straggler * may_differ)
+        microseconds = overlapped(busy, traffic / rate, start)
     is_wanted = (blocks <= _ENOUGH_ROUNDS * room) | (varies & (run.k_batch <= 2))
     return Estimate(
         microseconds * (1 + MASK_SHARE * sum(c.switches.values())),

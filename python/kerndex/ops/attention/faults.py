@@ -19,10 +19,14 @@ _SMALLER = "use fewer rows or keys, or more waves, as in tile: 16x16 with waves:
 # By the consumer warpgroups: a lane's registers, less the few that hold no matrix.
 _WGMMA_REGISTERS = {1: 208, 2: 200, 3: 128}
 _WIDEST_WGMMA = 256
+_SKINNY_ROWS, _SKINNY_WAVES = 8, 16
+_NO_CHOICE_OF_Q = Fault("q_in_registers", "only the wgmma pipeline has that choice; leave it out")
 
 
 def faults(c: AttentionConfig) -> Iterator[Fault]:
     """Everything about the config `c` that can be known to be wrong before compiling."""
+    if c.is_skinny:
+        return first_faults(_choices(c), _skinny_choices(c), _skinny_division(c), _capacity(c))
     if c.is_wgmma:
         return first_faults(_choices(c), _wgmma_choices(c), _wgmma_division(c), _capacity(c))
     return first_faults(_choices(c), _portable_choices(c), _waves(c), _division(c), _capacity(c))
@@ -50,7 +54,7 @@ def _portable_choices(c: AttentionConfig) -> Iterator[Fault]:
     if c.stages > 2:
         yield Fault("stages", f"the portable pipeline cannot have {c.stages} stages; use stages: 2")
     if c.q_in_registers:
-        yield Fault("q_in_registers", "only the wgmma pipeline has that choice; leave it out")
+        yield _NO_CHOICE_OF_Q
 
 
 def _wgmma_choices(c: AttentionConfig) -> Iterator[Fault]:
@@ -94,6 +98,34 @@ def _wgmma_division(c: AttentionConfig) -> Iterator[Fault]:
         )
 
 
+def _skinny_choices(c: AttentionConfig) -> Iterator[Fault]:
+    lacks = {
+        "pipeline": (c.target.family != "hopper", f"kernel for {c.target.name}"),
+        "dtypes": (c.dtypes.kv in FP8S, "fp8 cache"),
+        "mask": (c.mask, "mask"),
+        "vector": (c.vector == 1, "access of one element"),
+        "shared_kv": (c.shared_kv, "kernel for MLA"),
+    }
+    for name, (is_asked, what) in lacks.items():
+        if is_asked:
+            yield Fault(name, f"the skinny pipeline has no {what}; use pipeline: portable")
+    if c.q_in_registers:
+        yield _NO_CHOICE_OF_Q
+    if (legal := Extents(1, min(c.waves.m * c.waves.n, _SKINNY_WAVES))) != c.waves:
+        yield Fault("waves", f"up to {_SKINNY_WAVES} waves divide the keys; use waves: {legal}")
+    else:
+        yield from block_faults(c.target, c.threads, c.block_size)
+
+
+def _skinny_division(c: AttentionConfig) -> Iterator[Fault]:
+    if (legal := Extents(_SKINNY_ROWS, _FRAGMENT * c.waves.n)) != c.tile:
+        yield Fault(
+            "tile", f"each wave takes {_FRAGMENT} keys of {_SKINNY_ROWS} rows; use tile: {legal}"
+        )
+    slab = elements_in(128, c.dtypes.kv)
+    yield from _head_faults(c, slab, slab)
+
+
 def _power_of_two_from(count: int) -> int:
     return 1 << (count - 1).bit_length()
 
@@ -130,6 +162,7 @@ def _head_faults(c: AttentionConfig, head_step: int, v_step: int) -> Iterator[Fa
 def _capacity(c: AttentionConfig) -> Iterator[Fault]:
     shape = f"tile {c.tile} with heads of {c.head_dim} and {c.v_dim}"
     fewest, smaller = (2, "use fewer keys a tile") if c.is_wgmma else (1, _SMALLER)
+    smaller = "use fewer waves" if c.is_skinny else smaller
     if c.shared_bytes > c.target.shared_bytes:
         advice = f"use stages: {fewest}" if c.stages > fewest else smaller
         yield Fault(

@@ -23,6 +23,8 @@ def summation_order(c: AttentionConfig, p: Attention, k_batch: int) -> Order:
     """How the instance `c` adds for the problem `p`, with so many slices of keys as `k_batch`."""
     if k_batch > 1:
         return Order("where the keys are cut depends on the other queries", False)
+    if c.is_skinny:
+        return Order(f"the keys dealt out to {c.waves.n} waves on the skinny pipeline")
     return Order(
         f"{c.tile.n} keys a step on the {c.pipeline} pipeline, and the head in {c.waves.n} x "
         f"{c.head_dim // c.waves.n} columns"

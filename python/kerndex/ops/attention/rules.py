@@ -11,6 +11,7 @@ from kerndex.pipeline.access import dtype_rule, full_vector, tma_rule, vector_ru
 from kerndex.pipeline.launch import extent_rule
 
 MAX_HEADS = 2**16
+_LARGEST_CLUSTER = 8
 
 
 def traits_of(p: Any) -> dict[str, tuple[Number, str]]:
@@ -47,17 +48,25 @@ def rules(c: AttentionConfig, p: Any, run: Run) -> Iterator[Rule]:
     s = settings(c, p, run)
     extents = (p.batch, p.q_tokens, p.k_tokens, p.pages, p.page_size, s.longest_k)
     yield extent_rule(*extents, s.longest_q * s.packed_heads, s.items, run.k_batch)
-    if c.is_wgmma:
+    if c.pipeline != "portable":
         yield extent_rule(s.items * (p.heads // s.packed_heads))
+        yield Rule(
+            "limit",
+            p.page_size % LEAST_BOX_KEYS == 0,
+            f"the {c.pipeline} pipeline takes pages of a multiple of {LEAST_BOX_KEYS} keys, not "
+            f"{p.page_size}",
+        )
+    if c.is_wgmma:
         yield from _tma(p)
+    if c.is_skinny:
+        yield Rule(
+            "limit",
+            run.k_batch <= _LARGEST_CLUSTER,
+            f"k_batch is {run.k_batch}, and a cluster has at most {_LARGEST_CLUSTER} blocks",
+        )
 
 
 def _tma(p: Any) -> Iterator[Rule]:
-    yield Rule(
-        "limit",
-        p.page_size % LEAST_BOX_KEYS == 0,
-        f"the wgmma pipeline takes pages of a multiple of {LEAST_BOX_KEYS} keys, not {p.page_size}",
-    )
     extents = {
         "batch": where(p.form == DENSE, p.batch, p.pages),
         "token": where(p.form == DENSE, p.max_seqlen_k, p.k_tokens + p.page_size),

@@ -32,12 +32,15 @@ class Settings(NamedTuple):
     # The most row tiles there can be in all, and the most slices of those.
     all_row_tiles: Number
     items: Number
+    # Whether there is a table of work, and the rows of each item in the workspace, if any.
+    is_listed: Number
     partial_rows: Number
     partials_offset: Number
     # 1 / sqrt(head_dim), times 2^48.
     usual_scale: Number
-    # The rest are for wgmma, and else 0. See HopperArguments.
+    # The rest are for Hopper's own pipelines, and else 0. See HopperArguments.
     blocks: Number = 0
+    cluster: Number = 0
     box_keys: Number = 0
     section: Number = 0
     is_claimed: Number = 0
@@ -52,9 +55,13 @@ def settings(c: AttentionConfig, p: Any, run: Run) -> Settings:
     longest_k = where(is_dense, p.max_seqlen_k, minimum(p.max_seqlen_k, room))
     row_tiles = ceil_div(longest_q * packed_heads, c.tile.m)
     tiles = p.batch * row_tiles
-    tiles = where(is_dense, tiles, minimum(tiles, p.q_tokens * packed_heads // c.tile.m + p.batch))
+    fewer = minimum(tiles, p.q_tokens * packed_heads // c.tile.m + p.batch)
+    is_listed = (p.form != DENSE) * (not c.is_skinny)
+    if c.is_wgmma:
+        is_listed *= (fewer < tiles) | ((run.k_batch > 1) & (p.batch > 1))
+    tiles = where(is_listed, fewer, tiles)
     # The device's scheduler rounds each sequence's slices up.
-    items = tiles * (run.k_batch + (p.form != DENSE) * (run.k_batch > 1))
+    items = tiles * (run.k_batch + is_listed * (run.k_batch > 1))
     s = Settings(
         c.threads,
         c.shared_bytes,
@@ -66,10 +73,14 @@ def settings(c: AttentionConfig, p: Any, run: Run) -> Settings:
         longest_k,
         tiles,
         items,
-        minimum(longest_q * packed_heads, c.tile.m),
-        where(is_dense, 0, items * _WORK_BYTES),
+        is_listed,
+        minimum(longest_q * packed_heads, c.tile.m) * (run.k_batch > 1),
+        is_listed * items * _WORK_BYTES,
         2**48 // root(maximum(p.head_dim, 1)),
     )
+    if c.is_skinny:
+        blocks = items * (p.heads // packed_heads)
+        return s._replace(partial_rows=0, blocks=blocks, cluster=run.k_batch)
     return _for_wgmma(c, p, run, s) if c.is_wgmma else s
 
 
@@ -98,7 +109,7 @@ def _for_wgmma(c: AttentionConfig, p: Any, run: Run, s: Settings) -> Settings:
 
 def partial_bytes(c: AttentionConfig, p: Any, s: Settings) -> Number:
     """The workspace for split keys, for the instance `c`, the fields `p` and the settings `s`."""
-    rows = s.items * (p.heads // s.packed_heads) * s.partial_rows * (s.k_batch > 1)
+    rows = s.items * (p.heads // s.packed_heads) * s.partial_rows
     return bytes_of(rows * (c.v_dim + _DENOMINATOR_FLOATS), "f32")
 
 
