@@ -18,7 +18,7 @@ struct BarrierRing {
   // In a cluster this large, an arrival from every warp in every block would hold up the loads.
   // A wgmma ends for its whole warpgroup, so the four warps divide the blocks among them instead.
   static constexpr bool kReleasesByWarpgroup = kBlocks > 2;
-  static constexpr int kBytesAStage = 2 * 8;
+  static constexpr int kBytesAStage = 2 * 8, kMaxStages = 16;
 
   u32 barriers, stages;
   // The phase flips each time the position wraps around.
@@ -28,10 +28,15 @@ struct BarrierRing {
   // `consumer_warps` warps, and a `release_by_thread` from each of `consumer_threads` threads.
   KDX_DEVICE void initialize(u32 lane, u32 producer_arrivals, u32 consumer_warps,
                              u32 consumer_threads = 0) const {
-    if (lane < stages) {
-      full(lane).initialize(producer_arrivals);
-      empty(lane).initialize(consumer_warps * kBlocks / (kReleasesByWarpgroup ? 4 : 1) +
-                             consumer_threads);
+    // One lane does all, in straight code. The instruction takes a uniform address, so a lane for
+    // each barrier would compile to a loop with a fence in it, at 70 cycles a barrier.
+    if (lane > 0) return;
+#pragma unroll
+    for (u32 which = 0; which < kMaxStages; ++which) {
+      if (which >= stages) continue;
+      full(which).initialize(producer_arrivals);
+      empty(which).initialize(consumer_warps * kBlocks / (kReleasesByWarpgroup ? 4 : 1) +
+                              consumer_threads);
     }
   }
 
@@ -90,7 +95,9 @@ struct PingPong {
   u32 barriers;
 
   KDX_DEVICE void initialize(u32 lane, u32 warps_a_group) const {
-    if (lane < kBarriers) barrier(lane).initialize(warps_a_group);
+    if (kGroups == 1 || lane > 0) return;
+#pragma unroll
+    for (u32 group = 0; group < kGroups; ++group) barrier(group).initialize(warps_a_group);
   }
   // `turns` is how many this group has had.
   KDX_DEVICE void wait_turn(u32 group, u32 turns) const {
