@@ -7,6 +7,7 @@
 
 #include "gemm/gated_epilogue.h"
 #include "pipeline/block_scales.h"
+#include "pipeline/fma_loop.h"
 #include "pipeline/line_loader.h"
 #include "pipeline/portable_results.h"
 #include "pipeline/skinny_loop.h"
@@ -41,17 +42,18 @@ KDX_DEVICE PackedSource packed_source(const Arguments& args, int batch, int line
 
 template <class I>
 using LoaderA = TileLoader<typename I::A, WaveTile<I>::kThreads, false, typename I::A::Stored>;
+template <class I>
+using LoaderB = TileLoader<typename I::B, WaveTile<I>::kThreads, false, typename I::B::Stored>;
 
 // Applies the operands' functors on the way from registers to shared memory.
-template <class I, class LoaderB = TileLoader<typename I::B, WaveTile<I>::kThreads, false,
-                                              typename I::B::Stored>>
-struct FunctorStream : OperandStream<I, LoaderA<I>, LoaderB> {
+template <class I, class B = LoaderB<I>, class A = LoaderA<I>>
+struct FunctorStream : OperandStream<I, A, B> {
   float a_alpha, b_alpha;
 
   KDX_DEVICE void advance(char* stage) {
     this->a.transform([&](auto run) { return I::A::Op::apply(run, a_alpha); });
     this->b.transform([&](auto run) { return I::B::Op::apply(run, b_alpha); });
-    OperandStream<I, LoaderA<I>, LoaderB>::advance(stage);
+    OperandStream<I, A, B>::advance(stage);
   }
 };
 
@@ -198,6 +200,13 @@ KDX_DEVICE void compute_tile(const Arguments& args, u32 item, char* shared) {
       multiply_pipelined(wave, stream, shared, work.k_tiles, scaling);
     } else if constexpr (I::kDirectLoads) {
       multiply_directly(wave, a, b, thread, shared, work.k_tiles, scaling);
+    } else if constexpr (kByOuterProducts<I> && I::kScales != Scales::kBlock) {
+      FunctorStream<I, OuterProductLoader<LoaderB<I>, OuterProductB<I>>,
+                    OuterProductLoader<LoaderA<I>, OuterProductA<I>>>
+          stream{{{a, thread, kHop}, {b, thread, kHop}}, args.a_alpha, args.b_alpha};
+      OuterProductWave<I> own(thread);
+      multiply_pipelined(own, stream, shared, work.k_tiles);
+      wave.sums = own.sums;
     } else {
       FunctorStream<I> stream{{{a, thread, kHop}, {b, thread, kHop}}, args.a_alpha, args.b_alpha};
       if constexpr (I::kWaveGroups == 1) {

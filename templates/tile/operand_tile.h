@@ -234,6 +234,20 @@ class TileLoader {
       staged_[i / kRuns][i % kRuns] = change(staged_[i / kRuns][i % kRuns]);
   }
 
+  // Calls visit(line, k, value) for this thread's elements of the tile fetched last.
+  template <class Visit>
+  KDX_DEVICE void each_element(Visit visit) const {
+#pragma unroll
+    for (int i = 0; i < kLoads; ++i) {
+      const Patch patch = patch_of(i / kRuns);
+      if (!patch.exists) continue;
+      const auto run = widen_to<T>(staged_[i / kRuns][i % kRuns]);
+#pragma unroll
+      for (int e = 0; e < kVector; ++e)
+        visit(patch.line + (kKMajor ? 0 : e), patch.k + (kKMajor ? e : i % kRuns), run.get(e));
+    }
+  }
+
   // Writes the tile fetched last into shared memory.
   KDX_DEVICE void stash(char* tile) const {
     stash_within<Operand>(tile, [](int line) { return line; });

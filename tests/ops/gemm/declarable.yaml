@@ -54,6 +54,11 @@ instances:
     pipeline: skinny
     block: {tile: 32x64x32, waves: 2x2, wave_tile: 16x16x16, wave_groups: 3, stages: 3}
     exclude: [{targets: gfx942, dtypes: f16}, {targets: [gfx1100, gfx1201], dtypes: f32}]
+  # FMA as outer products.
+  - targets: [gfx1100, sm_90a]
+    block:
+      - {dtypes: f32, tile: 32x64x8, waves: 2x2, wave_tile: 4x8x1, layouts: crr}
+      - {dtypes: {a: bf16, b: f32}, tile: 48x32x16, waves: 3x1, wave_tile: 4x8x1, vector: 1}
   - {targets: gfx950, shuffled: true, direct_loads: true, tile: 32x32x64, waves: 1x2, wave_tile: 16x16x32}
   - {targets: sm_90a, shuffled: true, tile: 32x32x64, waves: 2x2, wave_tile: 16x8x32, wave_groups: 2}
 
