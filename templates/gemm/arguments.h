@@ -47,11 +47,18 @@ struct Arguments {
   Epilogue epilogue;
 };
 
+// For a B that is read only once: whether L2 should evict it first, and how many tiles of it each
+// block may prefetch, at what pace.
+struct Streaming {
+  int evicts_first, prefetched_tiles, cycles_a_tile;
+};
+
 struct HopperArguments {
   TensorMap a_map, a_edge_map, b_map, b_edge_map, c_map;
-  Arguments gemm;
   // For an instance that narrows: its tile's width in this launch, and the stages that then fit.
   u32 width, stages;
+  Streaming streaming;
+  Arguments gemm;
 };
 
 struct ReduceArguments {

@@ -3,7 +3,8 @@
 //
 //   load     Two producer warps, one for A and one for B, fill a ring of stages by TMA. In a
 //            cluster, blocks that need the same tile each load a part and multicast it. Two more
-//            warps bring any block scales.
+//            warps bring any block scales. Until the kernels before it end, B's warp prefetches
+//            (hopper_prefetch.h).
 //   compute  One or two consumer warpgroups multiply by wgmma. They divide the tile between them
 //            or, with wave_groups: 2, take alternate tiles (ping-pong). fp8 and block scales use
 //            the promoting loop (hopper_scales.h).
@@ -18,6 +19,7 @@
 #pragma once
 
 #include "gemm/gated_epilogue.h"
+#include "gemm/hopper_prefetch.h"
 #include "gemm/hopper_scales.h"
 #include "gemm/hopper_split_k.h"
 #include "gemm/hopper_store.h"
@@ -50,6 +52,7 @@ struct OneProblem {
     }
     if constexpr (I::kStoresByTma) prefetch_tensor_map(launch.c_map);
   }
+  static KDX_DEVICE Streaming streaming(const Launch& launch) { return launch.streaming; }
   // Whether the launch has a cluster for each tile, with a block for each split-K slice.
   static KDX_DEVICE bool splits_k_in_cluster(const Launch& launch) {
     return I::kClusterSlices > 1 && launch.gemm.schedule.slices.value > 1 && !launch.gemm.partials;
@@ -80,6 +83,7 @@ class HopperKernel {
   static constexpr u32 kArrivals =
       I::kWidensB ? kProducerThreads + 1 : kLoadingWarps + kByBlock * kScaleThreads;
   static_assert(!(I::kWidensB && kByBlock));
+  static constexpr bool kPrefetches = I::kWaveGroups == 1;
 
  public:
   static constexpr int kConsumerWarps = Stages::kGroupWarps * I::kWaveGroups;
@@ -95,6 +99,7 @@ class HopperKernel {
   KDX_DEVICE void initialize(u32 lane) const {
     ring_.initialize(lane, kArrivals,
                      /*consumer_threads=*/kByBlock * Stages::kGroupWarps * 32);
+    if (kPrefetches && lane == 0) unblocked().initialize(1);
   }
   KDX_DEVICE void prefetch() const { Problems::prefetch(launch_, ring_); }
 
@@ -103,9 +108,8 @@ class HopperKernel {
       Problems problems(launch_);
       for (TileScheduler<kCluster> tiles(problems.items()); tiles.more(); tiles.advance()) {
         const Work work = locate(problems, tiles);
-        // Prefetching weights into L2 before this wait gains nothing, even after a small norm.
-        await_earlier_kernels();
         if constexpr (I::kWidensB) {
+          await_earlier_kernels();
           load_narrow(problems.args(), problems.sources(work).a, work, warp);
         } else {
           load(problems.sources(work), work, tiles.rank(), /*is_b=*/warp > 0);
@@ -154,6 +158,9 @@ class HopperKernel {
   }
 
  private:
+  // By this, A's warp tells B's that the kernels before have ended. It takes ping-pong's place.
+  KDX_DEVICE Barrier unblocked() const { return {ring_.ping_pong().barriers}; }
+
   // This block's tile of the current item. Ranks go down the cluster's columns: blocks that share a
   // tile of B lie along M, and those that share a tile of A along N.
   KDX_DEVICE Work locate(Problems& problems, const TileScheduler<kCluster>& tiles) const {
@@ -169,9 +176,16 @@ class HopperKernel {
   KDX_DEVICE void load(const Sources& sources, const Work& work, u32 rank, bool is_b) {
     // The whole warp runs the loop, which lets its values stay in the uniform registers that TMA
     // reads.
-    const auto fill = [&](const auto& loader, u32 offset) {
+    const auto fill = [&](const auto& loader, u32 offset, Eviction eviction) {
       fill_stages(ring_, work.k_tiles, [&](int i) {
-        if (elect_one()) loader.load(ring_.tile_a() + offset, work.first_k_tile + i, ring_.full());
+        // Ahead of the loop, ptxas would move the wait above the loader's arithmetic.
+        if (!has_waited_) {
+          await_earlier_kernels();
+          if (kPrefetches && !is_b && elect_one()) unblocked().arrive();
+          has_waited_ = true;
+        }
+        if (elect_one())
+          loader.load(ring_.tile_a() + offset, work.first_k_tile + i, ring_.full(), eviction);
       });
     };
     // Multicast masks of the cluster's first column and first row.
@@ -181,10 +195,13 @@ class HopperKernel {
     if (is_b) {
       using Loader =
           Choose<I::kParts == 2, GatedTmaLoader<typename I::B>, TmaLoader<typename I::B>>;
-      fill(Loader(ring_.b, sources.b, work.column, row, kColumn << column * kDown),
-           ring_.a.bytes());
+      const Loader loader(ring_.b, sources.b, work.column, row, kColumn << column * kDown);
+      const Streaming streaming = Problems::streaming(launch_);
+      if (kPrefetches && !has_waited_)
+        prefetch_weights<typename I::B>(loader, work, streaming, unblocked());
+      fill(loader, ring_.a.bytes(), streaming.evicts_first ? Eviction::kFirst : Eviction::kNormal);
     } else {
-      fill(TmaLoader(ring_.a, sources.a, work.row, column, kRow << row), 0);
+      fill(TmaLoader(ring_.a, sources.a, work.row, column, kRow << row), 0, Eviction::kNormal);
     }
   }
 
@@ -256,6 +273,7 @@ class HopperKernel {
   const Launch& launch_;
   char* shared_;
   Stages ring_;
+  bool has_waited_ = false;
 };
 
 }  // namespace kdx::gemm

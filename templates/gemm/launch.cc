@@ -39,7 +39,8 @@ bool prepare(const Arguments& args, const Settings& s, bool is_b, char* workspac
 
 bool launch_hopper(const Arguments& args, const Settings& s, const Grid& grid, char* workspace,
                    const Queue& queue) {
-  HopperArguments hopper{{}, {}, {}, {}, {}, args, u32(s.width), u32(s.stages)};
+  const Streaming streaming{int(s.evicts_b_first), int(s.prefetched_tiles), int(s.cycles_a_tile)};
+  HopperArguments hopper{{}, {}, {}, {}, {}, u32(s.width), u32(s.stages), streaming, args};
   // With K = 0 nothing is loaded, and an empty tensor has no map.
   if (args.k > 0 &&
       !(prepare(args, s, false, workspace, queue, &hopper.a_map, &hopper.a_edge_map) &&

@@ -26,6 +26,7 @@ struct GroupedProblems {
     prefetch_tensor_map(launch.a_map);
     prefetch_tensor_map(launch.b_map);
   }
+  static KDX_DEVICE Streaming streaming(const Launch&) { return {}; }
   static KDX_DEVICE bool splits_k_in_cluster(const Launch&) { return false; }
 
   KDX_DEVICE u32 items() const { return launch.table.first_items[launch.table.groups]; }

@@ -92,6 +92,17 @@ struct Barrier {
   KDX_DEVICE void arrive_after_cp_async() const {
     asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address) : "memory");
   }
+  // Whether `wait` would return at once.
+  KDX_DEVICE bool is_over(u32 parity) const {
+    u32 over;
+    asm volatile(
+        "{.reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, "
+        "p;}"
+        : "=r"(over)
+        : "r"(address), "r"(parity)
+        : "memory");
+    return over;
+  }
   // Returns once the phase of that parity is over. On a new barrier, parity 1 is over already.
   KDX_DEVICE void wait(u32 parity) const {
     asm volatile(
@@ -170,41 +181,48 @@ KDX_DEVICE void fence_tensor_map_acquire(const TensorMap& map) {
 KDX_DEVICE void prefetch_tensor_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
+// How soon L2 gives up what a load brings. These are the values that createpolicy makes.
+enum class Eviction : u64 { kNormal = 0x1000000000000000, kFirst = 0x12F0000000000000 };
 // With kBlocks above 1 this is a multicast: the box arrives at the same offset, and counts on the
 // same barrier, in each block of the cluster that has a bit in `ranks`.
 template <int kBlocks>
 KDX_DEVICE void tma_load(u32 destination, const TensorMap& map, BoxOrigin at, Barrier done,
-                         u16 ranks = (1 << kBlocks) - 1) {
+                         u16 ranks = (1 << kBlocks) - 1, Eviction eviction = Eviction::kNormal) {
   if constexpr (kBlocks == 1) {
     asm volatile(
         "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-        " [%0], [%1, {%2,%3,%4}], [%5];" ::"r"(destination),
-        "l"(&map), "r"(at.inner), "r"(at.outer), "r"(at.batch), "r"(done.address)
+        ".L2::cache_hint [%0], [%1, {%2,%3,%4}], [%5], %6;" ::"r"(destination),
+        "l"(&map), "r"(at.inner), "r"(at.outer), "r"(at.batch), "r"(done.address),
+        "l"(u64(eviction))
         : "memory");
   } else {
     asm volatile(
         "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-        ".multicast::cluster [%0], [%1, {%2,%3,%4}], [%5], %6;" ::"r"(destination),
-        "l"(&map), "r"(at.inner), "r"(at.outer), "r"(at.batch), "r"(done.address), "h"(ranks)
+        ".multicast::cluster.L2::cache_hint"
+        " [%0], [%1, {%2,%3,%4}], [%5], %6, %7;" ::"r"(destination),
+        "l"(&map), "r"(at.inner), "r"(at.outer), "r"(at.batch), "r"(done.address), "h"(ranks),
+        "l"(u64(eviction))
         : "memory");
   }
 }
 // The same from a map with two more dimensions after the innermost, which a box spans whole.
 template <int kBlocks>
 KDX_DEVICE void tma_load_5d(u32 destination, const TensorMap& map, BoxOrigin at, Barrier done,
-                            u16 ranks) {
+                            u16 ranks, Eviction eviction = Eviction::kNormal) {
   if constexpr (kBlocks == 1) {
     asm volatile(
         "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
-        " [%0], [%1, {%2,%6,%6,%3,%4}], [%5];" ::"r"(destination),
-        "l"(&map), "r"(at.inner), "r"(at.outer), "r"(at.batch), "r"(done.address), "r"(0)
+        ".L2::cache_hint [%0], [%1, {%2,%6,%6,%3,%4}], [%5], %7;" ::"r"(destination),
+        "l"(&map), "r"(at.inner), "r"(at.outer), "r"(at.batch), "r"(done.address), "r"(0),
+        "l"(u64(eviction))
         : "memory");
   } else {
     asm volatile(
         "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
-        ".multicast::cluster [%0], [%1, {%2,%6,%6,%3,%4}], [%5], %7;" ::"r"(destination),
+        ".multicast::cluster.L2::cache_hint"
+        " [%0], [%1, {%2,%6,%6,%3,%4}], [%5], %7, %8;" ::"r"(destination),
         "l"(&map), "r"(at.inner), "r"(at.outer), "r"(at.batch), "r"(done.address), "r"(0),
-        "h"(ranks)
+        "h"(ranks), "l"(u64(eviction))
         : "memory");
   }
 }
@@ -216,6 +234,15 @@ KDX_DEVICE void tma_load_4d(u32 destination, const TensorMap& map, BoxOrigin at,
       " [%0], [%1, {%2,%3,%4,%5}], [%6];" ::"r"(destination),
       "l"(&map), "r"(at.inner), "r"(at.outer), "r"(at.batch), "r"(outermost), "r"(done.address)
       : "memory");
+}
+// These bring the box of tma_load and of tma_load_5d only as far as L2.
+KDX_DEVICE void tma_prefetch(const TensorMap& map, BoxOrigin at) {
+  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1,%2,%3}];" ::"l"(&map),
+               "r"(at.inner), "r"(at.outer), "r"(at.batch));
+}
+KDX_DEVICE void tma_prefetch_5d(const TensorMap& map, BoxOrigin at) {
+  asm volatile("cp.async.bulk.prefetch.tensor.5d.L2.global [%0, {%1,%4,%4,%2,%3}];" ::"l"(&map),
+               "r"(at.inner), "r"(at.outer), "r"(at.batch), "r"(0));
 }
 // Each store is a commit group of its own.
 KDX_DEVICE void tma_store(const TensorMap& map, BoxOrigin at, u32 source) {

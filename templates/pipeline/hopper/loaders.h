@@ -68,15 +68,27 @@ class TmaLoader {
   }
 
   // Called by one thread. Arrives once.
-  KDX_DEVICE void load(u32 tile, int k_tile, Barrier full) const {
+  KDX_DEVICE void load(u32 tile, int k_tile, Barrier full,
+                       Eviction eviction = Eviction::kNormal) const {
     full.arrive_expect_tx(bytes_);
-    tile_.each_box(line_, k_tile, batch_, rank_, [&](u32 offset, BoxOrigin at) {
-      if (int(Operand::kKMajor ? 0 : offset % Tile::kSlabBytes / Tile::kPanelBytes) < panels_)
-        tma_load<Operand::kSharers>(tile + offset, *map_, at, full, ranks_);
+    each_box(k_tile, [&](u32 offset, BoxOrigin at) {
+      tma_load<Operand::kSharers>(tile + offset, *map_, at, full, ranks_, eviction);
     });
+  }
+  // Brings what `load` would into L2.
+  KDX_DEVICE void prefetch(int k_tile) const {
+    each_box(k_tile, [&](u32, BoxOrigin at) { tma_prefetch(*map_, at); });
   }
 
  private:
+  template <class Visit>
+  KDX_DEVICE void each_box(int k_tile, Visit visit) const {
+    tile_.each_box(line_, k_tile, batch_, rank_, [&](u32 offset, BoxOrigin at) {
+      if (int(Operand::kKMajor ? 0 : offset % Tile::kSlabBytes / Tile::kPanelBytes) < panels_)
+        visit(offset, at);
+    });
+  }
+
   // What a stage receives, from all the blocks that share the tile.
   u32 bytes_;
   Tile tile_;
@@ -111,17 +123,28 @@ class GatedTmaLoader {
     pair_ = u32(source.first_line + line + first_row_) / kPairLines;
   }
 
-  KDX_DEVICE void load(u32 tile, int k_tile, Barrier full) const {
+  KDX_DEVICE void load(u32 tile, int k_tile, Barrier full,
+                       Eviction eviction = Eviction::kNormal) const {
     full.arrive_expect_tx(bytes_);
-    if (!has_box_) return;
-#pragma unroll
-    for (int slab = 0; slab < Tile::kSlabs; ++slab) {
-      const BoxOrigin at{k_tile * Operand::kDepth + slab * Tile::kSlabK, pair_, batch_};
-      tma_load_5d<kSharers>(tile + slab * slab_bytes_ + first_row_ * 128, *map_, at, full, ranks_);
-    }
+    each_box(k_tile, [&](u32 offset, BoxOrigin at) {
+      tma_load_5d<kSharers>(tile + offset, *map_, at, full, ranks_, eviction);
+    });
+  }
+  KDX_DEVICE void prefetch(int k_tile) const {
+    each_box(k_tile, [&](u32, BoxOrigin at) { tma_prefetch_5d(*map_, at); });
   }
 
  private:
+  template <class Visit>
+  KDX_DEVICE void each_box(int k_tile, Visit visit) const {
+    if (!has_box_) return;
+#pragma unroll
+    for (int slab = 0; slab < Tile::kSlabs; ++slab) {
+      visit(slab * slab_bytes_ + first_row_ * 128,
+            BoxOrigin{k_tile * Operand::kDepth + slab * Tile::kSlabK, pair_, batch_});
+    }
+  }
+
   const TensorMap* map_;
   u32 bytes_, slab_bytes_;
   int first_row_, pair_, batch_;

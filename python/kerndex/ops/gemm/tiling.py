@@ -15,6 +15,8 @@ from kerndex.pipeline.launch import resident_clusters
 
 # Workspace rows start on a cache line, and hold the widest vector that reaches their end.
 _PITCH_BYTES = 128
+# Of an H100's 50 MB of L2: what may stay there from one call to the next, and what to prefetch.
+_RESIDENT_BYTES, _PREFETCHED_BYTES = 24e6, 16e6
 
 
 def partials_pitch(n: Number) -> Number:
@@ -37,6 +39,9 @@ class Settings(NamedTuple):
     cluster_columns: Number
     band_rows: Number
     halved_tiles: Number
+    evicts_b_first: Number
+    prefetched_tiles: Number
+    cycles_a_tile: Number
     partials_offset: Number
     partials_pitch: Number
     reduce_columns: Number
@@ -202,6 +207,19 @@ class Tiling:
             & (2 * self.items > self.run.compute_units)
         )
 
+    def streaming(self, blocks: Number) -> dict[str, Number]:
+        """The settings for a B that only one cluster reads, in a grid of so many `blocks`."""
+        c, p, b_bytes = self.c, self.p, bits_of(self.c.dtypes.b) / 8
+        once = c.is_wgmma and (self.tile_rows == 1) & ((p.batch == 1) | (p.b_batch_stride != 0))
+        # What all the blocks load of B for one tile of K.
+        tile_bytes = maximum(blocks * self.columns * (c.tile.k * b_bytes / c.cluster.m), 1)
+        bytes_a_cycle = c.target.terabytes_a_second * 1e3 / c.target.gigahertz
+        return {
+            "evicts_b_first": once & (p.n * p.k * p.batch * b_bytes > _RESIDENT_BYTES),
+            "prefetched_tiles": once * (_PREFETCHED_BYTES // tile_bytes),
+            "cycles_a_tile": tile_bytes // bytes_a_cycle,
+        }
+
     def repack_pitch(self, operand: Operand) -> Number:
         """The row pitch of the `operand`'s copy in the workspace; 0 if TMA reads the original."""
         if not self.c.repack:
@@ -283,6 +301,7 @@ class Tiling:
             b_repack_pitch=self.repack_pitch(b),
             b_repack_offset=self.repack_bytes(a),
             b_parts=c.b_parts,
+            **self.streaming(blocks),
             **copies,
         )
         return where(self.tiles == 0, 0, workspace), settings

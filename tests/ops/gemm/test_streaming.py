@@ -1,0 +1,34 @@
+"""Hopper prefetches a B that is read once, and evicts it first if it could not stay in L2."""
+
+import pytest
+
+import kerndex
+from kerndex.config import Run
+from kerndex.ops import op_named
+from support.building import written
+
+GEMM = op_named("gemm")
+MANIFEST = """\
+version: 1
+op: gemm
+instances:
+  - {targets: sm_90a, dtypes: bf16, tile: 64x32x128, waves: 1x1, wave_tile: 64x32x16}
+"""
+
+
+@pytest.mark.parametrize(
+    ("sizes", "options", "evicts", "tiles"),
+    [
+        # 128 blocks each load 8 KiB for a tile of K.
+        ((32, 4096, 14336), {}, True, 15),
+        ((64, 4096, 1024), {}, False, 15),
+        ((65, 4096, 14336), {}, False, 0),
+        ((8, 1024, 4096), {"batch": 4}, True, 15),
+        ((8, 1024, 16384), {"batch": 4, "stride_b": 0}, False, 0),
+    ],
+)
+def test_only_a_b_that_is_read_once_is_streamed(tmp_path, sizes, options, evicts, tiles):
+    (instance,) = kerndex.ManifestRegistry(written(tmp_path / "m.yaml", MANIFEST)).instances()
+    fields = GEMM.encode(kerndex.Gemm(*sizes, "bf16", **options))
+    _, settings = GEMM.arrange(instance.config, fields, Run(1, 132))
+    assert (settings.evicts_b_first, settings.prefetched_tiles) == (evicts, tiles)
