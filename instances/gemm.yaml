@@ -115,15 +115,30 @@ instances:
     block:
       - {tile: 128x128x16, waves: 4x2, wave_tile: 4x8x2}
       - {tile: 64x64x16, waves: 4x2, wave_tile: 4x8x4, vector: 1}
-    exclude: {targets: *rdna, layouts: &transposing [rrr, crr, ccr], tile: 128x128x16}
+    exclude:
+      - {targets: *rdna, layouts: &transposing [rrr, crr, ccr], tile: 128x128x16}
+      - {targets: sm_90a, tile: 128x128x16}
   # With eight waves these would spill.
   - targets: *rdna
     dtypes: f32
     layouts: *transposing
     block: {tile: 128x128x16, waves: 4x4, wave_tile: 4x8x2}
-  - targets: *fma
+  - targets: *rdna
     dtypes: f32
     block: {tile: 16x32x64, waves: 2x2, wave_tile: 4x8x4}
+  # A wave tile of one K makes outer products, which Hopper's register banks need.
+  - targets: sm_90a
+    dtypes: f32
+    block:
+      - {tile: 8x64x64, waves: 1x4, wave_tile: 4x8x4}
+      - {tile: 16x128x32, waves: 1x4, wave_tile: 4x8x1, layouts: [rcr, rrr]}
+      - {tile: 32x128x32, waves: 2x2, wave_tile: 4x8x1, layouts: &three [rcr, rrr, crr]}
+      - {tile: 64x64x16, waves: 2x2, wave_tile: 4x8x1, layouts: *layouts}
+      - {tile: 64x128x16, waves: 2x2, wave_tile: 4x8x1, layouts: *three}
+      - {tile: 128x128x16, waves: 2x2, wave_tile: 4x8x1}
+      - {tile: 128x128x32, waves: 4x2, wave_tile: 4x8x1, layouts: *layouts}
+      - {tile: 128x192x16, waves: 4x2, wave_tile: 4x8x1, layouts: *three}
+      - {tile: 128x256x16, waves: 4x2, wave_tile: 4x8x1, layouts: *three}
 
   # Hopper. Tiles with a min_width narrow until they fill whole waves of blocks: along N, or with
   # swapped operands along M. Small tiles wait on L2 unless wide clusters share their loads. An
@@ -138,6 +153,8 @@ instances:
          wave_groups: 2}
       - {tile: 128x256x64, waves: 2x1, wave_tile: 64x256x16, min_width: 72, cluster: [1x1, 2x1, 1x2]}
       - {tile: 128x192x64, waves: 2x1, wave_tile: 64x192x16, min_width: 56, stages: 5, cluster: [2x2, 1x4]}
+      # For a batch of small products, whose epilogues take as long as their loops.
+      - {tile: 64x64x64, waves: 1x1, wave_tile: 64x64x16, wave_groups: 2}
   # A row-major B comes in panels of 64 columns, so rrr narrows only along M.
   - targets: sm_90a
     dtypes: *halves
@@ -156,6 +173,14 @@ instances:
       - {tile: 8x64x128, waves: 1x1, wave_tile: 8x64x16, stages: 6}
       - {tile: 64x128x64, waves: 1x1, wave_tile: 64x128x16, cluster: 4x1, stages: 9}
       - {tile: 256x128x64, waves: 1x2, wave_tile: 256x64x16, min_width: 56, cluster: 2x2}
+  # A weight's gradient.
+  - targets: sm_90a
+    dtypes: *halves
+    layouts: crr
+    block:
+      - {tile: 64x64x128, waves: 1x1, wave_tile: 64x64x16}
+      - {tile: 64x128x128, waves: 1x1, wave_tile: 64x128x16}
+      - {tile: 128x192x64, waves: 2x1, wave_tile: 64x192x16, stages: 5, cluster: [1x1, 2x1]}
   - targets: sm_90a
     dtypes: *linear
     block: {tile: 8x64x128, waves: 1x1, wave_tile: 8x64x16, stages: 6}
