@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 import cost_timings
 import kerndex
@@ -27,10 +28,12 @@ from kerndex.dtypes import Array
 from kerndex.formula import Tracer
 from kerndex.ops import op_of
 from kerndex.ops.gemm import cost as gemm_cost
-from kerndex.pipeline import wgmma_cost
+from kerndex.ops.gemm.fma_cost import FMA
+from kerndex.ops.gemm.wgmma_cost import SIXTEEN_BIT
+from kerndex.ops.gemm_gemm import cost as gemm_gemm_cost
+from kerndex.ops.grouped_gemm import cost as grouped_cost
 from kerndex.select import Query, Selector, card_of
 from kerndex.select.bulk import Batch, run_on_arrays
-from kerndex.tune.runner import Runner
 from random_problems import FAMILIES
 
 TARGET = "sm_90a"
@@ -47,7 +50,10 @@ class Model(NamedTuple):
 
 # The families of random_problems.py that can be fitted. Every one can be scored.
 MODELS = {
-    "gemm": Model(gemm_cost.estimate, wgmma_cost.FITTED),
+    "gemm": Model(gemm_cost.estimate, SIXTEEN_BIT),
+    "gemm-f32": Model(lambda c, p, run, own: gemm_cost.estimate(c, p, run, fma=own), FMA),
+    "gemm_gemm": Model(gemm_gemm_cost.estimate, gemm_gemm_cost.FITTED),
+    "grouped_gemm": Model(grouped_cost.estimate, grouped_cost.FITTED),
 }
 
 
@@ -55,14 +61,14 @@ def timed(
     library: NativeLibrary, family: str, problems: list[Any], reach: float, top: int
 ) -> Iterator[Timings]:
     """For each of a `family`'s `problems`, the `library`'s `top` candidates within that `reach`."""
-    runner = Runner(library.path)
-    device, units = runner.device()
+    card = torch.cuda.get_device_properties(0)
+    device, units = card.name, card.multi_processor_count
     rates = MODELS[family].rates._asdict() if family in MODELS else {}
     lists = cost_timings.candidates(library, problems, units, reach, top)
     for problem, chosen in zip(problems, lists, strict=True):
         if not chosen:
             raise SystemExit(f"no instance accepts {problem}")
-        times = cost_timings.measured(runner, library, Query(problem, units), chosen)
+        times = cost_timings.measured(library, Query(problem, units), chosen)
         yield Timings(device, units, rates, {problem: times})
 
 

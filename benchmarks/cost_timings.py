@@ -6,22 +6,28 @@ rates that a fit starts from. Each other has a problem, and microseconds by inst
 
 import gzip
 import json
+import math
 import statistics
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
+from kerndex.bench.timing import tensor_sets
+from kerndex.dispatch.arguments import nested
+from kerndex.dispatch.native import NativeLibrary
 from kerndex.ops import op_of
 from kerndex.problems import problem_from_json, problem_to_json
 from kerndex.select import Query, Selector
 from kerndex.select.bulk import Batch
-from kerndex.tune.runner import Runner
 
 VERSION = 1
-# So many of the fastest are timed a second time, since a card's clock drifts.
-_FINALISTS = 3
+# So many of the fastest are timed twice more, since a card's clock drifts.
+_FINALISTS = 5
+_MICROSECONDS_A_GRAPH, _MOST_LAUNCHES = 200, 48
 
 # An instance's id, and a k_batch.
 Candidate = tuple[str, int]
@@ -80,20 +86,54 @@ def candidates(
         yield [names[place] for place in best if times[place] / reach < times[best[0]]]
 
 
-def measured(runner: Runner, selector: Selector, query: Query, chosen: list[Candidate]) -> Times:
-    """Checks and times the `selector`'s `chosen` candidates for a `query`, by that `runner`."""
-    fields = selector.fields(query.problem)
-    choices = [
-        selector.best(query._replace(instance=name, k_batch=k), fields) for name, k in chosen
-    ]
-    runner.prepare(*query[:2], max(own.workspace_bytes for own in choices if own))
+def measured(library: NativeLibrary, query: Query, chosen: list[Candidate]) -> Times:
+    """Times the `library`'s `chosen` candidates for a `query`, on the first GPU.
 
-    def trial(candidate: Candidate) -> float:
-        if isinstance(outcome := runner.trial(*candidate), str):
-            raise SystemExit(f"{query.problem}, {candidate}: {outcome}")
-        return outcome
+    Results are not checked: `kerndex verify` does that. The host never waits between candidates.
+    """
+    op, fields = op_of(query.problem), library.fields(query.problem)
+    stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+    queries = {own: query._replace(instance=own[0], k_batch=own[1]) for own in chosen}
+    choices = {own: found for own in chosen if (found := library.best(queries[own], fields))}
+    sets = tensor_sets(op.layouts(query.problem))[:_MOST_LAUNCHES]
+    for name, values in op.structure(query.problem).items():
+        for own in sets:
+            own[name].copy_(torch.from_numpy(values.copy()))
+    size = max(own.workspace_bytes for own in choices.values())
+    workspace = torch.empty(size + 1, dtype=torch.int8, device="cuda")
+    addresses = [nested({name: own.data_ptr() for name, own in each.items()}) for each in sets]
+    arguments = [[*map(own.get, op.tensors), workspace.data_ptr()] for own in addresses]
+    shortest = min(own.microseconds for own in choices.values())
+    arguments *= math.ceil(min(_MICROSECONDS_A_GRAPH / shortest, _MOST_LAUNCHES) / len(sets))
+    graphs, events = dict[Candidate, Any](), defaultdict(list)
 
-    times = {own: trial(own) for own in chosen}
-    for own in sorted(times, key=times.__getitem__)[:_FINALISTS]:
-        times[own] = statistics.mean([times[own], trial(own)])
-    return times
+    def replay(candidate: Candidate) -> None:
+        # The first replay keeps the GPU busy while the timed one is queued.
+        for _ in range(2):
+            graphs[candidate].replay()
+            events[candidate].append(torch.cuda.Event(enable_timing=True))  # type: ignore[no-untyped-call]
+            events[candidate][-1].record()
+
+    def medians() -> Times:
+        stream.synchronize()
+        return {
+            candidate: statistics.median(map(torch.cuda.Event.elapsed_time, own[::2], own[1::2]))
+            * (1e3 / len(arguments))
+            for candidate, own in events.items()
+        }
+
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        for candidate, choice in choices.items():
+            plan = library.plan(queries[candidate], choice, 0)
+            graph = graphs[candidate] = torch.cuda.CUDAGraph()
+            graph.capture_begin()
+            for each in arguments:
+                plan.bound(each, stream.cuda_stream)()
+            graph.capture_end()
+            replay(candidate)
+        times = medians()
+        finalists = sorted(times, key=times.__getitem__)[:_FINALISTS]
+        for candidate in (*finalists[::-1], *finalists):
+            replay(candidate)
+        return medians()

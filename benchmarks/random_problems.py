@@ -108,19 +108,36 @@ def _family(draw: Callable[[Random], Any]) -> Callable[[int, int], list[Any]]:
     return lambda count, seed: _drawn(count, seed, draw)
 
 
-def _mostly_linear(count: int, seed: int) -> list[Any]:
-    """A quarter have a row-major B, and one in twenty a bias and an activation."""
-    kinds: list[dict[str, Any]] = [{}] * 14 + [{"layout": "rrr"}] * 5
-    kinds += [{"bias": True, "activation": "gelu"}]
-    return [
-        kerndex.Gemm(own.m, own.n, own.k, "bf16", **kinds[7 * place % 20])
-        for place, own in enumerate(gemms(count, seed))
-    ]
+def _of_every_kind(count: int, seed: int) -> list[Any]:
+    """Over half are plain, in nn.Linear's layout. A batch shares out the work of one product."""
+    kinds: list[dict[str, Any]] = [{}] * 11 + [{"layout": "rrr"}] * 3 + [{"layout": "crr"}] * 2
+    kinds += [{"bias": True, "activation": "gelu"}, {"gated": True, "activation": "silu"}]
+    kinds += [{"batch": 16}, {"batch": 96}]
+    problems = []
+    for place, own in enumerate(gemms(count, seed)):
+        kind, (m, n, k) = kinds[7 * place % len(kinds)], (own.m, own.n, own.k)
+        if kind.get("layout") == "crr":
+            m = max(m // 64, 2) * 64
+        if "batch" in kind:
+            m, n, k = -(-m // 4), -(-n // 512) * 64, -(-k // 1024) * 64
+        problems.append(kerndex.Gemm(m, n, k, "bf16", **kind))
+    return problems
+
+
+def _single(random: Random) -> Any:
+    m, n, k = (
+        _extent(random, 4, 8192, 4),
+        _extent(random, 256, 8192, 64),
+        _extent(random, 256, 8192, 64),
+    )
+    layout = random.choice(["rcr", "rcr", "rrr", "crr"])
+    return m * n * k < _MOST_WORK / 20 and kerndex.Gemm(m, n, k, "f32", layout=layout)
 
 
 # Each draws a count of problems from a seed. A larger count only adds to them.
 FAMILIES = {
-    "gemm": _mostly_linear,
+    "gemm": _of_every_kind,
+    "gemm-f32": _family(_single),
     "grouped_gemm": _family(_grouped),
     "gemm_gemm": _family(_chained),
     "layernorm2d": _family(_norm(kerndex.LayerNorm2d)),

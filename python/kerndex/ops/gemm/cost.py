@@ -5,8 +5,9 @@ from typing import Any
 from kerndex.config import Estimate, Run
 from kerndex.formula import Number, ceil_div, where
 from kerndex.ops.gemm.config import GemmConfig
+from kerndex.ops.gemm.fma_cost import FMA, FmaRates, fma_microseconds
 from kerndex.ops.gemm.tiling import Tiling
-from kerndex.ops.gemm.wgmma_cost import wgmma_microseconds
+from kerndex.ops.gemm.wgmma_cost import SIXTEEN_BIT, wgmma_microseconds
 from kerndex.pipeline.cost import (
     LAUNCH_MICROSECONDS,
     MASK_SHARE,
@@ -19,15 +20,22 @@ from kerndex.pipeline.cost import (
 from kerndex.pipeline.wgmma_cost import FITTED, Rates
 
 
-def estimate(c: GemmConfig, p: Any, run: Run, rates: Rates = FITTED) -> Estimate:
+def estimate(
+    c: GemmConfig, p: Any, run: Run, rates: Rates | None = None, fma: FmaRates = FMA
+) -> Estimate:
     """The time that the instance `c` should take for the problem's fields `p`, in that `run`.
 
-    `rates` are the wgmma mainloop's.
+    `rates` are the wgmma mainloop's, by default those for its type, and `fma` are for Hopper's f32.
     """
     tiling = Tiling(c, p, run)
-    microseconds = (
-        wgmma_microseconds(tiling, rates) if c.is_wgmma else portable_microseconds(tiling)
-    )
+    if c.is_wgmma:
+        microseconds = wgmma_microseconds(
+            tiling, rates or (SIXTEEN_BIT if c.a_bytes == 2 else FITTED)
+        )
+    elif c.target.family == "hopper" and c.operand_type == "f32":
+        microseconds = fma_microseconds(tiling, fma)
+    else:
+        microseconds = portable_microseconds(tiling)
     masks = sum(c.pads(dimension) for dimension in "mnk") + 10 * (c.scales == "block")
     idle_units = tiling.items * tiling.cluster <= 3 * run.compute_units
     return Estimate(

@@ -15,6 +15,8 @@ _SUMS_PER_TRIP = 64
 # What wide tiles gain from ping-pong once the card is at its power limit. Tuning's bursts
 # are too short to show it, so it is not fitted: twelve long problems gained 2 to 7%.
 _PING_PONG_GAIN, _LONG_MICROSECONDS, _WIDE = 0.035, 200, 160
+# For f16 and bf16.
+SIXTEEN_BIT = Rates()
 
 
 def _distinct(draws: Number, kinds: Number) -> Number:
