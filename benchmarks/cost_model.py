@@ -27,6 +27,8 @@ from kerndex.dispatch.native import NativeLibrary
 from kerndex.dtypes import Array
 from kerndex.formula import Tracer
 from kerndex.ops import op_of
+from kerndex.ops.fused_moe import cost as moe_cost
+from kerndex.ops.fused_moe import wgmma_cost as moe_wgmma_cost
 from kerndex.ops.gemm import cost as gemm_cost
 from kerndex.ops.gemm.fma_cost import FMA
 from kerndex.ops.gemm.wgmma_cost import SIXTEEN_BIT
@@ -54,6 +56,7 @@ MODELS = {
     "gemm-f32": Model(lambda c, p, run, own: gemm_cost.estimate(c, p, run, fma=own), FMA),
     "gemm_gemm": Model(gemm_gemm_cost.estimate, gemm_gemm_cost.FITTED),
     "grouped_gemm": Model(grouped_cost.estimate, grouped_cost.FITTED),
+    "fused_moe": Model(moe_cost.estimate, moe_wgmma_cost.FITTED),
 }
 
 

@@ -94,14 +94,14 @@ def _routing(random: Random) -> Any:
 
 
 def _experts(random: Random) -> Any:
-    tokens, experts, topk = (
-        _extent(random, 1, 4096),
-        _extent(random, 8, 128, 8),
-        _extent(random, 2, 8),
-    )
-    hidden, width = _extent(random, 1024, 4096, 512), _extent(random, 256, 2048, 128)
-    fits = experts * hidden * width < 1e8
-    return fits and kerndex.FusedMoe(tokens, hidden, width, experts, topk, "bf16")
+    """Half are bf16, and half are fp8 with block scales."""
+    tokens, experts = _extent(random, 1, 8192), _extent(random, 8, 256, 8)
+    hidden, width = _extent(random, 1024, 8192, 512), _extent(random, 256, 16384, 128)
+    shape = tokens, hidden, width, experts, _extent(random, 2, 8)
+    dtype = random.choice(["bf16", "fp8"])
+    work = 3 * tokens * shape[-1] * hidden * width
+    fits = experts * hidden * width < 5e8 and work < _MOST_WORK
+    return fits and kerndex.FusedMoe(*shape, dtype, block_scales=dtype == "fp8")
 
 
 def _family(draw: Callable[[Random], Any]) -> Callable[[int, int], list[Any]]:
@@ -134,10 +134,22 @@ def _single(random: Random) -> Any:
     return m * n * k < _MOST_WORK / 20 and kerndex.Gemm(m, n, k, "f32", layout=layout)
 
 
+def _eight_bit(count: int, seed: int) -> list[Any]:
+    """Half are fp8 with block scales, two in five fp8 by row and column, and the rest int8."""
+    by_row = {"a_scale": "row", "b_scale": "column", "out_dtype": "bf16"}
+    kinds: list[dict[str, Any]] = [{"dtype": "fp8", "a_scale": "block", "b_scale": "block"}] * 5
+    kinds += [{"dtype": "fp8"} | by_row] * 4 + [{"dtype": "int8"} | by_row]
+    return [
+        kerndex.Gemm(own.m, own.n, own.k + -own.k % 128, **kinds[3 * place % 10])
+        for place, own in enumerate(gemms(count, seed))
+    ]
+
+
 # Each draws a count of problems from a seed. A larger count only adds to them.
 FAMILIES = {
     "gemm": _of_every_kind,
     "gemm-f32": _family(_single),
+    "gemm-8bit": _eight_bit,
     "grouped_gemm": _family(_grouped),
     "gemm_gemm": _family(_chained),
     "layernorm2d": _family(_norm(kerndex.LayerNorm2d)),

@@ -130,15 +130,22 @@ instances:
     block: {tile: 16x32x32, waves: 2x2, wave_tile: 4x8x4, vector: 1}
 
   # Hopper. A wgmma tile's M is the most tokens that it holds, and it pays only for those it has.
+  # Vectors of four for o give the combine kernel twice the threads. With few tokens, the product
+  # that has few columns needs narrow tiles to keep the SMs busy, and the other wide ones.
   - targets: sm_90a
     dtypes: *halves
+    vector: {o: 4}
     block:
-      - {tile: 16x128x128, down_tile: 16x64x128, waves: 1x1, wave_tile: 16x64x16, stages: 3, down_stages: 5}
+      - {tile: 16x128x128, down_tile: 16x64x256, waves: 1x1, wave_tile: 16x64x16}
+      - {tile: 16x64x256, down_tile: 16x256x64, waves: 1x1, down_waves: 1x2, wave_tile: 16x64x16}
       - {tile: 160x128x64, waves: 1x1, wave_tile: 16x64x16, wave_groups: 2, cluster: 2x1}
-      - {tile: 16x256x32, waves: 1x8, wave_tile: 16x8x32, pipeline: on_chip}
+  - targets: sm_90a
+    dtypes: *halves
+    block: {tile: 16x256x32, waves: 1x8, wave_tile: 16x8x32, pipeline: on_chip}
   - targets: sm_90a
     dtypes: *halves
     gate_only: [false, true]
+    vector: {o: 4}
     block:
       - {tile: 48x128x128, waves: 1x1, wave_tile: 16x64x16}
       - {tile: 192x256x64, waves: 1x2, wave_tile: 16x64x16, cluster: 2x1}
@@ -148,7 +155,7 @@ instances:
     block: {tile: 48x128x128, waves: 1x1, wave_tile: 16x64x16}
   - targets: sm_90a
     dtypes: [int8, fp8]
-    block: &eight_bit_skinny {tile: 32x128x256, down_tile: 32x64x256, waves: 1x1, wave_tile: 16x64x32}
+    block: {tile: 32x128x256, waves: 1x1, wave_tile: 16x64x32}
   - targets: sm_90a
     dtypes: int8
     gate_only: [false, true]
@@ -156,11 +163,17 @@ instances:
   - targets: sm_90a
     dtypes: fp8
     gate_only: [false, true]
-    block: &promoting {tile: 112x256x128, waves: 1x2, wave_tile: 16x64x32, cluster: 2x1}
+    block: {tile: 112x256x128, waves: 1x2, wave_tile: 16x64x32, cluster: 2x1}
   - targets: sm_90a
     dtypes: fp8
     scales: block
-    block: [*eight_bit_skinny, *promoting]
+    vector: {o: 4}
+    block:
+      - {tile: 16x128x256, down_tile: 16x64x512, waves: 1x1, wave_tile: 16x64x32}
+      - {tile: 48x128x256, down_tile: 48x256x128, waves: 1x1, down_waves: 1x2, wave_tile: 16x64x32}
+      - {tile: 32x256x128, waves: 1x2, wave_tile: 16x64x32}
+      - {tile: 64x256x128, waves: 1x2, wave_tile: 16x64x32, cluster: 2x1}
+      - {tile: 128x256x128, waves: 2x1, wave_tile: 64x128x32, cluster: [1x1, 2x1]}
   - targets: sm_90a
     dtypes: [int8, fp8]
     y_span: block

@@ -89,22 +89,25 @@ instances:
     block: {tile: 32x64x128, waves: 2x4, wave_tile: 16x16x32, vector: 1}
     exclude: *lacks_the_type
   - targets: sm_90a
-    dtypes: {a: [int8, fp8], c: bf16}
-    block: &skinny
+    dtypes: {a: int8, c: bf16}
+    block:
       - {tile: 16x64x256, waves: 1x1, wave_tile: 16x64x32}
       - {tile: 64x64x256, waves: 1x1, wave_tile: 64x64x32}
   - targets: sm_90a
-    dtypes: {a: fp8, c: bf16}
-    scales: block
-    block: *skinny
-  - targets: sm_90a
     dtypes: [int8, {a: int8, c: bf16}]
     block: {tile: 128x256x128, waves: 2x1, wave_tile: 64x256x32, cluster: 2x1}
+  # With two or more slabs of K in a tile, one slab's sums are promoted while the next is multiplied.
   - targets: sm_90a
     dtypes: {a: fp8, c: bf16}
     scales: [row_column, block]
     block:
-      - {tile: 128x64x128, waves: 2x1, wave_tile: 64x64x32}
+      - {tile: 16x64x256, waves: 1x1, wave_tile: 16x64x32}
+      - {tile: 16x128x128, waves: 1x2, wave_tile: 16x64x32, stages: 5}
+      - {tile: 64x32x512, waves: 1x1, wave_tile: 64x32x32}
+      - {tile: 64x64x256, waves: 1x1, wave_tile: 64x64x32}
+      - {tile: 128x64x256, waves: 2x1, wave_tile: 64x64x32}
+      - {tile: 128x96x256, waves: 2x1, wave_tile: 64x96x32}
+      - {tile: 128x128x256, waves: 2x1, wave_tile: 64x128x32}
       - {tile: 128x160x128, waves: 2x1, wave_tile: 64x160x32, cluster: 2x1}
       - {tile: 128x192x128, waves: 2x1, wave_tile: 64x192x32, cluster: 2x1}
       - {tile: 256x128x128, waves: 2x1, wave_tile: 64x128x32, cluster: 1x2}

@@ -12,6 +12,8 @@ namespace kdx::moe {
 
 constexpr int kMaxExperts = 1024;
 constexpr int kHelperThreads = 256;
+// With wgmma, one block sorts up to so many pairs in its registers.
+constexpr u32 kFewPairs = 2048;
 // The most row tiles that take turns on one tile of weights while it is in L2.
 constexpr u32 kBandTiles = 12;
 

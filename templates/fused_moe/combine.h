@@ -30,24 +30,40 @@ KDX_DEVICE void clear(const CombineArguments& args) {
 // Woven terms are in the order that lets a wgmma thread store its four columns of a row at once.
 // Within each 128, this is the column at a place.
 constexpr int kWeave = 128;
+template <class I>
 KDX_DEVICE int unwoven(int place) {
+  if constexpr (!I::Down::kSwapped)
+    return place / 16 * 16 + place / 2 % 2 * 8 + place / 4 % 4 * 2 + place % 2;
   return place / kWeave * kWeave + place / 2 % 2 * 64 + place / 32 % 4 * 16 + place % 2 * 8 +
          place / 4 % 8;
 }
 
+// The rows of the terms that a thread loads together, or -1 for each that there is not.
 template <class I>
-KDX_DEVICE void add_terms(const CombineArguments& args, u32 token, int column,
-                          float (&sums)[I::kCombineWidth]) {
-  using Run = Pack<f32, I::kCombineWidth>;
-  constexpr int kTogether = 4;
-#pragma unroll 1
-  for (int first = 0; first < args.topk; first += kTogether) {
-    int rows[kTogether];
+struct TermRows {
+  static constexpr int kCount = I::kWgmma ? 8 : 4;
+  int rows[kCount];
+
+  // From that one of the token's slots on.
+  KDX_DEVICE void load(const CombineArguments& args, u32 token, int first) {
 #pragma unroll
-    for (int j = 0; j < kTogether; ++j) {
+    for (int j = 0; j < kCount; ++j) {
       const int slot = first + j;
       rows[j] = slot >= args.topk ? -1 : I::kAtomic ? token : args.rows[token * args.topk + slot];
     }
+  }
+};
+
+// With wgmma, `together` has the first rows already.
+template <class I>
+KDX_DEVICE void add_terms(const CombineArguments& args, u32 token, int column, TermRows<I> together,
+                          float (&sums)[I::kCombineWidth]) {
+  using Run = Pack<f32, I::kCombineWidth>;
+  constexpr int kTogether = TermRows<I>::kCount;
+  const auto& rows = together.rows;
+#pragma unroll 1
+  for (int first = 0; first < args.topk; first += kTogether) {
+    if (!I::kWgmma || first > 0) together.load(args, token, first);
 #pragma unroll 1
     for (int slice = 0; slice < args.slices; ++slice) {
       const float* terms = args.terms + slice * args.slice_stride + column;
@@ -83,18 +99,22 @@ template <class I>
 KDX_DEVICE void combine(const CombineArguments& args, char* shared) {
   constexpr int kVector = I::kVectorO;
   const auto [token, column] = place_of_thread<I>(args);
+  // This kernel starts only once the second product has waited, so the sort has finished.
+  TermRows<I> first_rows;
+  if constexpr (I::kWgmma) first_rows.load(args, token, 0);
   await_earlier_kernels();
   float sums[I::kCombineWidth] = {};
   if (args.totals) {
 #pragma unroll
     for (float& sum : sums) sum = args.totals->start;
   }
-  if (column < (I::kWovenTerms ? args.pitch : args.hidden)) add_terms<I>(args, token, column, sums);
+  if (column < (I::kWovenTerms ? args.pitch : args.hidden))
+    add_terms<I>(args, token, column, first_rows, sums);
   if constexpr (I::kWovenTerms) {
     float* in_order = reinterpret_cast<float*>(shared);
     const int first = thread_index() * I::kCombineWidth;
 #pragma unroll
-    for (int i = 0; i < I::kCombineWidth; ++i) in_order[unwoven(first + i)] = sums[i];
+    for (int i = 0; i < I::kCombineWidth; ++i) in_order[unwoven<I>(first + i)] = sums[i];
     block_barrier();
 #pragma unroll
     for (int i = 0; i < I::kCombineWidth; ++i) sums[i] = in_order[first + i];

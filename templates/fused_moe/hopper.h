@@ -10,18 +10,22 @@
 //   compute  The operands are swapped: the weights are wgmma's 64-line operand, and the rows
 //            are its N, which is chosen for each tile. So an expert pays for the rows it has, not
 //            for whole tiles. With wave_groups: 2, two warpgroups take alternate tiles (ping-pong).
+//            Block scales also have a tile that is not swapped (hopper_unswapped.h).
 //   finish   Scales, then the gated activation (first product) or the routing weight (second). The
-//            results are stored straight from registers (hopper_epilogue.h).
+//            results are stored straight from registers (hopper_epilogue.h). A tile of 128 columns
+//            narrows an 8-bit y by itself, if its scales are by block (hopper_quantize.h).
 #pragma once
 
 #include "fused_moe/hopper_epilogue.h"
 #include "fused_moe/hopper_load.h"
+#include "fused_moe/hopper_unswapped.h"
 
 namespace kdx::moe {
 
 template <class I, class P>
 class HopperKernel {
   using Tile = pipeline::WarpgroupTile<P>;
+  using Epilogue = Choose<P::kSwapped, TileEpilogue<I, P>, UnswappedEpilogue<I, P>>;
   static constexpr int kGroupWarps = Stages<P>::kGroupWarps;
 
  public:
@@ -35,10 +39,13 @@ class HopperKernel {
         ring_(uniform(shared_address(shared))) {}
   KDX_DEVICE void initialize(u32 lane) const {
     ring_.initialize(lane, Producer<P>::kArrivals,
-                     /*consumer_threads=*/StageScales<P>::kInStage * kGroupWarps * 32);
+                     /*consumer_threads=*/P::kRowBlocks * kGroupWarps * 32);
+    if constexpr (P::kGathers && P::kSwapped && I::kFusesQuantize)
+      TileQuantizer<I>::initialize(shared_, lane);
   }
   KDX_DEVICE void prefetch() const {
     if constexpr (!P::B::kPacked) prefetch_tensor_map(launch_.weights_map);
+    if constexpr (!P::kGathers) prefetch_tensor_map(launch_.rows_map);
   }
 
   KDX_DEVICE void produce(u32) const {
@@ -58,14 +65,26 @@ class HopperKernel {
         ring_.skip(k_tiles);
         continue;
       }
-      const TileEpilogue<I, P> epilogue(launch_.moe, product_, work, tile);
+      const Epilogue epilogue(launch_.moe, product_, work, tile);
       ring_.ping_pong().wait_turn(group, count / 2);
-      compute(tile, work.rows, k_tiles, [&] { ring_.ping_pong().pass_turn(group, tile.lane); });
-      epilogue.finish();
+      if constexpr (P::kSwapped) {
+        compute(tile, work.rows, k_tiles, [&] { ring_.ping_pong().pass_turn(group, tile.lane); });
+      } else {
+        compute_unswapped(tile, work.rows, k_tiles);
+      }
+      epilogue.finish(shared_);
     }
   }
 
  private:
+  KDX_DEVICE auto block_scales(const Tile& tile) const {
+    if constexpr (P::kRowBlocks) {
+      return StageScales<P>{shared_, tile};
+    } else {
+      return pipeline::NoScales{};
+    }
+  }
+
   template <class Queued>
   KDX_DEVICE void compute(Tile& tile, int rows, int k_tiles, Queued queued) {
     tile.clear();
@@ -77,8 +96,7 @@ class HopperKernel {
         pipeline::multiply_narrow<P, Mma, Mma::kWidth>(tile, ring_, shared_, 0, k_tiles,
                                                        packing_of<P>(launch_.moe), queued);
       } else if constexpr (P::kPromotes) {
-        tile.template multiply_promoting<Mma, Mma::kWidth>(ring_, k_tiles,
-                                                           StageScales<P>{shared_, tile});
+        tile.template multiply_promoting<Mma, Mma::kWidth>(ring_, k_tiles, block_scales(tile));
         queued();
       } else {
         tile.template multiply<Mma, Mma::kWidth>(ring_, k_tiles, queued);
@@ -86,9 +104,16 @@ class HopperKernel {
     });
   }
 
+  KDX_DEVICE void compute_unswapped(Tile& tile, int rows, int k_tiles) {
+    const UnswappedScales<P> scales{{shared_, tile}};
+    tile.clear();
+    if (tile.first_row() >= int(uniform(rows))) return tile.discard(ring_, k_tiles, scales);
+    tile.multiply_promoting(ring_, k_tiles, scales);
+  }
+
   const HopperArguments& launch_;
   const Product& product_;
-  const char* shared_;
+  char* shared_;
   Stages<P> ring_;
 };
 

@@ -2,7 +2,7 @@
 // them. A thread holds two lines of each panel of weights, for two of every eight rows.
 #pragma once
 
-#include "fused_moe/hopper_tiles.h"
+#include "fused_moe/hopper_quantize.h"
 #include "fused_moe/tensors.h"
 #include "pipeline/hopper/main_loop.h"
 #include "tile/atomic.h"
@@ -18,6 +18,8 @@ class TileEpilogue {
   // The rows that are finished at once.
   static constexpr int kChunk = least(power_of_two_in(kRows), 32), kValues = kChunk / 2;
   static constexpr bool kAtomic = I::kAtomic && !P::kGathers, kBiases = I::kGptOss && P::kGathers;
+  static constexpr bool kQuantizes = I::kFusesQuantize && P::kGathers;
+  static constexpr bool kWoven = I::kWovenTerms && !P::kGathers;
 
  public:
   // Loads what the rows and lines are multiplied by. The main loop hides the latency.
@@ -42,7 +44,56 @@ class TileEpilogue {
     }
   }
 
-  KDX_DEVICE void finish() const {
+  KDX_DEVICE void finish(char* shared) const {
+    if constexpr (kQuantizes) {
+      quantize(TileQuantizer<I>(shared, tile_.lane));
+    } else {
+      each_chunk([&](const float (&values)[kPanels][kValues], int first_row) {
+#pragma unroll
+        for (int panel = 0; panel < kPanels; panel += kWoven ? 2 : kParts) {
+          if constexpr (kWoven) {
+            write_woven(values[panel], values[panel + 1], first_row, panel);
+          } else if constexpr (kSharesPanel<P>) {
+            write_first_line(values[panel], first_row);
+          } else {
+            write(values[panel], first_row, panel);
+          }
+        }
+      });
+    }
+  }
+
+ private:
+  using LineScale = Factor<P::B::Scale::kType>;
+  using Bias = Factor<DataType::kNone>;
+
+  KDX_DEVICE void quantize(const TileQuantizer<I>& quantizer) const {
+    const auto column = [&](int panel) { return first_column(panel) + tile_.warp * 16; };
+    float u[kPanels][kRows / 2] = {};
+    each_chunk([&](const float (&values)[kPanels][kValues], int first_row) {
+#pragma unroll
+      for (int panel = 0; panel < kPanels; panel += kParts) {
+#pragma unroll
+        for (int e = 0; e < kValues; ++e) u[panel][first_row / 2 + e] = values[panel][e];
+#pragma unroll
+        for (int row = 0; row < kChunk; row += 16)
+          quantizer.note(values[panel] + row / 2, first_row + row, product_.n - column(panel));
+      }
+    });
+    quantizer.agree(args_.down.row_scale, work_);
+#pragma unroll
+    for (int row = 0; row < kRows; row += 16) {
+      if (row >= work_.rows) break;
+#pragma unroll
+      for (int panel = 0; panel < kPanels; panel += kParts)
+        quantizer.store(u[panel] + row / 2, row, column(panel), args_.down.rows, work_);
+    }
+  }
+
+  // Calls visit(values, first row) with each chunk's results. Those of a gate and its up
+  // projection are in the gate's panel.
+  template <class Visit>
+  KDX_DEVICE void each_chunk(Visit visit) const {
     float line_scales[kPanels * 2], smooth_scales[kPanels * 2];
 #pragma unroll
     for (int i = 0; i < kPanels * 2; ++i) {
@@ -74,34 +125,32 @@ class TileEpilogue {
       if constexpr (P::kGathers) {
 #pragma unroll
         for (int panel = 0; panel < kPanels; panel += kParts) {
-          if constexpr (I::kGptOss && kParts == 2) {
-            gate_product(values[panel], values[panel + 1], activation_of<I>(args_));
-          } else {
-            activate(values[panel], activation_of<I>(args_));
+          if constexpr (kSharesPanel<P>) {
+            // The results are those of the thread's first line.
+            float up[kValues];
 #pragma unroll
-            for (int e = 0; e < kValues * (kParts - 1); ++e)
-              values[panel][e] *= values[panel + 1][e];
+            for (int e = 0; e < kValues; ++e) up[e] = values[panel][e | 2];
+            gate(values[panel], up);
+          } else {
+            gate(values[panel], values[panel + kParts - 1]);
           }
           if (expect_if_quantized(args_.smooth_scale.data))
             scale_lines(values[panel], smooth_scales + panel * 2);
-          write(values[panel], first, panel);
-        }
-      } else {
-#pragma unroll
-        for (int panel = 0; panel < kPanels; panel += I::kWovenTerms ? 2 : 1) {
-          if constexpr (I::kWovenTerms) {
-            write_woven(values[panel], values[panel + 1], first, panel);
-          } else {
-            write(values[panel], first, panel);
-          }
         }
       }
+      visit(values, first);
     }
   }
 
- private:
-  using LineScale = Factor<P::B::Scale::kType>;
-  using Bias = Factor<DataType::kNone>;
+  KDX_DEVICE void gate(float (&values)[kValues], float (&up)[kValues]) const {
+    if constexpr (I::kGptOss && kParts == 2) {
+      gate_product(values, up, activation_of<I>(args_));
+    } else {
+      activate(values, activation_of<I>(args_));
+#pragma unroll
+      for (int e = 0; e < kValues * (kParts - 1); ++e) values[e] *= up[e];
+    }
+  }
 
   // 16-bit calls seldom have scales, so that code is marked unlikely for them.
   static KDX_DEVICE bool expect_if_quantized(bool has_scale, bool or_always = false) {
@@ -153,6 +202,16 @@ class TileEpilogue {
       if (e % 4 >= 2 || row >= work_.rows) continue;
       const float run[] = {left[e], left[e + 2], right[e], right[e + 2]};
       store_whole(result_at(work_.first_row + row, place), narrow_all<f32, 4>(run));
+    }
+  }
+
+  KDX_DEVICE void write_first_line(const float (&values)[kValues], int first_row) const {
+    const int column = column_of<P>(work_, tile_.line_x(0, 0));
+#pragma unroll
+    for (int e = 0; e < kValues; ++e) {
+      const int row = first_row + row_of(e);
+      if (e % 4 < 2 && row < work_.rows && has_column(column))
+        *result_at(work_.first_row + row, column) = narrow<Result>(values[e]);
     }
   }
 

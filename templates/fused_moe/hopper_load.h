@@ -19,7 +19,9 @@ class Producer {
   using TileB = typename Stages<P>::TileB;
   static constexpr int kSharers = P::B::kSharers;
   static constexpr bool kPacked = P::B::kPacked;
-  static constexpr bool kCopies = P::kGathers || kPacked || StageScales<P>::kInStage;
+  static constexpr bool kCopies = P::kGathers || kPacked || P::kRowBlocks;
+  // With few rows, L2 can hold x, y and the terms if the weights do not displace them.
+  static constexpr bool kStreams = P::A::kLines <= 64;
 
  public:
   // On a stage's full barrier.
@@ -41,24 +43,21 @@ class Producer {
   KDX_DEVICE void load_items(Stages<P> ring) const {
     const int k_tiles = ceil_div(product_.k, P::A::kDepth);
     // The second product starts only after the first has waited for the sort. So its routing and
-    // its weights are ready, and only its rows wait for the first product: the first item's
-    // weights are loaded `early`, into all the stages, unless they are packed.
+    // its weights are ready, and only its rows wait for the first product. The weights of so many
+    // stages are loaded `early`, unless they are packed.
     if constexpr (P::kGathers || kPacked) await_earlier_kernels();
     ExpertTiles<P> tiles(launch_.moe.routing, product_);
-    for (int early = kPacked ? 0 : least(k_tiles, P::kStages); tiles.more(); early = 0) {
+    int early = 0;
+    if constexpr (!kPacked) {
+      early = P::kGathers ? least(k_tiles, P::kStages) : P::kStages;
+      as_leader([&] { load_early(ring, tiles, k_tiles, early); });
+      if constexpr (!P::kGathers) await_earlier_kernels();
+    }
+    for (; tiles.more(); early = most(early - k_tiles, 0)) {
       const Work work = tiles.take();
-      as_leader([&] {
-        Stages<P> ahead = ring;
-#pragma unroll 1
-        for (int tile = 0; tile < early; ++tile, ahead.advance()) load_weights(ahead, work, tile);
-      });
-      if (early > 0 && !P::kGathers) await_earlier_kernels();
-
       const auto gather = gather_of(work);
       const auto packed = packed_loader_of(work);
-      const u32 sorted = work.nearest(thread_);
-      const u32 scaled_row =
-          P::kGathers && P::kRowBlocks ? launch_.moe.routing.tokens[sorted] : sorted;
+      const auto scales = scale_loader_of(work);
       // A gather's loop is compiled for each width.
       pipeline::with_instruction<P>(P::kGathers ? uniform(work.rows) : 0, [&](auto mma) {
         pipeline::fill_stages(ring, k_tiles, [&](int tile) {
@@ -69,13 +68,23 @@ class Producer {
           if constexpr (P::kGathers)
             gather.template load<decltype(mma)::kWidth>(ring.tile_a(), tile);
           if constexpr (kPacked) packed.load(ring.tile_b(), tile);
-          if constexpr (StageScales<P>::kInStage)
-            StageScales<P>::load(ring, product_, work, tile, thread_, scaled_row);
+          if constexpr (P::kRowBlocks) scales.load(ring, tile);
           if constexpr (kCopies) ring.full().arrive_after_cp_async();
         });
       });
     }
     ring.producer_tail();
+  }
+
+  // The weights of so many `stages`, which may be those of several items.
+  KDX_DEVICE void load_early(Stages<P> ring, ExpertTiles<P> tiles, int k_tiles, int stages) const {
+#pragma unroll 1
+    for (; tiles.more() && stages > 0; stages -= k_tiles) {
+      const Work work = tiles.take();
+#pragma unroll 1
+      for (int tile = 0; tile < least(k_tiles, stages); ++tile, ring.advance())
+        load_weights(ring, work, tile);
+    }
   }
 
   template <class Task>
@@ -91,10 +100,19 @@ class Producer {
   KDX_DEVICE auto gather_of(const Work& work) const {
     if constexpr (P::kGathers) {
       const Strided& x = product_.rows;
-      return pipeline::GatherLoader<typename P::A>(product_.k, thread_, [&](int line) {
-        const u32 token = launch_.moe.routing.tokens[work.nearest(line)];
-        return static_cast<const typename P::A::Type*>(x.data) + x.index(token);
-      });
+      const u32 pitch = u64(x.strides[0]) / elements_in<typename P::A::Type>(16);
+      const u32* tokens = launch_.moe.routing.tokens;
+      return pipeline::GatherLoader<typename P::A>(
+          x.data, product_.k, opaque(thread_),
+          [&](int line) { return tokens[work.nearest(line)] * pitch; });
+    } else {
+      return nullptr;
+    }
+  }
+
+  KDX_DEVICE auto scale_loader_of(const Work& work) const {
+    if constexpr (P::kRowBlocks) {
+      return ScaleLoader<P>(launch_.moe.routing, product_, work, opaque(thread_));
     } else {
       return nullptr;
     }
@@ -147,9 +165,16 @@ class Producer {
       const TensorMap& map = P::kAnyOrder && part ? launch_.rows_map : launch_.weights_map;
 #pragma unroll
       for (int slab = 0; slab < TileB::kSlabs; ++slab) {
-        tma_load<kSharers>(ring.tile_b() + slab * TileB::kSlabBytes + line * 128, map,
-                           {tile * P::A::kDepth + slab * TileB::kSlabK, row, int(work.expert)},
-                           ring.full());
+        const u32 place = ring.tile_b() + slab * TileB::kSlabBytes + line * 128;
+        const BoxOrigin at{tile * P::A::kDepth + slab * TileB::kSlabK,
+                           kSharesPanel<P> ? column / kTurnLines<P> : row, int(work.expert)};
+        if constexpr (kSharesPanel<P>) {
+          tma_load_5d<1>(place, map, at, ring.full(), 1);
+        } else if (kStreams && work.is_alone) {
+          tma_load_once<kSharers>(place, map, at, ring.full());
+        } else {
+          tma_load<kSharers>(place, map, at, ring.full());
+        }
       }
     }
   }

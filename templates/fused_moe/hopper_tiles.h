@@ -29,14 +29,27 @@ class ExpertTiles {
   KDX_DEVICE bool more() const { return tiles_.more(); }
   // Also starts to load the next item's band.
   KDX_DEVICE Work take() {
-    const Work work = work_at<P::A::kLines, P::kWidthStep, kCluster>(band_, tiles_.item(),
-                                                                     columns_.value, tiles_.rank());
+    const Work work = own_work();
     tiles_.advance();
     if (more()) band_ = band_of(tiles_.item());
     return work;
   }
 
  private:
+  KDX_DEVICE Work own_work() const {
+    constexpr int kRows = P::A::kLines, kStep = P::kWidthStep;
+    if constexpr (P::kSwapped || kCluster == 1) {
+      return work_at<kRows, kStep, kCluster>(band_, tiles_.item(), columns_.value, tiles_.rank());
+    } else {
+      // A cluster takes as long as its fuller block, so with long steps both have as many.
+      Work work = work_at<2 * kRows, 2 * kStep>(band_, tiles_.item(), columns_.value);
+      const int first = least(work.rows, work.rows > kRows ? kRows : kStep);
+      work.rows = tiles_.rank() ? work.rows - first : first;
+      if (tiles_.rank() && work.rows > 0) work.first_row += first;
+      return work;
+    }
+  }
+
   KDX_DEVICE Band band_of(u32 item) const {
     return bit_cast<Band>(__ldcg(reinterpret_cast<const uint4*>(bands_ + columns_.quotient(item))));
   }
@@ -47,15 +60,22 @@ class ExpertTiles {
   pipeline::TileScheduler<kCluster> tiles_;
 };
 
+// The lines of the gate, or of the up projection, that lie together. A tile of one panel has both
+// in that, and then a thread's two lines are the halves of a column.
+template <class P>
+constexpr int kTurnLines = P::B::kLines < kPanelLines * P::kParts ? 8 : kPanelLines;
+template <class P>
+constexpr bool kSharesPanel = kTurnLines<P> < kPanelLines;
+
 // A line of the tile as a column of the results, and as the gate's (0) or the up projection's.
 template <class P>
 KDX_DEVICE int column_of(const Work& work, int line) {
   return work.column_tile * (P::B::kLines / P::kParts) +
-         line / (kPanelLines * P::kParts) * kPanelLines + line % kPanelLines;
+         line / (kTurnLines<P> * P::kParts) * kTurnLines<P> + line % kTurnLines<P>;
 }
 template <class P>
 KDX_DEVICE int part_of(int line) {
-  return line / kPanelLines % P::kParts;
+  return line / kTurnLines<P> % P::kParts;
 }
 
 }  // namespace kdx::moe

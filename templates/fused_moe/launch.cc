@@ -93,7 +93,8 @@ class Launches {
 
   Arguments arguments(Columns columns) const {
     const Strided y = y_at(p_.d_order_type ? s_.gathered_offset : s_.y_offset);
-    const Strided y_scales{at<void>(s_.y_scales_offset), {s_.y_scales_pitch, 1, 0}, DataType::kF32};
+    const Strided y_scales{
+        at<void>(s_.y_scales_offset), {s_.y_scales_pitch, s_.y_scales_step, 0}, DataType::kF32};
     const i64 first_scale = columns.first / s_.lines_per_scale;
     const int column_rows = 1 + p_.interleaved, part_rows = p_.interleaved ? 1 : p_.intermediate;
     // From [expert, row of g] to [expert, column, gate or up].
@@ -195,7 +196,11 @@ class Launches {
                         {128 * 8 / s_.tma_element_bits, s_.y_box_rows}};
     if (kernel == kDown && !driver::map_tensor(y, &hopper.rows_map)) return false;
     if (p_.packed) return queue_.launch(kernel, grid, hopper);
-    if (kernel == kMain && s_.maps_each_part) {
+    if (kernel == kMain && s_.turn_rows) {
+      weights.turn_rows = s_.turn_rows;
+      weights.second_offset = own.weights.index(0, own.part_rows);
+      weights.strides[0] *= own.column_rows;
+    } else if (kernel == kMain && s_.maps_each_part) {
       weights.extents[1] = own.n;
       weights.strides[0] *= own.column_rows;
       BoxedTensor up = weights;

@@ -5,6 +5,13 @@
 
 namespace kdx::moe {
 
+// The scale of values whose largest magnitude has those bits.
+template <class I>
+KDX_DEVICE float scale_for(u32 largest) {
+  const float quotient = bit_cast<float>(largest) / I::kQmax;
+  return quotient == 0 ? 1 : quotient;
+}
+
 // A team, which is a wave or a helper kernel's whole block, narrows `count` values and returns
 // their scale. Both arrays reach a multiple of 4.
 template <class I, int kTeam>
@@ -29,7 +36,7 @@ KDX_DEVICE float quantize_span(const float* u, typename I::Y* y, int count, u32*
 #pragma unroll
     for (int wave = 0; wave < kTeam / kWaveSize; ++wave) largest = most(largest, shared[wave]);
   }
-  const float quotient = bit_cast<float>(largest) / I::kQmax, scale = quotient == 0 ? 1 : quotient;
+  const float scale = scale_for<I>(largest);
 
 #pragma unroll 4
   for (int at = first; at < count; at += kTeam * 4) {

@@ -11,6 +11,12 @@ namespace kdx::moe {
 // Where the counter of an expert that is not here starts. No number of pairs makes that positive.
 constexpr u32 kNoRow = 0x80000000;
 
+// An instance, for a call whose ids have that type.
+template <class I, DataType kType>
+struct WithIndex : I {
+  static constexpr DataType kIndex = kType;
+};
+
 // Calls visit(pair, token, expert, weight) for this block's pairs. A bad id is given as `experts`.
 template <class I, class Visit>
 KDX_DEVICE void each_pair(const SortArguments& args, Visit visit) {
@@ -131,22 +137,93 @@ KDX_DEVICE void place_experts(const SortArguments& args, SortShared& shared) {
   block_barrier();
 }
 
+// Records the `row` that a pair has, which is negative if it has none.
+template <class I, class XScale>
+KDX_DEVICE void write_pair(const SortArguments& args, const SortShared& shared, u32 pair, u32 token,
+                           u32 expert, float weight, int row, XScale x_scale) {
+  const Routing& routing = args.routing;
+  const float before = args.weights_input ? weight : 1, after = args.weights_input ? 1 : weight;
+  routing.rows[pair] = row;
+  if constexpr (I::kGptOss) routing.routes[pair] = {row < 0 ? -1 : shared.places[expert], after};
+  if (row < 0) return;
+  routing.tokens[row] = token;
+  if constexpr (!(I::kWgmma && I::Up::kRowBlocks))
+    routing.x_factors[row] = I::Up::kRowBlocks ? before : before * x_scale();
+  routing.y_factors[row] = after;
+}
+
+// For decoding, where the sort's latency counts. Each thread keeps up to kEach pairs, and there is
+// no mask. Experts claim their rows and tiles in any order, so nothing needs a scan.
+template <class I, u32 kEach>
+KDX_DEVICE void sort_few(const SortArguments& args, SortShared& shared) {
+  constexpr u32 kTileRows = I::Up::A::kLines * I::Up::B::kSharers;
+  const u32 thread = thread_index(), experts = least(args.experts, args.local_experts);
+  // Tiles in the high half, and rows in the low one.
+  u32* claimed = reinterpret_cast<u32*>(shared.scan);
+  for (u32 e = thread; e < experts; e += kHelperThreads) shared.counters[e] = 0;
+  if (thread == 0) *claimed = 0;
+  block_barrier();
+
+  await_earlier_kernels();
+  u32 tokens[kEach], ranks[kEach];
+  u64 ids[kEach];
+  Factor<I::kTopkWeight> weights[kEach];
+  Factor<I::Up::A::Scale::kType> x_scales[kEach];
+#pragma unroll
+  for (u32 i = 0; i < kEach; ++i) {
+    tokens[i] = least(thread + i * kHelperThreads, args.pairs - 1);
+    const u32 slot = args.topk.split(tokens[i]);
+    ids[i] = integer<I::kIndex>(args.ids, tokens[i], slot);
+    weights[i] = weights[i].load(args.weights, tokens[i], slot);
+    if constexpr (!I::Up::kRowBlocks) x_scales[i] = x_scales[i].load(args.x_scale, tokens[i]);
+  }
+  if (args.map.data) {
+#pragma unroll
+    for (u64& id : ids) id = id < args.mapped ? integer(args.map, id) : -1;
+  }
+#pragma unroll
+  for (u32 i = 0; i < kEach; ++i) {
+    const bool is_here = thread + i * kHelperThreads < args.pairs && ids[i] < experts;
+    ranks[i] = is_here ? add_in_shared(shared.counters + ids[i], 1) : kNoRow;
+  }
+  block_barrier();
+
+#pragma unroll 1
+  for (u32 e = thread; e < experts; e += kHelperThreads) {
+    const u32 rows = shared.counters[e];
+    if (rows == 0) continue;
+    const u32 start = add_in_shared(claimed, ceil_div(rows, kTileRows) << 16 | rows);
+    shared.counters[e] = u16(start);
+    if constexpr (I::kGptOss) shared.places[e] = e;
+    write_bands<kTileRows>(args.routing.bands, {e, u16(start), rows, start >> 16});
+  }
+  block_barrier();
+
+  if (thread == 0) *args.routing.totals = {u16(*claimed), *claimed >> 16, 0};
+#pragma unroll
+  for (u32 i = 0; i < kEach; ++i) {
+    const u32 pair = thread + i * kHelperThreads;
+    if (pair >= args.pairs) break;
+    write_pair<I>(args, shared, pair, tokens[i], ids[i], weights[i].value(args.weights),
+                  ranks[i] == kNoRow ? kNoRow : shared.counters[ids[i]] + ranks[i],
+                  [&] { return x_scales[i].value(args.x_scale); });
+  }
+}
+
 template <class I>
 KDX_DEVICE void sort(const SortArguments& args, SortShared& shared) {
-  const Routing& routing = args.routing;
+  if constexpr (I::kWgmma) {
+    if (args.pairs <= kHelperThreads && !args.mask.data) return sort_few<I, 1>(args, shared);
+    if (args.pairs <= kFewPairs && !args.mask.data)
+      return sort_few<I, kFewPairs / kHelperThreads>(args, shared);
+  }
   await_earlier_kernels();
   if (args.blocks == 1) count_own_pairs<I>(args, shared.counters);
   place_experts<I>(args, shared);
   each_pair<I>(args, [&](u32 pair, u32 token, u32 expert, float weight) {
     const int row = expert < args.experts ? add_in_shared(shared.counters + expert, 1) : kNoRow;
-    const float before = args.weights_input ? weight : 1, after = args.weights_input ? 1 : weight;
-    routing.rows[pair] = row;
-    if constexpr (I::kGptOss) routing.routes[pair] = {row < 0 ? -1 : shared.places[expert], after};
-    if (row < 0) return;
-    routing.tokens[row] = token;
-    routing.x_factors[row] =
-        I::Up::kRowBlocks ? before : before * factor<I::Up::A::Scale::kType>(args.x_scale, token);
-    routing.y_factors[row] = after;
+    write_pair<I>(args, shared, pair, token, expert, weight, row,
+                  [&] { return factor<I::Up::A::Scale::kType>(args.x_scale, token); });
   });
 }
 

@@ -73,43 +73,39 @@ struct BlockScales {
   using Tile = WarpgroupTile<I>;
   using Layout = ScaleStages<I>;
   using Turns = LineTurns<I::kParts, I::kSwapped ? 2 : 4>;
-  static constexpr int kSlabs = Layout::Slabs::kSlabs, kRuns = Tile::kColumns / Layout::kRun;
-  static constexpr int kOwnRows = I::kSwapped ? Tile::kSums / 2 : Tile::kRepeatsX * 2;
-  static constexpr bool kReadsLate = false;
 
-  struct Values {
-    float a[kSlabs][kOwnRows], b[kSlabs][kRuns][I::kParts];
+  template <int kWidth>
+  struct Factors {
+    static constexpr int kRows = I::kSwapped ? kWidth / 4 : 2;
+    static constexpr int kRuns = I::kSwapped ? 1 : kWidth / Layout::kRun;
+    float values[kRuns * I::kParts * kRows];
 
-    KDX_DEVICE float at(int slab, int i, int e) const {
-      return a[slab][I::kSwapped ? e / 4 * 2 + e % 2 : i * 2 + e / 2 % 2] *
-             b[slab][I::kSwapped ? i : e / 4 * 8 / Layout::kRun][Turns::part(e)];
+    KDX_DEVICE float at(int e) const {
+      const int run = I::kSwapped ? 0 : e / 4 * 8 / Layout::kRun;
+      const int row = I::kSwapped ? e / 4 * 2 + e % 2 : e / 2 % 2;
+      return values[(run * I::kParts + Turns::part(e)) * kRows + row];
     }
   };
 
   const char* shared;
   const Tile& tile;
 
-  KDX_DEVICE Values of_stage(const ProductStages<I>& ring) const {
-    const u32 first_run = (I::kSwapped ? tile.first_x : tile.first_y) / Layout::kRun;
-    Values values;
+  template <int kWidth>
+  KDX_DEVICE Factors<kWidth> factors(const ProductStages<I>& ring, int slab, int i,
+                                     int first) const {
+    using Found = Factors<kWidth>;
+    const auto* rows = reinterpret_cast<const float*>(shared + Layout::offset(ring.stage, slab));
+    const u32 column = I::kSwapped ? tile.first_x + i * 64 : tile.first_y + first * 2;
+    const float* columns = rows + Layout::kRows + column / Layout::kRun * I::kParts;
+    Found found;
 #pragma unroll
-    for (int slab = 0; slab < kSlabs; ++slab) {
-      const auto* scales =
-          reinterpret_cast<const float*>(shared + Layout::offset(ring.stage, slab));
-#pragma unroll
-      for (int r = 0; r < kOwnRows; ++r) {
-        const int row = I::kSwapped ? tile.row(0, r / 2 * 4 + r % 2) : tile.row(r / 2, r % 2 * 2);
-        values.a[slab][r] = scales[row];
-      }
-#pragma unroll
-      for (int i = 0; i < kRuns * I::kParts; ++i) {
-        values.b[slab][i / I::kParts][i % I::kParts] =
-            scales[Layout::kRows + first_run * I::kParts + i];
-      }
+    for (int at = 0; at < Found::kRuns * I::kParts * Found::kRows; ++at) {
+      const int r = at % Found::kRows, e = I::kSwapped ? first + r / 2 * 4 + r % 2 : r * 2;
+      found.values[at] = rows[tile.row(i, e)] * columns[at / Found::kRows];
     }
-    ring.release_by_thread();
-    return values;
+    return found;
   }
+  KDX_DEVICE void release(const ProductStages<I>& ring) const { ring.release_by_thread(); }
 };
 
 }  // namespace kdx::gemm

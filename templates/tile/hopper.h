@@ -205,7 +205,29 @@ KDX_DEVICE void tma_load(u32 destination, const TensorMap& map, BoxOrigin at, Ba
         : "memory");
   }
 }
-// The same from a map with two more dimensions after the innermost, which a box spans whole.
+// tma_load to all kBlocks blocks, of what nothing reads again. L2 evicts that first, so it
+// displaces little.
+template <int kBlocks>
+KDX_DEVICE void tma_load_once(u32 destination, const TensorMap& map, BoxOrigin at, Barrier done) {
+  u64 policy;
+  asm volatile("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  if constexpr (kBlocks == 1) {
+    asm volatile(
+        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        ".L2::cache_hint [%0], [%1, {%2,%3,%4}], [%5], %6;" ::"r"(destination),
+        "l"(&map), "r"(at.inner), "r"(at.outer), "r"(at.batch), "r"(done.address), "l"(policy)
+        : "memory");
+  } else {
+    asm volatile(
+        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        ".multicast::cluster.L2::cache_hint [%0], [%1, {%2,%3,%4}], [%5], %6, %7;" ::"r"(
+            destination),
+        "l"(&map), "r"(at.inner), "r"(at.outer), "r"(at.batch), "r"(done.address),
+        "h"(u16((1 << kBlocks) - 1)), "l"(policy)
+        : "memory");
+  }
+}
+// tma_load from a map with two more dimensions after the innermost, which a box spans whole.
 template <int kBlocks>
 KDX_DEVICE void tma_load_5d(u32 destination, const TensorMap& map, BoxOrigin at, Barrier done,
                             u16 ranks, Eviction eviction = Eviction::kNormal) {

@@ -61,9 +61,11 @@ def test_the_instances_of_an_order_agree(folder, problem):
         Gemm(300, 128, 8192, "bf16", out_dtype="f32"),
         Gemm(300, 2048, 1024, "bf16", gated=True, activation="silu"),
         FusedMoe(300, 1024, 512, 8, 2, "bf16"),
+        FusedMoe(300, 1024, 512, 8, 2, "fp8", block_scales=True),
+        Gemm(300, 4096, 1024, "fp8", a_scale="block", b_scale="block"),
         Attention(2, 300, 700, 8, 128, "bf16", kv_heads=2, form="paged", causal=True),
     ],
-    ids=["f32", "bias", "split", "gated", "experts", "attention"],
+    ids=["f32", "bias", "split", "gated", "experts", "fp8 experts", "fp8", "attention"],
 )
 def test_the_shipped_instances_of_an_order_agree(gpu, problem):
     path = gpu.lib.native(gpu.lib.runnable_targets()[0]).path

@@ -163,18 +163,16 @@ class GatherLoader {
   static constexpr int kPasses = ceil_div(Operand::kLines, kPassLines);
 
  public:
-  // address_of(line) gives a 16-byte aligned line of the tile. It is asked for every line, rounded
-  // up to 16, and all must be readable.
-  template <class AddressOf>
-  KDX_DEVICE GatherLoader(int k, u32 thread, AddressOf address_of)
-      : depth_(k - thread % 8 * elements_in<T>(16)), thread_(thread) {
+  // offset_of(line) gives where a line of the tile starts in `matrix`, in units of 16 bytes. It is
+  // asked for every line, rounded up to 16, and all must be readable.
+  template <class OffsetOf>
+  KDX_DEVICE GatherLoader(const void* matrix, int k, u32 thread, OffsetOf offset_of)
+      : matrix_(static_cast<const char*>(matrix)),
+        depth_(k - thread % 8 * elements_in<T>(16)),
+        thread_(thread) {
 #pragma unroll
-    for (int pass = 0; pass < kPasses; ++pass) {
-      const T* line = address_of(pass * kPassLines + thread / 8);
-      lines_[pass] = reinterpret_cast<const char*>(line) + thread % 8 * 16;
-      // Opaque, or the compiler would work it out again for each copy.
-      asm("" : "+l"(lines_[pass]));
-    }
+    for (int pass = 0; pass < kPasses; ++pass)
+      offsets_[pass] = offset_of(pass * kPassLines + thread / 8) + thread % 8;
   }
 
   // Copies the first kLines lines. That is a constant because these threads issue slowly while
@@ -193,15 +191,22 @@ class GatherLoader {
         }
       };
       if (__builtin_expect(!Operand::kPadK || k < depth_, 1)) {
-        each_pass([&](u32 to, int pass) { cp_async<16>(to, lines_[pass] + bytes_of<T>(u32(k))); });
+        const char* column = matrix_ + bytes_of<T>(u32(k));
+        each_pass([&](u32 to, int pass) {
+          // Left to itself, the compiler would keep 64 bits for each line.
+          const char* from;
+          asm("mad.wide.u32 %0, %1, 16, %2;" : "=l"(from) : "r"(offsets_[pass]), "l"(column));
+          cp_async<16>(to, from);
+        });
       } else {
-        each_pass([&](u32 to, int) { cp_async_zeros(to, lines_[0]); });
+        each_pass([&](u32 to, int) { cp_async_zeros(to, matrix_); });
       }
     }
   }
 
  private:
-  const char* lines_[kPasses];
+  const char* matrix_;
+  u32 offsets_[kPasses];
   int depth_;
   u32 thread_;
 };

@@ -26,17 +26,20 @@ KDX_DEVICE void with_instruction(int lines, Visit visit) {
 // The scales of the promoting loop, for a product that has none. An op with block scales passes a
 // class with the same members.
 struct NoScales {
-  // Whether `at` reads the stage. Each consumer thread then releases that after its last use.
-  // Scales that of_stage reads from the stage release it there.
-  static constexpr bool kReadsLate = false;
+  // What the sums of one instruction are multiplied by, held in registers.
+  template <int kWidth>
+  struct Factors {
+    KDX_DEVICE float at(int) const { return 1.0f; }
+  };
 
-  // Gives the scales of the ring's current stage, once that is full.
-  template <class Stages>
-  KDX_DEVICE NoScales of_stage(const Stages&) const {
+  // Reads those of the current stage's `slab`, for sums[i] from number `first` on.
+  template <int kWidth, class Stages>
+  KDX_DEVICE Factors<kWidth> factors(const Stages&, int slab, int i, int first) const {
     return {};
   }
-  // Of what of_stage gave: the factor on sums[i][e] in that slab.
-  KDX_DEVICE float at(int, int, int) const { return 1.0f; }
+  // Called by each thread once it has read all its scales of the current stage.
+  template <class Stages>
+  KDX_DEVICE void release(const Stages&) const {}
 };
 
 // What a pointer to an absent scale points to.
@@ -115,32 +118,63 @@ struct WarpgroupTile {
   // The same, with promotion. The tensor cores keep too few bits of an fp8 sum to run through all
   // of K, and block scales change with every slab. So each instruction sums one slab into registers
   // of its own, and the CUDA cores scale that and add it in f32.
+  // Where registers allow, two sets of them take turns, and one is added while the other is summed.
   template <class Mma = typename I::Mma, int kLines = kLinesY, class Stages, class BlockScales>
-  KDX_DEVICE void multiply_promoting(Stages& ring, int k_tiles, BlockScales block_scales) {
+  KDX_DEVICE void multiply_promoting(Stages& ring, int k_tiles, BlockScales scales) {
+    using Factors = typename BlockScales::template Factors<Mma::kWidth>;
     constexpr int kRepeatsY = kLines / Mma::kWidth, kPartial = Mma::kWidth / 2;
     constexpr int kSteps = TileX::kSlabs * kRepeatsX * kRepeatsY;
-    typename Mma::Sum partial[kPartial] = {};
+    constexpr int kSetRegisters = kPartial + sizeof(Factors) / 4;
+    constexpr int kRoom = I::kWavesM * I::kWavesN * I::kWaveGroups == 1 ? 224 : 200;
+    constexpr int kAhead = kSteps > 1 && kRepeatsX * kSums + 2 * kSetRegisters <= kRoom;
+    typename Mma::Sum partial[kAhead + 1][kPartial] = {};
+    Factors factors[kAhead + 1] = {};
+    const auto repeat_of = [](int step) { return step / kRepeatsY % kRepeatsX; };
+    const auto first_of = [](int step) { return step % kRepeatsY * kPartial; };
+    const auto promote = [&](int step) {
+      pin_registers(partial[step & kAhead]);
+#pragma unroll
+      for (int e = 0; e < kPartial; ++e) {
+        sums[repeat_of(step)][first_of(step) + e] +=
+            float(partial[step & kAhead][e]) * factors[step & kAhead].at(e);
+      }
+    };
+    // While this warpgroup works out a descriptor, it has nothing in the tensor cores.
+    Stages start = ring;
+    start.stage = 0;
+    const u64 first_x = descriptor_x(start), first_y = descriptor_y(start);
 #pragma unroll 1
     for (int tile = 0; tile < k_tiles; ++tile, ring.advance()) {
+      const u32 to_stage = ring.stage * ((TileX::kBytes + TileY::kBytes) / 16);
+      const u64 x = first_x + to_stage, y = first_y + to_stage;
       ring.wait_full();
-      const auto scales = block_scales.of_stage(ring);
 #pragma unroll
       for (int step = 0; step < kSteps; ++step) {
-        const int slab = step / kRepeatsY / kRepeatsX, i = step / kRepeatsY % kRepeatsX,
-                  first = step % kRepeatsY * kPartial;
-        queue_slab<Mma>(partial, ring, slab, i, first * 2);
-        wgmma_wait<0>();
-        pin_registers(partial);
-        if (step + 1 == kSteps && !BlockScales::kReadsLate) ring.release(ring.stage, lane);
-#pragma unroll
-        for (int e = 0; e < kPartial; ++e)
-          sums[i][first + e] += float(partial[e]) * scales.at(slab, i, first + e);
+        const int slab = step / kRepeatsY / kRepeatsX;
+        auto& own = factors[step & kAhead];
+        const auto read_scales = [&] {
+          own = scales.template factors<Mma::kWidth>(ring, slab, repeat_of(step), first_of(step));
+        };
+        // A few are read first, so that they have arrived when the sums have. Many would hold up
+        // the wgmmas, and ptxas puts them between two of those unless a barrier stops it.
+        constexpr bool kFew = sizeof(Factors) <= 20 * 4;
+        if constexpr (kFew) read_scales();
+        queue_slab<Mma>(partial[step & kAhead], x, y, slab, repeat_of(step), first_of(step) * 2);
+        if constexpr (!kFew) {
+          __syncwarp();
+          read_scales();
+          pin_registers(own.values);
+        }
+        if (step + 1 == kSteps) scales.release(ring);
+        if (step >= kAhead && step - kAhead + 1 < kSteps) {
+          wgmma_wait<kAhead>();
+          promote(step - kAhead);
+        }
       }
-      if constexpr (BlockScales::kReadsLate) {
-        ring.release_by_thread();
-        __syncwarp();
-        ring.release(ring.stage, lane);
-      }
+      // ptxas serialises all the wgmmas if one is still running when the loop comes round.
+      wgmma_wait<0>();
+      ring.release(ring.stage, lane);
+      promote(kSteps - 1);
     }
   }
 
@@ -150,8 +184,7 @@ struct WarpgroupTile {
 #pragma unroll 1
     for (int tile = 0; tile < k_tiles; ++tile, ring.advance()) {
       ring.wait_full();
-      // Only for its release.
-      block_scales.of_stage(ring);
+      block_scales.release(ring);
       // No warp may still be waiting for a stage that another has released on its behalf.
       if constexpr (Stages::kReleasesByWarpgroup) named_barrier<128>(2 + thread_index() / 128);
       __syncwarp();
@@ -166,15 +199,15 @@ struct WarpgroupTile {
   }
 
   // Queues partial = one slab of the 64 lines `i` of X, times Y from `line` on.
-  template <class Mma, int N, class Stages>
-  KDX_DEVICE void queue_slab(typename Mma::Sum (&partial)[N], const Stages& ring, int slab, int i,
+  template <class Mma, int N>
+  KDX_DEVICE void queue_slab(typename Mma::Sum (&partial)[N], u64 x, u64 y, int slab, int i,
                              int line) const {
     pin_registers(partial);
     wgmma_fence();
 #pragma unroll
     for (int step = 0; step < 4; ++step) {
-      Mma::multiply(partial, descriptor_x(ring) + TileX{}.descriptor_step(i * 64, slab * 4 + step),
-                    descriptor_y(ring) + TileY{}.descriptor_step(line, slab * 4 + step),
+      Mma::multiply(partial, x + TileX{}.descriptor_step(i * 64, slab * 4 + step),
+                    y + TileY{}.descriptor_step(line, slab * 4 + step),
                     /*accumulate=*/step > 0);
     }
     wgmma_commit();

@@ -16,6 +16,15 @@ instances:
     shuffled: true
     gpt_oss: true
     block: {tile: 16x256x128, down_tile: 16x64x128, waves: 1x4, wave_tile: 16x16x32, pipeline: on_chip}
+  - targets: sm_90a
+    dtypes: int8
+    scales: block
+    gate_only: true
+    block: {tile: 128x128x128, waves: 2x1, wave_tile: 64x128x32}
+  - targets: sm_90a
+    dtypes: f16
+    gpt_oss: true
+    block: {tile: 24x64x64, waves: 1x1, wave_tile: 24x64x16}
   - targets: gfx1201
     dtypes: int8
     gate_only: true

@@ -307,6 +307,26 @@ def test_bad_calls_are_named(emulated, change, message):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("size", [1.0, 1e-25, 1e-41, 1e25, 0.0])
+def test_y_has_the_same_bits_whichever_kernel_narrows_it(gpu, size):
+    """`size` is that of y before it is scaled. At 1e-41 its scales are subnormal."""
+    problem = kerndex.FusedMoe(150, 256, 320, 4, 2, "fp8", block_scales=True)
+    instances = [own for own in accepting(gpu, problem) if getattr(own.config, "is_wgmma", False)]
+    if not instances:
+        pytest.skip("only wgmma narrows y in the first product's epilogue")
+    assert {own.config.fuses_quantize for own in instances} == {False, True}
+    t = layer(gpu, tokens=150, hidden=256, width=320)
+    t |= {name: gpu.normal(*t[name].shape, dtype=torch.float8_e4m3fn) for name in "xgd"}
+    shapes = {"a_scale": (150, 2), "g_scale": (4, 5, 2), "d_scale": (4, 2, 3)}
+    t |= {name: torch.rand(shape, device=gpu.device) / 2 for name, shape in shapes.items()}
+    t["y_smooth_scale"] = torch.full((4, 320), size, device=gpu.device)
+    t["d_scale"] *= 1e20 if size < 1 else 1
+    first, *others = (gpu.lib.fused_moe(**t, instance=own.id) for own in instances)
+    assert first.isfinite().all() and first.any() == (size > 0)
+    assert all(torch.equal(first, own) for own in others)
+
+
+@pytest.mark.gpu
 def test_a_captured_call_follows_new_routing(gpu):
     t = layer(gpu, tokens=600, hidden=256, width=256, experts=16, topk=4)
     plan = gpu.lib.plan(kerndex.FusedMoe(600, 256, 256, 16, 4, "bf16", index_dtype="int64"))

@@ -11,6 +11,8 @@ from support.building import written
 
 PORTABLE = {"targets": "gfx942", "tile": "32x128x64", "waves": "1x4", "wave_tile": "16x16x32"}
 WGMMA = {"targets": "sm_90a", "tile": "32x256x64", "waves": "1x2", "wave_tile": "16x64x16"}
+UNSWAPPED = WGMMA | {"dtypes": "fp8", "scales": "block", "tile": "128x256x128"}
+UNSWAPPED |= {"waves": "2x1", "wave_tile": "64x128x32"}
 INT8 = PORTABLE | {"dtypes": "int8", "tile": "32x128x128"}
 INT4 = PORTABLE | {"dtypes": {"g": "int4"}}
 
@@ -42,6 +44,10 @@ def declared(tmp_path, entry):
         (WGMMA | {"shuffled": True}, "use pipeline: two_stage"),
         (WGMMA | {"wave_tile": "64x128x16"}, "use wave_tile: 16x64x16"),
         (WGMMA | {"tile": "32x128x64"}, "must be a multiple of 256"),
+        (WGMMA | {"tile": "32x192x64", "waves": "1x1"}, "must be a multiple of 128"),
+        (UNSWAPPED | {"tile": "64x256x128"}, "use tile: 128x256x128"),
+        (UNSWAPPED | {"atomic": True}, "use atomic: false"),
+        (UNSWAPPED | {"scales": "row"}, "use wave_tile: 16x64x32"),
         (WGMMA | {"vector": 1}, "TMA reads"),
     ],
 )

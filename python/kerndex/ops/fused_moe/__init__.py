@@ -21,9 +21,8 @@ class FusedMoeOp(PackageOp[FusedMoeConfig, FusedMoe]):
     reference = staticmethod(reference)
 
     def kernels_of(self, config: FusedMoeConfig) -> tuple[str, ...]:
-        staged = not config.on_chip
-        needed = {"quantize": staged and config.qmax, "down": staged, "clear": config.atomic}
-        needed["gather"] = config.packed
+        needed = {"quantize": config.has_quantize_kernel, "down": not config.on_chip}
+        needed |= {"clear": config.atomic, "gather": config.packed}
         return tuple(name for name in self.kernels if needed.get(name, True))
 
     def operations(self, problem: FusedMoe) -> Number:

@@ -175,6 +175,8 @@ def cases(c: FusedMoeConfig) -> Iterator[Case[FusedMoe]]:
         ordered = _problem(c, rows + 3, (3, 2), -1, 1, **sizes)
         yield _case("each expert's inputs in its own order", _strided(c, ordered))
     if c.is_wgmma:
+        # Too many pairs for the one block that sorts few.
+        yield _case("many pairs", _problem(c, 80, (1, 1), 1, experts=35, topk=27))
         # An expert for each width of instruction, and few blocks that each take many tiles.
         counts = [width * c.cluster.m - index % 3 for index, width in enumerate(c.widths)]
         counts.append(13 * c.tile_rows + 5)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from kerndex.config import Config
 from kerndex.dtypes import DTYPES, FLOATS, INDICES, SPELLINGS, bits_of, bytes_of, elements_in
+from kerndex.formula import round_up
 from kerndex.keys import Choice, Extents, Flag, Integer, Params, Record, Shape, data_type, key
 from kerndex.limits import VECTOR_BYTES
 from kerndex.ops.fused_moe.problem import SCALES, SPANS
@@ -35,6 +36,8 @@ _TYPES = (
 # Beside a stage's scales for its rows, there is room for those of this many panels of weights.
 MAX_PANELS = 8
 HELPER_THREADS = 256
+# A wgmma thread reads its scales of this many rows at once.
+_SCALE_ROWS = 16
 
 
 class _Types(Record):
@@ -65,7 +68,14 @@ def _is_wgmma(target: Target, wave_tile: str) -> bool:
 
 
 def _scale_bytes(tile: Extents) -> int:
-    return bytes_of(tile.k // A_BLOCK_SCALES.depth * (tile.m + MAX_PANELS), A_BLOCK_SCALES.dtype)
+    """One stage's, as StageScales lays them out."""
+    scales: int = round_up(tile.m, _SCALE_ROWS) + MAX_PANELS
+    return bytes_of(tile.k // A_BLOCK_SCALES.depth * scales, A_BLOCK_SCALES.dtype)
+
+
+def _quantizer_bytes(tile: Extents, wave_groups: int) -> int:
+    """What TileQuantizer keeps: two words for each row."""
+    return wave_groups * tile.m * 8
 
 
 def _stages_for(prefix: str) -> Any:
@@ -76,8 +86,11 @@ def _stages_for(prefix: str) -> Any:
         if params["pipeline"] == "wgmma":
             if params["packed"]:
                 stage_bytes = tile_bytes(tile, params["dtypes"]["a"], "int8")
-            stage_bytes += _scale_bytes(tile) * (params["y_span"] == "block")
-            return max(2, min((target.shared_bytes - 512) // stage_bytes, 12))
+            room = target.shared_bytes - 512
+            if params["y_span"] == "block":
+                stage_bytes += _scale_bytes(tile)
+                room -= 0 if prefix else _quantizer_bytes(tile, params["wave_groups"])
+            return max(2, min(room // stage_bytes, 12))
         if params["pipeline"] == "skinny":
             return 2
         alone = params["pipeline"] == "two_stage"
@@ -121,6 +134,8 @@ class Product:
     # Whether the rows, or either operand, have block scales.
     row_blocks: bool
     by_block: bool
+    # Whether its warps find y's scales through shared memory.
+    quantizes: bool = False
 
     @property
     def columns(self) -> int:
@@ -129,14 +144,17 @@ class Product:
 
     @property
     def scale_bytes(self) -> int:
-        """wgmma: the shared memory for the block scales of all the stages."""
+        """wgmma: the shared memory for the block scales of all the stages, and for finding y's."""
         gemm = self.gemm
-        return gemm.stages * _scale_bytes(gemm.tile) * (gemm.is_wgmma and self.by_block)
+        staged = gemm.stages * _scale_bytes(gemm.tile) * (gemm.is_wgmma and self.by_block)
+        return staged + self.quantizes * _quantizer_bytes(gemm.tile, gemm.wave_groups)
 
     @property
     def shared_bytes(self) -> int:
         """The shared memory of a block that does only this GEMM."""
-        return self.gemm.shared_bytes + self.scale_bytes
+        gemm = self.gemm
+        # With wgmma, results go straight from registers to the workspace.
+        return gemm.shared_bytes - (gemm.staging_bytes if gemm.is_wgmma else 0) + self.scale_bytes
 
 
 @dataclass(frozen=True)
@@ -293,6 +311,28 @@ class FusedMoeConfig(Config):
         return DTYPES[self.dtypes.a].qmax or 0
 
     @property
+    def swapped(self) -> bool:
+        """wgmma: whether the weights, and not the tokens, are the instruction's 64-line operand."""
+        return self.wave_tile.n == WGMMA_LINES
+
+    @property
+    def shares_panel(self) -> bool:
+        """Whether the gate and the up projection share the 64 lines of one wgmma."""
+        return self.is_wgmma and self.tile.n == WGMMA_LINES and not self.gate_only
+
+    @property
+    def fuses_quantize(self) -> bool:
+        """Whether wgmma's first product narrows y itself: its tile must be one block of scales."""
+        is_a_block = self.tile.n == A_BLOCK_SCALES.depth * self.projections
+        fits = is_a_block and self.tile.m % _SCALE_ROWS == 0
+        return self.is_wgmma and self.y_span == "block" and fits
+
+    @property
+    def has_quantize_kernel(self) -> bool:
+        """Whether a kernel between the two products narrows y to 8 bits."""
+        return bool(self.qmax) and not (self.on_chip or self.fuses_quantize)
+
+    @property
     def combine_width(self) -> int:
         """The columns that a thread of the combine kernel adds up."""
         return max(int(self.vector.o), 4)
@@ -366,6 +406,7 @@ class FusedMoeConfig(Config):
             pads_k=self.pad_h,
             row_blocks=by_block,
             by_block=by_block,
+            quantizes=self.fuses_quantize and self.swapped,
         )
 
     @cached_property

@@ -5,25 +5,19 @@ from typing import Any, NamedTuple
 from kerndex.config import Estimate, Run
 from kerndex.dtypes import bytes_of
 from kerndex.formula import Number, ceil_div, maximum, minimum, root
-from kerndex.ops.fused_moe.config import FusedMoeConfig, Product
+from kerndex.ops.fused_moe.config import FusedMoeConfig
 from kerndex.ops.fused_moe.tiling import Tiling
+from kerndex.ops.fused_moe.wgmma_cost import FITTED, Rates, wgmma_microseconds
 from kerndex.pipeline.cost import (
     LAUNCH_MICROSECONDS,
     MASK_SHARE,
     bytes_per_microsecond,
     portable_busy,
     slowest,
-    widening_cycles,
 )
-from kerndex.pipeline.wgmma_cost import FITTED, step_microseconds
 
 # An atomic addition moves its bytes both ways, one element at a time.
 _ATOMIC_WEIGHT = 3
-# What one compute unit of an H100 can draw from memory.
-_BYTES_PER_MICROSECOND_PER_UNIT = 42e3
-_MOST_EXPOSED_TRIPS = 16
-# On an H100: to begin an output tile, for a megabyte through L2, and for a load's round trip.
-_TILE_MICROSECONDS, _CACHE_MICROSECONDS, _TRIP_MICROSECONDS = 0.15, 0.11, 0.4
 
 
 class _Load(NamedTuple):
@@ -46,32 +40,22 @@ def _load(c: FusedMoeConfig, p: Any) -> _Load:
     )
 
 
-def _wgmma_busy(product: Product, load: _Load, items: Number, k_tiles: Number, run: Run) -> Number:
-    gemm = product.gemm
-    width = minimum(load.rows / load.row_tiles + gemm.wave_tile.m / 2, gemm.tile.m)
-    # The weights count as so many lines of x.
-    lines = gemm.as_a_lines(0, gemm.tile.n) if gemm.widens_b else gemm.tile.n
-    step = step_microseconds(gemm, width * gemm.tile.n, width, width + lines)
-    if gemm.widens_b:
-        step = slowest(step, widening_cycles(gemm) / (gemm.target.gigahertz * 1e3))
-    storing = _TILE_MICROSECONDS + width * product.columns * 4 * FITTED.store / 1e6
-    tile = maximum(k_tiles * step, storing) if gemm.wave_groups == 2 else k_tiles * step + storing
-    streaming = k_tiles * lines * gemm.tile.k * gemm.a_bytes / _BYTES_PER_MICROSECOND_PER_UNIT
-    first_reads = load.busy_experts * gemm.cluster.m / load.row_tiles
-    loaded = items * k_tiles * (width + lines / gemm.cluster.m) * gemm.tile.k * gemm.a_bytes
-    busiest = ceil_div(items, run.compute_units) * maximum(tile, streaming * first_reads)
-    return maximum(busiest, loaded / 1e6 * _CACHE_MICROSECONDS)
+def estimate(c: FusedMoeConfig, p: Any, run: Run, rates: Rates = FITTED) -> Estimate:
+    """The time that the instance `c` should take for the problem's fields `p`, in that `run`.
+
+    `rates` are the wgmma pipeline's.
+    """
+    tiling = Tiling(c, p, run)
+    total = wgmma_microseconds(tiling, rates) if c.is_wgmma else _portable_microseconds(tiling)
+    general = c.pad_h + c.pad_i + (c.activation == "any") + c.gpt_oss
+    # The portable loop has to convert block scales whose type it does not know.
+    general += c.scales == "block" and not c.is_wgmma and c.dtypes.g_scale == "any"
+    return Estimate(total * (1 + MASK_SHARE * general))
 
 
-def _ring_delay(product: Product, items: Number, k_tiles: Number, run: Run) -> Number:
-    """The load latency that shows while the stages fill, which matters in a short kernel."""
-    trips = ceil_div(items, run.compute_units) * k_tiles / (product.gemm.stages - 1)
-    return minimum(trips, _MOST_EXPOSED_TRIPS) * _TRIP_MICROSECONDS / 2
-
-
-def estimate(c: FusedMoeConfig, p: Any, run: Run) -> Estimate:
-    """The time that the instance `c` should take for the problem's fields `p`, in that `run`."""
-    tiling, load, rate = Tiling(c, p, run), _load(c, p), bytes_per_microsecond(c.target)
+def _portable_microseconds(tiling: Tiling) -> Number:
+    c, p, run = tiling.c, tiling.p, tiling.run
+    load, rate = _load(c, p), bytes_per_microsecond(c.target)
     slices = tiling.column_tiles(c.up) if c.on_chip else 1
     terms_bytes = load.rows * slices * p.hidden * 4 * (_ATOMIC_WEIGHT if c.atomic else 1)
     y_bytes = 0 if c.on_chip else load.rows * p.intermediate * (5 if c.qmax else c.up.gemm.a_bytes)
@@ -83,9 +67,7 @@ def estimate(c: FusedMoeConfig, p: Any, run: Run) -> Estimate:
     for product, written in ((c.up, y_bytes), (c.down, terms_bytes)):
         gemm, (columns, depth) = product.gemm, tiling.extents(product)
         items, k_tiles = load.row_tiles * tiling.column_tiles(product), ceil_div(depth, gemm.tile.k)
-        if c.is_wgmma:
-            busy = _wgmma_busy(product, load, items, k_tiles, run)
-        elif c.on_chip and product is c.down:
+        if c.on_chip and product is c.down:
             # The same blocks go on through every tile of H.
             passes = c.up.columns // gemm.tile.k
             busy = tiling.column_tiles(product) * portable_busy(
@@ -97,9 +79,4 @@ def estimate(c: FusedMoeConfig, p: Any, run: Run) -> Estimate:
         readers = load.row_tiles if gemm.is_skinny else load.busy_experts
         weights = readers * columns * product.parts * depth
         total += slowest(busy, (bytes_of(weights, product.operands[1].dtype) + written) / rate)
-        if c.is_wgmma:
-            total += _ring_delay(product, items, k_tiles, run)
-    general = c.pad_h + c.pad_i + (c.activation == "any") + c.gpt_oss
-    # The portable loop has to convert block scales whose type it does not know.
-    general += c.scales == "block" and not c.is_wgmma and c.dtypes.g_scale == "any"
-    return Estimate(total * (1 + MASK_SHARE * general))
+    return total

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from kerndex.config import Fault
 from kerndex.dtypes import bits_of
 from kerndex.formula import round_up
+from kerndex.keys import Extents
 from kerndex.ops.fused_moe.config import ANY, MAX_PANELS, FusedMoeConfig, Product
 from kerndex.pipeline.access import legal_vectors
 from kerndex.pipeline.activations import SWIGLU_OAI
@@ -13,6 +14,7 @@ from kerndex.pipeline.faults import first_faults, no_wgmma, unmet
 from kerndex.pipeline.instruction import WARPGROUP_THREADS, WGMMA_LINES, wgmma_depth
 from kerndex.pipeline.shuffling import GROUP_ROWS
 
+_UNSWAPPED = Extents(WGMMA_LINES, 128, 32)
 _SHAPE_KEYS = ("tile", "waves", "wave_tile", "wave_groups", "stages")
 
 
@@ -92,10 +94,27 @@ def _pipeline(c: FusedMoeConfig) -> Iterator[Fault]:
         types = {getattr(c.dtypes, f"{name}_scale") for name in "agd"}
         if not c.qmax or types - {"f32", ANY}:
             yield Fault("scales", f"wgmma takes block scales in f32, for 8-bit inputs; {other}")
+    if c.scales == "block" and c.wave_tile == _UNSWAPPED:
+        yield from _unswapped(c)
+        return
     for product in c.products:
         if product.gemm.wave_tile.n != WGMMA_LINES:
             key, depth = f"{product.prefix}wave_tile", wgmma_depth(c.dtypes.a)
             yield Fault(key, f"the weights are wgmma's 64-line operand; use {key}: 16x64x{depth}")
+
+
+def _unswapped(c: FusedMoeConfig) -> Iterator[Fault]:
+    tile = Extents(128, 128 * c.projections, 128)
+    needs = {
+        f"tile: {tile}": c.tile == tile,
+        "a down_tile whose N is 128 or 256": c.down_tile.n in (128, 256),
+        "waves: 2x1 in both products": c.waves == c.down_waves == Extents(2, 1),
+        "one wave_tile for both": c.down_wave_tile == c.wave_tile,
+        "atomic: false": not c.atomic,
+        "gpt_oss: false": not c.gpt_oss,
+    }
+    if missing := unmet(needs):
+        yield Fault("wave_tile", f"with {_UNSWAPPED}, each warpgroup has 64 tokens; use {missing}")
 
 
 def _products(c: FusedMoeConfig) -> Iterator[Fault]:
@@ -125,12 +144,11 @@ def _product(c: FusedMoeConfig, product: Product) -> Iterator[Fault]:
         return
     if c.cluster.n != 1 or c.cluster.m > 2:
         yield Fault("cluster", "only two blocks can share, and only the weights; use 1x1 or 2x1")
-    if gemm.waves.m != 1:
+    if gemm.waves.m != 1 and c.swapped:
         yield Fault("waves", "warpgroups share out the weights, not the tokens; use 1x1 or 1x2")
-    if (
-        n % (unit := max(gemm.waves.n * product.parts, c.cluster.m) * WGMMA_LINES)
-        or n > MAX_PANELS * WGMMA_LINES
-    ):
+    parts = 1 if c.shares_panel and c.dtypes.g == c.dtypes.a else product.parts
+    unit = max(gemm.waves.n * parts, c.cluster.m) * WGMMA_LINES
+    if n % unit or n > MAX_PANELS * WGMMA_LINES:
         yield Fault("tile", f"the tile's N must be a multiple of {unit} up to 512, not {n}")
     if m > (most := WARPGROUP_THREADS if product.by_block else 256):
         yield Fault("tile", f"a tile holds at most {most} tokens here, not {m}")

@@ -6,7 +6,7 @@ from typing import Any
 from kerndex.config import Run
 from kerndex.dtypes import bytes_of, dtype_code, elements_in
 from kerndex.formula import Number, Rule, maximum
-from kerndex.limits import MAX_EXTENT, WINDOW_BYTES
+from kerndex.limits import MAX_EXTENT, VECTOR_BYTES, WINDOW_BYTES
 from kerndex.ops.fused_moe.config import ANY, HELPER_THREADS, FusedMoeConfig
 from kerndex.ops.fused_moe.problem import AXES, MATRICES, SCALES, SPANS
 from kerndex.ops.fused_moe.tiling import MAX_EXPERTS, Tiling
@@ -119,10 +119,10 @@ def _packed_rows(c: FusedMoeConfig, p: Any, name: str) -> Iterator[Rule]:
         yield _reach_rule("the copy of x in g_order", bytes_of(copied, c.dtypes.a))
 
 
-def _reach_rule(what: str, reach: Number) -> Rule:
+def _reach_rule(what: str, reach: Number, most: int = WINDOW_BYTES) -> Rule:
     return Rule(
         "limit",
-        reach <= WINDOW_BYTES,
+        reach <= most,
         f"{what} spans {reach} bytes, more than 32-bit offsets reach",
     )
 
@@ -148,11 +148,13 @@ def _access(c: FusedMoeConfig, p: Any, name: str) -> Iterator[Rule]:
         yield rule._replace(holds=rule.holds | is_empty) if rule.name == "stride" else rule
     if name == "out":
         return
-    if c.is_wgmma:
-        yield tma_rule(name, 0, *outer, *[2 * outer[-1]] * c.gpt_oss)
-        return
     reach = bytes_of(rows * strides["leading"], dtype)
-    yield _reach_rule("an expert of " * is_weights + name, reach)
+    if not c.is_wgmma:
+        yield _reach_rule("an expert of " * is_weights + name, reach)
+    elif is_weights:
+        yield tma_rule(name, 0, *outer, *[2 * outer[-1]] * c.gpt_oss)
+    else:
+        yield _reach_rule(name, reach, WINDOW_BYTES * VECTOR_BYTES)
 
 
 def _limits(c: FusedMoeConfig, p: Any, run: Run) -> Iterator[Rule]:

@@ -12,6 +12,8 @@ from kerndex.scales import B_BLOCK_SCALES
 # As in fused_moe/arguments.h.
 MAX_EXPERTS = 1024
 _BAND_BYTES = 16
+_FEW_PAIRS = 2048
+_TURN_ROWS = 8
 _WORDS_PER_PAIR, _WORDS_PER_ROUTE = 4, 2
 
 _PAIRS_PER_SORT_BLOCK = 1024
@@ -45,13 +47,17 @@ class Settings(NamedTuple):
     y_box_rows: Number
     # Whether the gate and the up projection each have a TMA tensor map.
     maps_each_part: Number
+    # Unless 0, one map deals them into the tile in turns of so many rows.
+    turn_rows: Number
     helper_shared_bytes: Number
     cluster: Number
     atomic: Number
     slices: Number
     slice_stride: Number
     y_pitch: Number
+    # From one row of y's scales to the next, and from one block to the next.
     y_scales_pitch: Number
+    y_scales_step: Number
     # The rows of d that share a scale.
     lines_per_scale: Number
     terms_pitch: Number
@@ -125,18 +131,20 @@ class Tiling:
         """The workspace's bytes, and the launcher's settings."""
         c, p, pairs = self.c, self.p, self.pairs
         sort_blocks = minimum(ceil_div(pairs, _PAIRS_PER_SORT_BLOCK), _MOST_SORT_BLOCKS)
+        if c.is_wgmma:
+            sort_blocks = where(pairs <= _FEW_PAIRS, minimum(sort_blocks, 1), sort_blocks)
         y_pitch = round_up(p.intermediate, elements_in(_PITCH_BYTES, c.dtypes.a))
         y, d = c.down.operands
-        y_scales_pitch = ceil_div(p.intermediate, y.scale.depth) if c.down.row_blocks else 0
+        y_blocks = ceil_div(p.intermediate, y.scale.depth) if c.down.row_blocks else 0
         pass_columns, terms_pitch, terms_bytes = self._terms()
         stored_rows = 0 if c.on_chip else pairs
         sizes = {
             "bands": (1 + self.row_tiles) * _BAND_BYTES,
             "rows": pairs * (_WORDS_PER_PAIR + _WORDS_PER_ROUTE * c.gpt_oss) * 4,
             "counts": sort_blocks * p.experts * 4,
-            "u": stored_rows * y_pitch * 4 if c.qmax else 0,
+            "u": stored_rows * y_pitch * 4 if c.has_quantize_kernel else 0,
             "y": bytes_of(stored_rows * y_pitch, c.dtypes.a),
-            "y_scales": bytes_of(stored_rows * y_scales_pitch, y.scale.dtype),
+            "y_scales": bytes_of(stored_rows * y_blocks, y.scale.dtype),
             "terms": terms_bytes,
         }
         if c.packed:
@@ -150,7 +158,7 @@ class Tiling:
             total = total + round_up(size, _PITCH_BYTES)
         del offsets["bands_offset"]
 
-        spans = pairs * maximum(y_scales_pitch, 1)
+        spans = pairs * maximum(y_blocks, 1)
         quantizers = minimum(spans, self.run.compute_units * _QUANTIZE_BLOCKS_PER_UNIT)
         settings = Settings(
             sort_blocks=sort_blocks,
@@ -158,7 +166,7 @@ class Tiling:
             up_threads=c.up.gemm.threads,
             up_shared_bytes=c.shared_bytes,
             up_column_tiles=self.column_tiles(c.up),
-            quantize_blocks=quantizers if c.qmax and not c.on_chip else 0,
+            quantize_blocks=quantizers if c.has_quantize_kernel else 0,
             down_blocks=0 if c.on_chip else self._blocks(c.down),
             down_threads=c.down.gemm.threads,
             down_shared_bytes=c.down.shared_bytes,
@@ -168,13 +176,15 @@ class Tiling:
             tma_element_bits=bits_of(c.dtypes.a) * c.is_wgmma,
             y_box_rows=c.y_box_rows,
             maps_each_part=c.gpt_oss and not c.gate_only,
+            turn_rows=_TURN_ROWS * c.shares_panel,
             helper_shared_bytes=c.helper_shared_bytes,
             cluster=c.cluster.m,
             atomic=c.atomic,
             slices=self.slices,
             slice_stride=0 if c.atomic else pairs * terms_pitch,
             y_pitch=y_pitch,
-            y_scales_pitch=y_scales_pitch,
+            y_scales_pitch=1 if c.fuses_quantize else y_blocks,
+            y_scales_step=pairs if c.fuses_quantize else 1,
             lines_per_scale=d.scale.lines if c.scales == "block" else 1,
             terms_pitch=terms_pitch,
             row_tiles=self.row_tiles,
