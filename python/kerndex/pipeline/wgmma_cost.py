@@ -3,9 +3,11 @@
 from typing import NamedTuple
 
 from kerndex.formula import Number
-from kerndex.pipeline.block_gemm import BlockGemm
+from kerndex.pipeline.block_gemm import SLAB_BYTES, BlockGemm
 from kerndex.pipeline.cost import slowest
 from kerndex.pipeline.instruction import WGMMA_LINES, wgmma_depth
+
+_PROMOTING_REGISTERS = 192
 
 
 class Rates(NamedTuple):
@@ -17,6 +19,12 @@ class Rates(NamedTuple):
     # Issuing one wgmma, and a million multiply-adds.
     instruction: Number = 0.0166
     multiply: Number = 0.28
+    # Promotion: a wait for the sums that nothing overlaps, with two warpgroups and with one; a
+    # million multiply-adds; and reading one slab's block scales.
+    sums_wait: Number = 0.03
+    lone_sums_wait: Number = 0.05
+    promote: Number = 0.02
+    block_scales: Number = 0.01
     # A megabyte that wgmma reads from shared memory, that TMA writes there, and that TMA delivers.
     shared_read: Number = 0.662
     shared_write: Number = 1.13
@@ -101,6 +109,16 @@ def step_work(c: BlockGemm, sums: Number, width: Number) -> tuple[Number, Number
     return multiplies, multiplies * (2 / WGMMA_LINES + 2 / width)
 
 
+def _promotion_microseconds(c: BlockGemm, multiplies: Number, rates: Rates) -> Number:
+    slabs = c.tile.k // SLAB_BYTES
+    # As multiply_promoting decides.
+    overlaps = c.accumulators_per_lane + c.wgmma_width <= _PROMOTING_REGISTERS
+    waits = 1 if overlaps else slabs * c.accumulators_per_lane * 2 // c.wgmma_width
+    wait = rates.lone_sums_wait if c.waves.m * c.waves.n == 1 else rates.sums_wait
+    scaling = (c.scales == "block") * slabs * rates.block_scales
+    return waits * wait + multiplies * rates.promote + scaling
+
+
 def step_microseconds(
     c: BlockGemm, sums: Number, width: Number, loaded_lines: Number, rates: Rates = FITTED
 ) -> Number:
@@ -119,6 +137,7 @@ def step_microseconds(
     return (
         rates.step
         + rates.wide_step * (c.cluster.m * c.cluster.n > 2)
+        + (_promotion_microseconds(c, multiplies, rates) if c.promotes else 0)
         + slowest(
             instructions * rates.instruction,
             multiplies * rates.multiply,
