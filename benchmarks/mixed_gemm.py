@@ -1,6 +1,7 @@
-"""bf16 by 4-bit weights: int4 in groups of 128 against Marlin and Machete, and MXFP4 against int4.
+"""bf16 by narrow weights: int4 in groups of 128 against Marlin and Machete, and MXFP4 against int4.
 
-Marlin and Machete come from vLLM. Without it, the peer is kerndex's own bf16 GEMM.
+Marlin and Machete come from vLLM. Without it, the peer is kerndex's own bf16 GEMM, as it is for
+8-bit weights and for grouped GEMM. A gated int4 GEMM runs against a plain one and act_and_mul.
 """
 
 import importlib.util
@@ -13,7 +14,8 @@ import kerndex
 from harness import Row, check_rows, library_from_command_line, print_family, race
 
 SHAPES = [(m, n, k) for n, k in ((4096, 14336), (28672, 4096)) for m in (1, 16, 64, 256)]
-GROUP = 128
+FEW_SHAPES = [(m, 28672, 4096) for m in (16, 2048)]
+GROUP, EXPERTS = 128, 8
 # From x to x @ W.T, with a copy of the weights of its own.
 Layer = Callable[[Any], Any]
 
@@ -54,9 +56,17 @@ def mxfp4_tensors(n: int, k: int) -> dict[str, Any]:
     }
 
 
-def ours(lib: kerndex.Library, format: str, tensors: dict[str, Any]) -> Layer:
+def eight_bit_tensors(format: str, n: int, k: int) -> dict[str, Any]:
+    values = (32 * torch.randn(n, k, device="cuda")).clamp(-127, 127)
+    return {
+        "weight": values.to(torch.int8 if format == "int8" else torch.float8_e4m3fn),
+        "weight_scale": (torch.rand(n, device="cuda") + 0.5) / 64,
+    }
+
+
+def ours(lib: kerndex.Library, format: str, tensors: dict[str, Any], **options: Any) -> Layer:
     weight = kerndex.pack_weight(format, **tensors)
-    return lambda x: lib.gemm(x, weight)
+    return lambda x: lib.gemm(x, weight, **options)
 
 
 def dense(lib: kerndex.Library, exact: Any) -> Layer:
@@ -64,15 +74,19 @@ def dense(lib: kerndex.Library, exact: Any) -> Layer:
     return lambda x: lib.gemm(x, weight)
 
 
-def raced(shape: tuple[int, int, int], exact: Any, makers: dict[str, Callable[[], Layer]]) -> Row:
-    """The first of the `makers` against the others. Its weights are `exact`."""
+def product(weights: Any) -> Layer:
+    return lambda x: x.float() @ weights.T
+
+
+def raced(shape: tuple[int, int, int], exact: Layer, makers: dict[str, Callable[[], Layer]]) -> Row:
+    """The first of the `makers` against the others. `exact` gives its result."""
     m, n, k = shape
     # So many copies of the weights that no call finds its own in the cache.
     copies = 3 * torch.cuda.get_device_properties(0).L2_cache_size // (n * k // 2) + 2
     sets = [{name: make() for name, make in makers.items()} for _ in range(copies)]
     x = torch.randn(m, k, device="cuda").bfloat16()
     first, *others = makers
-    check_rows(sets[0][first](x), x.float() @ exact.T)
+    check_rows(sets[0][first](x), exact(x))
 
     def call(name: str) -> Callable[[Any], Any]:
         return lambda layers: layers[name](x)
@@ -87,7 +101,7 @@ def int4(lib: kerndex.Library, shape: tuple[int, int, int]) -> Row:
     if importlib.util.find_spec("vllm") and lib.runnable_targets()[0] == "sm_90a":
         layer = tensors["qweight"], tensors["scales"]
         peers = {"Marlin": lambda: marlin(*layer), "Machete": lambda: machete(*layer)}
-    return raced(shape, exact, {"int4": lambda: ours(lib, "gptq", tensors)} | peers)
+    return raced(shape, product(exact), {"int4": lambda: ours(lib, "gptq", tensors)} | peers)
 
 
 def mxfp4(lib: kerndex.Library, shape: tuple[int, int, int]) -> Row:
@@ -96,12 +110,63 @@ def mxfp4(lib: kerndex.Library, shape: tuple[int, int, int]) -> Row:
         "mxfp4": lambda: ours(lib, "mxfp4", tensors),
         "kerndex int4": lambda: ours(lib, "gptq", integers),
     }
-    return raced(shape, kerndex.pack_weight("mxfp4", **tensors).dequantize(), makers)
+    return raced(shape, product(kerndex.pack_weight("mxfp4", **tensors).dequantize()), makers)
+
+
+def eight_bit(lib: kerndex.Library, format: str, shape: tuple[int, int, int]) -> Row:
+    tensors = eight_bit_tensors(format, *shape[1:])
+    exact = kerndex.pack_weight(format, **tensors).dequantize()
+    makers = {format: lambda: ours(lib, format, tensors), "kerndex bf16": lambda: dense(lib, exact)}
+    return raced(shape, product(exact), makers)
+
+
+def gated(lib: kerndex.Library, shape: tuple[int, int, int]) -> Row:
+    tensors = int4_tensors(*shape[1:])
+    both = product(kerndex.pack_weight("gptq", **tensors).dequantize())
+
+    def exact(x: Any) -> Any:
+        gate, up = both(x).chunk(2, -1)
+        return torch.nn.functional.silu(gate) * up
+
+    def apart() -> Layer:
+        plain = ours(lib, "gptq", tensors)
+        return lambda x: lib.act_and_mul(plain(x))
+
+    makers = {
+        "gated": lambda: ours(lib, "gptq", tensors, gated=True, activation="silu"),
+        "gemm and act_and_mul": apart,
+    }
+    return raced(shape, exact, makers)
+
+
+def grouped(lib: kerndex.Library, shape: tuple[int, int, int]) -> Row:
+    """The shape's M and N are dealt evenly to the experts."""
+    m, n, k = shape
+    each = [int4_tensors(n // EXPERTS, k) for _ in range(EXPERTS)]
+    tensors: dict[str, Any] = {name: torch.stack([own[name] for own in each]) for name in each[0]}
+    weights = kerndex.pack_weight("gptq", **tensors).dequantize()
+    ends = torch.arange(1, EXPERTS + 1, dtype=torch.int32, device="cuda") * (m // EXPERTS)
+
+    def exact(x: Any) -> Any:
+        return (x.float().unflatten(0, (EXPERTS, -1)) @ weights.mT).flatten(0, 1)
+
+    def layer(b: Any) -> Layer:
+        return lambda x: lib.grouped_gemm(x, b, offsets=ends)
+
+    makers = {
+        "int4": lambda: layer(kerndex.pack_weight("gptq", **tensors)),
+        "kerndex bf16": lambda: layer(weights.bfloat16().mT),
+    }
+    return raced(shape, exact, makers)
 
 
 def main(lib: kerndex.Library) -> None:
     print_family("gemm-int4", (int4(lib, shape) for shape in SHAPES))
     print_family("gemm-mxfp4", (mxfp4(lib, shape) for shape in SHAPES))
+    for format in ("int8", "fp8"):
+        print_family(f"gemm-{format}-weights", (eight_bit(lib, format, own) for own in FEW_SHAPES))
+    print_family("gemm-int4-gated", (gated(lib, shape) for shape in FEW_SHAPES))
+    print_family("grouped-int4", (grouped(lib, shape) for shape in FEW_SHAPES))
 
 
 if __name__ == "__main__":

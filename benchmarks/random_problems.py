@@ -146,10 +146,11 @@ def _eight_bit(count: int, seed: int) -> list[Any]:
 
 
 # Each draws a count of problems from a seed. A larger count only adds to them.
-FAMILIES = {
+FAMILIES: dict[str, Callable[[int, int], list[Any]]] = {
     "gemm": _of_every_kind,
     "gemm-f32": _family(_single),
     "gemm-8bit": _eight_bit,
+    "gemm-int4": partial(gemms, packed="int4", group_size=128, shuffled=True),
     "grouped_gemm": _family(_grouped),
     "gemm_gemm": _family(_chained),
     "layernorm2d": _family(_norm(kerndex.LayerNorm2d)),

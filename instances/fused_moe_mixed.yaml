@@ -21,6 +21,20 @@ instances:
     dtypes: {a: bf16, g: [int4, fp4]}
     targets: *cdna
     block: {tile: 128x128x64, waves: 2x2, wave_tile: 32x32x16}
+  - targets: sm_90a
+    gpt_oss: true
+    dtypes: [{a: *halves, g: int4}, {a: bf16, g: fp4}]
+    waves: 1x2
+    block:
+      - {tile: 16x256x128, down_tile: 16x128x128, wave_tile: 16x64x16}
+      - {tile: 64x256x128, wave_tile: 32x64x16}
+      - {tile: 160x256x64, wave_tile: 32x64x16}
+  - targets: sm_90a
+    dtypes: {a: bf16, g: [int8, fp8]}
+    waves: 1x2
+    block:
+      - {tile: 16x256x128, down_tile: 16x128x128, wave_tile: 16x64x16}
+      - {tile: 96x256x128, wave_tile: 48x64x16}
   - gpt_oss: true
     packed: true
     dtypes: {a: *halves, g: [int4, fp4, int8]}

@@ -26,6 +26,33 @@ instances:
     block:
       - {targets: [gfx1100, gfx1101, gfx1102, gfx1151], tile: 16x32x32, wave_tile: 16x16x32, stages: 3}
       - {targets: [gfx1200, gfx1201], tile: 16x32x64, wave_tile: 16x16x64, stages: 3}
+  # On Hopper, warpgroups share out B's lines, so that each weight is widened once.
+  - targets: sm_90a
+    dtypes: [{a: *halves, b: int4}, {a: bf16, b: fp4}]
+    block:
+      - {tile: 16x64x128, waves: 1x1, wave_tile: 16x64x16, stages: 10}
+      - {tile: 16x128x128, waves: 1x2, wave_tile: 16x64x16, stages: 12}
+      - {tile: 32x128x128, waves: 1x2, wave_tile: 32x64x16}
+      - {tile: 64x128x128, waves: 1x2, wave_tile: 64x64x16}
+      - {tile: 128x128x128, waves: 1x2, wave_tile: 128x64x16}
+      - {tile: 256x128x64, waves: 1x2, wave_tile: 256x64x16}
+  - targets: sm_90a
+    dtypes: {a: *halves, b: int4}
+    gated: true
+    waves: 1x2
+    vector: {c: 1}
+    block:
+      - {tile: 16x128x128, wave_tile: 16x64x16, stages: 12}
+      - {tile: 64x128x128, wave_tile: 64x64x16}
+      - {tile: 128x128x128, wave_tile: 128x64x16}
+      - {tile: 256x128x64, wave_tile: 256x64x16}
+  - targets: sm_90a
+    dtypes: {a: *halves, b: [int8, fp8]}
+    waves: 1x2
+    block:
+      - {tile: 16x128x128, wave_tile: 16x64x16, stages: 10}
+      - {tile: 64x128x128, wave_tile: 64x64x16}
+      - {tile: 192x128x128, wave_tile: 192x64x16}
   - dtypes: *narrow
     tile: 64x128x64
     waves: 2x4

@@ -82,6 +82,10 @@ instances:
       - {targets: *cdna, tile: 16x32x128, waves: 1x1, wave_tile: 16x16x128, wave_groups: 4, pipeline: skinny}
       - {targets: *amd, tile: 64x128x64, waves: 2x4, wave_tile: 16x16x32}
       - {targets: sm_90a, tile: 64x128x64, waves: 2x4, wave_tile: 16x8x16}
+  - targets: sm_90a
+    dtypes: [{a: *halves, b: int4}, {a: bf16, b: [fp4, int8, fp8]}]
+    waves: 1x2
+    block: [{tile: 32x128x128, wave_tile: 32x64x16}, {tile: 128x128x128, wave_tile: 128x64x16}]
   - dtypes: {a: *halves, b: [int4, fp4]}
     vector: 1
     block: &narrow_fallbacks

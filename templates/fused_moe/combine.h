@@ -102,6 +102,14 @@ KDX_DEVICE void combine(const CombineArguments& args, char* shared) {
   // This kernel starts only once the second product has waited, so the sort has finished.
   TermRows<I> first_rows;
   if constexpr (I::kWgmma) first_rows.load(args, token, 0);
+  // The biases take two trips to memory for each expert, which the second product hides, if
+  // there is one.
+  constexpr bool kEarlyBiases = I::kGptOss && I::kWgmma;
+  float biases[I::kCombineWidth] = {};
+  if constexpr (kEarlyBiases) {
+    if (args.topk == 0) await_earlier_kernels();
+    if (args.bias.data && column < args.hidden) add_biases(args, token, column, biases);
+  }
   await_earlier_kernels();
   float sums[I::kCombineWidth] = {};
   if (args.totals) {
@@ -119,7 +127,10 @@ KDX_DEVICE void combine(const CombineArguments& args, char* shared) {
 #pragma unroll
     for (int i = 0; i < I::kCombineWidth; ++i) sums[i] = in_order[first + i];
   }
-  if constexpr (I::kGptOss) {
+  if constexpr (kEarlyBiases) {
+#pragma unroll
+    for (int i = 0; i < I::kCombineWidth; ++i) sums[i] += biases[i];
+  } else if constexpr (I::kGptOss) {
     if (args.bias.data && column < args.hidden) add_biases(args, token, column, sums);
   }
 

@@ -5,8 +5,8 @@
 //
 //   load     Weights come by TMA, and by multicast in a cluster. The first product gathers its rows
 //            from x by cp.async; the second reads y in order by TMA (hopper_load.h). Block scales
-//            travel with the stage (hopper_scales.h). Packed weights come by cp.async, and are
-//            widened in registers (pipeline/hopper/narrow_weights.h).
+//            travel with the stage (hopper_scales.h). Packed weights come by bulk copies. They
+//            and other narrow ones are widened in registers (hopper_narrow.h).
 //   compute  The operands are swapped: the weights are wgmma's 64-line operand, and the rows
 //            are its N, which is chosen for each tile. So an expert pays for the rows it has, not
 //            for whole tiles. With wave_groups: 2, two warpgroups take alternate tiles (ping-pong).
@@ -17,7 +17,7 @@
 #pragma once
 
 #include "fused_moe/hopper_epilogue.h"
-#include "fused_moe/hopper_load.h"
+#include "fused_moe/hopper_narrow.h"
 #include "fused_moe/hopper_unswapped.h"
 
 namespace kdx::moe {
@@ -26,6 +26,7 @@ template <class I, class P>
 class HopperKernel {
   using Tile = pipeline::WarpgroupTile<P>;
   using Epilogue = Choose<P::kSwapped, TileEpilogue<I, P>, UnswappedEpilogue<I, P>>;
+  using Loads = Choose<P::B::kPacked, PackedProducer<P>, Producer<P>>;
   static constexpr int kGroupWarps = Stages<P>::kGroupWarps;
 
  public:
@@ -38,7 +39,7 @@ class HopperKernel {
         shared_(shared),
         ring_(uniform(shared_address(shared))) {}
   KDX_DEVICE void initialize(u32 lane) const {
-    ring_.initialize(lane, Producer<P>::kArrivals,
+    ring_.initialize(lane, Loads::kArrivals,
                      /*consumer_threads=*/P::kRowBlocks * kGroupWarps * 32);
     if constexpr (P::kGathers && P::kSwapped && I::kFusesQuantize)
       TileQuantizer<I>::initialize(shared_, lane);
@@ -49,7 +50,7 @@ class HopperKernel {
   }
 
   KDX_DEVICE void produce(u32) const {
-    Producer<P>(launch_, product_, thread_index() % pipeline::kProducerThreads).run(ring_);
+    Loads(launch_, product_, thread_index() % pipeline::kProducerThreads).run(ring_);
   }
 
   KDX_DEVICE void consume(u32 warp) {
@@ -90,11 +91,8 @@ class HopperKernel {
     tile.clear();
     pipeline::with_instruction<P>(uniform(rows), [&](auto mma) {
       using Mma = decltype(mma);
-      if constexpr (P::B::kPacked) {
-        // Or the addresses of every width's loop would be kept in registers from tile to tile.
-        tile.lane = opaque(tile.lane);
-        pipeline::multiply_narrow<P, Mma, Mma::kWidth>(tile, ring_, shared_, 0, k_tiles,
-                                                       packing_of<P>(launch_.moe), queued);
+      if constexpr (!kSame<typename P::A::Type, typename P::B::Type>) {
+        multiply_weights<Mma>(tile, ring_, launch_.moe, product_, k_tiles, queued);
       } else if constexpr (P::kPromotes) {
         tile.template multiply_promoting<Mma, Mma::kWidth>(ring_, k_tiles, block_scales(tile));
         queued();

@@ -2,24 +2,17 @@
 #pragma once
 
 #include "fused_moe/hopper_scales.h"
-#include "pipeline/hopper/narrow_weights.h"
 
 namespace kdx::moe {
 
-template <class P>
-KDX_DEVICE const pipeline::Packing& packing_of(const Arguments& args) {
-  return P::kGathers ? args.up_packing : args.down_packing;
-}
-
 // One thread, the leader, issues all the TMA loads. The other threads run only if there is
-// something to copy by cp.async: gathered rows, packed weights, or block scales.
+// something to copy by cp.async: gathered rows, or block scales.
 template <class P>
 class Producer {
   using TileA = typename Stages<P>::TileA;
   using TileB = typename Stages<P>::TileB;
   static constexpr int kSharers = P::B::kSharers;
-  static constexpr bool kPacked = P::B::kPacked;
-  static constexpr bool kCopies = P::kGathers || kPacked || P::kRowBlocks;
+  static constexpr bool kCopies = P::kGathers || P::kRowBlocks;
   // With few rows, L2 can hold x, y and the terms if the weights do not displace them.
   static constexpr bool kStreams = P::A::kLines <= 64;
 
@@ -39,24 +32,20 @@ class Producer {
     }
   }
 
- private:
+ protected:
   KDX_DEVICE void load_items(Stages<P> ring) const {
     const int k_tiles = ceil_div(product_.k, P::A::kDepth);
     // The second product starts only after the first has waited for the sort. So its routing and
     // its weights are ready, and only its rows wait for the first product. The weights of so many
-    // stages are loaded `early`, unless they are packed.
-    if constexpr (P::kGathers || kPacked) await_earlier_kernels();
+    // stages are loaded `early`.
+    if constexpr (P::kGathers) await_earlier_kernels();
     ExpertTiles<P> tiles(launch_.moe.routing, product_);
-    int early = 0;
-    if constexpr (!kPacked) {
-      early = P::kGathers ? least(k_tiles, P::kStages) : P::kStages;
-      as_leader([&] { load_early(ring, tiles, k_tiles, early); });
-      if constexpr (!P::kGathers) await_earlier_kernels();
-    }
+    int early = P::kGathers ? least(k_tiles, P::kStages) : P::kStages;
+    as_leader([&] { load_early(ring, tiles, k_tiles, early); });
+    if constexpr (!P::kGathers) await_earlier_kernels();
     for (; tiles.more(); early = most(early - k_tiles, 0)) {
       const Work work = tiles.take();
       const auto gather = gather_of(work);
-      const auto packed = packed_loader_of(work);
       const auto scales = scale_loader_of(work);
       // A gather's loop is compiled for each width.
       pipeline::with_instruction<P>(P::kGathers ? uniform(work.rows) : 0, [&](auto mma) {
@@ -67,7 +56,6 @@ class Producer {
           });
           if constexpr (P::kGathers)
             gather.template load<decltype(mma)::kWidth>(ring.tile_a(), tile);
-          if constexpr (kPacked) packed.load(ring.tile_b(), tile);
           if constexpr (P::kRowBlocks) scales.load(ring, tile);
           if constexpr (kCopies) ring.full().arrive_after_cp_async();
         });
@@ -118,24 +106,6 @@ class Producer {
     }
   }
 
-  // Columns past the last repeat it. A warp copies 16 rows of the gate and the same 16 of the up
-  // projection, so that it reads whole sectors even where those alternate.
-  KDX_DEVICE auto packed_loader_of(const Work& work) const {
-    if constexpr (kPacked) {
-      const Strided& weights = product_.weights;
-      const u32 thread = opaque(thread_);
-      const u32 paired = thread / 8 % 2 * kPanelLines + thread / 16 * 8 + thread % 8;
-      return pipeline::NarrowLoader<P>(
-          weights.data, weights.index(work.expert), weights.strides[1], packing_of<P>(launch_.moe),
-          product_.k, P::kParts == 2 ? paired : thread, [&](int line) {
-            return weight_row<P>(product_, part_of<P>(line),
-                                 least(column_of<P>(work, line), product_.n - 1));
-          });
-    } else {
-      return nullptr;
-    }
-  }
-
   // The second product's rows lie in order, and come by TMA. A box may reach into the next expert's
   // rows, whose sums are never looked at.
   KDX_DEVICE void load_sorted_rows(const Stages<P>& ring, const Work& work, int tile) const {
@@ -150,13 +120,10 @@ class Producer {
     }
   }
 
-  // Also makes the leader's arrival, which expects the bytes of load_sorted_rows too. For packed
-  // weights that is all.
+  // Also makes the leader's arrival, which expects the bytes of load_sorted_rows too.
   KDX_DEVICE void load_weights(const Stages<P>& ring, const Work& work, int tile) const {
     const u32 sorted_rows = P::kGathers ? 0 : ceil_div(work.rows, P::kBoxRows) * P::kBoxRows;
-    if constexpr (kPacked && P::kGathers) return ring.full().arrive();
-    ring.full().arrive_expect_tx(!kPacked * TileB::kBytes + sorted_rows * 128 * TileA::kSlabs);
-    if constexpr (kPacked) return;
+    ring.full().arrive_expect_tx(TileB::kBytes + sorted_rows * 128 * TileA::kSlabs);
 #pragma unroll
     for (int first = 0; first < P::B::kLines; first += kPanelLines * kSharers) {
       const int line = first + block_index() % kSharers * kPanelLines;

@@ -183,11 +183,12 @@ class Launches {
     if (!s_.tma_element_bits) return queue_.launch(kernel, grid, args);
     const Product& own = kernel == kMain ? args.up : args.down;
     const i64 rows = own.n * (kernel == kMain && !p_.gate_only ? 2 : 1);
+    const i64 weight_bits = kTypeBits[int(own.weights.type)];
     BoxedTensor weights{own.weights.data,
-                        s_.tma_element_bits,
+                        weight_bits,
                         {own.k, rows, p_.local_experts},
                         {own.weights.strides[1], own.weights.strides[0]},
-                        {128 * 8 / s_.tma_element_bits, 64}};
+                        {128 * 8 / weight_bits, 64}};
     HopperArguments hopper{{}, {}, args};
     const BoxedTensor y{own.rows.data,
                         s_.tma_element_bits,
@@ -205,7 +206,7 @@ class Launches {
       weights.strides[0] *= own.column_rows;
       BoxedTensor up = weights;
       up.data = static_cast<const char*>(weights.data) +
-                own.weights.index(0, own.part_rows) * s_.tma_element_bits / 8;
+                own.weights.index(0, own.part_rows) * weight_bits / 8;
       if (!driver::map_tensor(up, &hopper.rows_map)) return false;
     }
     return driver::map_tensor(weights, &hopper.weights_map) && queue_.launch(kernel, grid, hopper);

@@ -14,17 +14,17 @@
 //
 // An instance with min_width narrows its tile at launch, so that the tiles fill whole waves.
 // If gated, B's tensor map deals the gate's and the up projection's lines into the tile in turns.
-// Weights narrower than A have a loader and a main loop of their own, in narrow_weights.h.
+// Weights narrower than A have a loader and a main loop of their own, in hopper_narrow.h.
 // Grouped GEMM is this kernel, with a table of groups in place of OneProblem.
 #pragma once
 
 #include "gemm/gated_epilogue.h"
+#include "gemm/hopper_narrow.h"
 #include "gemm/hopper_prefetch.h"
 #include "gemm/hopper_scales.h"
 #include "gemm/hopper_split_k.h"
 #include "gemm/hopper_store.h"
 #include "pipeline/hopper/loaders.h"
-#include "pipeline/hopper/narrow_weights.h"
 #include "pipeline/hopper/tile_scheduler.h"
 
 namespace kdx::gemm {
@@ -44,11 +44,12 @@ struct OneProblem {
   static KDX_DEVICE void prefetch(const Launch& launch, const ProductStages<I>& ring) {
     if (launch.gemm.k > 0) {
       prefetch_tensor_map(launch.a_map);
-      if constexpr (!I::kWidensB) prefetch_tensor_map(launch.b_map);
+      if constexpr (!I::B::kPacked) prefetch_tensor_map(launch.b_map);
       if (I::A::kKMajor && launch.gemm.m % ring.a.box_rows())
         prefetch_tensor_map(launch.a_edge_map);
-      if (!I::kWidensB && I::B::kKMajor && launch.gemm.n % ring.b.box_rows())
-        prefetch_tensor_map(launch.b_edge_map);
+      if constexpr (!I::B::kPacked && I::B::kKMajor) {
+        if (launch.gemm.n % ring.b.box_rows()) prefetch_tensor_map(launch.b_edge_map);
+      }
     }
     if constexpr (I::kStoresByTma) prefetch_tensor_map(launch.c_map);
   }
@@ -78,10 +79,9 @@ class HopperKernel {
   using Tile = WarpgroupTile<I>;
   using Store = Choose<I::kStagingBytes == 0, DirectStore<I>, StagedStore<I>>;
   // Issuing a load takes about as long as a small tile's wgmmas, so A and B have a warp each.
-  static constexpr u32 kLoadingWarps = I::kWidensB ? 4 : 2;
+  static constexpr u32 kLoadingWarps = I::B::kPacked ? 4 : 2;
   static constexpr bool kByBlock = I::kScales == Scales::kBlock;
-  static constexpr u32 kArrivals =
-      I::kWidensB ? kProducerThreads + 1 : kLoadingWarps + kByBlock * kScaleThreads;
+  static constexpr u32 kArrivals = kLoadingWarps + I::B::kPacked + kByBlock * kScaleThreads;
   static_assert(!(I::kWidensB && kByBlock));
   static constexpr bool kPrefetches = I::kWaveGroups == 1;
 
@@ -108,14 +108,14 @@ class HopperKernel {
       Problems problems(launch_);
       for (TileScheduler<kCluster> tiles(problems.items()); tiles.more(); tiles.advance()) {
         const Work work = locate(problems, tiles);
-        if constexpr (I::kWidensB) {
+        if constexpr (I::B::kPacked) {
           await_earlier_kernels();
-          load_narrow(problems.args(), problems.sources(work).a, work, warp);
+          load_packed<I>(ring_, problems.args(), problems.sources(work).a, work, tiles.rank(),
+                         warp);
         } else {
           load(problems.sources(work), work, tiles.rank(), /*is_b=*/warp > 0);
         }
       }
-      if constexpr (I::kWidensB) cp_async_wait_all();
       ring_.producer_tail();
     } else if constexpr (kByBlock) {
       Problems problems(launch_);
@@ -205,21 +205,6 @@ class HopperKernel {
     }
   }
 
-  KDX_DEVICE void load_narrow(const Arguments& args, const TmaSource& a, const Work& work,
-                              u32 warp) {
-    const TmaLoader rows(ring_.a, a, work.row, 0, 1);
-    const NarrowLoader<I> weights(
-        args.b.data, work.batch * args.b.batch_stride, args.b.line_stride, args.b.packing, args.k,
-        thread_index() % kProducerThreads,
-        [&](u32 line) { return source_column<I>(args, work.column + line); });
-    fill_stages(ring_, work.k_tiles, [&](int i) {
-      weights.load(ring_.tile_b(), work.first_k_tile + i);
-      ring_.full().arrive_after_cp_async();
-      __syncwarp();
-      if (warp == 0 && elect_one()) rows.load(ring_.tile_a(), work.first_k_tile + i, ring_.full());
-    });
-  }
-
   KDX_DEVICE auto block_scales(const Tile& tile) const {
     if constexpr (kByBlock) {
       return BlockScales<I>{shared_, tile};
@@ -236,8 +221,7 @@ class HopperKernel {
       tile.discard(ring_, work.k_tiles, block_scales(tile));
       queued();
     } else if constexpr (I::kWidensB) {
-      multiply_narrow(tile, ring_, shared_, work.first_k_tile, work.k_tiles, args.b.packing,
-                      queued);
+      multiply_weights(tile, ring_, args, work, queued);
     } else if constexpr (I::kPromotes) {
       if (work.k_tiles > 0) tile.multiply_promoting(ring_, work.k_tiles, block_scales(tile));
       queued();

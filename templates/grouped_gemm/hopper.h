@@ -24,7 +24,7 @@ struct GroupedProblems {
   static KDX_DEVICE void prefetch(const Launch& launch, const ProductStages<I>&) {
     if (launch.table.maps) return;
     prefetch_tensor_map(launch.a_map);
-    prefetch_tensor_map(launch.b_map);
+    if constexpr (!I::B::kPacked) prefetch_tensor_map(launch.b_map);
   }
   static KDX_DEVICE Streaming streaming(const Launch&) { return {}; }
   static KDX_DEVICE bool splits_k_in_cluster(const Launch&) { return false; }
@@ -46,7 +46,7 @@ struct GroupedProblems {
     const TensorMap* maps = launch.table.maps ? launch.table.maps + 2 * group : &launch.a_map;
     if (launch.table.maps && work.k_tiles > 0) {
       fence_tensor_map_acquire(maps[0]);
-      fence_tensor_map_acquire(maps[1]);
+      if constexpr (!I::B::kPacked) fence_tensor_map_acquire(maps[1]);
     }
     return {TmaSource::without_edge(maps[0], record.first_row, 0),
             TmaSource::without_edge(maps[1], 0, record.b_batch)};

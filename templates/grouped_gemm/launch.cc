@@ -42,7 +42,8 @@ bool map_operands(const Arguments& args, const Settings& s, i64 b_matrices, Tens
                   TensorMap* b_map) {
   if (args.m == 0 || args.n == 0 || args.k == 0) return true;
   return driver::map_tensor(operand_tensor(args, s, false, 1).tensor, a_map) &&
-         driver::map_tensor(operand_tensor(args, s, true, b_matrices).tensor, b_map);
+         (!s.b_box_rows ||
+          driver::map_tensor(operand_tensor(args, s, true, b_matrices).tensor, b_map));
 }
 
 bool upload_lists(const Problem& p, const Settings& s, void* const* tensors,

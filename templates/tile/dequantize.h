@@ -131,6 +131,19 @@ class Dequantizer {
   float scale_;
 };
 
+// One half of a pair in both. ptxas folds this into the instruction that takes it.
+template <int kHalf>
+KDX_DEVICE u32 half_twice(u32 pair) {
+#ifdef __CUDA_ARCH__
+  u16 halves[2];
+  asm("mov.b32 {%0,%1}, %2;" : "=h"(halves[0]), "=h"(halves[1]) : "r"(pair));
+  asm("mov.b32 %0, {%1,%1};" : "=r"(pair) : "h"(halves[kHalf]));
+  return pair;
+#else
+  return pick_bytes<2 * kHalf, 2 * kHalf + 1, 2 * kHalf, 2 * kHalf + 1>(pair, pair);
+#endif
+}
+
 template <class T>
 class Dequantizer<T, int4> {
   // Its last place is 1, so a nibble that is put there is added to it.
@@ -141,19 +154,30 @@ class Dequantizer<T, int4> {
   KDX_DEVICE explicit Dequantizer(u32 bits)
       : zero_(bits % 32), scale_(bit_cast<float>(bits - zero_)) {}
 
+  KDX_DEVICE float scale() const { return scale_; }
+  KDX_DEVICE u32 minus_zero() const { return (kAnchors | kSigns) + zero_ * 0x10001; }
+  // The scale as a pair. A bf16 cannot hold an f16 scale, so its second half is the rest.
+  KDX_DEVICE u32 terms() const {
+    float both[2] = {scale_, scale_};
+    if constexpr (kSame<T, bf16>) both[1] -= widen(narrow_all<T, 1>(&scale_).get(0));
+    return narrow_all<T, 2>(both).words[0];
+  }
+
+  // Pair p of a word of the run, less the zero point; and that times the scale.
+  static KDX_DEVICE u32 steps(u32 word, int p, u32 minus_zero) {
+    return pair_fma<T>(and_or(word >> 4 * p, 0x000f000f, kAnchors), kOnes, minus_zero);
+  }
+  static KDX_DEVICE u32 pair(u32 word, int p, u32 minus_zero, u32 terms) {
+    const u32 own = steps(word, p, minus_zero);
+    if constexpr (kSame<T, f16>) return pair_fma<T>(own, terms, kSigns);
+    return pair_fma<T>(own, half_twice<0>(terms), pair_fma<T>(own, half_twice<1>(terms), kSigns));
+  }
+
   KDX_DEVICE Pack<T, kPartWeights> part(const Pack<int4, kRunWeights>& run, int p) const {
     if constexpr (kHasPairFma<T>) {
-      const u32 minus_zero = (kAnchors | kSigns) + zero_ * 0x10001;
-      const u32 high = pair_of(scale_), low = pair_of(scale_ - widen(T{u16(high)}));
       Pack<T, kPartWeights> pack;
 #pragma unroll
-      for (int w = 0; w < 4; ++w) {
-        const u32 anchored = and_or(run.words[w] >> 4 * p, 0x000f000f, kAnchors);
-        const u32 steps = pair_fma<T>(anchored, kOnes, minus_zero);
-        // A bf16 cannot hold an f16 scale, so the rest of the scale is a second term.
-        const u32 rest = kSame<T, f16> ? kSigns : pair_fma<T>(steps, low, kSigns);
-        pack.words[w] = pair_fma<T>(steps, high, rest);
-      }
+      for (int w = 0; w < 4; ++w) pack.words[w] = pair(run.words[w], p, minus_zero(), terms());
       return pack;
     } else {
       // A byte converts in one instruction. An odd nibble stays where it is, and counts 16 times.
@@ -173,11 +197,6 @@ class Dequantizer<T, int4> {
   }
 
  private:
-  static KDX_DEVICE u32 pair_of(float x) {
-    const float both[2] = {x, x};
-    return narrow_all<T, 2>(both).words[0];
-  }
-
   u32 zero_;
   float scale_;
 };
@@ -188,6 +207,46 @@ KDX_DEVICE float widen_e8m0(u32 bits) {
   return fused_multiply_add(power, 0, power);
 }
 
+#ifdef __CUDA_ARCH__
+// The same of the low byte of each half of a word, as a pair of bf16.
+KDX_DEVICE u32 e8m0_pair(u32 bytes) {
+  const u32 powers = __vmaxu2(bytes << 7, 0x00400040);
+  return pair_fma<bf16>(powers, 0, powers);
+}
+
+// For NVIDIA, packing puts each weight's bits where a shift brings them to the sign, the two lowest
+// bits of the exponent and the top of the mantissa of a bf16. That is the weight times 2^-126.
+template <class T>
+class Dequantizer<T, fp4> {
+  static constexpr u32 kFields = 0x81c081c0, kTwoTo126 = 0x7e807e80, kSigns = 0x80008000;
+
+ public:
+  KDX_DEVICE explicit Dequantizer(u32 bits) : power_(e8m0_pair(bits % 256 * 0x10001)) {}
+
+  // Pair p of a word of the run, in bf16, times 2^-126 and the pair of bf16 `power`. The last has
+  // the bits that are left, which one product gathers.
+  static KDX_DEVICE u32 tiny_pair(u32 word, int p, u32 power) {
+    const u32 placed = p < 3 ? word << 3 * p : (word >> 7 & 0x00d800d8) * (1 + 32 + 2048);
+    return pair_fma<bf16>(placed & kFields, power, kSigns);
+  }
+  static KDX_DEVICE u32 pair(u32 word, int p, u32 power) {
+    const u32 scaled = pair_fma<bf16>(tiny_pair(word, p, kTwoTo126), power, kSigns);
+    if constexpr (kSame<T, bf16>) return scaled;
+    const float both[2] = {bit_cast<float>(scaled << 16), bit_cast<float>(scaled & 0xffff0000)};
+    return narrow_all<T, 2>(both).words[0];
+  }
+
+  KDX_DEVICE Pack<T, kPartWeights> part(const Pack<fp4, kRunWeights>& run, int p) const {
+    Pack<T, kPartWeights> pack;
+#pragma unroll
+    for (int w = 0; w < 4; ++w) pack.words[w] = pair(run.words[w], p, power_);
+    return pack;
+  }
+
+ private:
+  u32 power_;
+};
+#else
 // The eight magnitudes are scaled once for a run. Each weight then looks up its two bytes.
 template <class T>
 class Dequantizer<T, fp4> {
@@ -224,6 +283,7 @@ class Dequantizer<T, fp4> {
 
   u32 low_[2], high_[2];
 };
+#endif
 
 #if KDX_CDNA >= 4
 // The instruction takes only the exponent of its scale, as an e8m0.

@@ -46,6 +46,7 @@ def _matrices(c, problem, names):
             continue
         if name == "b" and (c.packed or problem.packed):
             yield SIGNATURE, c.packed and problem.packed == c.dtypes.b
+            yield SIGNATURE, problem.shuffled or not c.is_wgmma
             continue
         yield SIGNATURE, tensor.dtype == getattr(c.dtypes, name)
         yield SIGNATURE, given == declared or min(tensor.shape[1:]) <= 1
@@ -59,7 +60,7 @@ def _gemm(c, problem, k_batch):
     for dimension, tile in zip("mnk", (c.tile.m, c.tile.n, c.tile.k * k_batch), strict=True):
         yield PADDING, _pads(c, dimension) or getattr(problem, dimension) % tile == 0
     if c.gated and c.is_wgmma:
-        yield LIMIT, problem.n // 2 % (64 if c.scales == "block" else 8) == 0
+        yield LIMIT, problem.n // 2 % (64 if c.scales == "block" else 16 if c.packed else 8) == 0
 
 
 def _grouped_gemm(c, problem, k_batch):
@@ -121,6 +122,8 @@ def _fused_moe(c, problem, k_batch):
         yield ACCESS, _in_vectors(tensor, getattr(c.vector, key, 1), letter)
     yield SIGNATURE, bool(problem.packed) == c.packed
     yield ACCESS, problem.intermediate % c.vector.d == 0
+    if c.packed and c.is_wgmma:
+        yield ACCESS, problem.hidden % 16 == problem.intermediate % 16 == 0
     yield ACCESS, not c.transposed or problem.intermediate % c.vector.g == 0
     extras = problem.g_bias, problem.d_bias, problem.interleaved, problem.activation == "swiglu_oai"
     yield SIGNATURE, c.gpt_oss or not any(extras)

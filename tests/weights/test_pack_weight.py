@@ -11,6 +11,8 @@ import torch
 import kerndex
 from kerndex.pipeline.packing import unpacked
 from kerndex.pipeline.shuffling import unshuffled
+from kerndex.pipeline.subnormals import checking_for
+from kerndex.targets import TARGETS
 from support.building import ROOT
 from support.checkpoints import layer
 
@@ -69,7 +71,8 @@ def test_every_format_gives_its_weight_back(format, shape, options, target):
     if twin.layout != "plain" and "order" not in twin.tensors:
         rows = twin.tensors["values"]
         rows = unshuffled(rows, "int32") if twin.layout == "shuffled_rows" else rows
-        assert np.array_equal(unpacked(rows, shape[-1], twin.dtype, twin.group), exact)
+        with checking_for(TARGETS[target]):
+            assert np.array_equal(unpacked(rows, shape[-1], twin.dtype, twin.group), exact)
 
 
 @pytest.mark.gpu

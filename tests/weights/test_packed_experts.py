@@ -98,7 +98,7 @@ def test_gpt_oss_as_transformers_computes_it(machine):
     assert torch.equal(machine.lib.fused_moe(**call, **options), found)
 
 
-@pytest.mark.parametrize("target", ["gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201"])
+@pytest.mark.parametrize("target", ["gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201", "sm_90a"])
 def test_what_ships_for_gpt_oss(target):
     registry = kerndex.ManifestRegistry(ROOT / "instances" / "fused_moe_mixed.yaml")
     options = {"g_bias": "bf16", "d_bias": "bf16", "interleaved": True, "activation": "swiglu_oai"}

@@ -104,8 +104,9 @@ def _default_vector(target: Target, params: Params) -> Params:
     staged = "" if _is_microscaled(params) else "a" if is_loaded_whole else "ab"
     vector |= dict.fromkeys(staged, full_vector(_operand_type(params)))
     rows = TILE.load(params["wave_tile"]).m
-    swapped = params["pipeline"] == "wgmma" and rows != WGMMA_LINES
-    by_element = swapped and not (rows > WGMMA_LINES and transposable(rows, params["dtypes"]["c"]))
+    widens_b = params["dtypes"]["b"] != _operand_type(params)
+    swapped = params["pipeline"] == "wgmma" and (rows != WGMMA_LINES or widens_b)
+    by_element = swapped and not (rows >= WGMMA_LINES and transposable(rows, params["dtypes"]["c"]))
     return vector | {"c": 1} if by_element or params["layouts"][2] == "c" else vector
 
 
@@ -119,8 +120,10 @@ def _stage_bytes(tile: Extents, a: str, b: str, is_wgmma: bool, is_microscaled: 
     if is_microscaled:
         # With the scales, as ScaledTile lays them out.
         return tile_bytes(tile, a, b) + (tile.m + tile.n + 8) * 4 * -(-tile.k // 128)
-    # wgmma's stages give a narrow weight one byte, and keep any scales in what 4 bits leave of it.
-    return tile_bytes(tile, wide, "int8" if is_wgmma and b != wide else wide)
+    # wgmma's stages keep weights narrow. Each line of 4 bits has 16 bytes of scales too.
+    return tile_bytes(tile, wide, b if is_wgmma else wide) + 16 * tile.n * (
+        is_wgmma and bits_of(b) == 4
+    )
 
 
 def _default_stages(target: Target, params: Params) -> int:
@@ -369,7 +372,7 @@ class BlockGemm(TiledConfig):
     @property
     def swapped(self) -> bool:
         """Whether B, not A, is the instruction's 64-line operand."""
-        return self.is_wgmma and self.wave_tile.m != WGMMA_LINES
+        return self.is_wgmma and (self.wave_tile.m != WGMMA_LINES or self.widens_b)
 
     @property
     def promotes(self) -> bool:

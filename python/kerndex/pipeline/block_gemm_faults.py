@@ -205,9 +205,10 @@ def _portable_choices(c: BlockGemm) -> Iterator[Fault]:
 
 def _wgmma_widening(c: BlockGemm) -> Iterator[Fault]:
     needs = {
-        "a wave_tile of Mx64x16, with M other than 64": c.swapped,
-        "a tile whose K is 128": c.tile.k == 128,
-        "cluster: 1x1": c.cluster == Extents(1, 1),
+        "a wave_tile of Mx64x16": c.wave_tile.n == WGMMA_LINES,
+        "a tile whose K is 64 or 128": c.tile.k <= 128 or not c.packed,
+        "a tile whose K is a multiple of 128": c.tile.k % 128 == 0 or c.packed,
+        "a cluster of 1xN": c.cluster.m == 1 or not c.packed,
         "repack: false": not c.repack,
         "min_width: 0": not c.min_width,
         "scales: none or row_column": c.scales != "block",

@@ -10,7 +10,9 @@ def order_along_k(c: BlockGemm) -> str:
     nor which operand wgmma takes first.
     """
     if c.is_wgmma:
-        return "by wgmma"
+        # As kPromotes in hopper/narrow_fragments.h.
+        scales_sums = c.packed and c.accumulators_per_lane <= 64
+        return f"by wgmma, and scales the sum of each {c.tile.k}" if scales_sums else "by wgmma"
     instruction = c.instruction
     assert instruction is not None
     # The deeper the wave tile, the further apart are the k that meet in one instruction.

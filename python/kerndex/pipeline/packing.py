@@ -6,10 +6,11 @@ them, padded to 16 bytes. So a lane loads whole runs of 32 weights that share on
     int4   In each run, k = 8p + 2w + h is nibble p + 4h of word w. One mask then gives a pair of
            16-bit values, and word w is lane w's share of wgmma's register operand. A scale is an
            f32 whose low 5 bits are the zero point.
-    fp4    In order, the even k in the low nibble. A scale is an e8m0 byte.
+    fp4    In order, the even k in the low nibble. For NVIDIA, k = 8p + 2w + h is in half h of word
+           w, at the bits that `_FP4_BITS` gives for p. A scale is an e8m0 byte.
     8-bit  In order. A scale is an f32.
 
-templates/pipeline/packed_loader.h reads this.
+templates/pipeline/packed_loader.h and hopper/packed_stages.h read this.
 """
 
 import math
@@ -23,9 +24,10 @@ from kerndex.dtypes import DTYPES, TENSOR_TYPES, Array, bits_of, rounded
 from kerndex.formula import Number, ceil_div, maximum, round_up, where
 from kerndex.limits import VECTOR_BYTES
 from kerndex.pipeline.shuffling import shuffled_checks
-from kerndex.pipeline.subnormals import slack_with_flushing
+from kerndex.pipeline.subnormals import checked_target, slack_with_flushing
 from kerndex.signature import Checks, Extent, In, Layout, Option, given
 from kerndex.signature.symbols import lookup, otherwise
+from kerndex.targets import TARGETS
 
 # A type's place here is its code in problems, so new ones go last.
 PACKINGS = ("none", "int4", "fp4", "int8", "fp8", "fp8_fnuz")
@@ -33,6 +35,9 @@ GROUP_SIZES = (32, 64, 128)
 RUN = 32
 ZERO_BITS = 5
 _ZERO_MASK = 2**ZERO_BITS - 1
+# From the lowest bit of an fp4 to its sign. A shift or a product makes each weight a bf16, where
+# nibbles would need look-ups. AMD's instructions take nibbles as they are.
+_FP4_BITS = ((6, 7, 8, 15), (3, 4, 5, 12), (0, 1, 2, 9), (13, 14, 10, 11))
 
 
 def _scale_bytes(dtype: str) -> int:
@@ -126,12 +131,48 @@ def nibbles(pairs: Array) -> Array:
     return np.stack([pairs & 15, pairs >> 4], -1).reshape(*pairs.shape[:-1], 2 * pairs.shape[-1])
 
 
+def _is_nvidia(target: str) -> bool:
+    return target in TARGETS and TARGETS[target].vendor != "amd"
+
+
+def scatters_bits(dtype: str, target: str) -> bool:
+    """Whether weights of `dtype` have their bits scattered for the `target` of that name."""
+    return dtype == "fp4" and _is_nvidia(target)
+
+
+def scattered_fp4(codes: Any, xp: Any) -> Any:
+    """The bytes of whole runs of fp4 `codes`, which are uint8 in a tensor of the module `xp`."""
+    *leading, k = codes.shape
+    runs = codes.reshape(*leading, k // RUN, 4, 8)
+    octets: list[Any] = [0, 0]
+    for p, places in enumerate(_FP4_BITS):
+        for bit, place in enumerate(places):
+            octets[place // 8] |= (runs[..., p, :] >> bit & 1) << place % 8
+    return xp.stack(octets, -1).reshape(*leading, k // 2)
+
+
+def gathered_fp4(octets: Any, xp: Any) -> Any:
+    """The inverse of `scattered_fp4`: the codes in those `octets`, a tensor of the module `xp`."""
+    *leading, count = octets.shape
+    halves = octets.reshape(*leading, count // 16, 8, 2)
+    pairs = [
+        sum((halves[..., place // 8] >> place % 8 & 1) << bit for bit, place in enumerate(places))
+        for places in _FP4_BITS
+    ]
+    return xp.stack(pairs, -2).reshape(*leading, 2 * count)
+
+
 def unpacked(rows: Array, k: int, dtype: str, group_size: int) -> Array:
-    """The weights [..., N, `k`] in float64, from `rows` of `dtype` in groups of `group_size`."""
+    """The weights [..., N, `k`] in float64, from `rows` of `dtype` in groups of `group_size`.
+
+    Within `checking_for`, the rows are those of its target.
+    """
     words, leading = _weight_words(k, dtype), rows.shape[:-1]
     whole = rows.astype(np.int32, order="C")
     codes, tail = (own.copy().view(np.uint8) for own in np.split(whole, [words], axis=-1))
-    if bits_of(dtype) == 4:
+    if scatters_bits(dtype, checked_target()):
+        codes = gathered_fp4(codes, np)
+    elif bits_of(dtype) == 4:
         codes = nibbles(codes)
     groups = np.arange(k) // (group_size or max(k, 1))
     if dtype == "int4":
@@ -147,12 +188,16 @@ def unpacked(rows: Array, k: int, dtype: str, group_size: int) -> Array:
 def rounded_weights(weights: Array, dtype: str) -> tuple[Array, Array]:
     """Unpacked `weights` as a kernel multiplies them in `dtype`, and how far off each may be.
 
-    A kernel may first round the scale: to an f16, or to the sum of two bf16.
+    A kernel may first round the scale: to an f16, or to the sum of two bf16. wgmma may leave the
+    weights unrounded, and scale their sums.
     """
     relative, least = (2.0**-11, 2.0**-20) if dtype == "f16" else (2.0**-15, 0)
     error = np.abs(weights) * relative + least * (weights != 0)
     value, low, high = (rounded(own, dtype) for own in (weights, weights - error, weights + error))
-    return value, slack_with_flushing(value, high - low, dtype)
+    slack = high - low
+    if _is_nvidia(checked_target()):
+        slack = np.maximum(slack, np.abs(weights - value))
+    return value, slack_with_flushing(value, slack, dtype)
 
 
 def random_rows(

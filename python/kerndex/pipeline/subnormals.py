@@ -16,22 +16,27 @@ from kerndex.targets import Target
 _FLUSHED = {"gfx90a": ("f16", "bf16")}
 _LEAST_NORMAL = {"f16": 2.0**-14, "bf16": 2.0**-126}
 # It is not an argument of `Op.reference`, since most references have no use for it.
-_flushed_types: ContextVar[tuple[str, ...]] = ContextVar("flushed_types", default=())
+_target: ContextVar[str] = ContextVar("checked_target", default="")
 
 
 @contextmanager
 def checking_for(target: Target) -> Iterator[None]:
     """Within it, the functions below follow the matrix instructions of `target`."""
-    token = _flushed_types.set(_FLUSHED.get(target.real.name, ()))
+    token = _target.set(target.real.name)
     try:
         yield
     finally:
-        _flushed_types.reset(token)
+        _target.reset(token)
+
+
+def checked_target() -> str:
+    """The name of the GPU that `checking_for` was given, or "" outside of it."""
+    return _target.get()
 
 
 def flush_subnormals(values: Array, dtype: str) -> None:
     """Zeroes those of the `values`, of type `dtype`, that the target would flush."""
-    if dtype in _flushed_types.get():
+    if dtype in _FLUSHED.get(checked_target(), ()):
         values[np.abs(values.astype(np.float32)) < _LEAST_NORMAL[dtype]] = 0
 
 
@@ -40,7 +45,7 @@ def slack_with_flushing(values: Array, slack: Array, dtype: str) -> Array:
 
     That is `slack`, widened to reach zero wherever the operand may be flushed.
     """
-    if dtype not in _flushed_types.get():
+    if dtype not in _FLUSHED.get(checked_target(), ()):
         return slack
     size = np.abs(values)
     return np.where(size - slack < _LEAST_NORMAL[dtype], np.maximum(slack, size), slack)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from kerndex.dtypes import SPELLINGS, bits_of
 from kerndex.errors import ArgumentError
 from kerndex.weights.packed import PackedWeight
 
@@ -25,5 +26,7 @@ def check_input(name: str, tensor: Any, weight: PackedWeight) -> None:
 
 def input_scale(tensor: Any, weight: PackedWeight) -> Any:
     """The checkpoint's scale for the input `tensor` of `weight`; None unless that has 8 bits."""
-    is_quantized = "8" in str(getattr(tensor, "dtype", ""))
+    # The op refuses what is no tensor, or has an unknown type.
+    dtype = SPELLINGS.get(str(getattr(tensor, "dtype", "")).removeprefix("torch."))
+    is_quantized = dtype is not None and bits_of(dtype) == 8
     return weight.tensors.get("input_scale") if is_quantized else None

@@ -11,7 +11,15 @@ from typing import Any
 
 from kerndex.dtypes import DTYPES, bits_of
 from kerndex.limits import VECTOR_BYTES
-from kerndex.pipeline.packing import GROUP_SIZES, RUN, ZERO_BITS, row_words
+from kerndex.pipeline.packing import (
+    GROUP_SIZES,
+    RUN,
+    ZERO_BITS,
+    gathered_fp4,
+    row_words,
+    scattered_fp4,
+    scatters_bits,
+)
 from kerndex.pipeline.shuffling import GROUP_ROWS, shuffle_weights, unshuffled
 from kerndex.scales import B_BLOCK_SCALES
 from kerndex.weights.arrays import (
@@ -51,9 +59,11 @@ def rows_layout(n: int) -> str:
     return ROWS if n % GROUP_ROWS else SHUFFLED_ROWS
 
 
-def _value_bytes(codes: Any, dtype: str) -> Any:
+def _value_bytes(codes: Any, dtype: str, target: str) -> Any:
     codes = padded(codes, RUN)
     *leading, k = codes.shape
+    if scatters_bits(dtype, target):
+        return scattered_fp4(codes, namespace(codes))
     if dtype == "int4":
         runs = codes.reshape(*leading, k // RUN, 4, 4, 2)
         pairs = runs[..., 0::2, :, :] | runs[..., 1::2, :, :] << 4
@@ -73,8 +83,8 @@ def _scale_words(q: Quantized) -> Any:
     return nearest & ~_ZERO_MASK | (8 if q.zeros is None else cast(q.zeros, "int32"))
 
 
-def laid_out(q: Quantized) -> tuple[str, int, dict[str, Any]]:
-    """The layout that `q` gets, its group, and its tensors, which share no memory with `q`."""
+def laid_out(q: Quantized, target: str) -> tuple[str, int, dict[str, Any]]:
+    """The layout, group and tensors of `q` for that `target`. They share no memory with `q`."""
     xp, (n, k), codes = namespace(q.codes), q.codes.shape[-2:], q.codes
     tensors = {} if q.input_scale is None else {"input_scale": constant(q.input_scale, codes)}
     if bits_of(q.dtype) == 8 and (q.lines > 1 or not q.group):
@@ -86,7 +96,7 @@ def laid_out(q: Quantized) -> tuple[str, int, dict[str, Any]]:
     group = min(q.group, GROUP_SIZES[-1])
     count = _group_count(k, group)
     scales = repeated(_scale_words(q), -1, q.group // group if group else 1, count)[..., :count]
-    parts = [_value_bytes(codes, q.dtype), padded(bitcast(scales, "uint8"), VECTOR_BYTES)]
+    parts = [_value_bytes(codes, q.dtype, target), padded(bitcast(scales, "uint8"), VECTOR_BYTES)]
     rows, layout = bitcast(xp.concatenate(parts, -1), "int32"), rows_layout(n)
     values = shuffle_weights(rows) if layout == SHUFFLED_ROWS else rows
     return layout, group, {"values": copied(values)} | tensors
@@ -114,11 +124,16 @@ def _eight_bit_values(octets: Any, dtype: str) -> Any:
 
 
 def dequantized(
-    layout: str, dtype: str, shape: tuple[int, ...], group: int, tensors: Mapping[str, Any]
+    layout: str,
+    dtype: str,
+    shape: tuple[int, ...],
+    group: int,
+    target: str,
+    tensors: Mapping[str, Any],
 ) -> Any:
     """The weight of these `tensors` in f32.
 
-    `layout`, `dtype`, `shape` and `group` are those of a PackedWeight.
+    `layout`, `dtype`, `shape`, `group` and `target` are those of a PackedWeight.
     """
     (*leading, k), values = shape, tensors["values"]
     xp = namespace(values)
@@ -139,7 +154,9 @@ def dequantized(
         weights = steps * by_input(bitcast(tail & ~_ZERO_MASK, "float32"))
     elif dtype == "fp4":
         table = constant([sign * own for sign in (1.0, -1.0) for own in _FP4_MAGNITUDES], words)
-        steps = table[cast(nibbles(words)[..., :k], "int32")]
+        is_scattered = scatters_bits(dtype, target)
+        codes = gathered_fp4(bitcast(words, "uint8"), xp) if is_scattered else nibbles(words)
+        steps = table[cast(codes[..., :k], "int32")]
         weights = steps * by_input(powers_of_two(tail))
     else:
         weights = _eight_bit_values(words, dtype)[..., :k] * by_input(bitcast(tail, "float32"))

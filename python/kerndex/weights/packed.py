@@ -98,7 +98,9 @@ class PackedWeight:
     def dequantize(self) -> Any:
         """W in f32, as the kind of tensor that it was packed from, on the same device."""
         with np.errstate(over="ignore", invalid="ignore"):
-            return dequantized(self.layout, self.dtype, self.shape, self.group, self.tensors)
+            return dequantized(
+                self.layout, self.dtype, self.shape, self.group, self.target, self.tensors
+            )
 
     @property
     def values(self) -> Any:
@@ -156,5 +158,5 @@ def packed(format: str, target: Target, arguments: Mapping[str, Any]) -> PackedW
     q = READERS[format](**arguments)
     if q.dtype == "fp8" and "fp8_fnuz" in target.instructions:
         q = as_fnuz(q)
-    layout, group, tensors = laid_out(q)
+    layout, group, tensors = laid_out(q, target.real.name)
     return PackedWeight(tuple(q.codes.shape), q.dtype, group, target.real.name, layout, tensors)

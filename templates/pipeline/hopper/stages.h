@@ -15,7 +15,8 @@ namespace kdx::pipeline {
 
 // One operand's tile: a slab for each 128 bytes of K. A K-major slab has a 128-byte row for each
 // line. An MN-major slab has a panel for each 64 lines, with a 128-byte row for each K.
-template <class Operand>
+// Packed weights have a layout of their own, in packed_stages.h.
+template <class Operand, class = void>
 struct StageTile {
   static constexpr int kSlabK = elements_in<typename Operand::Type>(128);
   static constexpr int kSlabs = Operand::kDepth / kSlabK;

@@ -12,7 +12,7 @@
 //   stages.h          how an operand's tile lies in shared memory; a ring of A and B tiles
 //   loaders.h         the producer's loop, and the ways to fill a stage: TMA, or a gather
 //   main_loop.h       the consumer's accumulators and loops
-//   narrow_weights.h  a loader and a loop for 4-bit and 8-bit weights
+//   narrow_weights.h  the loop for 4-bit and 8-bit weights, with packed_stages.h's loader
 //   wgmma.j2          the matrix instruction
 //   store_buffers.h   results from registers to shared memory, for a TMA store
 #pragma once

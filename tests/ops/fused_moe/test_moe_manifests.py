@@ -38,7 +38,7 @@ def declared(tmp_path, entry):
         (INT8 | {"pipeline": "on_chip"}, "give tile an N of 256"),
         (INT8 | {"pipeline": "on_chip", "tile": "64x256x128"}, "or pipeline: two_stage"),
         (INT4 | {"pipeline": "on_chip"}, "use a pipeline other than on_chip"),
-        (WGMMA | {"dtypes": {"g": "fp4"}}, "use a tile whose K is 128"),
+        (WGMMA | {"dtypes": {"g": "fp8"}}, "use a tile whose K is a multiple of 128"),
         (INT4 | {"packed": False, "shuffled": True}, "use packed: true, and shuffled: false"),
         (INT4 | {"pipeline": "skinny"}, "a wave_tile whose K is 128"),
         (WGMMA | {"shuffled": True}, "use pipeline: two_stage"),

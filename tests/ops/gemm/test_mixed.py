@@ -16,7 +16,7 @@ from kerndex.pipeline.packing import row_words, unpacked
 from kerndex.problems import problem_to_json
 from kerndex.select.registry import ManifestRegistry
 from kerndex.targets import REAL_TARGETS
-from support.building import folder_of, library_of, offered_manifest, run_kerndex, written
+from support.building import ROOT, folder_of, library_of, offered_manifest, run_kerndex, written
 from support.machine import Machine
 
 MANIFEST = """\
@@ -92,14 +92,43 @@ def test_an_int4_weight_is_rounded_once_to_nearest_even(machine, dtype, group):
 
 
 def test_each_fp4_code_under_scales_from_the_least_to_nan(machine):
-    exponents = np.array([3, 100, 126, 127, 128, 250, 252, 255])
-    codes = np.arange(32) % 16
-    rows = np.zeros((8, 32), np.uint8)
-    rows[:, :16], rows[:, 16] = codes[::2] | codes[1::2] << 4, exponents
-    b = torch.from_numpy(rows.view(np.int32)).T
-    seen = weights_seen(machine, torch.bfloat16, 32, b, packed="fp4", group_size=32).double()
-    assert np.array_equal(seen[:-1], FP4[codes] * 2.0 ** (exponents[:-1, None] - 127))
+    exponents = np.array([3, 100, 126, 127, 128, 129, 250, 252] * 2, np.uint8)
+    exponents[-1], codes = 255, np.arange(32) % 16
+    blocks = np.tile(codes[::2] | codes[1::2] << 4, (16, 1)).astype(np.uint8)
+    target = machine.lib.runnable_targets()[0]
+    b = kerndex.pack_weight("mxfp4", blocks=blocks, scales=exponents[:, None], target=target)
+    seen = weights_seen(machine, torch.bfloat16, 32, b).double()
+    assert np.array_equal(seen[:-1], FP4[codes] * 2.0 ** (exponents[:-1, None] - 127.0))
     assert seen[-1].isnan().all()
+
+
+def test_the_bits_of_fp4_lie_as_the_docs_say():
+    codes = np.random.default_rng(0).integers(0, 16, 32)
+    places = [(6, 7, 8, 15), (3, 4, 5, 12), (0, 1, 2, 9), (13, 14, 10, 11)]
+    scattered = np.zeros(4, np.uint32)
+    for k, code in enumerate(codes.tolist()):
+        for bit, place in enumerate(places[k // 8]):
+            scattered[k % 8 // 2] |= (code >> bit & 1) << place + 16 * (k % 2)
+    blocks = (codes[::2] | codes[1::2] << 4).astype(np.uint8)[None]
+    for target, expected in (("sm_90a", scattered), ("gfx950", blocks.view(np.uint32)[0])):
+        scales = np.ones((1, 1), np.uint8)
+        weight = kerndex.pack_weight("mxfp4", blocks=blocks, scales=scales, target=target)
+        assert np.array_equal(weight.tensors["values"].view(np.uint32)[0, :4], expected)
+
+
+def test_hopper_ships_wgmma_for_narrow_weights():
+    registry = ManifestRegistry(ROOT / "instances" / "gemm_mixed.yaml")
+    int4 = {"packed": "int4", "group_size": 128, "shuffled": True}
+    kinds = (int4, int4 | {"gated": True}, int4 | {"packed": "fp4"}, {"b_dtype": "fp8"})
+    for options in kinds:
+        few, many = (
+            registry.select(Gemm(m, 28672, 4096, "bf16", **options), "sm_90a").instance.config
+            for m in (1, 2048)
+        )
+        assert few.is_wgmma and many.is_wgmma and few.tile.m <= 16 and many.tile.m >= 128
+    # Rows that are not shuffled cannot come by bulk copies.
+    odd = Gemm(1, 28680, 4096, "bf16", packed="int4", group_size=128)
+    assert not registry.select(odd, "sm_90a").instance.config.is_wgmma
 
 
 @pytest.mark.parametrize("dtype", [torch.int8, torch.float8_e4m3fn])

@@ -53,7 +53,8 @@ def _problem(
     def chosen(declared: str, open_to: tuple[str, ...]) -> str:
         return open_to[choices % len(open_to)] if declared == ANY else declared
 
-    types, vector, group = c.dtypes, c.vector, GROUP_ROWS if c.shuffled else 1
+    types, vector = c.dtypes, c.vector
+    group = GROUP_ROWS if c.shuffled or (c.packed and c.is_wgmma) else 1
     wgmma_blocks = c.is_wgmma and c.scales == "block"
     h_unit = max(vector.a, vector.g, vector.o, group, vector.d * c.transposed)
     i_unit = max(

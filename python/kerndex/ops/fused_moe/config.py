@@ -38,6 +38,7 @@ MAX_PANELS = 8
 HELPER_THREADS = 256
 # A wgmma thread reads its scales of this many rows at once.
 _SCALE_ROWS = 16
+_IN_REGISTERS = ("wgmma", "skinny")
 
 
 class _Types(Record):
@@ -84,8 +85,8 @@ def _stages_for(prefix: str) -> Any:
         # Narrower weights are widened to the type of a on their way to shared memory.
         stage_bytes = tile_bytes(tile, params["dtypes"]["a"], params["dtypes"]["a"])
         if params["pipeline"] == "wgmma":
-            if params["packed"]:
-                stage_bytes = tile_bytes(tile, params["dtypes"]["a"], "int8")
+            stage_bytes = tile_bytes(tile, params["dtypes"]["a"], params["dtypes"]["g"])
+            stage_bytes += 16 * tile.n * params["packed"]
             room = target.shared_bytes - 512
             if params["y_span"] == "block":
                 stage_bytes += _scale_bytes(tile)
@@ -102,7 +103,7 @@ def _stages_for(prefix: str) -> Any:
 def _default_vector(target: Target, params: Params) -> Params:
     inputs, output = (full_vector(params["dtypes"][name]) for name in "ao")
     vector = dict.fromkeys("agd", inputs) | {"o": output}
-    if params["pipeline"] == "skinny" and not params["packed"]:
+    if params["pipeline"] in _IN_REGISTERS and not params["packed"]:
         vector |= {name: min(full_vector(params["dtypes"][name]), 16) for name in "gd"}
     return vector
 
@@ -291,6 +292,11 @@ class FusedMoeConfig(Config):
         return self.pipeline == "wgmma"
 
     @property
+    def widens_in_registers(self) -> bool:
+        """Whether narrower weights stay narrow until they are multiplied."""
+        return self.pipeline in _IN_REGISTERS
+
+    @property
     def on_chip(self) -> bool:
         """Whether one kernel does both GEMMs, and keeps y in shared memory."""
         return self.pipeline == "on_chip"
@@ -364,7 +370,7 @@ class FusedMoeConfig(Config):
         shape = ("tile", "waves", "wave_tile", "wave_groups", "stages")
         a = self.dtypes.a
         # Otherwise narrower weights are as wide as a by the time they are in shared memory.
-        b = getattr(self.dtypes, weights) if self.packed or self.pipeline == "skinny" else a
+        b = getattr(self.dtypes, weights) if self.packed or self.widens_in_registers else a
         weight_vector = full_vector(b) if self.packed else getattr(self.vector, weights)
         return BlockGemm(
             self.target,
@@ -372,7 +378,7 @@ class FusedMoeConfig(Config):
             packed=self.packed,
             layouts="rrr" if self.transposed else "rcr",
             specialization="MNKPadding",
-            pipeline=self.pipeline if self.pipeline in ("wgmma", "skinny") else "portable",
+            pipeline=self.pipeline if self.widens_in_registers else "portable",
             cluster=self.cluster,
             min_width=0,
             vector=SimpleNamespace(a=row_vector, b=weight_vector, c=1 if self.is_wgmma else 4),

@@ -34,8 +34,7 @@ def _signature(c: FusedMoeConfig) -> Iterator[Fault]:
                 "bits with a 16-bit a",
             )
     for name, width in vars(c.vector).items():
-        # Only the skinny pipeline keeps plain weights narrow until they are multiplied.
-        is_own = name == "o" or (c.pipeline == "skinny" and not c.packed)
+        is_own = name == "o" or (c.widens_in_registers and not c.packed)
         if width not in (legal := legal_vectors(getattr(c.dtypes, name) if is_own else a)):
             yield Fault(
                 "vector", f"{name} cannot move {width} elements at once; use one of {legal}"
@@ -86,10 +85,8 @@ def _pipeline(c: FusedMoeConfig) -> Iterator[Fault]:
         yield no_wgmma(c.target, "two_stage")
     elif c.shuffled:
         yield Fault("shuffled", f"wgmma takes its weights by TMA, unshuffled; {other}")
-    elif bits_of(c.dtypes.a) == 32 or not (c.packed or {c.dtypes.g, c.dtypes.d} == {c.dtypes.a}):
-        yield Fault(
-            "dtypes", f"wgmma needs one 8- or 16-bit type for a, g and d, or 4-bit weights; {other}"
-        )
+    elif bits_of(c.dtypes.a) == 32 or c.dtypes.g != c.dtypes.d:
+        yield Fault("dtypes", f"wgmma takes no f32, and one type for g and d; {other}")
     elif c.scales == "block":
         types = {getattr(c.dtypes, f"{name}_scale") for name in "agd"}
         if not c.qmax or types - {"f32", ANY}:

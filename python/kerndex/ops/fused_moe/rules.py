@@ -108,6 +108,13 @@ def _packed_rows(c: FusedMoeConfig, p: Any, name: str) -> Iterator[Rule]:
     }[name]
     if name == "d" and (width := c.vector.d) > 1:
         yield Rule("vector", k % width == 0, f"y moves in vectors of {width} along I = {k}")
+    if c.is_wgmma:
+        extent, letter = (p.intermediate, "I") if name == "g" else (p.hidden, "H")
+        yield Rule(
+            "vector",
+            extent % GROUP_ROWS == 0,
+            f"packed rows move {GROUP_ROWS} at a time, which does not divide {letter} = {extent}",
+        )
     row_bytes = bytes_of(row_words(k, c.dtypes.g, group), "int32")
     if getattr(c.vector, name) > 1:
         leading = bytes_of(getattr(p, f"{name}_second_stride"), "int32")

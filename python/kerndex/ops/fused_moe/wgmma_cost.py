@@ -7,8 +7,9 @@ from kerndex.formula import Number, ceil_div, maximum, minimum, root
 from kerndex.ops.fused_moe.config import Product
 from kerndex.ops.fused_moe.tiling import Tiling
 from kerndex.pipeline.block_gemm import SLAB_BYTES
-from kerndex.pipeline.cost import slowest, widening_cycles
+from kerndex.pipeline.cost import slowest
 from kerndex.pipeline.instruction import WGMMA_LINES
+from kerndex.pipeline.narrow_cost import narrow_step
 
 # The middles of the quarters of a normal distribution, in standard deviations.
 _QUARTERS = (-1.15, -0.32, 0.32, 1.15)
@@ -104,7 +105,7 @@ class _Costs:
             rates.latency / (gemm.stages - 1),
         ]
         if gemm.widens_b:
-            limits.append(widening_cycles(gemm) / (gemm.target.gigahertz * 1e3))
+            limits = [narrow_step(gemm, width, width)]
         k_tiles = ceil_div(self.tiling.extents(product)[1], gemm.tile.k)
         multiplying = k_tiles * (rates.step + slowest(*limits))
         rate = rates.activation if product is self.c.up else rates.store

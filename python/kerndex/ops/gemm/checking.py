@@ -146,6 +146,8 @@ def _extent_steps(c: GemmConfig) -> dict[str, int]:
             steps[inner] = max(steps[inner], getattr(c.vector, name))
     if c.shuffled:
         steps |= {"n": GROUP_ROWS, "k": full_vector(c.dtypes.b)}
+    if c.packed and c.is_wgmma:
+        steps["n"] = GROUP_ROWS
     if c.is_microscaled:
         steps["k"] = MX_SCALES.depth
     if c.gated:
@@ -278,6 +280,10 @@ def cases(c: GemmConfig) -> Iterator[Case[Gemm]]:
         depth, n = -(-1100 // c.tile.k), c.tile.n + (32 if c.pads("n") else 0)
         long = tiled_problem(c, (1, 1, depth), -1, 2, n=n, group_size=64)
         yield Case("shuffled rows, with many groups", long, k_batch=2)
+        for size in (32, 128) if c.is_wgmma else ():
+            # Scales serve several stages, and these slices start among them.
+            long = tiled_problem(c, (1, 1, 11), -1, 2 + size // 128, group_size=size)
+            yield Case(f"groups of {size}", long, k_batch=2 + size // 128)
         if (c.layouts[0] == "r" or c.vector.a == 1) and not c.is_microscaled:
             ordered = tiled_problem(c, (2, 1, 3), -1, 2, batch=2, k_order=True, group_size=128)
             yield Case("K in another order", strided(c, ordered, irregular=True), k_batch=2)

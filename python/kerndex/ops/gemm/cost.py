@@ -6,6 +6,7 @@ from kerndex.config import Estimate, Run
 from kerndex.formula import Number, ceil_div, where
 from kerndex.ops.gemm.config import GemmConfig
 from kerndex.ops.gemm.fma_cost import FMA, FmaRates, fma_microseconds
+from kerndex.ops.gemm.narrow_cost import narrow_microseconds
 from kerndex.ops.gemm.tiling import Tiling
 from kerndex.ops.gemm.wgmma_cost import SIXTEEN_BIT, wgmma_microseconds
 from kerndex.pipeline.cost import (
@@ -17,18 +18,27 @@ from kerndex.pipeline.cost import (
     overlapped,
     portable_busy,
 )
+from kerndex.pipeline.narrow_cost import NARROW, NarrowRates
 from kerndex.pipeline.wgmma_cost import FITTED, Rates
 
 
 def estimate(
-    c: GemmConfig, p: Any, run: Run, rates: Rates | None = None, fma: FmaRates = FMA
+    c: GemmConfig,
+    p: Any,
+    run: Run,
+    rates: Rates | None = None,
+    fma: FmaRates = FMA,
+    narrow: NarrowRates = NARROW,
 ) -> Estimate:
     """The time that the instance `c` should take for the problem's fields `p`, in that `run`.
 
-    `rates` are the wgmma mainloop's, by default those for its type, and `fma` are for Hopper's f32.
+    `rates` are the wgmma mainloop's, by default those for its type. `fma` are for Hopper's f32,
+    and `narrow` for a B that wgmma's loop widens.
     """
     tiling = Tiling(c, p, run)
-    if c.is_wgmma:
+    if c.is_wgmma and c.widens_b:
+        microseconds = narrow_microseconds(tiling, narrow)
+    elif c.is_wgmma:
         microseconds = wgmma_microseconds(
             tiling, rates or (SIXTEEN_BIT if c.a_bytes == 2 else FITTED)
         )

@@ -15,6 +15,7 @@ from kerndex.pipeline.access import window_rule
 from kerndex.pipeline.activations import SWIGLU_OAI
 from kerndex.pipeline.faults import unmet
 from kerndex.pipeline.functors import PASS_THROUGH
+from kerndex.pipeline.shuffling import GROUP_ROWS
 from kerndex.scales import B_BLOCK_SCALES
 
 C_SHAPE = "batch? m? n//(1+gated)"
@@ -66,7 +67,7 @@ def half_multiple(c: GemmConfig) -> int:
     if c.is_wgmma and c.scales == "block":
         # Then the columns that one instruction takes of each half lie in one block.
         return B_BLOCK_SCALES.lines // 2
-    return c.pair_lines // 2
+    return GROUP_ROWS if c.is_wgmma and c.packed else c.pair_lines // 2
 
 
 def gating_rules(c: GemmConfig, p: Any) -> Iterator[Rule]:

@@ -147,6 +147,7 @@ def _access(c: GemmConfig, p: Any) -> Iterator[Rule]:
 def _packed_rows(c: GemmConfig, p: Any) -> Iterator[Rule]:
     """The signature has checked their strides and their address."""
     if c.is_wgmma:
+        yield Rule("layout", p.shuffled == 1, "wgmma takes packed rows only if they are shuffled")
         return
     words = row_words(p.k, c.dtypes.b, p.group_size)
     if c.vector.b > 1:

@@ -265,7 +265,7 @@ class Tiling:
             for o, lines in ((a, self.rows), (b, self.columns))
         )
         b_box = round_up(b_box, c.pair_lines) if c.gated else b_box
-        b_box = 0 if c.widens_b else b_box
+        b_box = 0 if c.packed else b_box
         repacked_bytes = self.repack_bytes(a) + self.repack_bytes(b)
         if c.packed:
             gathered = bytes_of(self.p.k_order * self.p.batch * self.p.m * self.p.k, c.dtypes.a)
@@ -289,7 +289,7 @@ class Tiling:
             reduce_columns=self.reduce_columns,
             reduce_shared_bytes=REDUCE_THREADS * c.reduce_width * 4,
             a_bits=bits_of(a.dtype),
-            b_bits=bits_of(b.dtype),
+            b_bits=bits_of(b.stored),
             c_bits=bits_of(c.dtypes.c),
             a_k_major=a.k_major,
             b_k_major=b.k_major,

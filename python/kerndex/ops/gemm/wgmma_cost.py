@@ -4,7 +4,7 @@ from kerndex.formula import Number, ceil_div, maximum, minimum, root, round_up, 
 from kerndex.limits import VECTOR_BYTES
 from kerndex.ops.gemm.tiling import Tiling
 from kerndex.pipeline.block_gemm import SLAB_BYTES
-from kerndex.pipeline.cost import slowest, widening_cycles
+from kerndex.pipeline.cost import slowest
 from kerndex.pipeline.instruction import WARPGROUP_THREADS
 from kerndex.pipeline.wgmma_cost import FITTED, Rates, step_microseconds, step_work
 
@@ -109,9 +109,6 @@ class _Costs:
         tiling, rates = self.tiling, self.rates
         sums, lines = tiling.rows * tiling.columns, self.c.as_a_lines(self.rows, tiling.columns)
         multiplying = self.steps * step_microseconds(self.c, sums, tiling.width, lines, rates)
-        if self.c.widens_b:
-            cycles = self.steps * widening_cycles(self.c) * self.c.waves.m
-            multiplying = slowest(multiplying, cycles / (self.c.target.gigahertz * 1e3))
         finishing = self._finishing()
         if self.c.wave_groups == 1:
             return self.rounds * (multiplying + finishing)

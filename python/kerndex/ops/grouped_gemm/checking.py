@@ -70,7 +70,7 @@ def cases(c: GroupedGemmConfig) -> Iterator[Case[GroupedGemm]]:
                 tail,
                 k_batch,
                 group_size=64 * c.packed,
-                shuffled=False,
+                shuffled=c.is_wgmma,
                 bias=True,
                 activation="gelu",
                 a_scale="row",

@@ -31,8 +31,6 @@ def faults(c: GroupedGemmConfig) -> Iterator[Fault]:
             "grouped_gemm does not repack; use the portable pipeline, whose vector: 1 takes any "
             "tensor",
         )
-    elif c.is_wgmma and c.widens_b:
-        yield Fault("pipeline", "only gemm widens weights for wgmma; use pipeline: portable")
     elif c.min_width:
         yield Fault("min_width", "groups share one tile, which does not narrow; use min_width: 0")
     else:
