@@ -8,7 +8,7 @@ from kerndex.ops.gemm.config import GemmConfig
 from kerndex.ops.gemm.fma_cost import FMA, FmaRates, fma_microseconds
 from kerndex.ops.gemm.narrow_cost import narrow_microseconds
 from kerndex.ops.gemm.tiling import Tiling
-from kerndex.ops.gemm.wgmma_cost import SIXTEEN_BIT, wgmma_microseconds
+from kerndex.ops.gemm.wgmma_cost import SIXTEEN_BIT, crowding_microseconds, wgmma_microseconds
 from kerndex.pipeline.cost import (
     LAUNCH_MICROSECONDS,
     MASK_SHARE,
@@ -38,10 +38,10 @@ def estimate(
     tiling = Tiling(c, p, run)
     if c.is_wgmma and c.widens_b:
         microseconds = narrow_microseconds(tiling, narrow)
+    elif c.is_wgmma and c.a_bytes == 2 and rates is None:
+        microseconds = wgmma_microseconds(tiling, SIXTEEN_BIT) + crowding_microseconds(tiling)
     elif c.is_wgmma:
-        microseconds = wgmma_microseconds(
-            tiling, rates or (SIXTEEN_BIT if c.a_bytes == 2 else FITTED)
-        )
+        microseconds = wgmma_microseconds(tiling, rates or FITTED)
     elif c.target.family == "hopper" and c.operand_type == "f32":
         microseconds = fma_microseconds(tiling, fma)
     else:

@@ -15,6 +15,8 @@ _SUMS_PER_TRIP = 64
 # What wide tiles gain from ping-pong once the card is at its power limit. Tuning's bursts
 # are too short to show it, so it is not fitted: twelve long problems gained 2 to 7%.
 _PING_PONG_GAIN, _LONG_MICROSECONDS, _WIDE = 0.035, 200, 160
+# The time that crowding adds for each megabyte, past those that the first stages hold.
+_CROWDING, _FEW_MEGABYTES = 0.04, 8
 # For f16 and bf16.
 SIXTEEN_BIT = Rates()
 
@@ -200,3 +202,15 @@ def wgmma_microseconds(tiling: Tiling, rates: Rates = FITTED) -> Number:
     block = slowest(costs.working(), costs.waiting())
     limit = slowest(block, costs.power(), *costs.cache(), costs.memory())
     return costs.start_and_end() + limit * costs.conditions(limit) + costs.other_kernels()
+
+
+def crowding_microseconds(tiling: Tiling) -> Number:
+    """What a `tiling` for half of the chip loses after a kernel that filled all of it.
+
+    Its blocks take the first SMs that fall free, which share a few GPCs' paths to memory. A GEMM
+    that follows itself never shows this, so it is not fitted: in a Llama layer it was 5 to 20%.
+    """
+    c, p = tiling.c, tiling.p
+    is_half = 2 * tiling.busy_clusters * tiling.cluster <= tiling.run.compute_units
+    megabytes = (p.m + p.n) * p.k * p.batch * (c.a_bytes / 1e6)
+    return is_half * maximum(megabytes - _FEW_MEGABYTES, 0) * _CROWDING
