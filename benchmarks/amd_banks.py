@@ -29,7 +29,7 @@ from kerndex.targets import EMULATED
 from kerndex.verify import check_case
 
 # One of each generation. The other Radeons compile the same sources as these.
-GENERATIONS = ("gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201")
+GENERATIONS = ("gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201", "gfx1250")
 _OPERANDS = ("a", "b", "g", "q", "kv")
 _LOOP_KEYS = (
     *("tile", "tile_o", "waves", "wave_groups", "stages", "pipeline", "_dim"),

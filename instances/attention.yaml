@@ -151,3 +151,21 @@ instances:
     dtypes: *fp8
     block:
       [*hopper_128, *hopper_256, *hopper_decode_64, *hopper_decode_128, *hopper_decode_256, *wide_mla, *fallback]
+
+  # gfx1250, whose instruction takes 32 keys.
+  - targets: gfx1250
+    dtypes: [f16, bf16, {q: [f16, bf16], kv: fp8}]
+    block:
+      - {head_dim: 128, tile: 128x32, waves: 8x1, stages: 2}
+      - {head_dim: 256, tile: 64x32, waves: 4x2, stages: 2}
+      - {head_dim: 64, tile: 16x32, waves: 1x2}
+      - {head_dim: 128, tile: 16x32, waves: 1x4}
+      - {head_dim: 256, tile: 16x32, waves: 1x4}
+      - {head_dim: 576, tile: 16x32, waves: 1x4, shared_kv: true}
+      - {head_dim: 640, tile: 16x32, waves: 1x8, mask: true, vector: 1}
+  - targets: gfx1250
+    dtypes: [f16, bf16]
+    block:
+      - {head_dim: 64, tile: 128x64, waves: 8x1, stages: 2}
+      - {head_dim: 192, v_dim: 128, tile: 128x32, waves: 8x1, stages: 2}
+      - {head_dim: 128, tile: 64x32, waves: 4x1, mask: true, paged: false}

@@ -125,7 +125,7 @@ instances:
   - targets: *cdna
     dtypes: f32
     block: {tile: 32x32x32, waves: 2x2, wave_tile: 16x16x4, vector: 1}
-  - targets: [gfx1100, gfx1101, gfx1102, gfx1151, gfx1200, gfx1201, sm_90a]
+  - targets: [gfx1100, gfx1101, gfx1102, gfx1151, gfx1200, gfx1201, gfx1250, sm_90a]
     dtypes: f32
     block: {tile: 16x32x32, waves: 2x2, wave_tile: 4x8x4, vector: 1}
 
@@ -269,3 +269,37 @@ instances:
       - {tile: 192x256x64, waves: 1x2, wave_tile: 16x64x16, cluster: 2x1}
       - {tile: 64x128x64, waves: 2x4, wave_tile: 16x8x32, dtypes: *halves, transposed: true}
       - {<<: *hopper_fallback, dtypes: *hopper_inputs}
+
+  # gfx1250. It has every signature that RDNA 4 has, most of them as fallbacks.
+  - targets: gfx1250
+    dtypes: *halves
+    wave_tile: 16x16x32
+    block:
+      - {tile: 16x64x128, waves: 1x4}
+      - {tile: 64x128x64, waves: 2x4, gpt_oss: true, transposed: [false, true]}
+  - targets: gfx1250
+    dtypes: [int8, fp8]
+    block: {tile: 64x128x128, waves: 2x4, wave_tile: 16x16x64}
+  - targets: gfx1250
+    dtypes: fp8
+    scales: block
+    shuffled: [false, true]
+    block: {tile: 64x128x128, waves: 2x4, wave_tile: 16x16x64}
+  - targets: gfx1250
+    tile: 32x32x64
+    waves: 2x2
+    wave_tile: 16x16x64
+    vector: 1
+    block:
+      - {dtypes: [f16, bf16, int8, fp8], gate_only: [false, true], shuffled: [false, true]}
+      - {dtypes: [f16, bf16, int8, fp8], gpt_oss: true}
+      - {dtypes: [{a: [int8, fp8], o: f16}, {a: bf16, g: fp8}]}
+  - targets: gfx1250
+    tile: 32x64x128
+    waves: 2x4
+    wave_tile: 16x16x64
+    vector: 1
+    block:
+      - {dtypes: fp8, scales: block, shuffled: [false, true]}
+      - {dtypes: {a: bf16, g: fp8}, scales: block}
+      - {dtypes: [int8, fp8], y_span: block}

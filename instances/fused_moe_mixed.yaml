@@ -83,3 +83,23 @@ instances:
     block:
       - {tile: 64x64x128, waves: 2x4, wave_tile: 16x16x32}
       - {tile: 64x64x128, waves: 4x4, wave_tile: 16x16x16, vector: 1}
+
+  # gfx1250.
+  - targets: gfx1250
+    gpt_oss: true
+    dtypes: [{a: [f16, bf16], g: int4}, {a: bf16, g: fp4}]
+    block:
+      - {tile: 16x32x64, waves: 1x1, wave_tile: 16x16x64, wave_groups: 8, pipeline: skinny}
+      - {tile: 64x128x64, waves: 1x4, wave_tile: 16x16x32}
+  - targets: gfx1250
+    tile: 32x32x32
+    waves: 2x2
+    wave_tile: 16x16x32
+    vector: 1
+    block:
+      - {dtypes: {a: [f16, bf16], g: [int4, fp4, int8]}, gpt_oss: true, packed: true}
+      - {dtypes: [{a: [f16, bf16], g: int8}, {a: f16, g: fp8}]}
+  - targets: gfx1250
+    dtypes: {a: f16, g: fp8}
+    scales: block
+    block: {tile: 32x64x128, waves: 2x4, wave_tile: 16x16x32, vector: 1}

@@ -109,7 +109,7 @@ instances:
     block: {tile: 128x128x32, waves: 4x2, wave_tile: 16x16x16, vector: {c: 1}}
 
   # f32 by FMA, where no matrix instruction is exact.
-  - targets: &fma [gfx1100, gfx1101, gfx1102, gfx1151, gfx1200, gfx1201, sm_90a]
+  - targets: &fma [gfx1100, gfx1101, gfx1102, gfx1151, gfx1200, gfx1201, gfx1250, sm_90a]
     dtypes: f32
     layouts: *layouts
     block:
@@ -337,3 +337,45 @@ instances:
          wave_groups: 2}
       - {tile: 128x256x64, waves: 2x1, wave_tile: 64x256x16, min_width: 208, cluster: 2x1}
       - {tile: 64x64x32, waves: 2x2, wave_tile: 16x8x16, vector: 1}
+
+  # gfx1250. The small tiles are common winners in AITER's tables.
+  - targets: gfx1250
+    dtypes: [f16, bf16, {a: bf16, c: f32}]
+    wave_tile: 16x16x32
+    block:
+      - {tile: 16x32x256, waves: 1x2}
+      - {tile: 32x32x256, waves: 2x2}
+      - {tile: 64x64x128, waves: 2x2}
+  - targets: gfx1250
+    dtypes: *halves
+    wave_tile: 16x16x32
+    block:
+      - &cdna5_skinny {tile: 16x16x128, waves: 1x1, wave_groups: 8, pipeline: skinny}
+      - {tile: 256x128x64, waves: 4x2}
+      - {tile: 16x64x128, waves: 1x4, layouts: rrr}
+      - {tile: 128x128x64, waves: 2x2, vector: {c: 1}}
+  - targets: gfx1250
+    dtypes: *sixteen_bit
+    layouts: *layouts
+    wave_tile: 16x16x32
+    block:
+      - &cdna5_large {tile: 128x128x64, waves: 2x2}
+      - &cdna5_fallback {tile: 32x32x32, waves: 2x2, vector: 1}
+  - targets: gfx1250
+    dtypes: bf16
+    ds: *one_d
+    epilogue: [add, multiply, bilinear]
+    wave_tile: 16x16x32
+    block: [*cdna5_large, *cdna5_fallback]
+  - {targets: gfx1250, dtypes: *halves, layouts: [rcc, rrc], wave_tile: 16x16x32, block: *cdna5_fallback}
+  - targets: gfx1250
+    layouts: *layouts
+    wave_tile: 16x16x32
+    <<: *cdna5_fallback
+    block: *blas_halves
+    exclude: *declared_above
+  - targets: gfx1250
+    dtypes: *halves
+    gated: true
+    wave_tile: 16x16x32
+    block: [*cdna5_skinny, *cdna5_large, *cdna5_fallback]

@@ -228,3 +228,42 @@ instances:
       - {tile: 64x64x256, waves: 1x1, wave_tile: 64x64x32}
       - {tile: 256x128x128, waves: 2x1, wave_tile: 64x128x32, cluster: 1x2}
       - {tile: 32x32x128, waves: 2x4, wave_tile: 16x8x32, vector: 1}
+
+  # gfx1250. AITER's tables for it have shuffled fp8 weights, with either kind of scales.
+  - targets: gfx1250
+    dtypes: [int8, {a: [int8, fp8], c: [f16, bf16, f32]}]
+    wave_tile: 16x16x64
+    block:
+      - &cdna5_large {tile: 128x128x128, waves: 4x2}
+      - &cdna5_fallback {tile: 32x32x64, waves: 2x2, vector: 1}
+      - {<<: *cdna5_fallback, layouts: rrr}
+  - targets: gfx1250
+    dtypes: {a: fp8, c: bf16}
+    shuffled: [false, true]
+    wave_tile: 16x16x64
+    block:
+      - &cdna5_skinny {tile: 16x16x128, waves: 1x1, wave_groups: 8, stages: 4, pipeline: skinny}
+      - {tile: 64x64x256, waves: 2x2}
+      - {tile: 256x128x128, waves: 4x2}
+  - targets: gfx1250
+    dtypes: {a: fp8, c: bf16}
+    scales: block
+    shuffled: [false, true]
+    wave_tile: 16x16x64
+    block:
+      - *cdna5_skinny
+      - {tile: 32x64x128, waves: 2x2}
+      - *cdna5_large
+      - {tile: 128x256x128, waves: 2x4}
+      - &cdna5_by_block {tile: 32x64x128, waves: 2x4, vector: 1}
+  - targets: gfx1250
+    wave_tile: 16x16x64
+    block:
+      - {<<: *cdna5_fallback, dtypes: {a: [int8, fp8], c: bf16}, shuffled: true}
+      - {<<: *cdna5_fallback, dtypes: [bf8, {a: fp8, c: fp8}]}
+      - {<<: *cdna5_by_block, dtypes: {a: fp8, c: f16}, scales: block}
+  - targets: gfx1250
+    dtypes: {a: [int8, fp8], c: bf16}
+    gated: true
+    wave_tile: 16x16x64
+    block: [*cdna5_large, *cdna5_fallback]

@@ -28,7 +28,7 @@ instances:
       - {tile: 64x32x32, tile_o: 64, waves: 4x2, wave_tile: 16x16x16, vector: 1}
 
   # f32 by FMA, where no matrix instruction is exact.
-  - targets: [gfx1100, gfx1101, gfx1102, gfx1151, gfx1200, gfx1201, sm_90a]
+  - targets: [gfx1100, gfx1101, gfx1102, gfx1151, gfx1200, gfx1201, gfx1250, sm_90a]
     dtypes: f32
     layouts: *layouts
     block: {tile: 64x32x16, tile_o: 64, waves: 4x2, wave_tile: 4x8x4, vector: 1}
@@ -48,3 +48,12 @@ instances:
     block:
       - {tile: 128x64x128, tile_o: 256, waves: 2x1, wave_tile: 64x64x16}
       - {tile: 64x128x128, tile_o: 128, waves: 1x1, wave_tile: 64x128x16}
+
+  # gfx1250.
+  - targets: gfx1250
+    dtypes: *halves
+    layouts: *layouts
+    wave_tile: 16x16x32
+    block:
+      - {tile: 128x128x64, tile_o: 128, waves: 4x2}
+      - {tile: 64x32x32, tile_o: 64, waves: 4x2, vector: 1}

@@ -93,3 +93,23 @@ instances:
     exclude:
       - {targets: gfx942, dtypes: [{a: fp8}, {b: fp8}]}
       - {targets: gfx950, dtypes: [{a: fp8_fnuz}, {b: fp8_fnuz}]}
+
+  # gfx1250.
+  - targets: gfx1250
+    dtypes: [{a: [f16, bf16], b: int4}, {a: bf16, b: [fp4, int8, fp8]}]
+    block:
+      - {tile: 16x32x64, waves: 1x1, wave_tile: 16x16x64, wave_groups: 8, stages: 3, pipeline: skinny}
+      - {tile: 64x128x64, waves: 2x4, wave_tile: 16x16x32}
+  - targets: gfx1250
+    tile: 32x64x64
+    waves: 2x4
+    wave_tile: 16x16x32
+    vector: 1
+    block:
+      - {dtypes: {a: [f16, bf16], b: [int4, fp4, int8, fp8]}}
+      - {dtypes: [{a: [f16, bf16], b: int4}, {a: bf16, b: fp4}], gated: true}
+      - {dtypes: {a: bf16, b: [int8, fp8]}, packed: true}
+  - targets: gfx1250
+    dtypes: {a: [f16, bf16], b: fp8}
+    scales: block
+    block: {tile: 32x64x128, waves: 2x4, wave_tile: 16x16x32, vector: 1}

@@ -33,7 +33,7 @@ instances:
     dtypes: f32
     layouts: *layouts
     block: {tile: 32x32x16, waves: 2x2, wave_tile: 16x16x4, vector: 1}
-  - targets: [gfx1100, gfx1101, gfx1102, gfx1151, gfx1200, gfx1201, sm_90a]
+  - targets: [gfx1100, gfx1101, gfx1102, gfx1151, gfx1200, gfx1201, gfx1250, sm_90a]
     dtypes: f32
     layouts: *layouts
     block: {tile: 32x32x16, waves: 2x2, wave_tile: 4x8x4, vector: 1}
@@ -104,3 +104,26 @@ instances:
     block:
       - {tile: 64x128x256, waves: 2x2, wave_tile: 32x32x64}
       - {tile: 64x64x128, waves: 2x2, wave_tile: 32x32x64, vector: 1}
+
+  # gfx1250.
+  - targets: gfx1250
+    dtypes: *halves
+    layouts: *layouts
+    wave_tile: 16x16x32
+    block:
+      - {tile: 16x64x128, waves: 1x4}
+      - &cdna5_large {tile: 64x128x64, waves: 2x4}
+      - &cdna5_fallback {tile: 32x32x64, waves: 2x2, vector: 1}
+  - targets: gfx1250
+    dtypes: {a: [int8, fp8], c: bf16}
+    wave_tile: 16x16x64
+    block: [{tile: 64x128x128, waves: 2x4}, *cdna5_fallback]
+  - targets: gfx1250
+    dtypes: {a: fp8, c: *halves}
+    scales: block
+    block: {tile: 32x64x128, waves: 2x4, wave_tile: 16x16x64, vector: 1}
+  - targets: gfx1250
+    wave_tile: 16x16x32
+    block:
+      - {<<: *cdna5_large, dtypes: [{a: *halves, b: int4}, {a: bf16, b: fp4}]}
+      - {<<: *cdna5_fallback, dtypes: [{a: *halves, b: [int4, fp4]}, {a: bf16, b: [int8, fp8]}]}

@@ -7,7 +7,7 @@ op: layernorm2d
 instances:
   # Waves of 32.
   - &entry
-    targets: [gfx1100, gfx1101, gfx1102, gfx1151, gfx1200, gfx1201, sm_90a]
+    targets: [gfx1100, gfx1101, gfx1102, gfx1151, gfx1200, gfx1201, gfx1250, sm_90a]
     dtypes: &halves [f16, bf16]
     save_stats: optional
     x_bias: optional
@@ -31,7 +31,7 @@ instances:
       - {tile: 1x4096, waves: 1x8, unaligned: [false, true]}
     exclude: &lacks_the_type
       - {targets: [gfx90a, gfx942, gfx1100, gfx1101, gfx1102, gfx1151], dtypes: {y: fp8}}
-      - {targets: [gfx90a, gfx950, gfx1100, gfx1101, gfx1102, gfx1151, gfx1200, gfx1201, sm_90a], dtypes: {y: fp8_fnuz}}
+      - {targets: [gfx90a, gfx950, gfx1100, gfx1101, gfx1102, gfx1151, gfx1200, gfx1201, gfx1250, sm_90a], dtypes: {y: fp8_fnuz}}
   - <<: *entry
     dtypes: &wide [f32, {x: [f16, bf16], gamma: f32, beta: f32}]
     block:
@@ -90,13 +90,13 @@ instances:
     dtypes: *wide
     block: {tile: 4x1024, waves: 4x1}
   - <<: *entry
-    targets: [gfx90a, gfx942, gfx950, gfx1100, gfx1101, gfx1102, gfx1151, gfx1200, gfx1201]
+    targets: [gfx90a, gfx942, gfx950, gfx1100, gfx1101, gfx1102, gfx1151, gfx1200, gfx1201, gfx1250]
     dtypes: &unquantized [f16, bf16, f32, {x: [f16, bf16], gamma: f32, beta: f32}]
     block: {tile: 1x8192, waves: 1x8}
 
   # Any row.
   - <<: *entry
-    targets: &all [gfx90a, gfx942, gfx950, gfx1100, gfx1101, gfx1102, gfx1151, gfx1200, gfx1201, sm_90a]
+    targets: &all [gfx90a, gfx942, gfx950, gfx1100, gfx1101, gfx1102, gfx1151, gfx1200, gfx1201, gfx1250, sm_90a]
     dtypes: *unquantized
     block: &general
       - {tile: 1x4096, waves: 1x8, two_pass: true, unaligned: true}

@@ -4,7 +4,7 @@
 version: 1
 op: rope
 instances:
-  - targets: [gfx90a, gfx942, gfx950, gfx1100, gfx1101, gfx1102, gfx1151, gfx1200, gfx1201, sm_90a]
+  - targets: [gfx90a, gfx942, gfx950, gfx1100, gfx1101, gfx1102, gfx1151, gfx1200, gfx1201, gfx1250, sm_90a]
     dtypes: [f32, f16, bf16]
     block:
       - {threads: 128, runs: 1}

@@ -56,6 +56,15 @@ def kinds(instance, largest):
     }
 
 
+def is_sampled(instance):
+    """What is gfx1250's alone is in its instructions, its buffers and attention's deeper tiles."""
+    if instance.target != "gfx1250":
+        return instance.target in DISTINCT
+    if instance.op == "gemm":
+        return instance.dtype != "f32" and tile_size(instance) <= 32 * 32
+    return instance.op in ("attention", "rmsnorm2d") and instance.dtype == "bf16"
+
+
 def tile_size(instance):
     """0 for an op that has no tile."""
     return math.prod(getattr(instance.config, "tile", (0,))[:2])
@@ -71,7 +80,7 @@ def chosen(everything):
     shipped = read_manifests()
     if not everything:
         # Of equals the first is taken, and a small tile compiles sooner.
-        shipped = sorted((own for own in shipped if own.target in DISTINCT), key=tile_size)
+        shipped = sorted(filter(is_sampled, shipped), key=tile_size)
         largest = {(op_named(own.op).template, own.target): tile_size(own) for own in shipped}
         declared = {typed(own) for own in declarable(1)}
         shipped = covering(shipped, lambda own: kinds(own, largest) - declared)

@@ -20,6 +20,7 @@ _CARDS = {
     "gfx1151": "8060s|strixhalo",
     "gfx1200": "(rx)?9060xt",
     "gfx1201": "(rx)?9070(xt)?|r9700",
+    "gfx1250": "mi45[05]x?|cdna5",
     "sm_90a": "g?h200|h[18]00|h20|hopper",
 }
 _CARD_NAME = re.compile("(emu)?(?:amd|nvidia|instinct|radeon|ai|pro)*(.*)", re.DOTALL)

@@ -29,7 +29,7 @@ class Target:
     wave_size: int
     shared_bytes: int
     instructions: Mapping[str, tuple[Instruction, ...]]
-    # As the driver counts them: on RDNA, workgroup processors.
+    # As the driver counts them: on RDNA and CDNA 5, workgroup processors.
     compute_units: int
     gigahertz: float
     terabytes_a_second: float
@@ -41,7 +41,7 @@ class Target:
     @property
     def bank_row_bytes(self) -> int:
         """The bytes in one row of shared memory's banks."""
-        return 256 if self.family == "cdna" and self.generation >= 4 else 128
+        return 256 if self.family.startswith("cdna") and self.generation >= 4 else 128
 
     @property
     def vendor(self) -> str:
@@ -74,6 +74,10 @@ _WMMA = (Instruction("Wmma", 16, 16, 16),)
 _CDNA = {"f32": _mfma(2), "f16": _mfma(8), "bf16": _mfma(8)}
 _CDNA4 = {"f16": _mfma(8, 16), "bf16": _mfma(8, 16), "int8": _mfma(16, 32), "fp8": _mfma(16, 64)}
 _RDNA = {"f32": _FMA, "f16": _WMMA, "bf16": _WMMA, "int8": _WMMA}
+_CDNA5 = {"f32": _FMA} | {
+    dtype: (Instruction("Wmma", 16, 16, k),)
+    for dtype, k in (("f16", 32), ("bf16", 32), ("int8", 64), ("fp8", 64))
+}
 _HOPPER = {"f32": _FMA} | {
     dtype: (Instruction("MmaSync", 16, 8, k),)
     for dtype, k in (("f16", 16), ("bf16", 16), ("int8", 32), ("fp8", 32))
@@ -102,6 +106,10 @@ _REAL = (
            compute_units=16, gigahertz=3.13, terabytes_a_second=0.32, f16_rate=2048, f32_rate=256),
     Target("gfx1201", "rdna", 4, 32, 64 * _KIB, _RDNA | {"fp8": _WMMA},
            compute_units=32, gigahertz=2.9, terabytes_a_second=0.64, f16_rate=2048, f32_rate=256),
+    # CDNA 5 has gfx12's instructions and waves of 32, and so is a family of its own.
+    Target("gfx1250", "cdna5", 5, 32, 320 * _KIB, _CDNA5,
+           compute_units=256, gigahertz=2.4, terabytes_a_second=23.3, f16_rate=8192, f32_rate=512,
+           chiplets=8),
     Target("sm_90a", "hopper", 9, 32, 227 * _KIB, _HOPPER,
            compute_units=132, gigahertz=1.75, terabytes_a_second=3.35, f16_rate=4096, f32_rate=256),
 )

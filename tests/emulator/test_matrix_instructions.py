@@ -16,8 +16,8 @@ MANIFEST = """\
 version: 1
 op: gemm
 instances:
-  targets: [gfx90a, gfx942, gfx950, gfx1100, gfx1201]
-  block: {tile: 16x16x16, waves: 1x1, wave_tile: 16x16x16}
+  targets: [gfx90a, gfx942, gfx950, gfx1100, gfx1201, gfx1250]
+  block: {tile: 16x16x32, waves: 1x1, wave_tile: 16x16x32}
 """
 
 
@@ -71,6 +71,27 @@ def test_rdna3_wants_the_same_operands_in_both_halves_of_a_wave():
     a, d = np.zeros((32, 16), np.float16), np.zeros((32, 8), np.float32)
     a[20, 3] = 1
     assert b"two halves" in run("gfx1100", "wmma_f32_16x16x16_f16_w32", a, a, d)
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "k"),
+    [
+        ("f32_16x16x32_f16", "f16", 32),
+        ("f32_16x16x32_bf16", "bf16", 32),
+        ("i32_16x16x64_iu8", "int8", 64),
+        ("f32_16x16x64_fp8_fp8", "fp8", 64),
+        ("f32_16x16x64_bf8_bf8", "bf8", 64),
+    ],
+)
+def test_gfx1250s_half_waves_take_turns_of_eight(name, dtype, k):
+    """As Composable Kernel's WmmaTraitsBase has it."""
+    a, b = np.random.default_rng(0).integers(-7, 8, (2, 16, k))
+    lanes = (x.reshape(16, -1, 2, 8).transpose(2, 0, 1, 3).reshape(32, -1) for x in (a, b))
+    inputs = (np.ascontiguousarray(x, DTYPES[dtype].numpy) for x in lanes)
+    d = np.zeros((32, 8), np.int32 if dtype == "int8" else np.float32)
+    assert run("gfx1250", f"wmma_{name}", *inputs, d) is None
+    lane, i = np.indices(d.shape)
+    assert np.array_equal(d, (a @ b.T)[lane // 16 * 8 + i, lane % 16])
 
 
 def scaled_operand(random, dtype, m, k):

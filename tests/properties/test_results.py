@@ -20,7 +20,7 @@ from support.machine import gpu_target
 from support.random_manifests import OPS, random_manifest
 from support.random_problems import Draw, random_case
 
-EMULATORS = ("emu-gfx942", "emu-gfx1201", "emu-gfx950", "emu-gfx1100", "emu-gfx90a")
+EMULATORS = ("emu-gfx942", "emu-gfx1201", "emu-gfx950", "emu-gfx1100", "emu-gfx90a", "emu-gfx1250")
 GPU = pytest.param("gpu", marks=pytest.mark.gpu)
 
 

@@ -326,7 +326,8 @@ def _skinny(c: BlockGemm) -> Iterator[Fault]:
         return
     a, b = (full_vector(operand.stored) for operand in c.operands)
     # So many lanes share out a line of a wave tile. On RDNA 3, and with FMA, each has all of it.
-    whole = c.target.family == "rdna" and (c.target.generation < 4 or c.dtypes.a == "f32")
+    is_fma = c.target.vendor == "amd" and c.wave_tile.n == 8
+    whole = is_fma or (c.target.family, c.target.generation) == ("rdna", 3)
     lanes = 1 if whole else c.target.wave_size // c.wave_tile.n
     depth = a * lanes
     needs = {

@@ -106,8 +106,9 @@ def test_a_barrier_without_its_wait_is_found(target):
     assert any(line.startswith(("ds_write", "ds_store")) for line in main.early_barriers().values())
 
 
-def test_rdna4_has_waits_of_its_own():
-    instance = declared("gemm", SMALL | {"targets": "gfx1201"})
+@pytest.mark.parametrize("target", ["gfx1201", "gfx1250"])
+def test_gfx12_has_waits_of_its_own(target):
+    instance = declared("gemm", SMALL | {"targets": target})
     text = amd_listing.listing(instance, CACHE).replace("dscnt 0x0", "dscnt 0x1")
     assert amd_listing.Kernel(text, instance.id).early_barriers()
 

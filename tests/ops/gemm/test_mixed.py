@@ -220,7 +220,7 @@ def test_a_refusal_prints_an_entry_that_fits(tmp_path, target):
 
 
 def entry_for(target):
-    wave_tile = "16x8x16" if target == "sm_90a" else "16x16x16"
+    wave_tile = {"sm_90a": "16x8x16", "gfx1250": "16x16x32"}.get(target, "16x16x16")
     return {"tile": "32x32x32", "waves": "1x1", "wave_tile": wave_tile}
 
 

@@ -76,6 +76,9 @@ class AttentionOp(Op[AttentionConfig, Attention]):
         }
         block: Params = {"tile": "32x16", "waves": "2x2"}
         block = block if is_small else {"tile": "16x16", "waves": f"1x{shares}"}
+        if target.family == "cdna5":
+            block["tile"] = "32x32" if is_small else "16x32"
+            entry["head_dim"] = max(entry["head_dim"], 32 * shares)
         for name in ("q", "k", "v", "out"):
             dtype, shape, (*strides, step), alignment = problem.tensor(name)
             width = full_vector(dtype)

@@ -136,12 +136,18 @@ class AttentionConfig(Config):
         return self.waves.m * self.waves.n * self.target.wave_size
 
     @property
+    def least_depth(self) -> int:
+        """The portable pipeline's fewest keys in a tile, and fewest columns of K for a wave."""
+        return 32 if self.target.family == "cdna5" else 16
+
+    @property
     def depth_step(self) -> int:
         """The columns of K that a wave reads at once, which give a lane 16 bytes if they can."""
         share = self.head_dim // self.waves.n
         # On CDNA, shorter reads would conflict, so the last step may overlap the one before it.
         overlaps = self.target.family == "cdna" and self.vector > 1 and share > 32
-        return 16 if self.target.family == "rdna" or (share % 32 and not overlaps) else 32
+        is_short = self.target.family == "rdna" or (share % 32 and not overlaps)
+        return self.least_depth if is_short else 32
 
     @property
     def k_pitch(self) -> int:
@@ -149,8 +155,8 @@ class AttentionConfig(Config):
 
         The lanes that are served together read as many bytes of each line as it is padded by.
         """
-        padding = {"cdna": self.depth_step, "rdna": 16, "hopper": 2 * self.depth_step}
-        return bytes_of(self.head_dim, self.dtypes.q) + padding[self.target.family]
+        padding = {"cdna": self.depth_step, "hopper": 2 * self.depth_step}
+        return bytes_of(self.head_dim, self.dtypes.q) + padding.get(self.target.family, 16)
 
     @property
     def v_pitch(self) -> int:

@@ -139,14 +139,21 @@ def _waves(c: AttentionConfig) -> Iterator[Fault]:
 
 def _division(c: AttentionConfig) -> Iterator[Fault]:
     rows = _FRAGMENT * c.waves.m
-    keys = min(max(_power_of_two_from(c.tile.n), _FRAGMENT), c.threads)
+    keys = min(max(_power_of_two_from(c.tile.n), c.least_depth), c.threads)
     if (legal := Extents(round_up(c.tile.m, rows), keys)) != c.tile:
         yield Fault(
             "tile",
             f"with waves {c.waves}, a tile's rows are a multiple of {rows}, and its keys a power "
-            f"of two from {_FRAGMENT} to {c.threads}; use tile: {legal}",
+            f"of two from {c.least_depth} to {c.threads}; use tile: {legal}",
         )
     yield from _head_faults(c, _FRAGMENT * c.waves.n, 2 * _FRAGMENT * c.waves.n)
+    least = c.least_depth * c.waves.n
+    if c.head_dim < least and c.head_dim % (_FRAGMENT * c.waves.n) == 0:
+        yield Fault(
+            "head_dim",
+            f"on {c.target.name} a wave takes at least {c.least_depth} columns; use fewer waves, "
+            f"or head_dim: {least}, which takes smaller heads too",
+        )
 
 
 def _head_faults(c: AttentionConfig, head_step: int, v_step: int) -> Iterator[Fault]:
@@ -170,7 +177,7 @@ def _capacity(c: AttentionConfig) -> Iterator[Fault]:
             f"{shape} needs {c.shared_bytes} bytes of shared memory, and {c.target.name} has "
             f"{c.target.shared_bytes}; {advice}",
         )
-    most = 512 if c.target.family == "cdna" else 256
+    most = 512 if c.target.family.startswith("cdna") else 256
     most = _WGMMA_REGISTERS[c.consumers] if c.is_wgmma else most
     if c.registers_per_lane > most:
         yield Fault(
