@@ -38,6 +38,11 @@ KDX_DEVICE int unwoven(int place) {
          place / 4 % 8;
 }
 
+// With wgmma the routing is read before this kernel waits, and so must bypass L1, which may still
+// hold that of an earlier call.
+template <class I, class T>
+using Routed = Choose<I::kWgmma, const volatile T, const T>;
+
 // The rows of the terms that a thread loads together, or -1 for each that there is not.
 template <class I>
 struct TermRows {
@@ -46,10 +51,11 @@ struct TermRows {
 
   // From that one of the token's slots on.
   KDX_DEVICE void load(const CombineArguments& args, u32 token, int first) {
+    Routed<I, int>* by_pair = args.rows;
 #pragma unroll
     for (int j = 0; j < kCount; ++j) {
       const int slot = first + j;
-      rows[j] = slot >= args.topk ? -1 : I::kAtomic ? token : args.rows[token * args.topk + slot];
+      rows[j] = slot >= args.topk ? -1 : I::kAtomic ? token : by_pair[token * args.topk + slot];
     }
   }
 };
@@ -79,12 +85,13 @@ KDX_DEVICE void add_terms(const CombineArguments& args, u32 token, int column, T
 }
 
 // Adds the bias of each of the token's experts, times its weight.
-template <int N>
+template <class I, int N>
 KDX_DEVICE void add_biases(const CombineArguments& args, u32 token, int column, float (&sums)[N]) {
   const Strided& bias = args.bias;
 #pragma unroll 1
   for (int slot = 0; slot < args.routes_per_token; ++slot) {
-    const Route route = args.routes[token * args.routes_per_token + slot];
+    Routed<I, Route>& own = args.routes[token * args.routes_per_token + slot];
+    const Route route{own.expert, own.weight};
     if (route.expert < 0) continue;
     pipeline::FloatRun<N> run;
     run.load(bias.data, bias.type, bias.index(route.expert, column), bias.strides[1],
@@ -108,7 +115,7 @@ KDX_DEVICE void combine(const CombineArguments& args, char* shared) {
   float biases[I::kCombineWidth] = {};
   if constexpr (kEarlyBiases) {
     if (args.topk == 0) await_earlier_kernels();
-    if (args.bias.data && column < args.hidden) add_biases(args, token, column, biases);
+    if (args.bias.data && column < args.hidden) add_biases<I>(args, token, column, biases);
   }
   await_earlier_kernels();
   float sums[I::kCombineWidth] = {};
@@ -131,7 +138,7 @@ KDX_DEVICE void combine(const CombineArguments& args, char* shared) {
 #pragma unroll
     for (int i = 0; i < I::kCombineWidth; ++i) sums[i] += biases[i];
   } else if constexpr (I::kGptOss) {
-    if (args.bias.data && column < args.hidden) add_biases(args, token, column, sums);
+    if (args.bias.data && column < args.hidden) add_biases<I>(args, token, column, sums);
   }
 
   auto* out = static_cast<typename I::O*>(const_cast<void*>(args.out.data));
