@@ -28,7 +28,7 @@ RACES = (
     *("server_gemm", "server_moe", "server_norm"),
     *("gemm", "gemm_traffic", "quantized_gemm", "grouped_gemm", "gemm_gemm", "norm", "fused_moe"),
     *("mixed_gemm", "packed_experts"),
-    *("gated_gemm", "attention", "decode", "host_time", "gpt2"),
+    *("gemm_kinds", "gated_gemm", "attention", "decode", "host_time", "gpt2"),
 )
 # The one step that needs no GPU. Its second table is amd_banks.py's count.
 AMD_CODE = "amd_code"
