@@ -9,7 +9,7 @@ from kerndex.pipeline.cost import slowest
 
 
 class NarrowRates(NamedTuple):
-    """Fitted on an H100 by benchmarks/cost_model.py. Times are in microseconds."""
+    """Set from an H100's timings. benchmarks/cost_model.py can fit them. In microseconds."""
 
     launch: Number = 2.0
     # One K tile in one block: a fixed part, a million multiply-adds, and a megabyte delivered.
