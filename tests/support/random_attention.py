@@ -16,6 +16,12 @@ FLAGS = (
 )
 
 
+def _lacking(random):
+    """Padding is left out the more often, since a few instances must be enough to test its rule."""
+    odds = {name: 0.3 if name.startswith("pad_") else 0.15 for name in FLAGS}
+    return {name: False for name in FLAGS if random.random() < odds[name]}
+
+
 def _wgmma_entry(random):
     down, across = random.choice(((1, 1), (2, 1), (3, 1), (1, 2)))
     q = random.choice(HALVES)
@@ -28,7 +34,7 @@ def _wgmma_entry(random):
         "waves": f"{down}x{across}",
         "stages": random.randint(2, 4),
         "q_in_registers": random.random() < 0.5,
-        **{name: False for name in FLAGS if random.random() < 0.15},
+        **_lacking(random),
     }
 
 
@@ -42,7 +48,7 @@ def _skinny_entry(random):
         "tile": f"8x{16 * waves}",
         "waves": f"1x{waves}",
         "stages": random.randint(1, 3),
-        **{name: False for name in FLAGS if random.random() < 0.15},
+        **_lacking(random),
     }
 
 
@@ -60,7 +66,7 @@ def _attention_entry(random, target, fixed):
         "stages": random.randint(1, 2),
         "vector": random.choice((8, 8, 1)),
         "mask": random.random() < 0.5,
-        **{name: False for name in FLAGS if random.random() < 0.15},
+        **_lacking(random),
     }
 
 
