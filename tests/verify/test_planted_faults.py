@@ -22,8 +22,8 @@ FAULTS = {
     ),
     "shared memory read unwritten": (
         "tile/operand_tile.h",
-        "if (!patch.exists)",
-        "if (!patch.exists || thread_ == 9)",
+        "exists) continue;\n      Pack<T, kVector> runs",
+        "exists || thread_ == 9) continue;\n      Pack<T, kVector> runs",
         "is nan",
     ),
     "a dropped K tail": (
