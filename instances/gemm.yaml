@@ -136,7 +136,7 @@ instances:
       - {tile: 64x64x16, waves: 2x2, wave_tile: 4x8x1, layouts: *layouts}
       - {tile: 64x128x16, waves: 2x2, wave_tile: 4x8x1, layouts: *three}
       - {tile: 128x128x16, waves: 2x2, wave_tile: 4x8x1}
-      - {tile: 128x128x32, waves: 4x2, wave_tile: 4x8x1, layouts: *layouts}
+      - {tile: 128x128x32, waves: 4x2, wave_tile: 4x8x1, layouts: [crr, ccr]}
       - {tile: 128x192x16, waves: 4x2, wave_tile: 4x8x1, layouts: *three}
       - {tile: 128x256x16, waves: 4x2, wave_tile: 4x8x1, layouts: *three}
 
@@ -179,8 +179,7 @@ instances:
     layouts: crr
     block:
       - {tile: 64x64x128, waves: 1x1, wave_tile: 64x64x16}
-      - {tile: 64x128x128, waves: 1x1, wave_tile: 64x128x16}
-      - {tile: 128x192x64, waves: 2x1, wave_tile: 64x192x16, stages: 5, cluster: [1x1, 2x1]}
+      - {tile: 128x192x64, waves: 2x1, wave_tile: 64x192x16, stages: 5}
   - targets: sm_90a
     dtypes: *linear
     block: {tile: 8x64x128, waves: 1x1, wave_tile: 8x64x16, stages: 6}
