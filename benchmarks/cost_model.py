@@ -34,6 +34,7 @@ from kerndex.ops.gemm.fma_cost import FMA
 from kerndex.ops.gemm.wgmma_cost import SIXTEEN_BIT
 from kerndex.ops.gemm_gemm import cost as gemm_gemm_cost
 from kerndex.ops.grouped_gemm import cost as grouped_cost
+from kerndex.pipeline import wgmma_cost
 from kerndex.pipeline.narrow_cost import NARROW
 from kerndex.select import Query, Selector, card_of
 from kerndex.select.bulk import Batch, run_on_arrays
@@ -54,6 +55,7 @@ class Model(NamedTuple):
 # The families of random_problems.py that can be fitted. Every one can be scored.
 MODELS = {
     "gemm": Model(gemm_cost.estimate, SIXTEEN_BIT),
+    "gemm-8bit": Model(gemm_cost.estimate, wgmma_cost.FITTED),
     "gemm-f32": Model(lambda c, p, run, own: gemm_cost.estimate(c, p, run, fma=own), FMA),
     "gemm_gemm": Model(gemm_gemm_cost.estimate, gemm_gemm_cost.FITTED),
     "grouped_gemm": Model(grouped_cost.estimate, grouped_cost.FITTED),

@@ -19,40 +19,42 @@ class Rates(NamedTuple):
     """Fitted on an H100 by benchmarks/cost_model.py. Times are in microseconds."""
 
     # 64 lines of weights by 128 bytes of K: a fixed part, each row, and each row's promotion.
-    panel: Number = 0.05
-    multiply: Number = 0.001
-    promote: Number = 0.0004
+    panel: Number = 0.0349
+    multiply: Number = 0.00162
+    promote: Number = 0.00032
     # The same where the tokens are the 64-line operand.
-    unswapped_panel: Number = 0.06
-    unswapped_multiply: Number = 0.0011
+    unswapped_panel: Number = 0.162
+    unswapped_multiply: Number = 0.00063
     # What a panel waits for its sums, where no other warpgroup multiplies meanwhile.
-    lone_promote: Number = 0.05
+    lone_promote: Number = 0.0572
     # One K tile in one block, a megabyte into its stages, and a load's latency.
-    step: Number = 0.01
-    load: Number = 9.0
-    latency: Number = 0.8
+    step: Number = 0.00966
+    load: Number = 6.29
+    latency: Number = 1.29
+    # A megabyte that one SM asks of HBM. The blocks of a cluster each ask for a part of a tile.
+    draw: Number = 12.9
     # A megabyte read from L2 and from HBM, and one written to HBM.
-    cache: Number = 0.1
-    memory: Number = 0.32
-    written: Number = 0.36
+    cache: Number = 0.0679
+    memory: Number = 0.326
+    written: Number = 0.548
     # What a megabyte of weights adds each time that another tile of rows reads it.
-    reread: Number = 0.03
+    reread: Number = 0.0342
     # A tile's epilogue: a fixed part, and a million results of the first and the second product.
-    tile: Number = 0.3
-    activation: Number = 60.0
-    store: Number = 80.0
+    tile: Number = 0.406
+    activation: Number = 56.0
+    store: Number = 137.0
     # The fraction of the epilogue that ping-pong does not hide.
-    unhidden: Number = 0.1
+    unhidden: Number = 0.0955
     # The fraction of its idle blocks' time that a last wave still takes.
-    last_wave: Number = 0.7
+    last_wave: Number = 1.0
     # All the launches, and what clusters add.
-    launch: Number = 6.0
-    cluster_launch: Number = 0.5
+    launch: Number = 7.93
+    cluster_launch: Number = 1.27
     # The quantize kernel: its launch, and a megabyte of unrounded y.
-    quantize: Number = 1.5
-    quantize_bytes: Number = 0.5
+    quantize: Number = 3.15
+    quantize_bytes: Number = 0.705
     # A megabyte of terms in the combine kernel.
-    combine: Number = 0.33
+    combine: Number = 0.318
 
 
 FITTED = Rates()
@@ -102,6 +104,7 @@ class _Costs:
         limits = [
             panels * panel,
             (width + lines) * line_megabytes * rates.load,
+            lines * line_megabytes * rates.draw / (gemm.cluster.m * self.passes),
             rates.latency / (gemm.stages - 1),
         ]
         if gemm.widens_b:
