@@ -9,33 +9,33 @@ from kerndex.pipeline.cost import slowest
 
 
 class NarrowRates(NamedTuple):
-    """Set from an H100's timings. benchmarks/cost_model.py can fit them. In microseconds."""
+    """Fitted on an H100 by benchmarks/cost_model.py. Times are in microseconds."""
 
-    launch: Number = 2.0
+    launch: Number = 2.31
     # One K tile in one block: a fixed part, a million multiply-adds, and a megabyte delivered.
-    step: Number = 0.005
-    multiply: Number = 0.23
-    load: Number = 8.0
+    step: Number = 0.00476
+    multiply: Number = 0.207
+    load: Number = 7.29
     # To widen a million weights of 4 bits, and of 8.
-    nibbles: Number = 11.5
-    octets: Number = 26.0
+    nibbles: Number = 12.7
+    octets: Number = 27.3
     # The fraction that this adds with one warpgroup, whose latencies no other hides.
-    alone: Number = 0.4
+    alone: Number = 0.262
     # A load's latency.
-    latency: Number = 0.5
+    latency: Number = 0.542
     # A megabyte from HBM, and through L2.
-    memory: Number = 0.33
-    cache: Number = 0.08
+    memory: Number = 0.331
+    cache: Number = 0.0768
     # A million multiply-adds of the whole card, at the clock that its power allows.
-    power: Number = 0.0025
+    power: Number = 0.00207
     # The epilogue of one tile: a fixed part, and a million results by TMA and by element.
-    tile: Number = 0.3
-    store: Number = 60.0
-    element_store: Number = 200.0
+    tile: Number = 0.826
+    store: Number = 73.0
+    element_store: Number = 152.0
     # Split-K's sum in a cluster: a fixed part, each slice, and a million sums.
-    cluster_sum: Number = 0.7
-    cluster_slice: Number = 0.1
-    cluster_sums: Number = 120.0
+    cluster_sum: Number = 0.959
+    cluster_slice: Number = 0.0592
+    cluster_sums: Number = 114.0
     # The same through the workspace: a fixed part, and a megabyte.
     workspace_sum: Number = 2.0
     workspace_bytes: Number = 1.0
