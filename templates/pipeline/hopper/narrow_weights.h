@@ -9,32 +9,6 @@
 
 namespace kdx::pipeline {
 
-// Waits for the ring's current stage, which is one of so many that are `left` of a work item.
-//
-// Rows that came by cp.async need a proxy fence, which stalls the warp, and here no wgmma in flight
-// is long enough to hide that. So one fence serves all the stages that are full already. `fenced`
-// counts those that are still to come.
-template <class I, bool kProxyFence>
-KDX_DEVICE void await_stage(const ProductStages<I, kProxyFence>& ring, u32 left, u32& fenced) {
-  if constexpr (!kProxyFence) {
-    ring.wait_full();
-  } else {
-    if (__any_sync(~0u, fenced == 0)) {
-      typename ProductStages<I, kProxyFence>::Ring ahead = ring;
-      ahead.wait_full();
-      // The stage before the current one is not yet released, so it is not looked at.
-      const u32 most_stages = least<u32>(left, I::kStages - 1);
-#pragma unroll 1
-      for (fenced = 1; fenced < most_stages; ++fenced) {
-        ahead.advance();
-        if (!__all_sync(~0u, ahead.full().is_over(ahead.phase))) break;
-      }
-      fence_async_proxy();
-    }
-    --fenced;
-  }
-}
-
 // Adds the ring's next stages to the tile's sums, as WarpgroupTile::multiply does.
 //
 // Each stage's wgmmas finish before the next one's start. Otherwise ptxas takes their registers to
@@ -85,9 +59,9 @@ KDX_DEVICE void multiply_widening(WarpgroupTile<I>& tile, Stages& ring, Fragment
     }
   };
 
-  u32 k = first_k_tile * I::B::kDepth, stage, fenced = 0;
+  u32 k = first_k_tile * I::B::kDepth, stage;
   const u32 end = k + k_tiles * I::B::kDepth;
-  await_stage(ring, k_tiles, fenced);
+  ring.wait_full();
   weights.start(ring.tile_b(), k, true);
   widen(0);
   pin_sums();
@@ -123,7 +97,7 @@ KDX_DEVICE void multiply_widening(WarpgroupTile<I>& tile, Stages& ring, Fragment
     ring.advance();
     k += I::B::kDepth;
     if (k == end) break;
-    await_stage(ring, (end - k) / I::B::kDepth, fenced);
+    ring.wait_full();
     weights.start(ring.tile_b(), k, false);
     widen(0);
     wgmma_wait<0>();
