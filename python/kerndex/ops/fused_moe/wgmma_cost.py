@@ -14,7 +14,7 @@ from kerndex.pipeline.narrow_cost import narrow_step
 # The middles of the quarters of a normal distribution, in standard deviations.
 _QUARTERS = (-1.15, -0.32, 0.32, 1.15)
 # The microseconds that gathered rows add to a step of the loop for narrow weights.
-_NARROW_FENCE = 0.25
+_NARROW_GATHER = 0.25
 
 
 class Rates(NamedTuple):
@@ -110,7 +110,7 @@ class _Costs:
             rates.latency / (gemm.stages - 1),
         ]
         if gemm.widens_b:
-            limits = [narrow_step(gemm, width, width) + _NARROW_FENCE * (product is self.c.up)]
+            limits = [narrow_step(gemm, width, width) + _NARROW_GATHER * (product is self.c.up)]
         k_tiles = ceil_div(self.tiling.extents(product)[1], gemm.tile.k)
         multiplying = k_tiles * (rates.step + slowest(*limits))
         rate = rates.activation if product is self.c.up else rates.store
