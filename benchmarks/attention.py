@@ -10,7 +10,7 @@ import math
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from itertools import product
 from typing import Any
 
@@ -92,12 +92,17 @@ def fa3(module: Any, p: Any, t: Any) -> Any:
     return module.flash_attn_with_kvcache(q, k, v, causal=p.causal)
 
 
+@cache
+def lengths_of(p: Any) -> Any:
+    return torch.full((p.batch,), p.max_seqlen_k, dtype=torch.int32, device="cuda")
+
+
 def vllm_fa3(p: Any, t: Any) -> Any:
-    """By its operator, since vLLM's function takes no dense form, which is the faster one."""
+    """By its operator, which takes a dense batch. vLLM's build needs lengths in every form."""
     forward = torch.ops._vllm_fa3_C.fwd.default
     arguments = dict.fromkeys(own.name for own in forward._schema.arguments)
     arguments |= {"q": as_dense(p, t)[0], "k": t["k"], "v": t["v"], "is_causal": p.causal}
-    arguments |= {"seqused_k": t.get("seqused_k"), "page_table": t.get("block_table")}
+    arguments |= {"seqused_k": lengths_of(p), "page_table": t.get("block_table")}
     arguments |= {"softmax_scale": p.head_dim**-0.5, "softcap": 0.0, "is_rotary_interleaved": True}
     arguments |= {"window_size_left": -1, "window_size_right": -1, "num_splits": 0, "sm_margin": 0}
     return forward(**arguments | {"cp_world_size": 1, "cp_rank": 0})[0]
