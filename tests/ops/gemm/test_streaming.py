@@ -1,4 +1,4 @@
-"""Hopper prefetches a B that is read once, and evicts it first if it could not stay in L2."""
+"""Hopper evicts a B that is read once first, and prefetches it if the grid fills the card."""
 
 import pytest
 
@@ -21,7 +21,7 @@ instances:
     [
         # 128 blocks each load 8 KiB for a tile of K.
         ((32, 4096, 14336), {}, True, 15),
-        ((64, 4096, 1024), {}, False, 15),
+        ((64, 2048, 1024), {}, True, 0),
         ((65, 4096, 14336), {}, False, 0),
         ((8, 1024, 4096), {"batch": 4}, True, 15),
         ((8, 1024, 16384), {"batch": 4, "stride_b": 0}, False, 0),

@@ -15,8 +15,8 @@ from kerndex.pipeline.launch import resident_clusters
 
 # Workspace rows start on a cache line, and hold the widest vector that reaches their end.
 _PITCH_BYTES = 128
-# Of an H100's 50 MB of L2: what may stay there from one call to the next, and what to prefetch.
-_RESIDENT_BYTES, _PREFETCHED_BYTES = 24e6, 16e6
+# A third of an H100's L2.
+_PREFETCHED_BYTES = 16e6
 
 
 def partials_pitch(n: Number) -> Number:
@@ -214,9 +214,13 @@ class Tiling:
         # What all the blocks load of B for one tile of K.
         tile_bytes = maximum(blocks * self.columns * (c.tile.k * b_bytes / c.cluster.m), 1)
         bytes_a_cycle = c.target.terabytes_a_second * 1e3 / c.target.gigahertz
+        # A block that finds room beside the GEMM before would prefetch too soon to be of use.
+        is_late = (
+            2 * c.shared_bytes > c.target.shared_bytes and 5 * blocks > 4 * self.run.compute_units
+        )
         return {
-            "evicts_b_first": once & (p.n * p.k * p.batch * b_bytes > _RESIDENT_BYTES),
-            "prefetched_tiles": once * (_PREFETCHED_BYTES // tile_bytes),
+            "evicts_b_first": once,
+            "prefetched_tiles": once * is_late * (_PREFETCHED_BYTES // tile_bytes),
             "cycles_a_tile": tile_bytes // bytes_a_cycle,
         }
 
