@@ -137,8 +137,7 @@ instances:
       - {tile: 64x128x16, waves: 2x2, wave_tile: 4x8x1, layouts: *three}
       - {tile: 128x128x16, waves: 2x2, wave_tile: 4x8x1}
       - {tile: 128x128x32, waves: 4x2, wave_tile: 4x8x1, layouts: [crr, ccr]}
-      - {tile: 128x192x16, waves: 4x2, wave_tile: 4x8x1, layouts: *three}
-      - {tile: 128x256x16, waves: 4x2, wave_tile: 4x8x1, layouts: *three}
+      - {tile: 128x256x16, waves: 4x2, wave_tile: 4x8x1, layouts: [rcr, rrr]}
 
   # Hopper. Tiles with a min_width narrow until they fill whole waves of blocks: along N, or with
   # swapped operands along M. Small tiles wait on L2 unless wide clusters share their loads. An

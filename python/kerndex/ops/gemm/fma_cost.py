@@ -13,31 +13,31 @@ _REGISTERS, _SCHEDULERS = 65536, 4
 class FmaRates(NamedTuple):
     """Fitted on an H100 by benchmarks/cost_model.py. Times are in microseconds."""
 
-    launch: Number = 1.24
+    launch: Number = 1.37
     # A warp's time to issue a thousand FMAs, and to read a thousand factors.
-    multiply: Number = 0.27
-    read: Number = 0.223
+    multiply: Number = 0.208
+    read: Number = 0.563
     # The same for a thousand elements of a tile that it loads, and what is added if they are not
     # K-major, and if they come one by one.
-    load: Number = 5.33
-    transposed: Number = 0.5
-    unaligned: Number = 3.0
+    load: Number = 3.45
+    transposed: Number = 0.424
+    unaligned: Number = 3.61
     # A tile of K: its barrier, the fraction added for a warp that has a scheduler to itself, and
     # the latency of its loads.
-    step: Number = 0.00625
-    lone: Number = 1.98
-    latency: Number = 0.307
+    step: Number = 0.0409
+    lone: Number = 1.31
+    latency: Number = 0.404
     # A block's start, each piece in which its results leave, and a million of those.
-    start: Number = 0.386
-    piece: Number = 0.0619
-    store: Number = 86.3
+    start: Number = 0.448
+    piece: Number = 0.24
+    store: Number = 43.0
     # A megabyte from L2, and from HBM.
-    cache: Number = 0.191
-    memory: Number = 0.33
+    cache: Number = 0.149
+    memory: Number = 0.308
     # Split-K's second kernel: a fixed part, a megabyte, and a thousand blocks.
-    reduction: Number = 2.67
-    partials: Number = 0.151
-    reducers: Number = 0.619
+    reduction: Number = 2.07
+    partials: Number = 0.0697
+    reducers: Number = 0.856
 
 
 FMA = FmaRates()
@@ -55,8 +55,9 @@ def fma_microseconds(tiling: Tiling, rates: FmaRates = FMA) -> Number:
         rate += rates.unaligned * (own.vector < full_vector(own.dtype))
         issuing += own.lines * c.tile.k / c.threads / 1e3 * rate
     staged = (c.tile.m + c.tile.n) * c.tile.k // c.threads
+    turned = sum(own.lines for own in c.operands if not own.k_major) * c.tile.k // c.threads
     # This is near enough to what ptxas allocates for the shipped tiles.
-    registers = min(rows * columns + staged * 5 // 2 + 36, 255)
+    registers = min(rows * columns + staged * 5 // 2 + turned * c.tile.k // 32 + 36, 255)
     by_registers = _REGISTERS // (registers * c.threads)
     resident = max(min(c.target.shared_bytes // c.shared_bytes, by_registers), 1)
     steps = ceil_div(tiling.k_tiles, run.k_batch)

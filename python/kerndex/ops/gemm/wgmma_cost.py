@@ -18,7 +18,19 @@ _PING_PONG_GAIN, _LONG_MICROSECONDS, _WIDE = 0.035, 200, 160
 # The time that crowding adds for each megabyte, past those that the first stages hold.
 _CROWDING, _FEW_MEGABYTES = 0.04, 8
 # For f16 and bf16.
-SIXTEEN_BIT = Rates()
+SIXTEEN_BIT = Rates(
+    step=0.00236, wide_step=0.0058, instruction=0.0215, multiply=0.272, sums_wait=0.03,
+    lone_sums_wait=0.05, promote=0.02, block_scales=0.01, shared_read=0.664, shared_write=1.13,
+    load=6.86, latency=0.691, cluster_latency=0.035, miss=0.153, queue=0.433, power_multiply=0.284,
+    power_shared_read=0.162, power_load=0.176, cache=0.0232, pair_cache=0.0317, sliced_cache=0.096,
+    unshared=0.0743, written=0.0423, merged=0.597, sliced_group=1.31, group=0.265, memory=0.261,
+    uneven=0.494, pair=1.03, launch=1.42, wide_launch=0.038, narrowing=0.638, crowded_launch=0.288,
+    crowded_slices=0.695, late_slices=0.0535, lone_slices=0.18, packed=0.233, tile=0.0329,
+    store=28.8, short_box=0.432, ragged_store=16.4, split_sector=12.8, drain=22.9,
+    turned_store=50.0, swapped_store=339.0, activation=136.0, unhidden=0.01, cluster_sum=0.537,
+    cluster_slice=0.702, cluster_bytes=51.5, workspace_sum=1.6, workspace_bytes=0.832,
+    workspace_block=0.00149,
+)  # fmt: skip
 
 
 def _distinct(draws: Number, kinds: Number) -> Number:
@@ -211,6 +223,7 @@ def crowding_microseconds(tiling: Tiling) -> Number:
     that follows itself never shows this, so it is not fitted: in a Llama layer it was 5 to 20%.
     """
     c, p = tiling.c, tiling.p
-    is_half = 2 * tiling.busy_clusters * tiling.cluster <= tiling.run.compute_units
+    to_an_sm = min(c.target.shared_bytes // c.shared_bytes, 2)
+    is_half = 2 * tiling.busy_clusters * tiling.cluster <= tiling.run.compute_units * to_an_sm
     megabytes = (p.m + p.n) * p.k * p.batch * (c.a_bytes / 1e6)
     return is_half * maximum(megabytes - _FEW_MEGABYTES, 0) * _CROWDING
