@@ -140,7 +140,8 @@ def measure(lib: kerndex.Library, name: str, shape: tuple[int, ...], is_fp8: boo
     expected = exact(sets[0])
     for call in (own, *peers.values()):
         check_rows(call(sets[0]), expected, 2**-3 if is_fp8 else 2**-6)
-    if rows >= _LEAST_ROWS and not is_fp8 and optional("triton_kernels"):
+    # Its routing takes only a power of two for top-k.
+    if rows >= _LEAST_ROWS and not is_fp8 and topk.bit_count() == 1 and optional("triton_kernels"):
         peers["triton_kernels"] = triton_kernels
     return race(name, own, finalists(peers, sets), sets)
 

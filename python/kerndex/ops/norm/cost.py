@@ -9,27 +9,16 @@ from kerndex.limits import VECTOR_BYTES
 from kerndex.ops.norm.config import OPTIONAL, RmsNormConfig
 from kerndex.pipeline.quantization import SPANS
 
-
-class Rates(NamedTuple):
-    """Times in microseconds, and other constants. `benchmarks/cost_model.py fit` gives them."""
-
-    launch: float
-    round_trip: float
-    per_value: float
-    wave_reduction: float
-    cluster_reduction: float
-    # Bytes that a compute unit can move in a microsecond, with 16-byte accesses.
-    unit_rate: float
-    sustained_bandwidth: float
-    unaligned: float
-    # How much of the lesser limits shows beside the memory's.
-    overlap: float
-    # What starting a wave costs a compute unit.
-    wave_start: float
-
-
-# From an H100. They serve the other targets too, for want of better.
-FITTED = Rates(1.2, 0.8, 0.012, 0.15, 0.6, 60e3, 0.9, 1.3, 0.5, 0.001)
+# In microseconds, from an H100. They serve the other targets too, for want of better.
+_LAUNCH = 1.2
+_ROUND_TRIP = 0.8
+_PER_VALUE = 0.012
+_WAVE_REDUCTION = 0.15
+_CLUSTER_REDUCTION = 0.6
+_WAVE_START = 0.001
+# Bytes that a compute unit can move in a microsecond, with 16-byte accesses.
+_UNIT_RATE = 60e3
+_SUSTAINED_BANDWIDTH = 0.9
 _UNUSED_OPTIONS = 0.5
 
 
@@ -70,11 +59,10 @@ def arrange(c: RmsNormConfig, p: Any, run: Run) -> tuple[Number, Settings]:
     return 0, Settings(blocks(c, p) * writes, sharing, c.threads, c.shared_bytes, ahead, span)
 
 
-def estimate(c: RmsNormConfig, p: Any, run: Run, rates: Rates = FITTED) -> Estimate:
+def estimate(c: RmsNormConfig, p: Any, run: Run) -> Estimate:
     """The time that the instance `c` should take for the problem's fields `p`, in that `run`.
 
-    It is the slowest of memory, a compute unit's own rate, and the latency of each block in turn,
-    at those `rates`.
+    It is the slowest of memory, a compute unit's own rate, and the latency of each block in turn.
     """
     reductions = 1 + (c.centered and not c.uses_welford) + c.quantized
     sweeps = reductions + 1 if c.two_pass else 1
@@ -88,35 +76,32 @@ def estimate(c: RmsNormConfig, p: Any, run: Run, rates: Rates = FITTED) -> Estim
         p.m
         * p.n
         * (read * (sweeps + 1) / 2 + written)
-        / (c.target.terabytes_a_second * 1e6 * rates.sustained_bandwidth)
+        / (c.target.terabytes_a_second * 1e6 * _SUSTAINED_BANDWIDTH)
     )
 
     sharing = blocks_per_row(c, p)
     turns = c.tile.m // c.at_once.m
     chunks = maximum(ceil_div(p.n, c.tile.n * sharing), 1) if c.two_pass else 1
-    a_reduction = (
-        rates.cluster_reduction if c.cluster.n > 1 else rates.wave_reduction * (c.waves.n > 1)
-    )
+    a_reduction = _CLUSTER_REDUCTION if c.cluster.n > 1 else _WAVE_REDUCTION * (c.waves.n > 1)
     a_block = turns * (
-        sweeps * chunks * (rates.round_trip + c.values_per_thread * rates.per_value)
+        sweeps * chunks * (_ROUND_TRIP + c.values_per_thread * _PER_VALUE)
         + reductions * a_reduction
     )
     waiting = maximum(blocks(c, p) / (run.compute_units * c.resident_blocks), 1) * a_block
 
-    narrowness = VECTOR_BYTES / (c.vector * x_bytes) * (rates.unaligned if c.unaligned else 1)
+    narrowness = VECTOR_BYTES / (c.vector * x_bytes) * (1.3 if c.unaligned else 1)
     # Lanes that lie along too short a row leave most of each cache line unused.
     scatter = max(64 / (c.lanes.n * c.vector * x_bytes), 1)
     block_bytes = minimum(c.tile.m, p.m) * p.n / sharing * (read * sweeps + written)
     issuing = ceil_div(blocks(c, p), run.compute_units) * (
-        block_bytes * narrowness * scatter / rates.unit_rate
-        + c.waves.m * c.waves.n * rates.wave_start
+        block_bytes * narrowness * scatter / _UNIT_RATE + c.waves.m * c.waves.n * _WAVE_START
     )
 
-    limit = root(memory * memory + rates.overlap * (waiting * waiting + issuing * issuing))
+    limit = root(memory * memory + 0.5 * (waiting * waiting + issuing * issuing))
     # A branch costs a little, so the instance that does just what is asked wins a tie.
     branches = sum(use == OPTIONAL for use in c.uses.values()) + c.pad_n
     # An instance with the rarer options takes other calls only where nothing else comes near.
     has_options = c.gamma_offset or c.quant_options or c.residual_dtype != c.dtypes.x
     asked = p.gamma_offset_bits + p.span + p.scale_type + p.unquantized_out_type + p.residual_dtype
     unused = has_options and asked == 0
-    return Estimate((rates.launch + limit) * (1 + 0.002 * branches + _UNUSED_OPTIONS * unused))
+    return Estimate((_LAUNCH + limit) * (1 + 0.002 * branches + _UNUSED_OPTIONS * unused))
