@@ -92,16 +92,16 @@ def test_parts_join_without_a_gpu_and_nothing_is_lost(printed, tmp_path, monkeyp
 def test_publishing_tells_a_family_s_table_from_its_row_of_the_summary(printed):
     page = (ROOT / "docs/performance.md").read_text()
     steps = {
-        "fused_moe": printed("moe-fp8", 2, 8).replace("\n\n    a warning\n\n|", "\n|"),
+        "grouped_gemm": printed("grouped", 2, 8).replace("\n\n    a warning\n\n|", "\n|"),
         "gemm": printed("gemm", 9).replace("Passed", "STOPPED"),
     }
     published = report_text.Report(H100, steps).published(page).splitlines()
-    assert [line for line in published if line.startswith(("| moe-fp8 ", "| shape"))] == [
-        "| moe-fp8 | cuBLAS | 2 | 4.000 | 2.000 | shape 0 |  |  |",
-        "| moe-fp8 | kerndex µs | Peer | Its µs | Ratio |  |",
+    assert [line for line in published if line.startswith(("| grouped ", "| shape"))] == [
+        "| grouped | cuBLAS | 2 | 4.000 | 2.000 | shape 0 | 1.15; none under 0.95 | met |",
+        "| grouped | kerndex µs | Peer | Its µs | Ratio |  |",
         "| shape 0 | 10.0 | cuBLAS | 20.0 | 2.00 | a note |",
         "| shape 1 | 10.0 | cuBLAS | 80.0 | 8.00 | a note |",
     ]
-    assert len(page.splitlines()) - len(published) == 6 - 2
+    assert len(page.splitlines()) - len(published) == 4 - 2
     with pytest.raises(ValueError, match="are an H100's"):
         report_text.Report("MI300X (gfx942)", steps).published(page)

@@ -27,14 +27,13 @@ def test_each_table_has_a_head_a_rule_and_rows_of_one_width(page):
         assert [row for row in table if len(row) != len(table[0])] == []
 
 
-def test_each_family_of_the_summary_has_its_table():
+def test_each_family_s_table_agrees_with_its_row_of_the_summary():
     found = tables(ROOT / "docs/performance.md")
     (summary,) = (table for table in found if table[0][:3] == ["Family", "Peer", "Shapes"])
+    figures = {name: (int(shapes), float(mean)) for name, _, shapes, mean, *_ in summary[2:]}
     by_family = {head[0]: rows for head, _, *rows in found if head[1] == "kerndex µs"}
-    for name, _, shapes, mean, *_ in summary[2:]:
-        # The chart alone shows the shapes of the large families.
-        if int(shapes) < 50:
-            ratios = [float(row[4]) for row in by_family.pop(name)]
-            assert len(ratios) == int(shapes), name
-            assert statistics.geometric_mean(ratios) == pytest.approx(float(mean), rel=0.01), name
-    assert not by_family
+    for name, rows in by_family.items():
+        mean = statistics.geometric_mean(float(row[4]) for row in rows)
+        assert (len(rows), mean) == pytest.approx(figures[name], rel=0.01), name
+    # The chart alone shows the shapes of the large families.
+    assert {name for name, (shapes, _) in figures.items() if shapes < 10} <= set(by_family)
