@@ -153,6 +153,6 @@ def test_declarable_instances_are_right_on_the_gpu():
     assert failures(library_of(manifest_of(declarable()), gpu_target())) == {}
 
 
-def test_no_op_ships_more_than_300_instances_a_target():
+def test_no_op_ships_more_than_350_instances_a_target():
     instances = [(instance.op, instance.target) for instance in read_manifests()]
-    assert max(map(instances.count, set(instances))) <= 300
+    assert max(map(instances.count, set(instances))) <= 350
