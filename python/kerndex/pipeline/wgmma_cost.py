@@ -11,147 +11,95 @@ _PROMOTING_REGISTERS = 192
 
 
 class Rates(NamedTuple):
-    """Fitted on an H100 by benchmarks/cost_model.py. Times are in microseconds."""
+    """Fitted on an H100 by benchmarks/cost_model.py. Times are in microseconds.
+
+    The defaults are those for 8-bit operands.
+    """
 
     # One K tile in one block: a fixed part, and what a cluster of more than two adds.
-    step: Number = 0.00243
+    step: Number = 0.00244
     wide_step: Number = 0.01
     # Issuing one wgmma, and a million multiply-adds.
-    instruction: Number = 0.0166
-    multiply: Number = 0.28
+    instruction: Number = 0.0219
+    multiply: Number = 0.216
     # Promotion: a wait for the sums that nothing overlaps, with two warpgroups and with one; a
     # million multiply-adds; and reading one slab's block scales.
-    sums_wait: Number = 0.03
-    lone_sums_wait: Number = 0.05
-    promote: Number = 0.02
-    block_scales: Number = 0.01
+    sums_wait: Number = 0.0559
+    lone_sums_wait: Number = 0.0364
+    promote: Number = 0.0193
+    block_scales: Number = 0.0113
     # A megabyte that wgmma reads from shared memory, that TMA writes there, and that TMA delivers.
-    shared_read: Number = 0.662
+    shared_read: Number = 0.664
     shared_write: Number = 1.13
-    load: Number = 6.12
+    load: Number = 8.15
     # A load's latency, and what a cluster and an L2 miss add to it.
-    latency: Number = 0.377
-    cluster_latency: Number = 0.047
-    miss: Number = 0.1
+    latency: Number = 0.354
+    cluster_latency: Number = 0.0461
+    miss: Number = 0.101
     # The fraction of the time in HBM that adds to that latency, as loads queue.
-    queue: Number = 0.454
+    queue: Number = 0.362
     # `multiply`, `shared_read` and `load` again, for the power limit, which lowers the clock.
-    power_multiply: Number = 0.195
+    power_multiply: Number = 0.192
     power_shared_read: Number = 0.16
     power_load: Number = 0.176
     # A megabyte read from L2, and what is added if a TPC (a pair of SMs) holds two blocks.
-    cache: Number = 0.0196
-    pair_cache: Number = 0.0457
+    cache: Number = 0.0172
+    pair_cache: Number = 0.0466
     # The fraction that split-K adds to L2 reads.
-    sliced_cache: Number = 0.0814
+    sliced_cache: Number = 0.0794
     # The fraction of a multicast load that each block still pays in full.
-    unshared: Number = 0.09
+    unshared: Number = 0.0915
     # A megabyte written to L2.
-    written: Number = 0.0353
+    written: Number = 0.0362
     # A megabyte into one GPC: in L2's time, and in the GPC's own with and without cluster split-K.
-    merged: Number = 0.496
-    sliced_group: Number = 1.17
-    group: Number = 0.267
+    merged: Number = 0.483
+    sliced_group: Number = 1.12
+    group: Number = 0.268
     # A megabyte from HBM, and the fraction added if only some TPCs hold two blocks.
-    memory: Number = 0.301
-    uneven: Number = 0.341
+    memory: Number = 0.255
+    uneven: Number = 0.575
     # A megabyte into such a TPC, once the others have finished.
     pair: Number = 1.03
     # A launch, and what a cluster of more than two and a run-time tile width add to it.
-    launch: Number = 1.72
+    launch: Number = 1.44
     wide_launch: Number = 0.0307
     narrowing: Number = 0.753
     # What is added if no SM has room for PDL to start the next kernel early; more with split-K.
-    crowded_launch: Number = 0.124
-    crowded_slices: Number = 0.909
+    crowded_launch: Number = 0.139
+    crowded_slices: Number = 0.612
     # The fraction by which split-K is slower: if its clusters need more than one wave, if each
     # block has a TPC to itself, and if its clusters are packed into half of the device.
-    late_slices: Number = 0.0659
+    late_slices: Number = 0.0796
     lone_slices: Number = 0.168
-    packed: Number = 0.198
+    packed: Number = 0.246
     # The epilogue of one tile: a fixed part, and a megabyte stored by TMA.
-    tile: Number = 0.0262
-    store: Number = 27.9
+    tile: Number = 0.0261
+    store: Number = 23.4
     # The fraction that TMA boxes under 128 bytes wide add to `store`.
-    short_box: Number = 0.435
+    short_box: Number = 0.316
     # What a megabyte adds if a narrowed tile ends inside a TMA box, and inside a 32-byte sector.
     ragged_store: Number = 20.2
     split_sector: Number = 12.4
     # A megabyte of the last tiles, whose stores nothing overlaps.
-    drain: Number = 20.6
+    drain: Number = 22.3
     # A megabyte stored with swapped operands: transposed for TMA, and by element.
     turned_store: Number = 44.6
-    swapped_store: Number = 328.0
+    swapped_store: Number = 232.0
     # A million activations.
     activation: Number = 128.0
     # The fraction of the epilogue that ping-pong does not hide.
     unhidden: Number = 0.0104
     # Split-K's sum in a cluster: a fixed part, one round of loads, and a megabyte.
-    cluster_sum: Number = 0.527
-    cluster_slice: Number = 0.689
-    cluster_bytes: Number = 30.6
+    cluster_sum: Number = 0.581
+    cluster_slice: Number = 0.679
+    cluster_bytes: Number = 35.7
     # The same through the workspace: a fixed part, a megabyte, and a block of the second kernel.
-    workspace_sum: Number = 1.56
-    workspace_bytes: Number = 0.671
-    workspace_block: Number = 0.00125
+    workspace_sum: Number = 1.98
+    workspace_bytes: Number = 0.763
+    workspace_block: Number = 0.0014
 
 
-# For 8-bit operands.
-FITTED = Rates(
-    step=0.00244,
-    wide_step=0.01,
-    instruction=0.0219,
-    multiply=0.216,
-    sums_wait=0.0559,
-    lone_sums_wait=0.0364,
-    promote=0.0193,
-    block_scales=0.0113,
-    shared_read=0.664,
-    shared_write=1.13,
-    load=8.15,
-    latency=0.354,
-    cluster_latency=0.0461,
-    miss=0.101,
-    queue=0.362,
-    power_multiply=0.192,
-    power_shared_read=0.16,
-    power_load=0.176,
-    cache=0.0172,
-    pair_cache=0.0466,
-    sliced_cache=0.0794,
-    unshared=0.0915,
-    written=0.0362,
-    merged=0.483,
-    sliced_group=1.12,
-    group=0.268,
-    memory=0.255,
-    uneven=0.575,
-    pair=1.03,
-    launch=1.44,
-    wide_launch=0.0307,
-    narrowing=0.753,
-    crowded_launch=0.139,
-    crowded_slices=0.612,
-    late_slices=0.0796,
-    lone_slices=0.168,
-    packed=0.246,
-    tile=0.0261,
-    store=23.4,
-    short_box=0.316,
-    ragged_store=20.2,
-    split_sector=12.4,
-    drain=22.3,
-    turned_store=44.6,
-    swapped_store=232.0,
-    activation=128.0,
-    unhidden=0.0104,
-    cluster_sum=0.581,
-    cluster_slice=0.679,
-    cluster_bytes=35.7,
-    workspace_sum=1.98,
-    workspace_bytes=0.763,
-    workspace_block=0.0014,
-)
+FITTED = Rates()
 
 
 def step_work(c: BlockGemm, sums: Number, width: Number) -> tuple[Number, Number]:
