@@ -233,10 +233,8 @@ template <class I>
 KDX_DEVICE void kernel(const Arguments& args, char* shared) {
   constexpr int kRows = I::kWavesM * I::kLanesM;
   static_assert(RowReduction<I>::kSharedBytes == I::kSharedBytes);
-#ifdef __CUDA_ARCH__
   // The GEMM that follows can then fetch its weights as soon as the one before frees an SM.
   start_later_kernels();
-#endif
   u32 block = block_index();
   const u32 rank = I::kCluster > 1 ? args.blocks_per_row.split(block) : 0;
   const RowReduction<I> reduction(shared, rank, I::kCluster > 1 ? args.blocks_per_row.value : 1);

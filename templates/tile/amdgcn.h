@@ -159,6 +159,7 @@ KDX_DEVICE float shuffle_xor(float value, int mask) {
 
 // Kernels on a HIP stream never overlap, so there is nothing to wait for.
 KDX_DEVICE void await_earlier_kernels() {}
+KDX_DEVICE void start_later_kernels() {}
 
 template <int kPriority>
 KDX_DEVICE void set_priority() {
