@@ -10,6 +10,7 @@ from kerndex.limits import MAX_EXTENT
 from kerndex.targets import Target
 
 _MAX_THREADS = 1024
+MAX_CLUSTER = 8
 _SMS_PER_GPC = 16
 
 

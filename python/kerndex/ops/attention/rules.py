@@ -8,10 +8,9 @@ from kerndex.formula import Number, Rule, where
 from kerndex.ops.attention.config import AttentionConfig
 from kerndex.ops.attention.tiling import DENSE, LEAST_BOX_KEYS, PAGED, settings
 from kerndex.pipeline.access import dtype_rule, full_vector, tma_rule, vector_rules
-from kerndex.pipeline.launch import extent_rule
+from kerndex.pipeline.launch import MAX_CLUSTER, extent_rule
 
 MAX_HEADS = 2**16
-_LARGEST_CLUSTER = 8
 
 
 def traits_of(p: Any) -> dict[str, tuple[Number, str]]:
@@ -61,8 +60,8 @@ def rules(c: AttentionConfig, p: Any, run: Run) -> Iterator[Rule]:
     if c.is_skinny:
         yield Rule(
             "limit",
-            run.k_batch <= _LARGEST_CLUSTER,
-            f"k_batch is {run.k_batch}, and a cluster has at most {_LARGEST_CLUSTER} blocks",
+            run.k_batch <= MAX_CLUSTER,
+            f"k_batch is {run.k_batch}, and a cluster has at most {MAX_CLUSTER} blocks",
         )
 
 

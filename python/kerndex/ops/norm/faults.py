@@ -7,10 +7,9 @@ from kerndex.formula import round_up
 from kerndex.keys import Extents
 from kerndex.ops.norm.config import ANY, RmsNormConfig
 from kerndex.pipeline.access import legal_vectors
-from kerndex.pipeline.launch import block_faults
+from kerndex.pipeline.launch import MAX_CLUSTER, block_faults
 from kerndex.pipeline.quantization import EIGHT_BIT
 
-_MAX_CLUSTER = 8
 _LONGEST_SPAN = 128
 _MAX_VALUES_PER_THREAD = 128
 
@@ -66,9 +65,9 @@ def _shape(c: RmsNormConfig) -> Iterator[Fault]:
         return
     if c.target.family != "hopper":
         yield Fault("cluster", f"{c.target.name} has no clusters; use two_pass: true for long rows")
-    elif c.cluster.m != 1 or c.cluster.n > _MAX_CLUSTER:
+    elif c.cluster.m != 1 or c.cluster.n > MAX_CLUSTER:
         yield Fault(
-            "cluster", f"a cluster of {c.cluster} cannot share a row; use 1x2 to 1x{_MAX_CLUSTER}"
+            "cluster", f"a cluster of {c.cluster} cannot share a row; use 1x2 to 1x{MAX_CLUSTER}"
         )
     elif c.tile.m != c.at_once.m:
         yield Fault(
