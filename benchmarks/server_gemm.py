@@ -12,19 +12,16 @@ import kerndex
 from gemm import matrices
 from harness import Call, Row, check_rows, fp8_of, library_from_command_line, print_family, race
 from peers import deep_gemm, optional
+from quantized_gemm import BLOCK, positive
 from random_problems import gemms
 
-BLOCK, FRESH, SEED = 128, 20, 2112
+FRESH, SEED = 20, 2112
 DEEPSEEK = [
     (m, n, k)
     for n, k in ((2112, 7168), (32768, 512), (7168, 16384), (7168, 2048))
     for m in (1, 16, 64, 128, 512, 4096)
 ]
 LLAMA = [(m, n, 4096) for n in (6144, 4096, 28672) for m in (1, 16, 64, 256, 1024, 4096)]
-
-
-def positive(*shape: int) -> Any:
-    return torch.rand(shape, device="cuda") + 0.5
 
 
 def raced(sets: Any, a_scale: Any, b_scale: Any, calls: dict[str, Call]) -> Row:

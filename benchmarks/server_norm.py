@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 
 import kerndex
+from decode import keeping
 from harness import Call, Row, check_rows, library_from_command_line, print_family, race
 from peers import optional
 from random_problems import FAMILIES
@@ -72,16 +73,8 @@ def measure(lib: kerndex.Library, m: int, n: int, add: bool) -> Row:
     exact = F.rms_norm(x.float() + add * residual.float(), (n,), gamma.float(), EPS)
     for call in calls.values():
         check_rows(call((x.clone(), residual.clone())), exact)
-
-    # Each set keeps its last result, as a model would. A freed one would be rewritten in the cache.
-    results: dict[tuple[str, int], Any] = {}
-
-    def keeping(name: str) -> Call:
-        return lambda t: results.__setitem__((name, id(t)), calls[name](t))
-
-    ours, *peers = calls
-    shape = f"{'add ' * add}{m}x{n}"
-    return race(shape, keeping(ours), {name: keeping(name) for name in peers}, sets)
+    (_, ours), *peers = ((name, keeping(lambda *t, f=own: f(t))) for name, own in calls.items())
+    return race(f"{'add ' * add}{m}x{n}", ours, dict(peers), sets)
 
 
 def main(lib: kerndex.Library) -> None:
