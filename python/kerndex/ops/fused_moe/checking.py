@@ -184,3 +184,6 @@ def cases(c: FusedMoeConfig) -> Iterator[Case[FusedMoe]]:
         routing = np.random.default_rng(0).permutation(np.repeat(np.arange(len(counts)), counts))
         many = _problem(c, len(routing), (3, 3), 3, 1, experts=len(counts), topk=1)
         yield _case("every width", many, routing[:, None], compute_units=5)
+        # Each product in turn goes round its ring of stages within one tile.
+        for name, tiles in (("H", (c.stages + 2, 1)), ("I", (1, c.down_stages + 2))):
+            yield _case(f"a long {name}", _problem(c, 5, tiles, -1, 1, experts=2))
