@@ -26,6 +26,8 @@ _FEW_LINES = 208
 _STORE_BYTES, _BARRIER_BYTES = 16 * 1024, 1024
 # Roughly, a block loads a line of K in the time that it multiplies for so many sums.
 _SUMS_A_LINE = 64
+# A cluster's sum of split-K slices takes as long as so many multiply-adds, and more for each sum.
+_CLUSTER_SUM, _CLUSTER_SUM_EACH = 4e6, 600
 # Blocks that are rougher by more than this are not worth the cost model's time.
 _REACH = 1.25
 # A thread's. With 208, ptxas spills kilobytes, and takes several times as long.
@@ -54,7 +56,8 @@ def fitted_blocks(c: GemmConfig, p: Any, compute_units: int) -> Iterator[Params]
         # TMA gives each block that shares a tile 8 lines of it, and stores 16 at least.
         step = max(WIDTH_STEP * along, WIDTH_STEP if swapped and other <= WGMMA_LINES else 16)
         width = round_up(ceil_div(other, rounds * at_once // strips * across), step)
-        work = max(lines * width, _SUMS_A_LINE * (min(lines, extent) + width)) * rounds / slices
+        work = max(lines * width, _SUMS_A_LINE * (min(lines, extent) + width)) * p.k / slices
+        work = rounds * (work + (slices > 1) * (_CLUSTER_SUM + _CLUSTER_SUM_EACH * lines * width))
         room = c.target.shared_bytes - waves * groups * _STORE_BYTES - _BARRIER_BYTES
         for k in (depth, 2 * depth)[: 1 + (lines + width <= _FEW_LINES)]:
             shapes = {
