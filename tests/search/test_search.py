@@ -13,7 +13,7 @@ import pytest
 import kerndex
 from kerndex.cli import main
 from kerndex.instance import complete
-from kerndex.manifest import read_manifests, read_text
+from kerndex.manifest import manifest_text, read_manifests, read_text
 from kerndex.ops import all_ops
 from kerndex.search.compile_queue import CompileQueue
 from kerndex.search.correction import Correction
@@ -205,3 +205,18 @@ def test_on_the_gpu_it_beats_a_poor_tile(tmp_path, capsys):
     found = json.loads(capsys.readouterr().out)
     assert (found["timed"], found["verified_on"], found["speedup"] > 1.1) == (1, target, True)
     assert set(found["new"]) <= {own.instance for own in read_timings(tmp_path / target)}
+
+
+def test_fitted_blocks_of_a_small_problem_include_those_that_do_not_split_k():
+    problem, op = kerndex.Gemm(130, 3072, 1024, "bf16"), all_ops()["gemm"]
+    config = kerndex.ManifestRegistry().select(problem, "sm_90a").instance.config
+    blocks = op.fitted_blocks(config, op.encode(problem), 132)
+    assert ("80x64x64", "2x1") in {(own["tile"], own["cluster"]) for own in blocks}
+
+
+@pytest.mark.parametrize(("width", "spills"), [(192, False), (224, True)])
+def test_promoted_sums_count_towards_a_spill(width, spills):
+    entry = {"targets": "sm_90a", "dtypes": {"a": "fp8", "c": "bf16"}, "waves": "2x1"}
+    entry |= {"tile": f"128x{width}x128", "wave_tile": f"64x{width}x32"}
+    (instance,) = read_text(manifest_text("gemm", [entry]))
+    assert all_ops()["gemm"].would_spill(instance.config) == spills

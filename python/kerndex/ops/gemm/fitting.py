@@ -36,7 +36,10 @@ _MOST_ACCUMULATORS = 192
 
 def would_spill(c: GemmConfig) -> bool:
     """Whether the instance `c` has more accumulators than a wgmma kernel has room for."""
-    return c.is_wgmma and c.accumulators_per_lane > _MOST_ACCUMULATORS
+    if not c.is_wgmma:
+        return False
+    # Promotion keeps one instruction's sums beside the tile's.
+    return c.accumulators_per_lane + c.promotes * c.wgmma_width // 2 > _MOST_ACCUMULATORS
 
 
 def fitted_blocks(c: GemmConfig, p: Any, compute_units: int) -> Iterator[Params]:
