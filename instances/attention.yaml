@@ -130,6 +130,12 @@ instances:
       - {head_dim: 64, tile: 8x128, waves: 1x8, stages: 4}
       - {head_dim: 128, tile: 8x128, waves: 1x8, stages: 2}
       - {head_dim: 256, tile: 8x64, waves: 1x4, stages: 2}
+  - targets: sm_90a
+    dtypes: *fp8
+    pipeline: skinny
+    block:
+      - {head_dim: 128, tile: 8x128, waves: 1x8, stages: 4}
+      - {head_dim: 256, tile: 8x64, waves: 1x4, stages: 4}
 
   # Hopper, on mma.sync, for what wgmma does not take.
   - targets: sm_90a

@@ -4,11 +4,15 @@
 // own through shared memory (skinny_stream.h) and keeps a softmax of its own, so none waits for
 // another. mma.sync makes the transposed products, whose 8 columns are the rows. At the end each
 // block adds up its warps' sums, and then the cluster adds up its blocks' (skinny_results.h).
+//
+// An fp8 cache is read as pairs of bytes, and widened in registers. That gives a lane other columns
+// of a head than the instruction expects, so its queries and its results are ordered to match.
 #pragma once
 
 #include "attention/hopper_softcap.h"
 #include "attention/skinny_results.h"
 #include "attention/skinny_stream.h"
+#include "attention/widen.h"
 #include "tile/mma.h"
 
 namespace kdx::attention {
@@ -19,11 +23,15 @@ class WarpAttention {
   using T = typename I::T;
   using Mma = NativeMma<T>;
   using Operand = typename Mma::Operand;
+  using Kv = typename I::Kv;
+  static constexpr bool kWidens = !kSame<T, Kv>;
+  // The instructions that one ldmatrix feeds.
+  static constexpr int kFed = 1 + kWidens;
 
  public:
   KDX_DEVICE explicit WarpAttention(const Item<I>& item) : args_(item.args) {
     const Row own = item.row(lane() / 4);
-    q_ = args_.q.at<T>(item.batch, item.first_query + own.token, own.head) + lane() % 4 * 2;
+    q_ = args_.q.at<T>(item.batch, item.first_query + own.token, own.head) + lane() % 4 * 2 * kFed;
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       const Row row = item.row(first_row() + r);
@@ -38,7 +46,8 @@ class WarpAttention {
 #pragma unroll
     for (int run = 0; run < I::kHeadDim / 8; ++run) {
       u32& word = queries_[run / 2].words[run % 2];
-      word = run * 8 < columns ? Pack<T, 2>::load(q_ + run * 8).words[0] : 0;
+      const int column = kWidens ? run / 2 * 16 + run % 2 * 2 : run * 8;
+      word = run * 8 < columns ? Pack<T, 2>::load(q_ + column).words[0] : 0;
     }
   }
   KDX_DEVICE void load_scales(const Item<I>& item) {
@@ -56,10 +65,18 @@ class WarpAttention {
     // In two chains, so that no product waits for the one before.
     typename Mma::Sum halves[2] = {};
 #pragma unroll
-    for (int step = 0; step < I::kHeadDim / 16; ++step) {
+    for (int step = 0; step < I::kHeadDim / 16; step += kFed) {
       u32 k[4];
-      load_matrices(tile + chunk_offset(lane() % 16, step * 2 + lane() / 16), k);
-      multiply(k, queries_[step], halves[step % 2]);
+      load_matrices(tile + chunk_offset(lane() % 16, step / kFed * 2 + lane() / 16), k);
+      if constexpr (kWidens) {
+#pragma unroll
+        for (int i = 0; i < 2; ++i) {
+          const Operand keys[] = {widened(k[2 * i]), widened(k[2 * i + 1])};
+          Mma::multiply(keys, queries_[step + i], halves[i]);
+        }
+      } else {
+        multiply(k, queries_[step], halves[step % 2]);
+      }
     }
 #pragma unroll
     for (int i = 0; i < 4; ++i) scores_[i] = (halves[0][i] + halves[1][i]) * scale_;
@@ -90,11 +107,22 @@ class WarpAttention {
     const Operand weights{{movmatrix_transpose(narrow_word(T{}, scores_)),
                            movmatrix_transpose(narrow_word(T{}, scores_ + 2))}};
 #pragma unroll
-    for (int step = 0; step < I::kVDim / 16; ++step) {
+    for (int step = 0; step < I::kVDim / 16; step += kFed) {
       u32 v[4];
-      const u32 offset = chunk_offset(lane() / 16 * 8 + lane() % 8, step * 2 + lane() / 8 % 2);
-      load_matrices</*kTransposed=*/true>(tile + offset, v);
-      multiply(v, weights, sums_[step]);
+      const u32 key = lane() / 16 * 8 + lane() % 8, run = step / kFed * 2 + lane() / 8 % 2;
+      load_matrices</*kTransposed=*/true>(tile + chunk_offset(key, run), v);
+      if constexpr (kWidens) {
+        // A word has two columns of one key and then of the next. A pair must be of one column.
+        const auto by_column = [](u32 word) { return widened(pick_bytes<0, 2, 1, 3>(word, word)); };
+#pragma unroll
+        for (int i = 0; i < 2; ++i) {
+          const Operand low = by_column(v[i]), high = by_column(v[2 + i]);
+          multiply({low.words[0], low.words[1], high.words[0], high.words[1]}, weights,
+                   sums_[step + i]);
+        }
+      } else {
+        multiply(v, weights, sums_[step]);
+      }
     }
   }
 
@@ -106,7 +134,10 @@ class WarpAttention {
       const float total = over_keys(rows_[r].total, [](float a, float b) { return a + b; });
       if (lane() < 4) row[I::kVDim] = rows_[r].top, row[I::kVDim + 1] = total;
 #pragma unroll
-      for (int i = 0; i < I::kVDim / 8; ++i) row[i * 8 + lane() / 4] = sums_[i / 2][i % 2 * 2 + r];
+      for (int i = 0; i < I::kVDim / 8; ++i) {
+        const int column = kWidens ? i / 2 * 16 + lane() / 4 * 2 + i % 2 : i * 8 + lane() / 4;
+        row[column] = sums_[i / 2][i % 2 * 2 + r];
+      }
     }
   }
 
@@ -115,6 +146,7 @@ class WarpAttention {
   KDX_DEVICE bool has_alibi() const { return I::kAlibi && args_.alibi_slopes.data; }
   static KDX_DEVICE int first_row() { return Mma::column(lane(), 0); }
 
+  static KDX_DEVICE Operand widened(u32 word) { return widen_operand<T>(Pack<Kv, 4>{{word}}); }
   static KDX_DEVICE void multiply(const u32 (&a)[4], Operand b, typename Mma::Sum& sum) {
     const Operand lines[2] = {{{a[0], a[2]}}, {{a[1], a[3]}}};
     Mma::multiply(lines, b, sum);

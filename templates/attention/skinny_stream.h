@@ -73,7 +73,8 @@ struct WarpStart {
 
 template <class I>
 class SkinnyStream {
-  using T = typename I::T;
+  using T = typename I::Kv;
+  static constexpr int kRun = elements_in<T>(16), kSlab = elements_in<T>(128);
   static constexpr int kKeyBytes = bytes_of<T>(kChunkKeys * I::kHeadDim);
   static constexpr int kStageBytes = kKeyBytes + bytes_of<T>(kChunkKeys * I::kVDim);
 
@@ -82,8 +83,8 @@ class SkinnyStream {
 
   KDX_DEVICE SkinnyStream(const Item<I>& item, const WarpStart<I>& start, u32 ring)
       : args_(item.args),
-        k_(args_.k.at<T>(item.batch, item.first_key + line(), item.kv_head) + run() * 8),
-        v_(args_.v.at<T>(item.batch, item.first_key + line(), item.kv_head) + run() * 8),
+        k_(args_.k.at<T>(item.batch, item.first_key + line(), item.kv_head) + run() * kRun),
+        v_(args_.v.at<T>(item.batch, item.first_key + line(), item.kv_head) + run() * kRun),
         ring_(ring),
         next_(start.first_key),
         sequence_(item.sequence),
@@ -134,10 +135,10 @@ class SkinnyStream {
 #pragma unroll
       for (int key = 0; key < kChunkKeys; key += 4, from += 4 * tensor.token_stride) {
 #pragma unroll
-        for (int slab = 0; slab < kColumns / 64; ++slab) {
-          const bool exists = !I::kPadHead || slab * 64 + run() * 8 < columns;
+        for (int slab = 0; slab < kColumns / kSlab; ++slab) {
+          const bool exists = !I::kPadHead || slab * kSlab + run() * kRun < columns;
           const u32 offset = chunk_offset(key % 8 + line(), run()) + key / 8 * 1024;
-          cp_async_or_zeros(to + offset + slab * kChunkSlabBytes, from + slab * 64,
+          cp_async_or_zeros(to + offset + slab * kChunkSlabBytes, from + slab * kSlab,
                             exists & key >= first & key < end);
         }
       }

@@ -98,7 +98,7 @@ class AttentionConfig(Config):
     scales: bool = _flag("scales", "Whether it takes q_scale, k_scale and v_scale.")
     fp8_query: bool = _flag(
         "fp8q",
-        "Whether q may also have an fp8 cache's type. By default it may, except with wgmma.",
+        "Whether q may also have an fp8 cache's type. Only the portable pipeline allows it.",
         _default_fp8_query,
     )
     split_keys: bool = _flag("split", "Whether it takes a k_batch above 1.")
@@ -184,10 +184,10 @@ class AttentionConfig(Config):
 
     @property
     def _ring_bytes(self) -> int:
-        """Hopper: the stages of K and V. An fp8 cache has two more, which are widened."""
+        """Hopper: the stages of K and V. With wgmma, fp8 has two more, which are widened."""
         elements = self.tile.n * (self.head_dim + self.v_dim)
         widened = bytes_of(2 * elements, self.dtypes.q) * (self.dtypes.kv in FP8S)
-        return bytes_of(self.stages * elements, self.dtypes.kv) + widened
+        return bytes_of(self.stages * elements, self.dtypes.kv) + widened * self.is_wgmma
 
     def _bytes_beside_keys(self, q_stages: int) -> int:
         q = q_stages * bytes_of(self.tile.m * self.head_dim, self.dtypes.q)

@@ -101,7 +101,7 @@ def _wgmma_division(c: AttentionConfig) -> Iterator[Fault]:
 def _skinny_choices(c: AttentionConfig) -> Iterator[Fault]:
     lacks = {
         "pipeline": (c.target.family != "hopper", f"kernel for {c.target.name}"),
-        "dtypes": (c.dtypes.kv in FP8S, "fp8 cache"),
+        "fp8_query": (c.fp8_query, "fp8 query"),
         "mask": (c.mask, "mask"),
         "vector": (c.vector == 1, "access of one element"),
         "shared_kv": (c.shared_kv, "kernel for MLA"),
@@ -111,6 +111,8 @@ def _skinny_choices(c: AttentionConfig) -> Iterator[Fault]:
             yield Fault(name, f"the skinny pipeline has no {what}; use pipeline: portable")
     if c.q_in_registers:
         yield _NO_CHOICE_OF_Q
+    if c.dtypes.kv in FP8S and c.stages < 2:
+        yield Fault("stages", "a wave's sums do not fit in one stage of fp8; use stages: 2")
     if (legal := Extents(1, min(c.waves.m * c.waves.n, _SKINNY_WAVES))) != c.waves:
         yield Fault("waves", f"up to {_SKINNY_WAVES} waves divide the keys; use waves: {legal}")
     else:
@@ -169,7 +171,8 @@ def _head_faults(c: AttentionConfig, head_step: int, v_step: int) -> Iterator[Fa
 def _capacity(c: AttentionConfig) -> Iterator[Fault]:
     shape = f"tile {c.tile} with heads of {c.head_dim} and {c.v_dim}"
     fewest, smaller = (2, "use fewer keys a tile") if c.is_wgmma else (1, _SMALLER)
-    smaller = "use fewer waves" if c.is_skinny else smaller
+    if c.is_skinny:
+        fewest, smaller = 1 + (c.dtypes.kv in FP8S), "use fewer waves"
     if c.shared_bytes > c.target.shared_bytes:
         advice = f"use stages: {fewest}" if c.stages > fewest else smaller
         yield Fault(
