@@ -32,3 +32,10 @@ def test_only_a_b_that_is_read_once_is_streamed(tmp_path, sizes, options, evicts
     fields = GEMM.encode(kerndex.Gemm(*sizes, "bf16", **options))
     _, settings = GEMM.arrange(instance.config, fields, Run(1, 132))
     assert (settings.evicts_b_first, settings.prefetched_tiles) == (evicts, tiles)
+
+
+def test_no_band_of_rows_is_much_shorter_than_the_others(tmp_path):
+    (instance,) = kerndex.ManifestRegistry(written(tmp_path / "m.yaml", MANIFEST)).instances()
+    for tiles, rows in ((9, 9), (17, 9), (25, 9), (64, 8)):
+        fields = GEMM.encode(kerndex.Gemm(64 * tiles, 8192, 4096, "bf16"))
+        assert GEMM.arrange(instance.config, fields, Run(1, 132))[1].band_rows == rows

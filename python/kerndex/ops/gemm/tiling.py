@@ -182,6 +182,14 @@ class Tiling:
         aspect = (self.columns * c.cluster.n) / (self.rows * c.cluster.m)
         return maximum((root(at_once * aspect) + 0.5) // 1, 1)
 
+    @property
+    def even_band_rows(self) -> Number:
+        """`band_rows`, moved so that no band is much shorter: each reads all of B."""
+        if not self.c.is_wgmma:
+            return self.band_rows
+        bands = maximum((self.tile_rows / self.band_rows + 0.5) // 1, 1)
+        return maximum(ceil_div(self.tile_rows, bands), 1)
+
     @cached_property
     def busy_clusters(self) -> Number:
         """The persistent grid, in clusters: the fewest that need no extra wave.
@@ -286,7 +294,7 @@ class Tiling:
             stages=self.stages,
             cluster_rows=self.rows * c.cluster.m,
             cluster_columns=self.columns * c.cluster.n,
-            band_rows=self.band_rows,
+            band_rows=self.even_band_rows,
             halved_tiles=self.halved,
             partials_offset=repacked_bytes,
             partials_pitch=self.partials_pitch,
