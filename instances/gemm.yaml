@@ -326,6 +326,7 @@ instances:
     gated: true
     block:
       - {tile: 16x64x128, waves: 1x1, wave_tile: 16x64x16}
+      - {tile: 64x32x128, waves: 1x1, wave_tile: 64x32x16}
       - {tile: 64x128x128, waves: 1x1, wave_tile: 64x128x16, min_width: 32}
       - {tile: 64x64x128, waves: 1x1, wave_tile: 64x64x16, cluster: [1x1, 2x1]}
       - {tile: 64x192x64, waves: 1x1, wave_tile: 64x192x16, min_width: 112, stages: 6, cluster: 4x2}

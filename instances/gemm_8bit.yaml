@@ -112,6 +112,9 @@ instances:
       - {tile: 128x192x128, waves: 2x1, wave_tile: 64x192x32, cluster: 2x1}
       - {tile: 256x128x128, waves: 2x1, wave_tile: 64x128x32, cluster: 1x2}
   - targets: sm_90a
+    dtypes: {a: fp8, c: bf16}
+    block: {tile: 128x224x128, waves: 2x1, wave_tile: 64x112x32, cluster: 2x1}
+  - targets: sm_90a
     dtypes: &hopper_outputs [int8, {a: [int8, fp8], c: [f16, bf16, f32]}]
     block: &eight_bit_general
       - {tile: 128x128x128, waves: 2x1, wave_tile: 64x128x32}
