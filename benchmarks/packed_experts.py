@@ -13,6 +13,8 @@ EXPERTS, TOPK, SIZE = 32, 4, 2880
 TOKENS = (1, 4, 16, 64, 4096)
 # Copies of the experts that take turns, so that one token's four do not stay in the L2 cache.
 COPIES = 4
+# For each copy. How many experts a few tokens choose, and so the time, varies with the routing.
+ROUTINGS = 4
 OPTIONS: dict[str, Any] = {"interleaved": True, "activation": "swiglu_oai"}
 N, K, GROUP = 28672, 4096, 128
 
@@ -55,9 +57,12 @@ def row_for(lib: kerndex.Library, copies: list[dict[str, Any]], tokens: int) -> 
         g, d = t[f"{kind}g"], t[f"{kind}d"]
         return lib.fused_moe(t["x"], g, d, t["ids"], t["weights"], **biases, **OPTIONS)
 
-    weights, ids = torch.rand(tokens, EXPERTS, device="cuda").topk(TOPK)
+    def routed(t: Any) -> Any:
+        weights, ids = torch.rand(tokens, EXPERTS, device="cuda").topk(TOPK)
+        return t | {"x": x, "ids": ids.int(), "weights": weights}
+
     x = torch.randn(tokens, SIZE, dtype=torch.bfloat16, device="cuda")
-    sets = [t | {"x": x, "ids": ids.int(), "weights": weights} for t in copies]
+    sets = [routed(t) for t in copies * (ROUTINGS if tokens < 1024 else 1)]
     for kind in ("", "wide_"):
         check_rows(call(sets[0], kind), exact(sets[0]))
     packing: dict[str, Any] = {

@@ -24,11 +24,10 @@ instances:
   - targets: sm_90a
     gpt_oss: true
     dtypes: [{a: *halves, g: int4}, {a: bf16, g: fp4}]
-    waves: 1x2
     block:
-      - {tile: 16x256x128, down_tile: 16x128x128, wave_tile: 16x64x16}
-      - {tile: 64x256x128, wave_tile: 32x64x16}
-      - {tile: 160x256x64, wave_tile: 32x64x16}
+      - {tile: 16x192x128, waves: 1x3, wave_tile: 8x64x16, vector: {o: 4}}
+      - {tile: 64x256x128, waves: 1x2, wave_tile: 32x64x16}
+      - {tile: 160x256x64, waves: 1x2, wave_tile: 32x64x16}
   - targets: sm_90a
     dtypes: {a: bf16, g: [int8, fp8]}
     waves: 1x2

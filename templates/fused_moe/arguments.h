@@ -120,11 +120,21 @@ struct GatherArguments {
   u32* own_rows;
 };
 
+// The call's own routing, by which the first product prefetches. `pairs` is 0 if it should not.
+struct Choices {
+  Strided ids;
+  Divisor topk;
+  u32 pairs, experts;
+};
+
 struct HopperArguments {
-  // The first product gathers its rows. With kAnyOrder its weights_map then has the gate alone, and
-  // its rows_map the up projection.
+  // The first product has a rows_map only if it gathers by TMA. With kAnyOrder, plain weights have
+  // the gate alone in weights_map, and the up projection in rows_map.
   TensorMap weights_map, rows_map;
   Arguments moe;
+  Choices choices;
+  // The second product's split-K slices. Its column_tiles counts each tile once for each.
+  Divisor slices;
 };
 
 struct QuantizeArguments {

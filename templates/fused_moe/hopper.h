@@ -6,7 +6,8 @@
 //   load     Weights come by TMA, and by multicast in a cluster. The first product gathers its rows
 //            from x by cp.async; the second reads y in order by TMA (hopper_load.h). Block scales
 //            travel with the stage (hopper_scales.h). Packed weights come by bulk copies. They
-//            and other narrow ones are widened in registers (hopper_narrow.h).
+//            and other narrow ones are widened in registers (hopper_narrow.h). With few tokens,
+//            the first weights are prefetched while the sort runs.
 //   compute  The operands are swapped: the weights are wgmma's 64-line operand, and the rows
 //            are its N, which is chosen for each tile. So an expert pays for the rows it has, not
 //            for whole tiles. With wave_groups: 2, two warpgroups take alternate tiles (ping-pong).
@@ -46,7 +47,7 @@ class HopperKernel {
   }
   KDX_DEVICE void prefetch() const {
     if constexpr (!P::B::kPacked) prefetch_tensor_map(launch_.weights_map);
-    if constexpr (!P::kGathers) prefetch_tensor_map(launch_.rows_map);
+    if constexpr (!P::kGathers || P::kGathersByTma) prefetch_tensor_map(launch_.rows_map);
   }
 
   KDX_DEVICE void produce(u32) const {
@@ -61,15 +62,17 @@ class HopperKernel {
 
     ExpertTiles<P> tiles(launch_.moe.routing, product_);
     for (u32 count = 0; tiles.more(); ++count) {
-      const Work work = tiles.take();
+      Work work = tiles.take();
+      const Slice slice = take_slice<P>(launch_, k_tiles, work);
       if (P::kWaveGroups == 2 && count % 2 != group) {
         ring_.skip(k_tiles);
         continue;
       }
-      const Epilogue epilogue(launch_.moe, product_, work, tile);
+      Epilogue epilogue(launch_.moe, product_, work, tile);
+      if constexpr (P::kSplitsK) epilogue.slice = slice.number;
       ring_.ping_pong().wait_turn(group, count / 2);
       if constexpr (P::kSwapped) {
-        compute(tile, work.rows, k_tiles, [&] { ring_.ping_pong().pass_turn(group, tile.lane); });
+        compute(tile, work.rows, slice, [&] { ring_.ping_pong().pass_turn(group, tile.lane); });
       } else {
         compute_unswapped(tile, work.rows, k_tiles);
       }
@@ -87,12 +90,13 @@ class HopperKernel {
   }
 
   template <class Queued>
-  KDX_DEVICE void compute(Tile& tile, int rows, int k_tiles, Queued queued) {
+  KDX_DEVICE void compute(Tile& tile, int rows, const Slice& slice, Queued queued) {
+    const int k_tiles = slice.k_tiles;
     tile.clear();
     pipeline::with_instruction<P>(uniform(rows), [&](auto mma) {
       using Mma = decltype(mma);
       if constexpr (!kSame<typename P::A::Type, typename P::B::Type>) {
-        multiply_weights<Mma>(tile, ring_, launch_.moe, product_, k_tiles, queued);
+        multiply_weights<Mma>(tile, ring_, launch_.moe, product_, slice, queued);
       } else if constexpr (P::kPromotes) {
         tile.template multiply_promoting<Mma, Mma::kWidth>(ring_, k_tiles, block_scales(tile));
         queued();

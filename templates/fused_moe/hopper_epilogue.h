@@ -22,6 +22,9 @@ class TileEpilogue {
   static constexpr bool kWoven = I::kWovenTerms && !P::kGathers;
 
  public:
+  // With split-K, which set of terms it writes.
+  u32 slice = 0;
+
   // Loads what the rows and lines are multiplied by. The main loop hides the latency.
   KDX_DEVICE TileEpilogue(const Arguments& args, const Product& product, const Work& work,
                           const Tile& tile)
@@ -188,7 +191,8 @@ class TileEpilogue {
     return !(P::kGathers ? I::kPadI : I::kPadH) || column < product_.n;
   }
   KDX_DEVICE Result* result_at(u32 row, int column) const {
-    return static_cast<Result*>(product_.results) + u64(row) * u32(product_.pitch) + column;
+    const i64 first = P::kSplitsK ? slice * args_.slice_stride : 0;
+    return static_cast<Result*>(product_.results) + first + u64(row) * u32(product_.pitch) + column;
   }
 
   // Stores two panels in the order of wgmma's registers, 16 bytes a lane. combine.h undoes that.

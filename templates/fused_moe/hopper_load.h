@@ -38,7 +38,10 @@ class Producer {
     // The second product starts only after the first has waited for the sort. So its routing and
     // its weights are ready, and only its rows wait for the first product. The weights of so many
     // stages are loaded `early`.
-    if constexpr (P::kGathers) await_earlier_kernels();
+    if constexpr (P::kGathers) {
+      as_leader([&] { prefetch(k_tiles); });
+      await_earlier_kernels();
+    }
     ExpertTiles<P> tiles(launch_.moe.routing, product_);
     int early = P::kGathers ? least(k_tiles, P::kStages) : P::kStages;
     as_leader([&] { load_early(ring, tiles, k_tiles, early); });
@@ -62,6 +65,17 @@ class Producer {
       });
     }
     ring.producer_tail();
+  }
+
+  KDX_DEVICE void prefetch(int k_tiles) const {
+    prefetch_before_sort<P>(launch_, [&](const Work& work) {
+#pragma unroll 1
+      for (int tile = 0; tile < least(k_tiles, kPrefetchedTiles<P>); ++tile) {
+        each_box(work, tile, [&](u32, const TensorMap& map, BoxOrigin at) {
+          kSharesPanel<P> ? tma_prefetch_5d(map, at) : tma_prefetch(map, at);
+        });
+      }
+    });
   }
 
   // The weights of so many `stages`, which may be those of several items.
@@ -124,6 +138,23 @@ class Producer {
   KDX_DEVICE void load_weights(const Stages<P>& ring, const Work& work, int tile) const {
     const u32 sorted_rows = P::kGathers ? 0 : ceil_div(work.rows, P::kBoxRows) * P::kBoxRows;
     ring.full().arrive_expect_tx(TileB::kBytes + sorted_rows * 128 * TileA::kSlabs);
+    each_box(work, tile, [&](u32 offset, const TensorMap& map, BoxOrigin at) {
+      constexpr u16 kAll = (1 << kSharers) - 1;
+      if constexpr (kSharesPanel<P>) {
+        tma_load_5d<1>(ring.tile_b() + offset, map, at, ring.full(), kAll, eviction_of(work));
+      } else {
+        tma_load<kSharers>(ring.tile_b() + offset, map, at, ring.full(), kAll, eviction_of(work));
+      }
+    });
+  }
+
+  static KDX_DEVICE Eviction eviction_of(const Work& work) {
+    return kStreams && work.is_alone ? Eviction::kFirst : Eviction::kNormal;
+  }
+
+  // Calls visit(offset in the stage's tile, map, origin) for this block's boxes of the weights.
+  template <class Visit>
+  KDX_DEVICE void each_box(const Work& work, int tile, Visit visit) const {
 #pragma unroll
     for (int first = 0; first < P::B::kLines; first += kPanelLines * kSharers) {
       const int line = first + block_index() % kSharers * kPanelLines;
@@ -132,16 +163,9 @@ class Producer {
       const TensorMap& map = P::kAnyOrder && part ? launch_.rows_map : launch_.weights_map;
 #pragma unroll
       for (int slab = 0; slab < TileB::kSlabs; ++slab) {
-        const u32 place = ring.tile_b() + slab * TileB::kSlabBytes + line * 128;
-        const BoxOrigin at{tile * P::A::kDepth + slab * TileB::kSlabK,
-                           kSharesPanel<P> ? column / kTurnLines<P> : row, int(work.expert)};
-        if constexpr (kSharesPanel<P>) {
-          tma_load_5d<1>(place, map, at, ring.full(), 1);
-        } else if (kStreams && work.is_alone) {
-          tma_load_once<kSharers>(place, map, at, ring.full());
-        } else {
-          tma_load<kSharers>(place, map, at, ring.full());
-        }
+        visit(slab * TileB::kSlabBytes + line * 128, map,
+              BoxOrigin{tile * P::A::kDepth + slab * TileB::kSlabK,
+                        kSharesPanel<P> ? column / kTurnLines<P> : row, int(work.expert)});
       }
     }
   }

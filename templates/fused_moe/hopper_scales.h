@@ -8,9 +8,9 @@
 
 namespace kdx::moe {
 
-// Gathered rows come by cp.async, so wgmma needs the proxy fence to see them.
+// wgmma needs the proxy fence to see rows that came by cp.async.
 template <class P>
-using Stages = pipeline::ProductStages<P, /*kProxyFence=*/P::kGathers>;
+using Stages = pipeline::ProductStages<P, /*kProxyFence=*/P::kGathers && !P::kGathersByTma>;
 
 // A thread's sums lie in four of every 16 rows. An array with a value for each row keeps those four
 // together, so that one load brings them.

@@ -2,6 +2,8 @@
 #pragma once
 
 #include "fused_moe/schedule.h"
+#include "fused_moe/tensors.h"
+#include "pipeline/hopper/stages.h"
 #include "pipeline/hopper/tile_scheduler.h"
 
 namespace kdx::moe {
@@ -60,10 +62,42 @@ class ExpertTiles {
   pipeline::TileScheduler<kCluster> tiles_;
 };
 
-// The lines of the gate, or of the up projection, that lie together. A tile of one panel has both
-// in that, and then a thread's two lines are the halves of a column.
+// The tiles of K that a work item adds up. Each slice has a set of terms of its own.
+struct Slice {
+  u32 number;
+  int first_k_tile, k_tiles;
+};
+
+// Takes the slice's number out of the column tile of `work`.
 template <class P>
-constexpr int kTurnLines = P::B::kLines < kPanelLines * P::kParts ? 8 : kPanelLines;
+KDX_DEVICE Slice take_slice(const HopperArguments& launch, int k_tiles, Work& work) {
+  if constexpr (!P::kSplitsK) return {0, 0, k_tiles};
+  const u32 number = launch.slices.split(work.column_tile);
+  const int first = launch.slices.quotient(number * k_tiles);
+  return {number, first, int(launch.slices.quotient((number + 1) * k_tiles)) - first};
+}
+
+// With few tokens, memory would be idle until the sort has ended. So each block of the first
+// product looks up one pair's expert itself, and calls prefetch(work) for a tile that some block
+// will need. The sort has waited for the kernels before it, so the ids are final.
+template <class P, class Prefetch>
+KDX_DEVICE void prefetch_before_sort(const HopperArguments& launch, Prefetch prefetch) {
+  const Choices& choices = launch.choices;
+  u32 pair = block_index() / P::B::kSharers;
+  const u32 column_tile = launch.moe.up.column_tiles.split(pair);
+  if (pair >= choices.pairs) return;
+  const u32 slot = choices.topk.split(pair);
+  const u64 expert = integer(choices.ids, pair, slot);
+  if (expert < choices.experts) prefetch(Work{u32(expert), 0, column_tile});
+}
+// The tiles of K that it asks for: about what memory delivers to a block meanwhile.
+template <class P>
+constexpr int kPrefetchedTiles = ceil_div(64 * 1024, pipeline::StageTile<typename P::B>::kBytes);
+
+// The lines of the gate, or of the up projection, that lie together. A warpgroup of one panel has
+// both in that, and then a thread's two lines are the halves of a column.
+template <class P>
+constexpr int kTurnLines = P::B::kLines / P::kWavesN < kPanelLines * P::kParts ? 8 : kPanelLines;
 template <class P>
 constexpr bool kSharesPanel = kTurnLines<P> < kPanelLines;
 

@@ -115,7 +115,8 @@ class Launches {
              Divisor::of(s_.up_column_tiles), u32(s_.up_blocks), at<void>(s_.u_offset), s_.y_pitch,
              column_rows, part_rows},
             {y, from(kD, columns.first), y_scales, from(kDScale, first_scale), int(columns.count),
-             int(p_.intermediate), Divisor::of(ceil_div<i64>(columns.count, s_.down_tile_columns)),
+             int(p_.intermediate),
+             Divisor::of(ceil_div<i64>(columns.count, s_.down_tile_columns) * s_.k_batch),
              u32(s_.down_blocks), at<void>(s_.terms_offset), s_.terms_pitch, 1, 0},
             tensor(kYSmoothScale),
             Activation(p_.activation),
@@ -189,13 +190,27 @@ class Launches {
                         {own.k, rows, p_.local_experts},
                         {own.weights.strides[1], own.weights.strides[0]},
                         {128 * 8 / weight_bits, 64}};
-    HopperArguments hopper{{}, {}, args};
+    HopperArguments hopper{
+        {},
+        {},
+        args,
+        {tensor(kTopkIds), Divisor::of(p_.topk), u32(s_.prefetched_pairs), u32(p_.local_experts)},
+        Divisor::of(s_.k_batch)};
     const BoxedTensor y{own.rows.data,
                         s_.tma_element_bits,
                         {own.k, p_.tokens * p_.topk, 1},
                         {s_.y_pitch, 0},
                         {128 * 8 / s_.tma_element_bits, s_.y_box_rows}};
     if (kernel == kDown && !driver::map_tensor(y, &hopper.rows_map)) return false;
+    if (kernel == kMain && s_.gathers_by_tma) {
+      const i64 lines = p_.tokens * (p_.g_order_type ? p_.topk : 1);
+      const BoxedTensor x{own.rows.data,
+                          s_.tma_element_bits,
+                          {own.k, lines, 1},
+                          {own.rows.strides[0], 0},
+                          {y.box[0], 1}};
+      if (!driver::map_tensor(x, &hopper.rows_map)) return false;
+    }
     if (p_.packed) return queue_.launch(kernel, grid, hopper);
     if (kernel == kMain && s_.turn_rows) {
       weights.turn_rows = s_.turn_rows;

@@ -110,8 +110,8 @@ class HopperKernel {
         const Work work = locate(problems, tiles);
         if constexpr (I::B::kPacked) {
           await_earlier_kernels();
-          load_packed<I>(ring_, problems.args(), problems.sources(work).a, work, tiles.rank(),
-                         warp);
+          load_packed<I>(ring_, problems.args(), problems.sources(work).a, work, tiles.rank(), warp,
+                         eviction_of_b());
         } else {
           load(problems.sources(work), work, tiles.rank(), /*is_b=*/warp > 0);
         }
@@ -161,6 +161,10 @@ class HopperKernel {
   // By this, A's warp tells B's that the kernels before have ended. It takes ping-pong's place.
   KDX_DEVICE Barrier unblocked() const { return {ring_.ping_pong().barriers}; }
 
+  KDX_DEVICE Eviction eviction_of_b() const {
+    return Problems::streaming(launch_).evicts_first ? Eviction::kFirst : Eviction::kNormal;
+  }
+
   // This block's tile of the current item. Ranks go down the cluster's columns: blocks that share a
   // tile of B lie along M, and those that share a tile of A along N.
   KDX_DEVICE Work locate(Problems& problems, const TileScheduler<kCluster>& tiles) const {
@@ -196,10 +200,9 @@ class HopperKernel {
       using Loader =
           Choose<I::kParts == 2, GatedTmaLoader<typename I::B>, TmaLoader<typename I::B>>;
       const Loader loader(ring_.b, sources.b, work.column, row, kColumn << column * kDown);
-      const Streaming streaming = Problems::streaming(launch_);
       if (kPrefetches && !has_waited_)
-        prefetch_weights<typename I::B>(loader, work, streaming, unblocked());
-      fill(loader, ring_.a.bytes(), streaming.evicts_first ? Eviction::kFirst : Eviction::kNormal);
+        prefetch_weights<typename I::B>(loader, work, Problems::streaming(launch_), unblocked());
+      fill(loader, ring_.a.bytes(), eviction_of_b());
     } else {
       fill(TmaLoader(ring_.a, sources.a, work.row, column, kRow << row), 0, Eviction::kNormal);
     }

@@ -14,11 +14,11 @@ KDX_DEVICE PackedRows<I::B::kLines, I::kParts> packed_rows(const Arguments& args
 // Run by all four producer warps. The first also loads A, which a cluster shares.
 template <class I>
 KDX_DEVICE void load_packed(ProductStages<I>& ring, const Arguments& args, const TmaSource& a,
-                            const Work& work, u32 rank, u32 warp) {
+                            const Work& work, u32 rank, u32 warp, Eviction eviction) {
   const TmaLoader rows(ring.a, a, work.row, rank, (1 << I::A::kSharers) - 1);
   const PackedRowLoader<typename I::B> weights(
       static_cast<const int32*>(args.b.data) + work.batch * args.b.batch_stride, args.b.line_stride,
-      args.k, args.b.packing.group_shift, warp, [&](int group) {
+      args.k, args.b.packing.group_shift, warp, eviction, [&](int group) {
         return packed_rows<I>(args).in_memory(group, work.column / I::kParts, args.n / I::kParts);
       });
   fill_stages(ring, work.k_tiles, [&](int i) {

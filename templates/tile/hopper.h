@@ -205,28 +205,6 @@ KDX_DEVICE void tma_load(u32 destination, const TensorMap& map, BoxOrigin at, Ba
         : "memory");
   }
 }
-// tma_load to all kBlocks blocks, of what nothing reads again. L2 evicts that first, so it
-// displaces little.
-template <int kBlocks>
-KDX_DEVICE void tma_load_once(u32 destination, const TensorMap& map, BoxOrigin at, Barrier done) {
-  u64 policy;
-  asm volatile("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
-  if constexpr (kBlocks == 1) {
-    asm volatile(
-        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-        ".L2::cache_hint [%0], [%1, {%2,%3,%4}], [%5], %6;" ::"r"(destination),
-        "l"(&map), "r"(at.inner), "r"(at.outer), "r"(at.batch), "r"(done.address), "l"(policy)
-        : "memory");
-  } else {
-    asm volatile(
-        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-        ".multicast::cluster.L2::cache_hint [%0], [%1, {%2,%3,%4}], [%5], %6, %7;" ::"r"(
-            destination),
-        "l"(&map), "r"(at.inner), "r"(at.outer), "r"(at.batch), "r"(done.address),
-        "h"(u16((1 << kBlocks) - 1)), "l"(policy)
-        : "memory");
-  }
-}
 // tma_load from a map with two more dimensions after the innermost, which a box spans whole.
 template <int kBlocks>
 KDX_DEVICE void tma_load_5d(u32 destination, const TensorMap& map, BoxOrigin at, Barrier done,
@@ -256,6 +234,18 @@ KDX_DEVICE void tma_load_4d(u32 destination, const TensorMap& map, BoxOrigin at,
       " [%0], [%1, {%2,%3,%4,%5}], [%6];" ::"r"(destination),
       "l"(&map), "r"(at.inner), "r"(at.outer), "r"(at.batch), "r"(outermost), "r"(done.address)
       : "memory");
+}
+// A bulk copy needs no tensor map. Its addresses and its size are multiples of 16.
+KDX_DEVICE void bulk_load(u32 destination, const void* source, u32 bytes, Barrier done,
+                          Eviction eviction) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+      " [%0], [%1], %2, [%3], %4;" ::"r"(destination),
+      "l"(source), "r"(bytes), "r"(done.address), "l"(u64(eviction))
+      : "memory");
+}
+KDX_DEVICE void bulk_prefetch(const void* source, u32 bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(source), "r"(bytes));
 }
 // These bring the box of tma_load and of tma_load_5d only as far as L2.
 KDX_DEVICE void tma_prefetch(const TensorMap& map, BoxOrigin at) {

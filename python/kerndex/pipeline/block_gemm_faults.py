@@ -34,17 +34,18 @@ _MAX_BOX_ROWS = 256
 
 
 def block_gemm_faults(
-    c: BlockGemm, block_size: int = 0, fusions: Iterable[Fault] = ()
+    c: BlockGemm, block_size: int = 0, fusions: Iterable[Fault] = (), most_warpgroups: int = 2
 ) -> Iterator[Fault]:
     """The faults of the config `c`, whose threads must be `block_size` unless that is 0.
 
-    `fusions` are the op's own faults, which are reported with those of the types.
+    `fusions` are the op's own faults, which are reported with those of the types. With wgmma, the
+    op's kernel has up to `most_warpgroups` that multiply.
     """
     wgmma = c.is_wgmma
     # Each round assumes that those before it found nothing, or only a bad vector width.
     rounds = (
         (_types(c), _vectors(c), fusions, _block_scales(c)),
-        (_wgmma_choices(c) if wgmma else _portable_choices(c),),
+        (_wgmma_choices(c, most_warpgroups) if wgmma else _portable_choices(c),),
         (_division(c),),
         (
             _wgmma_shape(c) if wgmma else _portable_shape(c),
@@ -221,7 +222,7 @@ def _wgmma_widening(c: BlockGemm) -> Iterator[Fault]:
         )
 
 
-def _wgmma_choices(c: BlockGemm) -> Iterator[Fault]:
+def _wgmma_choices(c: BlockGemm, most_warpgroups: int) -> Iterator[Fault]:
     if c.target.family != "hopper":
         yield no_wgmma(c.target, "portable")
         return
@@ -259,11 +260,11 @@ def _wgmma_choices(c: BlockGemm) -> Iterator[Fault]:
             f"Mx64x{depth} to "
             f"swap the operands, with M or N a multiple of {step} up to 256",
         )
-    if c.multiplying_waves > 2:
+    if c.multiplying_waves > most_warpgroups:
         yield Fault(
             "waves",
             f"waves {c.waves} in {c.wave_groups} group(s) make {c.multiplying_waves} warpgroups, "
-            "and 2 is the most; use waves: 2x1, or 1x1 with wave_groups: 2",
+            f"and {most_warpgroups} is the most; use waves: 2x1, or 1x1 with wave_groups: 2",
         )
     if c.cluster.m * c.cluster.n not in (1, 2, 4, 8):
         yield Fault(

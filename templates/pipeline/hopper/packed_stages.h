@@ -74,8 +74,9 @@ class PackedRowLoader {
   // `words` is the first row, and `row_of` is PackedRows::in_memory for a group.
   template <class RowOf>
   KDX_DEVICE PackedRowLoader(const int32* words, i64 row_words, u32 k, u32 group_shift, u32 warp,
-                             RowOf row_of)
-      : runs_(ceil_div<u32>(k, kRunWeights)),
+                             Eviction eviction, RowOf row_of)
+      : eviction_(eviction),
+        runs_(ceil_div<u32>(k, kRunWeights)),
         group_shift_(group_shift),
         window_mask_(4 * (Tile::spans_stages(group_shift) ? Operand::kDepth : kRunWeights) - 1),
         offset_(warp * kGroups * Tile::kGroupBytes) {
@@ -97,19 +98,26 @@ class PackedRowLoader {
       copy(tile + Tile::kScales, runs_ + Tile::scale_byte(k, group_shift_) / 16, kChunkBytes, full);
   }
 
+  // Brings the first scales and so many tiles of K into L2. Called by one lane of each warp.
+  KDX_DEVICE void prefetch(u32 k_tiles) const {
+#pragma unroll
+    for (const char* group : groups_) {
+      bulk_prefetch(group + u64(runs_) * kChunkBytes, kChunkBytes);
+      bulk_prefetch(group, least(runs_, k_tiles * Tile::kRuns) * kChunkBytes);
+    }
+  }
+
  private:
   KDX_DEVICE void copy(u32 destination, u32 chunk, u32 bytes, Barrier full) const {
 #pragma unroll
     for (int i = 0; i < kGroups; ++i) {
-      asm volatile(
-          "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, "
-          "[%3];" ::"r"(destination + offset_ + i * Tile::kGroupBytes),
-          "l"(groups_[i] + u64(chunk) * kChunkBytes), "r"(bytes), "r"(full.address)
-          : "memory");
+      bulk_load(destination + offset_ + i * Tile::kGroupBytes,
+                groups_[i] + u64(chunk) * kChunkBytes, bytes, full, eviction_);
     }
   }
 
   const char* groups_[kGroups];
+  Eviction eviction_;
   u32 runs_, group_shift_, window_mask_, offset_;
 };
 

@@ -34,7 +34,8 @@ constexpr int kProducerThreads = 128;
 //
 // The kernel before may still be running (PDL), so both roles call await_earlier_kernels() before
 // they touch global memory.
-// Each of two consumer warpgroups may leave the producer kLent more registers a thread.
+// Each consumer warpgroup, if there are several, may leave the producer kLent more registers a
+// thread.
 template <class Kernel, int kLent = 0, class Launch>
 KDX_DEVICE void run_warp_specialized(const Launch& launch, char* shared) {
   constexpr u32 kConsumerWarps = Kernel::kConsumerWarps;
@@ -51,10 +52,11 @@ KDX_DEVICE void run_warp_specialized(const Launch& launch, char* shared) {
   // Three warpgroups start with 168 registers a thread, and four with 128. The producer gives most
   // of its own away.
   if (warp >= kConsumerWarps) {
-    if constexpr (kConsumerWarps > 4) setmaxnreg_dec<(kConsumerWarps > 8 ? 32 : 40 + 2 * kLent)>();
+    if constexpr (kConsumerWarps > 4)
+      setmaxnreg_dec<(kConsumerWarps > 8 ? 32 + 3 * kLent : 40 + 2 * kLent)>();
     kernel.produce(warp - kConsumerWarps);
   } else {
-    if constexpr (kConsumerWarps > 4) setmaxnreg_inc<(kConsumerWarps > 8 ? 160 : 232 - kLent)>();
+    if constexpr (kConsumerWarps > 4) setmaxnreg_inc<(kConsumerWarps > 8 ? 160 : 232) - kLent>();
     kernel.consume(warp);
   }
 }

@@ -57,3 +57,6 @@ instances:
     block:
       - {tile: 16x32x128, waves: 1x1, wave_tile: 16x8x128, wave_groups: 4, pipeline: skinny}
       - {tile: 32x256x128, down_tile: 32x128x128, waves: 1x2, wave_tile: 32x64x16}
+      - {tile: 48x128x64, waves: 1x2, wave_tile: 24x64x16}
+      - {tile: 8x64x64, waves: 1x1, wave_tile: 8x64x16, stages: 2, down_stages: 3, wave_groups: 2,
+         down_wave_groups: 1}

@@ -45,6 +45,8 @@ def declared(tmp_path, entry):
         (WGMMA | {"wave_tile": "64x128x16"}, "use wave_tile: 16x64x16"),
         (WGMMA | {"tile": "32x128x64"}, "must be a multiple of 256"),
         (WGMMA | {"tile": "32x192x64", "waves": "1x1"}, "must be a multiple of 128"),
+        (WGMMA | {"tile": "16x384x64", "waves": "1x3"}, "2 is the most"),
+        (WGMMA | {"dtypes": {"g": "int4"}, "tile": "16x256x64", "waves": "1x4"}, "3 is the most"),
         (UNSWAPPED | {"tile": "64x256x128"}, "use tile: 128x256x128"),
         (UNSWAPPED | {"atomic": True}, "use atomic: false"),
         (UNSWAPPED | {"scales": "row"}, "use wave_tile: 16x64x32"),
@@ -139,3 +141,19 @@ def test_the_suggested_entry_takes_the_problem(tmp_path, problem, target):
     entry = {"targets": target} | op_named("fused_moe").suggest(problem, TARGETS[target])
     instance = declared(tmp_path, entry)
     assert kerndex.ManifestRegistry(tmp_path).select(problem, target).instance == instance
+
+
+def test_one_token_of_gpt_oss_gives_most_sms_a_tile_of_each_product(registry):
+    problem = kerndex.FusedMoe(1, 2880, 2880, 32, 4, "bf16", packed="fp4", group_size=32)
+    choice = registry.select(problem, "sm_90a")
+    up, down = (4 * -(-2880 // own.columns) for own in choice.instance.config.products)
+    assert 120 <= up <= 132 and 120 <= down * choice.k_batch <= 132
+    whole = registry.select(problem, "sm_90a", instance=choice.instance.id, k_batch=1)
+    assert choice.workspace_bytes - whole.workspace_bytes >= 4 * 2880 * 4
+
+
+def test_split_k_needs_a_tile_of_k_for_each_slice(registry):
+    problem = kerndex.FusedMoe(1, 256, 256, 8, 2, "bf16", packed="fp4", group_size=32)
+    assert registry.select(problem, "sm_90a", k_batch=2).k_batch == 2
+    with pytest.raises(kerndex.NoInstanceError, match="k_batch is 3, past 2"):
+        registry.select(problem, "sm_90a", k_batch=3)

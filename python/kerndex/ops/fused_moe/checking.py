@@ -175,6 +175,10 @@ def cases(c: FusedMoeConfig) -> Iterator[Case[FusedMoe]]:
         sizes = {"group_size": 64, "d_group_size": 32, "g_order": True, "d_order": True}
         ordered = _problem(c, rows + 3, (3, 2), -1, 1, **sizes)
         yield _case("each expert's inputs in its own order", _strided(c, ordered))
+    if c.splits_k:
+        for choices in range(3):
+            sliced = _problem(c, 5, (1, 7), -1, choices)
+            yield _case("split K", sliced, k_batch=2 + choices, compute_units=3)
     if c.is_wgmma:
         # Too many pairs for the one block that sorts few.
         yield _case("many pairs", _problem(c, 80, (1, 1), 1, experts=35, topk=27))

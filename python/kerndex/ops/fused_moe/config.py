@@ -38,6 +38,7 @@ MAX_PANELS = 8
 HELPER_THREADS = 256
 # A wgmma thread reads its scales of this many rows at once.
 _SCALE_ROWS = 16
+_MOST_ROWS_BY_TMA = 16
 _IN_REGISTERS = ("wgmma", "skinny")
 
 
@@ -324,7 +325,17 @@ class FusedMoeConfig(Config):
     @property
     def shares_panel(self) -> bool:
         """Whether the gate and the up projection share the 64 lines of one wgmma."""
-        return self.is_wgmma and self.tile.n == WGMMA_LINES and not self.gate_only
+        return self.is_wgmma and self.tile.n == WGMMA_LINES * self.waves.n and not self.gate_only
+
+    @property
+    def gathers_by_tma(self) -> bool:
+        """Whether wgmma's first product loads each row of x by TMA, and not by cp.async."""
+        return self.is_wgmma and self.packed and self.tile.m <= _MOST_ROWS_BY_TMA
+
+    @property
+    def splits_k(self) -> bool:
+        """Whether its second product takes a k_batch. A few rows have too few tiles without."""
+        return self.gathers_by_tma and not self.atomic and self.down_wave_groups == 1
 
     @property
     def fuses_quantize(self) -> bool:

@@ -6,7 +6,7 @@ from kerndex.config import Estimate, Run
 from kerndex.dtypes import bytes_of
 from kerndex.formula import Number, ceil_div, maximum, minimum, root
 from kerndex.ops.fused_moe.config import FusedMoeConfig
-from kerndex.ops.fused_moe.tiling import Tiling
+from kerndex.ops.fused_moe.tiling import MOST_SLICES, Tiling
 from kerndex.ops.fused_moe.wgmma_cost import FITTED, Rates, wgmma_microseconds
 from kerndex.pipeline.cost import (
     LAUNCH_MICROSECONDS,
@@ -50,7 +50,7 @@ def estimate(c: FusedMoeConfig, p: Any, run: Run, rates: Rates = FITTED) -> Esti
     general = c.pad_h + c.pad_i + (c.activation == "any") + c.gpt_oss
     # The portable loop has to convert block scales whose type it does not know.
     general += c.scales == "block" and not c.is_wgmma and c.dtypes.g_scale == "any"
-    return Estimate(total * (1 + MASK_SHARE * general))
+    return Estimate(total * (1 + MASK_SHARE * general), c.splits_k and run.k_batch <= MOST_SLICES)
 
 
 def _portable_microseconds(tiling: Tiling) -> Number:

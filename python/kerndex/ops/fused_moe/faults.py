@@ -117,9 +117,10 @@ def _unswapped(c: FusedMoeConfig) -> Iterator[Fault]:
 def _products(c: FusedMoeConfig) -> Iterator[Fault]:
     for product in c.products:
         block_size = c.block_size if product is c.up else 0
-        found = list(
-            first_faults(block_gemm_faults(product.gemm, block_size), _product(c, product))
-        )
+        # A third warpgroup leaves the producer few registers, and so no room to gather by cp.async.
+        warpgroups = 3 if c.gathers_by_tma and product.gemm.wave_groups == 1 else 2
+        own = block_gemm_faults(product.gemm, block_size, most_warpgroups=warpgroups)
+        found = list(first_faults(own, _product(c, product)))
         for key, cause in found:
             own_key = product.prefix + key if key in _SHAPE_KEYS else key
             yield Fault(own_key, f"in the {product.name} projection, {cause}")
@@ -143,7 +144,8 @@ def _product(c: FusedMoeConfig, product: Product) -> Iterator[Fault]:
         yield Fault("cluster", "only two blocks can share, and only the weights; use 1x1 or 2x1")
     if gemm.waves.m != 1 and c.swapped:
         yield Fault("waves", "warpgroups share out the weights, not the tokens; use 1x1 or 1x2")
-    parts = 1 if c.shares_panel and c.dtypes.g == c.dtypes.a else product.parts
+    can_share = c.packed or (c.dtypes.g == c.dtypes.a and gemm.waves.n == 1)
+    parts = 1 if c.shares_panel and can_share else product.parts
     unit = max(gemm.waves.n * parts, c.cluster.m) * WGMMA_LINES
     if n % unit or n > MAX_PANELS * WGMMA_LINES:
         yield Fault("tile", f"the tile's N must be a multiple of {unit} up to 512, not {n}")

@@ -5,11 +5,11 @@ from typing import Any
 
 from kerndex.config import Run
 from kerndex.dtypes import bytes_of, dtype_code, elements_in
-from kerndex.formula import Number, Rule, maximum
+from kerndex.formula import Number, Rule, ceil_div, maximum, minimum
 from kerndex.limits import MAX_EXTENT, VECTOR_BYTES, WINDOW_BYTES
 from kerndex.ops.fused_moe.config import ANY, HELPER_THREADS, FusedMoeConfig
 from kerndex.ops.fused_moe.problem import AXES, MATRICES, SCALES, SPANS
-from kerndex.ops.fused_moe.tiling import MAX_EXPERTS, Tiling
+from kerndex.ops.fused_moe.tiling import MAX_EXPERTS, MOST_SLICES, Tiling
 from kerndex.pipeline.access import dtype_rule, tma_rule, vector_rules
 from kerndex.pipeline.activations import GATE_ACTIVATIONS, SWIGLU_OAI, activation_code
 from kerndex.pipeline.instruction import WGMMA_LINES
@@ -168,7 +168,11 @@ def _limits(c: FusedMoeConfig, p: Any, run: Run) -> Iterator[Rule]:
     tiling = Tiling(c, p, run)
     yield extent_rule(p.tokens, tiling.pairs, p.hidden, 2 * p.intermediate)
     yield Rule("limit", p.experts <= MAX_EXPERTS, f"{p.experts} experts are past {MAX_EXPERTS}")
-    yield no_split_k_rule(run)
+    if c.splits_k:
+        most = minimum(maximum(ceil_div(p.intermediate, c.down_tile.k), 1), MOST_SLICES)
+        yield Rule("limit", run.k_batch <= most, f"k_batch is {run.k_batch}, past {most}")
+    else:
+        yield no_split_k_rule(run)
     if c.on_chip and c.qmax and c.y_span == "row":
         yield Rule(
             "limit",

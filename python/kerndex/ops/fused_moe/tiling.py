@@ -16,10 +16,13 @@ _FEW_PAIRS = 2048
 _TURN_ROWS = 8
 _WORDS_PER_PAIR, _WORDS_PER_ROUTE = 4, 2
 
+# Of the second product's split-K.
+MOST_SLICES = 4
 _PAIRS_PER_SORT_BLOCK = 1024
 _MOST_SORT_BLOCKS = 64
 _QUANTIZE_BLOCKS_PER_UNIT = 4
 _PORTABLE_BLOCKS_PER_UNIT = 32
+_PREFETCHED_WAVES = 4
 # Past this many bytes of terms, AMD takes H in up to so many passes. On an MI300X the terms of a
 # pass then fit the 256 MiB of Infinity Cache.
 _TERM_BYTES_PER_UNIT = 768 * 1024
@@ -49,9 +52,13 @@ class Settings(NamedTuple):
     maps_each_part: Number
     # Unless 0, one map deals them into the tile in turns of so many rows.
     turn_rows: Number
+    gathers_by_tma: Number
+    # The pairs whose weights the first product may prefetch while the sort runs: all, or none.
+    prefetched_pairs: Number
     helper_shared_bytes: Number
     cluster: Number
     atomic: Number
+    k_batch: Number
     slices: Number
     slice_stride: Number
     y_pitch: Number
@@ -82,8 +89,9 @@ class Tiling:
         # The most that any routing can make: each expert may end in a tile of one row.
         busy = minimum(self.pairs, p.local_experts)
         self.row_tiles = busy + (self.pairs - busy) // c.tile_rows
+        self.k_batch = run.k_batch if c.splits_k else 1
         self.combine_blocks_per_token = ceil_div(p.hidden, HELPER_THREADS * c.combine_width)
-        self.slices = self.column_tiles(c.up) if c.on_chip and not c.atomic else 1
+        self.slices = self.column_tiles(c.up) if c.on_chip and not c.atomic else self.k_batch
 
     def extents(self, product: Product) -> tuple[Number, Number]:
         """The N and the K of that `product`. N counts the columns of its results."""
@@ -95,14 +103,24 @@ class Tiling:
         return ceil_div(self.extents(product)[0], product.columns)
 
     def most_items(self, product: Product) -> Number:
-        """The most output tiles that any routing gives that `product`."""
-        return self.row_tiles * self.column_tiles(product)
+        """The most work items that any routing gives that `product`."""
+        return self.row_tiles * self.column_tiles(product) * self.splits(product)
+
+    def splits(self, product: Product) -> Number:
+        """The split-K slices of each of that `product`'s tiles."""
+        return self.k_batch if product is self.c.down else 1
 
     def _blocks(self, product: Product) -> Number:
         """The grid. Blocks are persistent: each takes several tiles if there are more."""
         cluster = self.c.cluster.m
         most = self.run.compute_units * (1 if self.c.is_wgmma else _PORTABLE_BLOCKS_PER_UNIT)
         return minimum(self.most_items(product), maximum(most // cluster, 1)) * cluster
+
+    def _prefetched_pairs(self) -> Number:
+        """An id must be its expert's place, and L2 must keep the weights until they are used."""
+        p, tiles = self.p, self.pairs * self.column_tiles(self.c.up)
+        is_direct = p.expert_mask_type + p.expert_map_type == 0
+        return self.pairs * (is_direct & (tiles <= _PREFETCHED_WAVES * self.run.compute_units))
 
     def _terms(self) -> tuple[Number, Number, Number]:
         """The columns of H that a pass takes, and its terms' pitch and bytes.
@@ -177,9 +195,12 @@ class Tiling:
             y_box_rows=c.y_box_rows,
             maps_each_part=c.gpt_oss and not c.gate_only,
             turn_rows=_TURN_ROWS * c.shares_panel,
+            gathers_by_tma=c.gathers_by_tma,
+            prefetched_pairs=self._prefetched_pairs(),
             helper_shared_bytes=c.helper_shared_bytes,
             cluster=c.cluster.m,
             atomic=c.atomic,
+            k_batch=self.k_batch,
             slices=self.slices,
             slice_stride=0 if c.atomic else pairs * terms_pitch,
             y_pitch=y_pitch,

@@ -13,7 +13,7 @@ from kerndex.pipeline.narrow_cost import narrow_step
 
 # The middles of the quarters of a normal distribution, in standard deviations.
 _QUARTERS = (-1.15, -0.32, 0.32, 1.15)
-# The microseconds that gathered rows add to a step of the loop for narrow weights.
+# The microseconds that rows gathered by cp.async add to a step of the loop for narrow weights.
 _NARROW_GATHER = 0.25
 
 
@@ -110,15 +110,17 @@ class _Costs:
             rates.latency / (gemm.stages - 1),
         ]
         if gemm.widens_b:
-            limits = [narrow_step(gemm, width, width) + _NARROW_GATHER * (product is self.c.up)]
-        k_tiles = ceil_div(self.tiling.extents(product)[1], gemm.tile.k)
+            is_fenced = product is self.c.up and not self.c.gathers_by_tma
+            limits = [narrow_step(gemm, width, width) + _NARROW_GATHER * is_fenced]
+        splits = self.tiling.splits(product)
+        k_tiles = ceil_div(self.tiling.extents(product)[1], gemm.tile.k * splits)
         multiplying = k_tiles * (rates.step + slowest(*limits))
         rate = rates.activation if product is self.c.up else rates.store
         finishing = rates.tile + rows * product.columns * rate / 1e6
         tile = multiplying + finishing
         if gemm.wave_groups == 2:
             tile = maximum(multiplying, finishing) + rates.unhidden * finishing
-        items = self.row_tiles * self.tiling.column_tiles(product)
+        items = self.row_tiles * self.tiling.column_tiles(product) * splits
         waves = items / units
         waves = maximum(waves + rates.last_wave * (ceil_div(items, units) - waves), 1)
         loaded = items * k_tiles * (width + lines / gemm.cluster.m) * line_megabytes
@@ -130,7 +132,7 @@ def wgmma_microseconds(tiling: Tiling, rates: Rates) -> Number:
     """The time for that `tiling` on the wgmma pipeline, by the fitted `rates`."""
     c, p, costs = tiling.c, tiling.p, _Costs(tiling, rates)
     y = costs.rows * p.intermediate * (4 if c.has_quantize_kernel else c.up.gemm.a_bytes) / 1e6
-    terms = costs.rows * p.hidden * 4 / 1e6
+    terms = costs.rows * p.hidden * tiling.k_batch * 4 / 1e6
     total = rates.launch + rates.cluster_launch * (c.cluster.m > 1) + costs.product(c.up, y)
     # An atomic addition moves its bytes both ways, one element at a time.
     total += costs.product(c.down, terms * (3 if c.atomic else 1))
