@@ -38,7 +38,7 @@ PLANTED = "planted"
 FEATURES = (
     *("wave_groups", "swapped", "repack", "scales", "promotes", "stores_by_tma", "cluster_slices"),
     *("c_bytes", "gate_only", "y_span", "shuffled", "atomic", "woven_terms"),
-    *("quantized", "narrows", "stages_results"),
+    *("quantized", "narrows", "stages_results", "gathers_by_tma"),
 )
 # Those of verify's cases that are small and ragged. The count kernel needs "many experts".
 CASES = {
@@ -76,7 +76,7 @@ def features(instance: kerndex.Instance) -> set[tuple[Any, ...]]:
         if c.is_wgmma:
             kinds = ((c.waves, c.dtypes.kv == c.dtypes.q), c.q_in_registers, c.q_stages)
         elif c.is_skinny:
-            kinds = (c.split_keys,)
+            kinds = (c.split_keys, c.dtypes.kv == c.dtypes.q)
         return {(instance.op, c.pipeline, *own) for own in enumerate(kinds)}
     rows, columns = c.cluster[:2]
     widths = [c.vector] if isinstance(c.vector, int) else vars(c.vector).values()
