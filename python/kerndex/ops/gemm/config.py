@@ -73,6 +73,11 @@ class GemmConfig(BlockGemm):
         return self.pair_lines if along_pairs else super().width_step
 
     @property
+    def is_hopper_fma(self) -> bool:
+        """Whether it multiplies f32 on Hopper, which has no exact matrix instruction for that."""
+        return self.target.family == "hopper" and self.operand_type == "f32"
+
+    @property
     def has_epilogue(self) -> bool:
         """Whether anything is done to the sums but scaling them."""
         return self.epilogue != "none"

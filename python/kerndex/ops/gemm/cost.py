@@ -42,7 +42,7 @@ def estimate(
         microseconds = wgmma_microseconds(tiling, SIXTEEN_BIT) + crowding_microseconds(tiling)
     elif c.is_wgmma:
         microseconds = wgmma_microseconds(tiling, rates or FITTED)
-    elif c.target.family == "hopper" and c.operand_type == "f32":
+    elif c.is_hopper_fma:
         microseconds = fma_microseconds(tiling, fma)
     else:
         microseconds = portable_microseconds(tiling)

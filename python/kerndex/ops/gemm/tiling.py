@@ -17,6 +17,8 @@ from kerndex.pipeline.launch import resident_clusters
 _PITCH_BYTES = 128
 # A third of an H100's L2.
 _PREFETCHED_BYTES = 16e6
+# The shared memory that CUDA takes for each block.
+_RESERVED_BYTES = 1024
 
 
 def partials_pitch(n: Number) -> Number:
@@ -232,6 +234,20 @@ class Tiling:
             "cycles_a_tile": tile_bytes // bytes_a_cycle,
         }
 
+    @property
+    def launched_shared_bytes(self) -> Number:
+        """The dynamic shared memory of a block, which may be more than it uses.
+
+        With PDL, blocks start wherever there is room first, and so crowd onto some SMs. That halves
+        the speed of FMA, so there a block asks for enough to keep its SM to a fair share of blocks.
+        """
+        c = self.c
+        if not c.is_hopper_fma:
+            return c.shared_bytes
+        share = maximum(ceil_div(self.items, self.run.compute_units), 1)
+        too_much = (c.target.shared_bytes + _RESERVED_BYTES) // (share + 1) + _PITCH_BYTES
+        return maximum(c.shared_bytes, too_much - _RESERVED_BYTES)
+
     def repack_pitch(self, operand: Operand) -> Number:
         """The row pitch of the `operand`'s copy in the workspace; 0 if TMA reads the original."""
         if not self.c.repack:
@@ -286,7 +302,7 @@ class Tiling:
         settings = Settings(
             blocks=blocks,
             threads=c.threads,
-            shared_bytes=c.shared_bytes,
+            shared_bytes=self.launched_shared_bytes,
             cluster=where(self.split_k_in_cluster, self.run.k_batch, self.cluster + self.paired),
             k_batch=self.run.k_batch,
             tile_k=c.tile.k,

@@ -40,7 +40,10 @@ def arrange(c: GroupedGemmConfig, p: Any, run: Run) -> tuple[Number, Any]:
     workspace, copies = tiling.scale_copies(c, p, workspace)
     settings = typical.arrange()[1]._replace(
         blocks=clusters * typical.cluster,
+        shared_bytes=c.shared_bytes,
         cluster=typical.cluster,
+        # A group may have many more rows than the typical one.
+        band_rows=typical.band_rows,
         partials_offset=table_bytes,
         **copies,
     )

@@ -1,4 +1,4 @@
-"""Hopper evicts a B that is read once first, and prefetches it if the grid fills the card."""
+"""Hopper's launch settings: which B is streamed, the bands of rows, and where f32 blocks go."""
 
 import pytest
 
@@ -39,3 +39,13 @@ def test_no_band_of_rows_is_much_shorter_than_the_others(tmp_path):
     for tiles, rows in ((9, 9), (17, 9), (25, 9), (64, 8)):
         fields = GEMM.encode(kerndex.Gemm(64 * tiles, 8192, 4096, "bf16"))
         assert GEMM.arrange(instance.config, fields, Run(1, 132))[1].band_rows == rows
+
+
+@pytest.mark.parametrize(("tiles", "share"), [(100, 1), (242, 2), (396, 3)])
+def test_an_sm_has_room_for_only_its_share_of_f32_blocks(tmp_path, tiles, share):
+    entry = "f32, tile: 64x64x16, waves: 2x2, wave_tile: 4x8x1}\n"
+    text = MANIFEST[: MANIFEST.index("bf16")] + entry
+    (instance,) = kerndex.ManifestRegistry(written(tmp_path / "m.yaml", text)).instances()
+    fields = GEMM.encode(kerndex.Gemm(64 * tiles, 64, 256, "f32"))
+    _, settings = GEMM.arrange(instance.config, fields, Run(1, 132))
+    assert 228 * 1024 // (settings.shared_bytes + 1024) == share
