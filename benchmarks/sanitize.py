@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import kerndex
-from kerndex.dispatch.arguments import nested
+from kerndex.dispatch.arguments import base_name, nested
 from kerndex.dispatch.device_array import DeviceArray, to_device
 from kerndex.dispatch.devices import HOST, Place, driver_of
 from kerndex.dtypes import DTYPES, bits_of
@@ -157,7 +157,7 @@ def run(library: kerndex.Library, instance: kerndex.Instance, case: Case[Any], p
     for name, tensor in tensors.items():
         if name in structure:
             tensor.view[...] = structure[name]
-        if case.adjust:
+        if case.adjust and base_name(name) in op.inputs:
             case.adjust(name, tensor.view)
         # An unaligned norm reads the whole aligned 16 bytes that hold an input's last element.
         if getattr(instance.config, "unaligned", False) and name not in op.outputs:
