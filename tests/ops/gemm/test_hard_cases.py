@@ -178,9 +178,13 @@ def test_k_batch_4_launches_four_slices_of_wgmma(gpu, tmp_path):
     if gpu.lib.runnable_targets()[0] != "sm_90a":
         pytest.skip("needs a Hopper GPU")
     a, b = gpu.integers(4, 2048), gpu.integers(4096, 2048).T
-    instance = gpu.lib.select(kerndex.Gemm(4, 4096, 2048, "bf16"), k_batch=4).instance
+    # One whose cluster adds the slices has a block for each, and no second kernel.
+    ranking = gpu.lib.explain(kerndex.Gemm(4, 4096, 2048, "bf16"), k_batch=4).ranking
+    instance = next(
+        own.instance for own in ranking if not (own.workspace_bytes or own.instance.config.narrows)
+    )
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-        c = gpu.lib.gemm(a, b, k_batch=4)
+        c = gpu.lib.gemm(a, b, instance=instance.id, k_batch=4)
         torch.cuda.synchronize()
     profile.export_chrome_trace(str(tmp_path / "trace.json"))
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
