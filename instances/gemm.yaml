@@ -332,7 +332,7 @@ instances:
       - {tile: 64x192x64, waves: 1x1, wave_tile: 64x192x16, min_width: 112, stages: 6, cluster: 4x2}
       - {tile: 128x128x64, waves: 2x1, wave_tile: 64x128x16, cluster: 2x1}
       - {tile: 128x192x64, waves: 2x1, wave_tile: 64x192x16, min_width: 112, stages: 5, cluster: 1x4}
-      - {tile: 128x192x64, waves: 1x1, wave_tile: 64x192x16, min_width: 112, stages: 5, cluster: 2x1,
+      - {tile: 128x192x64, waves: 1x1, wave_tile: 64x192x16, min_width: [0, 112], stages: 5, cluster: 2x1,
          wave_groups: 2}
       - {tile: 128x256x64, waves: 2x1, wave_tile: 64x256x16, min_width: 208, cluster: 2x1}
       - {tile: 64x64x32, waves: 2x2, wave_tile: 16x8x16, vector: 1}
