@@ -25,7 +25,7 @@ instances:
     gpt_oss: true
     dtypes: [{a: *halves, g: int4}, {a: bf16, g: fp4}]
     block:
-      - {tile: 16x192x128, waves: 1x3, wave_tile: 8x64x16, vector: {o: 4}}
+      - {tile: 16x192x128, waves: 1x3, wave_tile: 8x64x16, stages: 8, down_stages: 8, vector: {o: 4}}
       - {tile: 64x256x128, waves: 1x2, wave_tile: 32x64x16}
       - {tile: 160x256x64, waves: 1x2, wave_tile: 32x64x16}
   - targets: sm_90a
