@@ -41,6 +41,7 @@ instances:
   - <<: *entry
     targets: sm_90a
     block:
+      - {tile: 1x7168, waves: 1x14}
       - {tile: 1x8192, waves: 1x8, cluster: 1x8}
       - {tile: 1x16384, waves: 1x16, cluster: 1x8}
   - <<: *entry

@@ -16,6 +16,8 @@ _PER_VALUE = 0.012
 _WAVE_REDUCTION = 0.15
 _CLUSTER_REDUCTION = 0.6
 _WAVE_START = 0.001
+# What the code for unaligned rows adds to a short kernel.
+_UNALIGNED = 0.4
 # Bytes that a compute unit can move in a microsecond, with 16-byte accesses.
 _UNIT_RATE = 60e3
 _SUSTAINED_BANDWIDTH = 0.9
@@ -104,4 +106,5 @@ def estimate(c: RmsNormConfig, p: Any, run: Run) -> Estimate:
     has_options = c.gamma_offset or c.quant_options or c.residual_dtype != c.dtypes.x
     asked = p.gamma_offset_bits + p.span + p.scale_type + p.unquantized_out_type + p.residual_dtype
     unused = has_options and asked == 0
-    return Estimate((_LAUNCH + limit) * (1 + 0.002 * branches + _UNUSED_OPTIONS * unused))
+    start = _LAUNCH + _UNALIGNED * c.unaligned
+    return Estimate((start + limit) * (1 + 0.002 * branches + _UNUSED_OPTIONS * unused))
