@@ -143,7 +143,9 @@ def measure(lib: kerndex.Library, name: str, shape: tuple[int, ...], is_fp8: boo
     # Its routing takes only a power of two for top-k.
     if rows >= _LEAST_ROWS and not is_fp8 and topk.bit_count() == 1 and optional("triton_kernels"):
         peers["triton_kernels"] = triton_kernels
-    return race(name, own, finalists(peers, sets), sets)
+    row = race(name, own, finalists(peers, sets), sets)
+    peer, _, block = row.peer.partition(" ")
+    return row._replace(peer=peer, note=block)
 
 
 def main(lib: kerndex.Library) -> None:

@@ -1,6 +1,6 @@
 """lib.rmsnorm2d in bf16 against Liger, vLLM, QuACK, FlashInfer and torch.compile.
 
-With a residual, the sum replaces it, as in a server. Liger writes the sum to a new tensor.
+With a residual, the sum replaces it, as in a server. Liger and QuACK write it to a new tensor.
 """
 
 from typing import Any
