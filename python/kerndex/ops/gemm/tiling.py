@@ -238,8 +238,8 @@ class Tiling:
     def launched_shared_bytes(self) -> Number:
         """The dynamic shared memory of a block, which may be more than it uses.
 
-        With PDL, blocks start wherever there is room first, and so crowd onto some SMs. That halves
-        the speed of FMA, so there a block asks for enough to keep its SM to a fair share of blocks.
+        With PDL, blocks start wherever there is room first, and so crowd onto some SMs. That slows
+        FMA kernels, so there a block asks for enough to keep its SM to a fair share of blocks.
         """
         c = self.c
         if not c.is_hopper_fma:
