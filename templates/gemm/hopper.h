@@ -225,15 +225,17 @@ class HopperKernel {
       queued();
     } else if constexpr (I::kWidensB) {
       multiply_weights(tile, ring_, args, work, queued);
-    } else if constexpr (I::kPromotes) {
-      if (work.k_tiles > 0) tile.multiply_promoting(ring_, work.k_tiles, block_scales(tile));
-      queued();
-    } else if constexpr (I::kNarrows) {
-      with_instruction<I, /*kBisect=*/true>(tile.width, [&](auto mma) {
-        tile.template multiply<decltype(mma), mma.kWidth>(ring_, work.k_tiles, queued);
-      });
     } else {
-      tile.multiply(ring_, work.k_tiles, queued);
+      with_instruction<I, /*kBisect=*/true>(tile.width, [&](auto mma) {
+        using Mma = decltype(mma);
+        constexpr int kLines = I::kNarrows ? Mma::kWidth : Tile::kLinesY;
+        if constexpr (I::kPromotes) {
+          tile.template multiply_promoting<Mma, kLines>(ring_, work.k_tiles, block_scales(tile));
+          queued();
+        } else {
+          tile.template multiply<Mma, kLines>(ring_, work.k_tiles, queued);
+        }
+      });
     }
   }
 

@@ -43,28 +43,33 @@ KDX_DEVICE void load_scales(ProductStages<I>& ring, const Arguments& args, const
   };
   const int line = thread / I::kParts * Layout::kRun + thread % I::kParts * I::kTurn;
   const int block_of_b = source_column<I>(args, work.column + line) / I::B::Scale::kLines;
-  const float *rows = address(a, work.row + thread, 0), *columns = address(b, 0, block_of_b);
+  constexpr int kSlabs = Layout::Slabs::kSlabs;
+  const int first_block = work.first_k_tile * kSlabs;
+  const float* rows = address(a, work.row + thread, first_block);
+  const float* columns = address(b, first_block, block_of_b);
   const int rows_left = least(args.m - work.row, Layout::kRows) - thread;
-  const int last_block = (args.k - 1) / Layout::Slabs::kSlabK;
-  const i64 a_down = a.row_stride * kScaleThreads, a_step = a.column_stride, b_step = b.row_stride;
+  int later_blocks = (args.k - 1) / Layout::Slabs::kSlabK - first_block;
 
-  fill_stages(ring, work.k_tiles, [&](int k_tile) {
+  // These warps wake as a consumer starts to promote, and take its issue slots. So the loop is
+  // kept short: it only steps its pointers, and has a copy for scales that are contiguous along M.
+  const auto fill = [&, a_step = a.column_stride, b_step = b.row_stride](i64 row_stride) {
+    fill_stages(ring, work.k_tiles, [&](int) {
 #pragma unroll
-    for (int slab = 0; slab < Layout::Slabs::kSlabs; ++slab) {
-      // Past the end of K the operands are zeros, but the scales must still be numbers.
-      const int block =
-          least((work.first_k_tile + k_tile) * Layout::Slabs::kSlabs + slab, last_block);
-      const u32 place = ring.base + Layout::offset(ring.stage, slab) + thread * 4;
-      const float* from = rows + block * a_step;
+      for (int slab = 0; slab < kSlabs; ++slab) {
+        const u32 place = ring.base + Layout::offset(ring.stage, slab) + thread * 4;
 #pragma unroll
-      for (int row = 0; row < Layout::kRows; row += kScaleThreads, from += a_down) {
-        if (row < rows_left) cp_async<4>(place + row * 4, from);
+        for (int row = 0; row < Layout::kRows; row += kScaleThreads) {
+          if (row < rows_left) cp_async<4>(place + row * 4, rows + row * row_stride);
+        }
+        if (thread < Layout::kColumnScales) cp_async<4>(place + Layout::kRows * 4, columns);
+        // Past the end of K the operands are zeros, but the scales must still be numbers.
+        if (kSlabs == 1 || later_blocks-- > 0) rows += a_step, columns += b_step;
+        asm volatile("" : "+l"(rows), "+l"(columns));
       }
-      if (thread < Layout::kColumnScales)
-        cp_async<4>(place + Layout::kRows * 4, columns + block * b_step);
-    }
-    ring.full().arrive_after_cp_async();
-  });
+      ring.full().arrive_after_cp_async();
+    });
+  };
+  a.row_stride == 1 ? fill(1) : fill(a.row_stride);
 }
 
 // The consumer's side. NoScales says what the members are for.

@@ -5,6 +5,14 @@
 
 namespace kdx::gemm {
 
+// A sum on its way to a vector store. Such a store needs aligned registers, which would put each
+// promoted sum in the register bank of its partial sum, and so slow the main loop's FMAs.
+// ptxas cannot drop this addition, so only its result is aligned.
+template <class I>
+KDX_DEVICE typename I::Sum copy_of(typename I::Sum sum) {
+  return I::kPromotes ? sum + 0 : sum;
+}
+
 // Through the workspace: writes this slice's raw sums, for the kernel of reduce.h to add up.
 template <class I>
 KDX_DEVICE void store_partial_sums(const Arguments& args, const Work& work,
@@ -21,7 +29,7 @@ KDX_DEVICE void store_partial_sums(const Arguments& args, const Work& work,
       const int row = tile.row(i, e), column = tile.column(i, e);
       Pack<typename I::Sum, kRun> run;
 #pragma unroll
-      for (int j = 0; j < kRun; ++j) run.set(j, tile.sums[i][e + j]);
+      for (int j = 0; j < kRun; ++j) run.set(j, copy_of<I>(tile.sums[i][e + j]));
       if (row < rows && column < columns) run.store(origin + row * pitch + column);
     }
   }
@@ -57,7 +65,7 @@ KDX_DEVICE bool sum_across_cluster(const Arguments& args, const Work& work, Warp
       if (!in_tile(run)) continue;
       Run sums;
 #pragma unroll
-      for (int i = 0; i < 4; ++i) sums.set(i, sums_of(run)[i]);
+      for (int i = 0; i < 4; ++i) sums.set(i, copy_of<I>(sums_of(run)[i]));
       sums.store(own + run * 32 * sizeof(Run));
     }
   }

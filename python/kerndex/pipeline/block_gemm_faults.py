@@ -389,8 +389,11 @@ def _wgmma_shape(c: BlockGemm) -> Iterator[Fault]:
 def _narrowing(c: BlockGemm) -> Iterator[Fault]:
     if not c.min_width:
         return
-    if not c.is_wgmma or bits_of(c.dtypes.a) != 16:
-        yield Fault("min_width", "only wgmma tiles of f16 or bf16 narrow; use min_width: 0")
+    if not c.is_wgmma or c.dtypes.a == "int8" or c.scales == "block":
+        yield Fault(
+            "min_width",
+            "only wgmma tiles narrow, and not with int8 or block scales; use min_width: 0",
+        )
         return
     operand = c.operands[not c.swapped]
     side = operand.dimension.upper()

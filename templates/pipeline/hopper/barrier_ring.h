@@ -41,6 +41,7 @@ struct BarrierRing {
   }
 
   KDX_DEVICE Barrier full() const { return full(stage); }
+  KDX_DEVICE bool is_full() const { return full(stage).is_over(phase); }
   KDX_DEVICE void wait_full() const { full(stage).wait(phase); }
   KDX_DEVICE void wait_empty() const { empty(stage).wait(phase ^ 1); }
 

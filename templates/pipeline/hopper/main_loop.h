@@ -126,7 +126,7 @@ struct WarpgroupTile {
     constexpr int kSteps = TileX::kSlabs * kRepeatsX * kRepeatsY;
     constexpr int kSetRegisters = kPartial + sizeof(Factors) / 4;
     constexpr int kRoom = I::kWavesM * I::kWavesN * I::kWaveGroups == 1 ? 224 : 200;
-    constexpr int kAhead = kSteps > 1 && kRepeatsX * kSums + 2 * kSetRegisters <= kRoom;
+    constexpr int kAhead = kSteps > 1 && kRepeatsX * kLines / 2 + 2 * kSetRegisters <= kRoom;
     typename Mma::Sum partial[kAhead + 1][kPartial] = {};
     Factors factors[kAhead + 1] = {};
     const auto repeat_of = [](int step) { return step / kRepeatsY % kRepeatsX; };
@@ -139,15 +139,18 @@ struct WarpgroupTile {
             float(partial[step & kAhead][e]) * factors[step & kAhead].at(e);
       }
     };
-    // While this warpgroup works out a descriptor, it has nothing in the tensor cores.
+    // From one wgmma's end to the next one's start, this warpgroup has nothing in the tensor cores,
+    // and the other cannot fill all that time. So every instruction in between counts.
     Stages start = ring;
     start.stage = 0;
     const u64 first_x = descriptor_x(start), first_y = descriptor_y(start);
+    const TileY tile_y{lines_y(ring)};
+    bool was_full = false;
 #pragma unroll 1
-    for (int tile = 0; tile < k_tiles; ++tile, ring.advance()) {
-      const u32 to_stage = ring.stage * ((TileX::kBytes + TileY::kBytes) / 16);
-      const u64 x = first_x + to_stage, y = first_y + to_stage;
-      ring.wait_full();
+    for (int tile = 0; tile < k_tiles; ++tile) {
+      const u32 stage = ring.stage, to_stage = stage * (u32(ring.a.bytes() + ring.b.bytes()) / 16);
+      const u64 x = moved(first_x, to_stage), y = moved(first_y, to_stage);
+      ring.wait_full(was_full);
 #pragma unroll
       for (int step = 0; step < kSteps; ++step) {
         const int slab = step / kRepeatsY / kRepeatsX;
@@ -159,7 +162,8 @@ struct WarpgroupTile {
         // the wgmmas, and ptxas puts them between two of those unless a barrier stops it.
         constexpr bool kFew = sizeof(Factors) <= 20 * 4;
         if constexpr (kFew) read_scales();
-        queue_slab<Mma>(partial[step & kAhead], x, y, slab, repeat_of(step), first_of(step) * 2);
+        queue_slab<Mma>(partial[step & kAhead], x, y, tile_y, slab, repeat_of(step),
+                        first_of(step) * 2);
         if constexpr (!kFew) {
           __syncwarp();
           read_scales();
@@ -171,9 +175,11 @@ struct WarpgroupTile {
           promote(step - kAhead);
         }
       }
+      ring.advance();
+      was_full = ring.is_full();
       // ptxas serialises all the wgmmas if one is still running when the loop comes round.
       wgmma_wait<0>();
-      ring.release(ring.stage, lane);
+      ring.release(stage, lane);
       promote(kSteps - 1);
     }
   }
@@ -198,16 +204,21 @@ struct WarpgroupTile {
     for (int i = 0; i < kRepeatsX; ++i) pin_registers(sums[i]);
   }
 
+  // A descriptor's address lies in its low word, so no carry is needed.
+  static KDX_DEVICE u64 moved(u64 descriptor, u32 step) {
+    return descriptor >> 32 << 32 | (u32(descriptor) + step);
+  }
+
   // Queues partial = one slab of the 64 lines `i` of X, times Y from `line` on.
   template <class Mma, int N>
-  KDX_DEVICE void queue_slab(typename Mma::Sum (&partial)[N], u64 x, u64 y, int slab, int i,
-                             int line) const {
+  KDX_DEVICE void queue_slab(typename Mma::Sum (&partial)[N], u64 x, u64 y, TileY tile_y, int slab,
+                             int i, int line) const {
     pin_registers(partial);
     wgmma_fence();
 #pragma unroll
     for (int step = 0; step < 4; ++step) {
       Mma::multiply(partial, x + TileX{}.descriptor_step(i * 64, slab * 4 + step),
-                    y + TileY{}.descriptor_step(line, slab * 4 + step),
+                    y + tile_y.descriptor_step(line, slab * 4 + step),
                     /*accumulate=*/step > 0);
     }
     wgmma_commit();

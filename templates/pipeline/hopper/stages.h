@@ -118,8 +118,9 @@ struct ProductStages : BarrierRing<I::A::kSharers * I::B::kSharers> {
   KDX_DEVICE u32 tile_a() const { return base + this->stage * (a.bytes() + b.bytes()); }
   KDX_DEVICE u32 tile_b() const { return tile_a() + a.bytes(); }
 
-  KDX_DEVICE void wait_full() const {
-    Ring::wait_full();
+  // `was_full` is what is_full() said of this stage, if it was asked.
+  KDX_DEVICE void wait_full(bool was_full = false) const {
+    if (__builtin_expect(!was_full, 0)) Ring::wait_full();
     if constexpr (kProxyFence) fence_async_proxy();
   }
   KDX_DEVICE Turns ping_pong() const {

@@ -9,6 +9,12 @@ instances:
     block:
       - {tile: 64x48x128, waves: 1x1, wave_tile: 64x48x32}
       - {tile: 48x64x256, waves: 1x1, wave_tile: 48x64x32, stages: 8}
+  # Tiles that promote their sums, and narrow.
+  - targets: sm_90a
+    dtypes: {a: [fp8, bf8], c: bf16}
+    block:
+      - {tile: 64x48x256, waves: 1x1, wave_tile: 64x48x32, min_width: 16, gated: true, wave_groups: 2}
+      - {tile: 24x64x256, waves: 1x1, wave_tile: 24x64x32, min_width: 8}
   - targets: [gfx90a, gfx942, gfx950]
     dtypes: [f16, {a: bf16, c: f32}, f32]
     layouts: &layouts [rcr, rrr, crr, ccr]

@@ -12,7 +12,7 @@ GEMM = op_named("gemm")
 
 @pytest.fixture(scope="module")
 def narrowing():
-    shipped = kerndex.ManifestRegistry().instances("gemm", "sm_90a", "bf16")
+    shipped = kerndex.ManifestRegistry().instances("gemm", "sm_90a")
     return [instance.config for instance in shipped if instance.config.narrows]
 
 
