@@ -139,6 +139,7 @@ instances:
       - {tile: 16x128x128, down_tile: 16x64x256, waves: 1x1, wave_tile: 16x64x16}
       - {tile: 16x64x256, down_tile: 16x256x64, waves: 1x1, down_waves: 1x2, wave_tile: 16x64x16}
       - {tile: 160x128x64, waves: 1x1, wave_tile: 16x64x16, wave_groups: 2, cluster: 2x1}
+      - {tile: 160x256x64, waves: 1x2, wave_tile: 32x64x16}
   - targets: sm_90a
     dtypes: *halves
     block: {tile: 16x256x32, waves: 1x8, wave_tile: 16x8x32, pipeline: on_chip}

@@ -12,6 +12,8 @@ namespace kdx::moe {
 
 constexpr int kMaxExperts = 1024;
 constexpr int kHelperThreads = 256;
+// Of L2.
+constexpr int kLineBytes = 128;
 // With wgmma, one block sorts up to so many pairs in its registers.
 constexpr u32 kFewPairs = 2048;
 // The most row tiles that take turns on one tile of weights while it is in L2.
@@ -135,6 +137,8 @@ struct HopperArguments {
   Choices choices;
   // The second product's split-K slices. Its column_tiles counts each tile once for each.
   Divisor slices;
+  // Whether L2 holds the terms of this pass over H, which the weights should not displace.
+  bool caches_terms;
 };
 
 struct QuantizeArguments {
@@ -154,6 +158,9 @@ struct CombineArguments {
   Strided bias;
   const Route* routes;
   int routes_per_token;
+  // For wgmma. A narrow pass has 2 ^ token_shift tokens in a block.
+  u32 tokens, token_shift;
+  bool discards_terms;
 };
 
 }  // namespace kdx::moe

@@ -14,6 +14,13 @@ struct Place {
 template <class I>
 KDX_DEVICE Place place_of_thread(const CombineArguments& args) {
   u32 token = block_index();
+  if (I::kWgmma && args.token_shift) {
+    const u32 threads = kHelperThreads >> args.token_shift, within = thread_index() & (threads - 1);
+    token = (token << args.token_shift) + (thread_index() << args.token_shift) / kHelperThreads;
+    // Threads past the last token get columns that no pass has.
+    const u32 place = token < args.tokens ? within : kHelperThreads;
+    return {least(token, args.tokens - 1), int(place) * I::kCombineWidth};
+  }
   const u32 part = args.blocks_per_token.split(token);
   return {token, int(part * kHelperThreads + thread_index()) * I::kCombineWidth};
 }
@@ -84,6 +91,25 @@ KDX_DEVICE void add_terms(const CombineArguments& args, u32 token, int column, T
   }
 }
 
+#ifdef __CUDA_ARCH__
+// Drops the terms that a warp has added up from L2, which would otherwise write them to memory.
+template <class I>
+KDX_DEVICE void discard_terms(const CombineArguments& args, u32 token, int column,
+                              TermRows<I> together) {
+  __syncwarp();
+  if (column >= args.pitch || column % (kLineBytes / 4)) return;
+#pragma unroll 1
+  for (int first = 0; first < args.topk; first += together.kCount) {
+    if (first > 0) together.load(args, token, first);
+#pragma unroll
+    for (const int row : together.rows) {
+      const float* line = args.terms + row * args.pitch + column;
+      if (row >= 0) asm volatile("discard.global.L2 [%0], 128;" ::"l"(line) : "memory");
+    }
+  }
+}
+#endif
+
 // Adds the bias of each of the token's experts, times its weight.
 template <class I, int N>
 KDX_DEVICE void add_biases(const CombineArguments& args, u32 token, int column, float (&sums)[N]) {
@@ -125,6 +151,9 @@ KDX_DEVICE void combine(const CombineArguments& args, char* shared) {
   }
   if (column < (I::kWovenTerms ? args.pitch : args.hidden))
     add_terms<I>(args, token, column, first_rows, sums);
+#ifdef __CUDA_ARCH__
+  if (I::kWgmma && args.discards_terms) discard_terms<I>(args, token, column, first_rows);
+#endif
   if constexpr (I::kWovenTerms) {
     float* in_order = reinterpret_cast<float*>(shared);
     const int first = thread_index() * I::kCombineWidth;

@@ -7,7 +7,7 @@
 //            from x by cp.async; the second reads y in order by TMA (hopper_load.h). Block scales
 //            travel with the stage (hopper_scales.h). Packed weights come by bulk copies. They
 //            and other narrow ones are widened in registers (hopper_narrow.h). With few tokens,
-//            the first weights are prefetched while the sort runs.
+//            the first weights are prefetched while the sort runs (hopper_prefetch.h).
 //   compute  The operands are swapped: the weights are wgmma's 64-line operand, and the rows
 //            are its N, which is chosen for each tile. So an expert pays for the rows it has, not
 //            for whole tiles. With wave_groups: 2, two warpgroups take alternate tiles (ping-pong).
@@ -68,8 +68,7 @@ class HopperKernel {
         ring_.skip(k_tiles);
         continue;
       }
-      Epilogue epilogue(launch_.moe, product_, work, tile);
-      if constexpr (P::kSplitsK) epilogue.slice = slice.number;
+      const Epilogue epilogue(launch_.moe, product_, work, tile, slice.number);
       ring_.ping_pong().wait_turn(group, count / 2);
       if constexpr (P::kSwapped) {
         compute(tile, work.rows, slice, [&] { ring_.ping_pong().pass_turn(group, tile.lane); });

@@ -22,13 +22,11 @@ class TileEpilogue {
   static constexpr bool kWoven = I::kWovenTerms && !P::kGathers;
 
  public:
-  // With split-K, which set of terms it writes.
-  u32 slice = 0;
-
   // Loads what the rows and lines are multiplied by. The main loop hides the latency.
+  // With split-K, `slice` is the set of terms that it writes.
   KDX_DEVICE TileEpilogue(const Arguments& args, const Product& product, const Work& work,
-                          const Tile& tile)
-      : args_(args), product_(product), work_(work), tile_(tile) {
+                          const Tile& tile, u32 slice)
+      : args_(args), product_(product), work_(work), tile_(tile), slice_(slice) {
     const float* factors = P::kGathers ? args.routing.x_factors : args.routing.y_factors;
 #pragma unroll
     for (int i = 0; i < ceil_div(kRows, 32); ++i)
@@ -191,7 +189,7 @@ class TileEpilogue {
     return !(P::kGathers ? I::kPadI : I::kPadH) || column < product_.n;
   }
   KDX_DEVICE Result* result_at(u32 row, int column) const {
-    const i64 first = P::kSplitsK ? slice * args_.slice_stride : 0;
+    const i64 first = P::kSplitsK ? slice_ * args_.slice_stride : 0;
     return static_cast<Result*>(product_.results) + first + u64(row) * u32(product_.pitch) + column;
   }
 
@@ -254,6 +252,7 @@ class TileEpilogue {
   const Product& product_;
   const Work& work_;
   const Tile& tile_;
+  u32 slice_;
   // Each lane keeps every 32nd row's, and shuffles share them.
   float row_factors_[ceil_div(kRows, 32)];
   LineScale line_scales_[kPanels * 2];

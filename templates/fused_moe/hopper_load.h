@@ -1,6 +1,7 @@
 // The producer of the Hopper kernels: fills each stage with rows, weights and any block scales.
 #pragma once
 
+#include "fused_moe/hopper_prefetch.h"
 #include "fused_moe/hopper_scales.h"
 
 namespace kdx::moe {
@@ -52,7 +53,11 @@ class Producer {
       const auto scales = scale_loader_of(work);
       // A gather's loop is compiled for each width.
       pipeline::with_instruction<P>(P::kGathers ? uniform(work.rows) : 0, [&](auto mma) {
-        pipeline::fill_stages(ring, k_tiles, [&](int tile) {
+#pragma unroll 1
+        for (int tile = 0; tile < k_tiles; ++tile, ring.advance()) {
+          // In a block with no rows an early stage needs nothing more, and so may be used and
+          // released before the leader comes here. It would then wait for the next release forever.
+          if (kCopies || tile >= early) ring.wait_empty();
           as_leader([&] {
             if (tile >= early) load_weights(ring, work, tile);
             if constexpr (!P::kGathers) load_sorted_rows(ring, work, tile);
@@ -61,7 +66,7 @@ class Producer {
             gather.template load<decltype(mma)::kWidth>(ring.tile_a(), tile);
           if constexpr (P::kRowBlocks) scales.load(ring, tile);
           if constexpr (kCopies) ring.full().arrive_after_cp_async();
-        });
+        }
       });
     }
     ring.producer_tail();
@@ -148,8 +153,9 @@ class Producer {
     });
   }
 
-  static KDX_DEVICE Eviction eviction_of(const Work& work) {
-    return kStreams && work.is_alone ? Eviction::kFirst : Eviction::kNormal;
+  KDX_DEVICE Eviction eviction_of(const Work& work) const {
+    const bool streams = kStreams || (!P::kGathers && launch_.caches_terms);
+    return streams && work.is_alone ? Eviction::kFirst : Eviction::kNormal;
   }
 
   // Calls visit(offset in the stage's tile, map, origin) for this block's boxes of the weights.

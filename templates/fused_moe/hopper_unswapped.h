@@ -42,7 +42,7 @@ class UnswappedEpilogue {
 
  public:
   KDX_DEVICE UnswappedEpilogue(const Arguments& args, const Product& product, const Work& work,
-                               const Tile& tile)
+                               const Tile& tile, u32 /*slice*/)
       : args_(args), product_(product), work_(work), tile_(tile) {
 #pragma unroll
     for (int half = 0; half < 2 * !P::kGathers; ++half)

@@ -62,25 +62,36 @@ class Launches {
   }
 
   bool down(Columns columns) const {
-    return !s_.down_blocks ||
-           product(kDown, {s_.down_blocks, s_.down_threads, s_.down_shared_bytes, s_.cluster},
-                   arguments(columns));
+    const Grid grid{down_blocks(columns), s_.down_threads, s_.down_shared_bytes, s_.cluster};
+    return !s_.down_blocks || product(kDown, grid, arguments(columns));
   }
 
   // Unless the pairs are `sorted`, kCombine writes zeros.
   bool over_output(Kernel kernel, bool sorted, Columns columns) const {
     const i64 blocks_per_token = ceil_div<i64>(columns.count, s_.combine_columns);
     const i64 terms_per_token = !sorted || p_.intermediate == 0 ? 0 : s_.atomic ? 1 : p_.topk;
+    const i64 token_groups = ceil_div<i64>(p_.tokens, 1 << s_.token_shift);
+    // L2 discards whole lines, which must not reach into another token's terms.
+    const bool discards = s_.discards_terms && reinterpret_cast<u64>(workspace_) % kLineBytes == 0;
     return queue_.launch(
-        kernel, {p_.tokens * blocks_per_token, kHelperThreads, s_.helper_shared_bytes},
+        kernel, {token_groups * blocks_per_token, kHelperThreads, s_.helper_shared_bytes},
         CombineArguments{at<float>(s_.terms_offset), routing().rows,
                          sorted && p_.expert_mask_type ? routing().totals : nullptr, s_.terms_pitch,
                          s_.slice_stride, from(kOut, columns.first), int(columns.count),
                          int(terms_per_token), int(s_.slices), Divisor::of(blocks_per_token),
-                         from(kDBias, columns.first), routing().routes, int(sorted * p_.topk)});
+                         from(kDBias, columns.first), routing().routes, int(sorted * p_.topk),
+                         u32(p_.tokens), u32(s_.token_shift), discards});
   }
 
  private:
+  i64 down_column_tiles(Columns columns) const {
+    return ceil_div<i64>(columns.count, s_.down_tile_columns) * s_.k_batch;
+  }
+  // No more than the most items that the pass can have.
+  i64 down_blocks(Columns columns) const {
+    return least<i64>(s_.down_blocks, s_.row_tiles * down_column_tiles(columns) * s_.cluster);
+  }
+
   bool gather(const Strided& source, Tensor order, i64 k, i64 pitch, u32* own_rows) const {
     return queue_.launch(kGather, {s_.row_tiles, kHelperThreads, 0},
                          GatherArguments{routing(), source, tensor(order),
@@ -115,9 +126,8 @@ class Launches {
              Divisor::of(s_.up_column_tiles), u32(s_.up_blocks), at<void>(s_.u_offset), s_.y_pitch,
              column_rows, part_rows},
             {y, from(kD, columns.first), y_scales, from(kDScale, first_scale), int(columns.count),
-             int(p_.intermediate),
-             Divisor::of(ceil_div<i64>(columns.count, s_.down_tile_columns) * s_.k_batch),
-             u32(s_.down_blocks), at<void>(s_.terms_offset), s_.terms_pitch, 1, 0},
+             int(p_.intermediate), Divisor::of(down_column_tiles(columns)),
+             u32(down_blocks(columns)), at<void>(s_.terms_offset), s_.terms_pitch, 1, 0},
             tensor(kYSmoothScale),
             Activation(p_.activation),
             s_.slice_stride,
@@ -190,12 +200,11 @@ class Launches {
                         {own.k, rows, p_.local_experts},
                         {own.weights.strides[1], own.weights.strides[0]},
                         {128 * 8 / weight_bits, 64}};
-    HopperArguments hopper{
-        {},
-        {},
-        args,
-        {tensor(kTopkIds), Divisor::of(p_.topk), u32(s_.prefetched_pairs), u32(p_.local_experts)},
-        Divisor::of(s_.k_batch)};
+    HopperArguments hopper{{}, {}, args, {}, Divisor::of(s_.k_batch), s_.pass_columns < p_.hidden};
+    if (kernel == kMain) {
+      hopper.choices = {tensor(kTopkIds), Divisor::of(p_.topk), u32(s_.prefetched_pairs),
+                        u32(p_.local_experts)};
+    }
     const BoxedTensor y{own.rows.data,
                         s_.tma_element_bits,
                         {own.k, p_.tokens * p_.topk, 1},

@@ -350,3 +350,36 @@ def test_65536_tokens_over_512_experts_with_weights_past_4_gb(gpu):
     for instance in accepting(gpu, kerndex.FusedMoe(65536, 2048, 1088, 512, 8, "bf16")):
         if not instance.config.on_chip:
             assert_close(gpu.lib.fused_moe(**t, instance=instance.id), exact)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("offset", [0, 16])
+def test_passes_keep_the_bits_and_the_bytes_around_the_workspace(gpu, offset):
+    t = layer(gpu, tokens=2051, hidden=2120, width=128, experts=32, topk=8)
+    problem = kerndex.FusedMoe(2051, 2120, 128, 32, 8, "bf16", index_dtype="int64")
+    passes = gpu.lib.plan(problem)
+    whole = gpu.lib.plan(problem, instance=passes.instance.id, compute_units=4096)
+    if passes.workspace_bytes >= whole.workspace_bytes:
+        pytest.skip("this GPU takes the problem in one pass")
+    expected, start = whole(**t), 128 + offset
+    memory = gpu.full((passes.workspace_bytes + 512,), 7, torch.uint8)
+    workspace = memory[start : start + passes.workspace_bytes]
+    for _ in range(20):
+        assert torch.equal(passes(**t, workspace=workspace), expected)
+    workspace.fill_(7)
+    assert (memory == 7).all()
+
+
+@pytest.mark.gpu
+def test_a_cluster_ends_though_one_of_its_blocks_has_no_rows(gpu):
+    """With a short I, the weights of several tiles are loaded before the first rows are."""
+    t = layer(gpu, tokens=512, hidden=7168, width=64, experts=256, topk=8)
+    problem = kerndex.FusedMoe(512, 7168, 64, 256, 8, "bf16", index_dtype="int64")
+    clusters = [own for own in accepting(gpu, problem) if own.config.cluster.m > 1]
+    if not clusters:
+        pytest.skip("only wgmma has clusters")
+    expected = formula(**t)
+    for instance in clusters:
+        for _ in range(200):
+            out = gpu.lib.fused_moe(**t, instance=instance.id)
+        assert_close(out, expected)

@@ -18,6 +18,8 @@ from kerndex.pipeline.packing import GROUP_SIZES, RUN
 from kerndex.pipeline.shuffling import GROUP_ROWS
 from kerndex.signature import replace
 
+_PASSED_COLUMNS = 1100
+
 
 def structure(problem: FusedMoe) -> dict[str, Array]:
     """Each token picks different experts at random, and a mask or map keeps some at random."""
@@ -188,6 +190,10 @@ def cases(c: FusedMoeConfig) -> Iterator[Case[FusedMoe]]:
         routing = np.random.default_rng(0).permutation(np.repeat(np.arange(len(counts)), counts))
         many = _problem(c, len(routing), (3, 3), 3, 1, experts=len(counts), topk=1)
         yield _case("every width", many, routing[:, None], compute_units=5)
+        if c.takes_passes:
+            # For one compute unit, the terms of so many pairs take several passes over H.
+            count = -(-_PASSED_COLUMNS // max(c.tile.k, c.down.columns))
+            yield _case("passes", _problem(c, 11, (count, 1), 3, 1, topk=9), compute_units=1)
         # Each product in turn goes round its ring of stages within one tile.
         for name, tiles in (("H", (c.stages + 2, 1)), ("I", (1, c.down_stages + 2))):
             yield _case(f"a long {name}", _problem(c, 5, tiles, -1, 1, experts=2))

@@ -360,6 +360,13 @@ class FusedMoeConfig(Config):
         return min(self.tile.m & -self.tile.m, 32)
 
     @property
+    def takes_passes(self) -> bool:
+        """Whether the second product and the sum may take H in several passes."""
+        if self.atomic or self.on_chip:
+            return False
+        return self.target.vendor == "amd" or (self.is_wgmma and not self.packed)
+
+    @property
     def woven_terms(self) -> bool:
         """Whether the terms are stored in the order of wgmma's registers, as combine.h says."""
         return (

@@ -143,7 +143,9 @@ def _product(c: FusedMoeConfig, product: Product) -> Iterator[Fault]:
     if c.cluster.n != 1 or c.cluster.m > 2:
         yield Fault("cluster", "only two blocks can share, and only the weights; use 1x1 or 2x1")
     if gemm.waves.m != 1 and c.swapped:
-        yield Fault("waves", "warpgroups share out the weights, not the tokens; use 1x1 or 1x2")
+        yield Fault(
+            "waves", "warpgroups share out the weights, not the tokens; use 1xN, such as 1x2"
+        )
     can_share = c.packed or (c.dtypes.g == c.dtypes.a and gemm.waves.n == 1)
     parts = 1 if c.shares_panel and can_share else product.parts
     unit = max(gemm.waves.n * parts, c.cluster.m) * WGMMA_LINES

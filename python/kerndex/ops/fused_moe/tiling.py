@@ -1,5 +1,6 @@
 """How an instance divides a problem and its workspace: for its rules, its cost and its launcher."""
 
+from functools import cached_property
 from math import lcm
 from typing import Any, NamedTuple
 
@@ -27,6 +28,10 @@ _PREFETCHED_WAVES = 4
 # pass then fit the 256 MiB of Infinity Cache.
 _TERM_BYTES_PER_UNIT = 768 * 1024
 _MOST_PASSES = 4
+# wgmma takes passes whose terms stay in L2: 35 MB at most on an H100, and better half of that. With
+# longer rows of y, the second product is bound by arithmetic, and short passes only waste SMs.
+_CACHED_BYTES_PER_UNIT = 256 * 1024
+_LONGEST_Y_BYTES = 1024
 # Rows of the workspace start on a cache line, and hold the widest store that reaches their end.
 _PITCH_BYTES = 128
 
@@ -46,6 +51,8 @@ class Settings(NamedTuple):
     down_tile_columns: Number
     pass_columns: Number
     combine_columns: Number
+    token_shift: Number
+    discards_terms: Number
     tma_element_bits: Number
     y_box_rows: Number
     # Whether the gate and the up projection each have a TMA tensor map.
@@ -78,6 +85,15 @@ class Settings(NamedTuple):
     row_tiles: Number
     own_rows_offset: Number
     gathered_offset: Number
+
+
+class Terms(NamedTuple):
+    """The terms of one pass."""
+
+    columns: Number
+    pitch: Number
+    # Never less for more tokens, so that a workspace for a large problem serves a smaller one.
+    bytes: Number
 
 
 class Tiling:
@@ -122,28 +138,69 @@ class Tiling:
         is_direct = p.expert_mask_type + p.expert_map_type == 0
         return self.pairs * (is_direct & (tiles <= _PREFETCHED_WAVES * self.run.compute_units))
 
-    def _terms(self) -> tuple[Number, Number, Number]:
-        """The columns of H that a pass takes, and its terms' pitch and bytes.
+    @property
+    def _column_bytes(self) -> Number:
+        """The terms of one column of H."""
+        return (self.p.tokens if self.c.atomic else self.pairs * self.slices) * 4
 
-        A pass is the down product and the combine kernel, on some columns. The bytes never fall as
-        tokens grow, so that a workspace for a large problem serves a smaller one.
-        """
-        c, hidden = self.c, self.p.hidden
-        column_bytes = (self.p.tokens if c.atomic else self.pairs * self.slices) * 4
-        pitch = round_up(hidden, 128 if c.woven_terms else _PITCH_BYTES // 4)
-        if c.target.vendor != "amd" or c.atomic or c.on_chip:
-            return hidden, pitch, column_bytes * pitch
-        step = lcm(c.down.columns, B_BLOCK_SCALES.lines)
-        narrowest = round_up(maximum(ceil_div(hidden, _MOST_PASSES), 1), step)
+    @property
+    def _pass_step(self) -> int:
+        return lcm(self.c.down.columns, B_BLOCK_SCALES.lines)
+
+    def _amd_pass(self) -> tuple[Number, Number]:
+        """The most columns of a pass, and the most bytes of its terms."""
+        step, column_bytes = self._pass_step, self._column_bytes
+        narrowest = round_up(maximum(ceil_div(self.p.hidden, _MOST_PASSES), 1), step)
         room = maximum(self.run.compute_units * _TERM_BYTES_PER_UNIT, column_bytes * narrowest)
-        widest = room // maximum(column_bytes, 1) // step * step
-        columns = round_up(ceil_div(hidden, maximum(ceil_div(hidden, widest), 1)), step)
-        whole = column_bytes * pitch <= room
-        return (
-            where(whole, hidden, columns),
-            where(whole, pitch, columns),
-            minimum(column_bytes * pitch, room),
+        return room // maximum(column_bytes, 1) // step * step, room
+
+    def _wgmma_pass(self) -> tuple[Number, Number]:
+        """The same. Each pass reads y again, so its terms must be at least twice y's size."""
+        step, column_bytes, hidden = self._pass_step, self._column_bytes, self.p.hidden
+        y_row_bytes = bytes_of(self.p.intermediate, self.c.dtypes.a)
+        fitting = self.cached_bytes // 2 // maximum(column_bytes, 1) // step * step
+        widest = maximum(fitting, round_up(maximum(y_row_bytes // 2, 1), step))
+        gains = (y_row_bytes <= _LONGEST_Y_BYTES) & (column_bytes * widest <= self.cached_bytes)
+        whole = round_up(maximum(hidden, 1), step)
+        return where(gains, widest, whole), where(gains, self.cached_bytes, column_bytes * whole)
+
+    @property
+    def cached_bytes(self) -> Number:
+        """The most terms that stay in an H100's L2 from the second product to the sum."""
+        return self.run.compute_units * _CACHED_BYTES_PER_UNIT
+
+    @cached_property
+    def terms(self) -> Terms:
+        """A pass is the down product and the combine kernel, on some columns of H."""
+        c, hidden = self.c, self.p.hidden
+        pitch = round_up(hidden, 128 if c.woven_terms else _PITCH_BYTES // 4)
+        whole_bytes = self._column_bytes * pitch
+        if not c.takes_passes:
+            return Terms(hidden, pitch, whole_bytes)
+        widest, room = self._wgmma_pass() if c.is_wgmma else self._amd_pass()
+        passes = maximum(ceil_div(hidden, widest), 1)
+        columns = round_up(ceil_div(hidden, passes), self._pass_step)
+        is_whole = passes == 1 if c.is_wgmma else whole_bytes <= room
+        return Terms(
+            where(is_whole, hidden, columns),
+            where(is_whole, pitch, columns),
+            minimum(whole_bytes, room),
         )
+
+    @property
+    def discards_terms(self) -> Number:
+        """Whether the terms stay in L2, and are enough that writing them back would cost time."""
+        held = self._column_bytes * self.terms.pitch
+        return (self.c.is_wgmma and self.c.takes_passes) & (
+            (held <= self.cached_bytes) & (8 * held >= self.cached_bytes)
+        )
+
+    def _token_shift(self) -> Number:
+        """The log2 of the tokens in a block of the combine kernel. Each has whole warps."""
+        if not (self.c.is_wgmma and self.c.takes_passes):
+            return 0
+        columns = HELPER_THREADS * self.c.combine_width
+        return sum(self.terms.pitch <= columns >> shift for shift in (1, 2, 3))
 
     def arrange(self) -> tuple[Number, Settings]:
         """The workspace's bytes, and the launcher's settings."""
@@ -154,7 +211,7 @@ class Tiling:
         y_pitch = round_up(p.intermediate, elements_in(_PITCH_BYTES, c.dtypes.a))
         y, d = c.down.operands
         y_blocks = ceil_div(p.intermediate, y.scale.depth) if c.down.row_blocks else 0
-        pass_columns, terms_pitch, terms_bytes = self._terms()
+        pass_columns, terms_pitch, terms_bytes = self.terms
         stored_rows = 0 if c.on_chip else pairs
         sizes = {
             "bands": (1 + self.row_tiles) * _BAND_BYTES,
@@ -191,6 +248,8 @@ class Tiling:
             down_tile_columns=c.down.columns,
             pass_columns=pass_columns,
             combine_columns=HELPER_THREADS * c.combine_width,
+            token_shift=self._token_shift(),
+            discards_terms=self.discards_terms,
             tma_element_bits=bits_of(c.dtypes.a) * c.is_wgmma,
             y_box_rows=c.y_box_rows,
             maps_each_part=c.gpt_oss and not c.gate_only,

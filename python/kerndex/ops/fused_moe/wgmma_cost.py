@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from kerndex.dtypes import bytes_of
-from kerndex.formula import Number, ceil_div, maximum, minimum, root
+from kerndex.formula import Number, ceil_div, maximum, minimum, root, where
 from kerndex.ops.fused_moe.config import Product
 from kerndex.ops.fused_moe.tiling import Tiling
 from kerndex.pipeline.block_gemm import SLAB_BYTES
@@ -21,42 +21,45 @@ class Rates(NamedTuple):
     """Fitted on an H100 by benchmarks/cost_model.py. Times are in microseconds."""
 
     # 64 lines of weights by 128 bytes of K: a fixed part, each row, and each row's promotion.
-    panel: Number = 0.0349
-    multiply: Number = 0.00162
-    promote: Number = 0.00032
+    panel: Number = 0.0401
+    multiply: Number = 0.00143
+    promote: Number = 0.000314
     # The same where the tokens are the 64-line operand.
-    unswapped_panel: Number = 0.162
-    unswapped_multiply: Number = 0.00063
+    unswapped_panel: Number = 0.169
+    unswapped_multiply: Number = 0.000486
     # What a panel waits for its sums, where no other warpgroup multiplies meanwhile.
-    lone_promote: Number = 0.0572
+    lone_promote: Number = 0.0534
     # One K tile in one block, a megabyte into its stages, and a load's latency.
-    step: Number = 0.00966
-    load: Number = 6.29
-    latency: Number = 1.29
+    step: Number = 0.00927
+    load: Number = 5.69
+    latency: Number = 1.31
     # A megabyte that one SM asks of HBM. The blocks of a cluster each ask for a part of a tile.
-    draw: Number = 12.9
+    draw: Number = 12.6
     # A megabyte read from L2 and from HBM, and one written to HBM.
-    cache: Number = 0.0679
-    memory: Number = 0.326
-    written: Number = 0.548
+    cache: Number = 0.0769
+    memory: Number = 0.329
+    written: Number = 0.511
     # What a megabyte of weights adds each time that another tile of rows reads it.
-    reread: Number = 0.0342
+    reread: Number = 0.0417
     # A tile's epilogue: a fixed part, and a million results of the first and the second product.
-    tile: Number = 0.406
-    activation: Number = 56.0
-    store: Number = 137.0
+    tile: Number = 0.425
+    activation: Number = 56.1
+    store: Number = 181.0
     # The fraction of the epilogue that ping-pong does not hide.
-    unhidden: Number = 0.0955
+    unhidden: Number = 0.0925
     # The fraction of its idle blocks' time that a last wave still takes.
     last_wave: Number = 1.0
     # All the launches, and what clusters add.
-    launch: Number = 7.93
-    cluster_launch: Number = 1.27
+    launch: Number = 7.9
+    cluster_launch: Number = 1.28
     # The quantize kernel: its launch, and a megabyte of unrounded y.
-    quantize: Number = 3.15
-    quantize_bytes: Number = 0.705
+    quantize: Number = 3.29
+    quantize_bytes: Number = 0.724
     # A megabyte of terms in the combine kernel.
-    combine: Number = 0.318
+    combine: Number = 0.32
+    # Each pass after the first, and the share of their usual cost that terms in L2 have.
+    later_pass: Number = 3.16
+    cached_terms: Number = 0.685
 
 
 FITTED = Rates()
@@ -79,8 +82,11 @@ class _Costs:
         mean = self.rows / self.busy
         spread = root(maximum(mean - 1, 0) * (1 - share))
         tiles = sum(ceil_div(maximum(mean + own * spread, 1), c.tile_rows) for own in _QUARTERS)
-        self.passes = tiles / len(_QUARTERS)
-        self.row_tiles = self.busy * self.passes * c.cluster.m
+        # How many tiles of rows read an expert's weights.
+        self.reads = tiles / len(_QUARTERS)
+        self.row_tiles = self.busy * self.reads * c.cluster.m
+        # Of the second product.
+        self.passes = maximum(ceil_div(p.hidden, maximum(tiling.terms.columns, 1)), 1)
 
     def weights(self, product: Product) -> Number:
         """The megabytes of that `product`'s weights that some token needs."""
@@ -106,7 +112,7 @@ class _Costs:
         limits = [
             panels * panel,
             (width + lines) * line_megabytes * rates.load,
-            lines * line_megabytes * rates.draw / (gemm.cluster.m * self.passes),
+            lines * line_megabytes * rates.draw / (gemm.cluster.m * self.reads),
             rates.latency / (gemm.stages - 1),
         ]
         if gemm.widens_b:
@@ -121,10 +127,11 @@ class _Costs:
         if gemm.wave_groups == 2:
             tile = maximum(multiplying, finishing) + rates.unhidden * finishing
         items = self.row_tiles * self.tiling.column_tiles(product) * splits
-        waves = items / units
-        waves = maximum(waves + rates.last_wave * (ceil_div(items, units) - waves), 1)
+        passes = self.passes if product is self.c.down else 1
+        waves, whole = items / (units * passes), ceil_div(items / passes, units)
+        waves = passes * maximum(waves + rates.last_wave * (whole - waves), 1)
         loaded = items * k_tiles * (width + lines / gemm.cluster.m) * line_megabytes
-        reading = self.weights(product) * (rates.memory + (self.passes - 1) * rates.reread)
+        reading = self.weights(product) * (rates.memory + (self.reads - 1) * rates.reread)
         return slowest(waves * tile, loaded * rates.cache, reading + written * rates.written)
 
 
@@ -133,7 +140,9 @@ def wgmma_microseconds(tiling: Tiling, rates: Rates) -> Number:
     c, p, costs = tiling.c, tiling.p, _Costs(tiling, rates)
     y = costs.rows * p.intermediate * (4 if c.has_quantize_kernel else c.up.gemm.a_bytes) / 1e6
     terms = costs.rows * p.hidden * tiling.k_batch * 4 / 1e6
+    terms *= where(tiling.discards_terms, rates.cached_terms, 1)
     total = rates.launch + rates.cluster_launch * (c.cluster.m > 1) + costs.product(c.up, y)
+    total += (costs.passes - 1) * rates.later_pass
     # An atomic addition moves its bytes both ways, one element at a time.
     total += costs.product(c.down, terms * (3 if c.atomic else 1))
     total += (p.tokens * p.hidden * 8 / 1e6 if c.atomic else terms) * rates.combine
