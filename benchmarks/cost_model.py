@@ -34,6 +34,7 @@ from kerndex.ops.gemm.fma_cost import FMA
 from kerndex.ops.gemm.wgmma_cost import SIXTEEN_BIT
 from kerndex.ops.gemm_gemm import cost as gemm_gemm_cost
 from kerndex.ops.grouped_gemm import cost as grouped_cost
+from kerndex.ops.norm import cost as norm_cost
 from kerndex.pipeline import wgmma_cost
 from kerndex.pipeline.narrow_cost import NARROW
 from kerndex.select import Query, Selector, card_of
@@ -59,6 +60,7 @@ MODELS = {
     "gemm-f32": Model(lambda c, p, run, own: gemm_cost.estimate(c, p, run, fma=own), FMA),
     "gemm_gemm": Model(gemm_gemm_cost.estimate, gemm_gemm_cost.FITTED),
     "grouped_gemm": Model(grouped_cost.estimate, grouped_cost.FITTED),
+    "rmsnorm2d": Model(norm_cost.estimate, norm_cost.FITTED),
     "fused_moe": Model(moe_cost.estimate, moe_wgmma_cost.FITTED),
     "gemm-int4": Model(lambda c, p, run, own: gemm_cost.estimate(c, p, run, narrow=own), NARROW),
 }

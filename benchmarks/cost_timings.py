@@ -27,7 +27,7 @@ from kerndex.select.bulk import Batch
 VERSION = 1
 # So many of the fastest are timed twice more, since a card's clock drifts.
 _FINALISTS = 5
-_MICROSECONDS_A_GRAPH, _MOST_LAUNCHES = 200, 48
+_MICROSECONDS_A_GRAPH, _MOST_LAUNCHES = 200, 128
 
 # An instance's id, and a k_batch.
 Candidate = tuple[str, int]
@@ -95,7 +95,7 @@ def measured(library: NativeLibrary, query: Query, chosen: list[Candidate]) -> T
     stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
     queries = {own: query._replace(instance=own[0], k_batch=own[1]) for own in chosen}
     choices = {own: found for own in chosen if (found := library.best(queries[own], fields))}
-    sets = tensor_sets(op.layouts(query.problem))[:_MOST_LAUNCHES]
+    sets = tensor_sets(op.layouts(query.problem))
     for name, values in op.structure(query.problem).items():
         for own in sets:
             own[name].copy_(torch.from_numpy(values.copy()))
@@ -133,7 +133,9 @@ def measured(library: NativeLibrary, query: Query, chosen: list[Candidate]) -> T
             graph.capture_end()
             replay(candidate)
         times = medians()
-        finalists = sorted(times, key=times.__getitem__)[:_FINALISTS]
+        # The first candidate found the card idle, which can triple a short time.
+        fastest = sorted(times, key=times.__getitem__)[:_FINALISTS]
+        finalists = [*dict.fromkeys((*fastest, next(iter(times))))]
         for candidate in (*finalists[::-1], *finalists):
             replay(candidate)
         return medians()

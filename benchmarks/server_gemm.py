@@ -15,7 +15,7 @@ from peers import deep_gemm, optional
 from quantized_gemm import BLOCK, positive
 from random_problems import gemms
 
-FRESH, SEED = 20, 2112
+FRESH, SEED = 20, 2701
 DEEPSEEK = [
     (m, n, k)
     for n, k in ((2112, 7168), (32768, 512), (7168, 16384), (7168, 2048))

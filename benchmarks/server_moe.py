@@ -25,7 +25,7 @@ MODELS = {
     "dsv3-tp8": (7168, 256, 256, 8),
 }
 TOKENS = (1, 16, 128, 1024, 4096)
-BLOCK, FRESH, SEED = 128, 8, 2112
+BLOCK, FRESH, SEED = 128, 8, 2701
 # vLLM's M, N and K of a block, its waves and its stages, by the most rows an expert that they suit.
 VLLM_BLOCKS = {
     16: [(16, 64, 128, 4, 4), (16, 128, 128, 4, 3), (16, 32, 256, 4, 3)],

@@ -135,9 +135,10 @@ instances:
       - {tile: 32x128x32, waves: 2x2, wave_tile: 4x8x1, layouts: &three [rcr, rrr, crr]}
       - {tile: 64x64x16, waves: 2x2, wave_tile: 4x8x1, layouts: *layouts}
       - {tile: 64x128x16, waves: 2x2, wave_tile: 4x8x1, layouts: *three}
+      - {tile: 96x128x16, waves: 2x2, wave_tile: 4x8x1, layouts: [rcr, crr]}
       - {tile: 128x128x16, waves: 2x2, wave_tile: 4x8x1}
       - {tile: 128x128x32, waves: 4x2, wave_tile: 4x8x1, layouts: [crr, ccr]}
-      - {tile: 128x256x16, waves: 4x2, wave_tile: 4x8x1, layouts: [rcr, rrr]}
+      - {tile: 128x256x16, waves: 4x2, wave_tile: 4x8x1}
 
   # Hopper. Tiles with a min_width narrow until they fill whole waves of blocks: along N, or with
   # swapped operands along M. Small tiles wait on L2 unless wide clusters share their loads. An
@@ -147,11 +148,14 @@ instances:
     block:
       - {tile: 64x32x128, waves: 1x1, wave_tile: 64x32x16}
       - {tile: 64x128x128, waves: 1x1, wave_tile: 64x128x16, min_width: 32}
-      - {tile: 64x192x64, waves: 1x1, wave_tile: 64x192x16, min_width: 56, stages: 6, cluster: [4x1, 4x2]}
+      - {tile: 64x192x64, waves: 1x1, wave_tile: 64x192x16, min_width: 56, stages: 6, cluster: 4x1}
       - {tile: 128x192x64, waves: 1x1, wave_tile: 64x192x16, min_width: 112, stages: 5, cluster: 2x1,
          wave_groups: 2}
       - {tile: 128x256x64, waves: 2x1, wave_tile: 64x256x16, min_width: 72, cluster: [1x1, 2x1, 1x2]}
-      - {tile: 128x192x64, waves: 2x1, wave_tile: 64x192x16, min_width: 56, stages: 5, cluster: [2x2, 1x4]}
+      - {tile: 128x192x64, waves: 2x1, wave_tile: 64x192x16, min_width: 56, stages: 5, cluster: 1x4}
+      # One short wave has no time for the start of a tile that narrows.
+      - {tile: 80x64x64, waves: 1x1, wave_tile: 80x64x16, stages: 11, cluster: 2x1}
+      - {tile: 160x64x64, waves: 1x1, wave_tile: 160x64x16, stages: 7}
       # For a batch of small products, whose epilogues take as long as their loops.
       - {tile: 64x64x64, waves: 1x1, wave_tile: 64x64x16, wave_groups: 2}
   # A row-major B comes in panels of 64 columns, so rrr narrows only along M.
@@ -178,6 +182,7 @@ instances:
     layouts: crr
     block:
       - {tile: 64x64x128, waves: 1x1, wave_tile: 64x64x16}
+      - {tile: 128x128x64, waves: 2x1, wave_tile: 64x128x16, cluster: 2x2}
       - {tile: 128x192x64, waves: 2x1, wave_tile: 64x192x16, stages: 5}
   - targets: sm_90a
     dtypes: *linear
@@ -191,7 +196,9 @@ instances:
       - {tile: 64x64x128, waves: 1x1, wave_tile: 64x64x16}
       - {tile: 128x128x64, waves: 2x1, wave_tile: 64x128x16, cluster: 2x1}
       - {tile: 128x192x64, waves: 1x1, wave_tile: 64x192x16, wave_groups: 2, cluster: 2x1, stages: 5}
-    exclude: {dtypes: {c: f32}, layouts: rrr}
+    exclude:
+      - {layouts: rrr, dtypes: {c: f32}}
+      - {layouts: rrr, tile: [32x64x128, 128x128x64]}
   - targets: sm_90a
     dtypes: {a: bf16, c: f32}
     block: {tile: 64x128x128, waves: 1x1, wave_tile: 64x128x16}

@@ -102,7 +102,6 @@ instances:
     scales: [row_column, block]
     block:
       - {tile: 16x64x256, waves: 1x1, wave_tile: 16x64x32}
-      - {tile: 16x128x128, waves: 1x2, wave_tile: 16x64x32, stages: 5}
       - {tile: 64x32x512, waves: 1x1, wave_tile: 64x32x32}
       - {tile: 64x64x256, waves: 1x1, wave_tile: 64x64x32}
       - {tile: 128x64x256, waves: 2x1, wave_tile: 64x64x32}
@@ -110,10 +109,14 @@ instances:
       - {tile: 128x128x256, waves: 2x1, wave_tile: 64x128x32}
       - {tile: 128x160x128, waves: 2x1, wave_tile: 64x160x32, cluster: 2x1}
       - {tile: 128x192x128, waves: 2x1, wave_tile: 64x192x32, cluster: 2x1}
-      - {tile: 256x128x128, waves: 2x1, wave_tile: 64x128x32, cluster: 1x2}
   - targets: sm_90a
     dtypes: {a: fp8, c: bf16}
-    block: {tile: 128x224x128, waves: 2x1, wave_tile: 64x112x32, cluster: 2x1}
+    block:
+      - {tile: 128x256x128, waves: 2x1, wave_tile: 64x128x32, cluster: 2x1, scales: block}
+      - {tile: 256x128x128, waves: 2x1, wave_tile: 64x128x32, cluster: 1x2}
+      - {tile: 128x224x128, waves: 2x1, wave_tile: 64x112x32, cluster: 2x1}
+      - {tile: 128x192x128, waves: 2x1, wave_tile: 64x192x32, min_width: 56}
+      - {tile: 128x128x256, waves: 1x2, wave_tile: 128x64x32, min_width: 56, cluster: [1x1, 1x2]}
   - targets: sm_90a
     dtypes: &hopper_outputs [int8, {a: [int8, fp8], c: [f16, bf16, f32]}]
     block: &eight_bit_general

@@ -14,14 +14,17 @@ instances:
     fused_add: optional
     fast_division: true
     block:
-      - {tile: 16x128, waves: 4x1, lanes: 4x8}
       - {tile: 8x512, waves: 4x1, lanes: 2x16}
       - {tile: 4x768, waves: 4x1}
       - {tile: 4x1024, waves: 4x1, unaligned: [false, true]}
-      - {tile: 1x2048, waves: 1x2}
       - {tile: 1x4096, waves: 1x8}
       - {tile: 8x256, waves: 4x1, lanes: 2x16, unaligned: true}
       - {tile: 1x4096, waves: 1x4, unaligned: true}
+  - <<: *entry
+    targets: [gfx1100, gfx1101, gfx1102, gfx1151, gfx1200, gfx1201, gfx1250]
+    block:
+      - {tile: 16x128, waves: 4x1, lanes: 4x8}
+      - {tile: 1x2048, waves: 1x2}
   - <<: *entry
     dtypes: &quantized {x: [f16, bf16], y: [int8, fp8]}
     fused_quant: optional_smooth
@@ -36,6 +39,20 @@ instances:
     block:
       - {tile: 8x512, waves: 8x1}
       - {tile: 1x2048, waves: 1x4}
+
+  # With few rows the time is one thread's instructions, so on Hopper these give it few values.
+  - <<: *entry
+    targets: sm_90a
+    block:
+      - {tile: 8x128, waves: 4x1, lanes: 2x16}
+      - {tile: 4x256, waves: 4x1}
+      - {tile: 2x512, waves: 2x2}
+      - {tile: 1x1024, waves: 1x4}
+      - {tile: 1x2048, waves: [1x4, 1x8]}
+      - {tile: 1x3072, waves: 1x6}
+      - {tile: 1x4096, waves: 1x16}
+      - {tile: 1x5120, waves: 1x10}
+      - {tile: 1x8192, waves: 1x16}
 
   # Long rows on Hopper are shared by a cluster, and still read once.
   - <<: *entry

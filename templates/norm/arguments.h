@@ -37,6 +37,8 @@ struct Arguments {
   int span;
   const void* static_scale;
   Matrix span_scales, unquantized;
+  // Whether the next kernel may start before this one has waited for those before it (PDL).
+  bool starts_next_early;
 };
 
 // Whether an instance does something: never, always, or when the call gives the tensor for it.

@@ -140,7 +140,7 @@ KDX_DEVICE Statistics statistics(const Arguments& args, Sweeper<I>& sweeper,
 // Starts a block's share of a row on its way into L2.
 template <class I>
 KDX_DEVICE void prefetch_row(const Arguments& args, const Row<I>& row, u32 rank) {
-  // An unaligned row is short of instruction slots already, and a short one needs no help.
+  // An unaligned row is short of instruction slots already, and a short one has prepare_row.
   if constexpr (I::kTwoPass || I::kUnaligned || I::kVector == 1 || I::kTileN < 512) return;
   const int first = rank * I::kTileN, end = least(first + I::kTileN, args.n);
   prefetch_range(row.x + first, row.x + end);
@@ -157,6 +157,23 @@ KDX_DEVICE void prefetch_weights(const Weights& weights, int first, int end) {
   }
 }
 
+// A small norm is all latency, so each thread does what it can while the kernel before still runs.
+template <class I>
+KDX_DEVICE void prepare_row(const Arguments& args, const Row<I>& row, u32 along, bool is_first) {
+#ifdef __CUDA_ARCH__
+  // Wider rows have no registers to spare.
+  constexpr int kValues = I::kTileN / (I::kWavesN * I::kLanesN);
+  if constexpr (I::kTwoPass || I::kUnaligned || I::kVector == 1 || I::kCluster > 1 || kValues > 32)
+    return;
+  if (const int column = along * I::kVector; I::kTileN < 512 && is_first && column < args.n) {
+    prefetch_to_l2(row.x + column);
+    if (in_use<I::kResidual>(args.residual.data)) prefetch_to_l2(row.residual + column);
+  }
+  // The compiler would work out these addresses after the wait.
+  asm volatile("" ::"l"(row.x), "l"(row.y), "l"(row.residual), "l"(row.residual_out));
+#endif
+}
+
 template <class I>
 KDX_DEVICE void normalize_row(const Arguments& args, int index, u32 rank,
                               const RowReduction<I>& reduction) {
@@ -168,6 +185,7 @@ KDX_DEVICE void normalize_row(const Arguments& args, int index, u32 rank,
     prefetch_weights<typename I::Gamma>(args.gamma, first, end);
     if constexpr (I::kCentered) prefetch_weights<typename I::Beta>(args.beta, first, end);
   }
+  prepare_row(args, row, reduction.along, index < args.rows_ahead);
   await_earlier_kernels();
   // A block loads, reduces and stores in turn, and asks nothing of memory while it reduces. A later
   // block's row keeps memory busy meanwhile.
@@ -234,7 +252,7 @@ KDX_DEVICE void kernel(const Arguments& args, char* shared) {
   constexpr int kRows = I::kWavesM * I::kLanesM;
   static_assert(RowReduction<I>::kSharedBytes == I::kSharedBytes);
   // The GEMM that follows can then fetch its weights as soon as the one before frees an SM.
-  start_later_kernels();
+  if (args.starts_next_early) start_later_kernels();
   u32 block = block_index();
   const u32 rank = I::kCluster > 1 ? args.blocks_per_row.split(block) : 0;
   const RowReduction<I> reduction(shared, rank, I::kCluster > 1 ? args.blocks_per_row.value : 1);

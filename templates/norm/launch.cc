@@ -39,7 +39,8 @@ static bool launch(const Problem& p, const Settings& s, void* const* tensors, ch
       {given(kYScaleOut, p.y_scale_out_type), p.y_scale_out_group_stride, p.y_scale_out_row_stride,
        p.y_scale_out_step},
       {given(kUnquantizedOut, p.unquantized_out_type), p.unquantized_out_group_stride,
-       p.unquantized_out_row_stride, p.unquantized_out_step}};
+       p.unquantized_out_row_stride, p.unquantized_out_step},
+      bool(s.starts_next_early)};
   return queue.launch(kMain, {s.blocks, s.threads, s.shared_bytes, s.blocks_per_row}, args);
 }
 

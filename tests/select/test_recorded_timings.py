@@ -16,7 +16,7 @@ def shipped():
     return card_of(kerndex.ManifestRegistry(), cost_model.TARGET).selector
 
 
-@pytest.mark.parametrize("family", ["gemm", "gemm_gemm", "grouped_gemm"])
+@pytest.mark.parametrize("family", sorted(set(cost_model.MODELS) - {"gemm-int4"}))
 def test_the_choice_averages_97_per_cent_of_the_best(shipped, family):
     timings = cost_timings.read(cost_model.TIMINGS / f"{family}.jsonl.gz")
     shares = cost_model.shares(shipped, timings.problems, timings.compute_units).values()

@@ -47,7 +47,9 @@ def estimate(
     else:
         microseconds = portable_microseconds(tiling)
     masks = sum(c.pads(dimension) for dimension in "mnk") + 10 * (c.scales == "block")
-    idle_units = tiling.items * tiling.cluster <= 3 * run.compute_units
+    # Several FMA blocks share an SM, so it takes more of them to even out the last wave.
+    enough = 8 if c.is_hopper_fma else 3
+    idle_units = tiling.items * tiling.cluster <= enough * run.compute_units
     return Estimate(
         microseconds * (1 + MASK_SHARE * masks), idle_units & (run.k_batch <= tiling.k_tiles)
     )

@@ -13,31 +13,31 @@ _REGISTERS, _SCHEDULERS = 65536, 4
 class FmaRates(NamedTuple):
     """Fitted on an H100 by benchmarks/cost_model.py. Times are in microseconds."""
 
-    launch: Number = 1.37
+    launch: Number = 0.911
     # A warp's time to issue a thousand FMAs, and to read a thousand factors.
-    multiply: Number = 0.208
-    read: Number = 0.563
+    multiply: Number = 0.213
+    read: Number = 0.522
     # The same for a thousand elements of a tile that it loads, and what is added if they are not
     # K-major, and if they come one by one.
-    load: Number = 3.45
-    transposed: Number = 0.424
-    unaligned: Number = 3.61
+    load: Number = 6.58
+    transposed: Number = 0.328
+    unaligned: Number = 18.9
     # A tile of K: its barrier, the fraction added for a warp that has a scheduler to itself, and
     # the latency of its loads.
-    step: Number = 0.0409
-    lone: Number = 1.31
-    latency: Number = 0.404
+    step: Number = 0.00735
+    lone: Number = 1.01
+    latency: Number = 0.366
     # A block's start, each piece in which its results leave, and a million of those.
-    start: Number = 0.448
-    piece: Number = 0.24
-    store: Number = 43.0
+    start: Number = 0.596
+    piece: Number = 0.0508
+    store: Number = 167.0
     # A megabyte from L2, and from HBM.
-    cache: Number = 0.149
-    memory: Number = 0.308
+    cache: Number = 0.266
+    memory: Number = 0.254
     # Split-K's second kernel: a fixed part, a megabyte, and a thousand blocks.
-    reduction: Number = 2.07
-    partials: Number = 0.0697
-    reducers: Number = 0.856
+    reduction: Number = 1.7
+    partials: Number = 0.211
+    reducers: Number = 0.676
 
 
 FMA = FmaRates()

@@ -19,17 +19,17 @@ _PING_PONG_GAIN, _LONG_MICROSECONDS, _WIDE = 0.035, 200, 160
 _CROWDING, _FEW_MEGABYTES = 0.04, 8
 # For f16 and bf16.
 SIXTEEN_BIT = Rates(
-    step=0.00236, wide_step=0.0058, instruction=0.0215, multiply=0.272, sums_wait=0.03,
-    lone_sums_wait=0.05, promote=0.02, block_scales=0.01, shared_read=0.664, shared_write=1.13,
-    load=6.86, latency=0.691, cluster_latency=0.035, miss=0.153, queue=0.433, power_multiply=0.284,
-    power_shared_read=0.162, power_load=0.176, cache=0.0232, pair_cache=0.0317, sliced_cache=0.096,
-    unshared=0.0743, written=0.0423, merged=0.597, sliced_group=1.31, group=0.265, memory=0.261,
-    uneven=0.494, pair=1.03, launch=1.42, wide_launch=0.038, narrowing=0.638, crowded_launch=0.288,
-    crowded_slices=0.695, late_slices=0.0535, lone_slices=0.18, packed=0.233, tile=0.0329,
-    store=28.8, short_box=0.432, ragged_store=16.4, split_sector=12.8, drain=22.9,
-    turned_store=50.0, swapped_store=339.0, activation=136.0, unhidden=0.01, cluster_sum=0.537,
-    cluster_slice=0.702, cluster_bytes=51.5, workspace_sum=1.6, workspace_bytes=0.832,
-    workspace_block=0.00149,
+    step=0.00311, wide_step=0.00415, instruction=0.0148, multiply=0.261, sums_wait=0.03,
+    lone_sums_wait=0.05, promote=0.02, block_scales=0.01, shared_read=0.666, shared_write=1.14,
+    load=5.91, latency=0.586, cluster_latency=0.0478, miss=0.139, queue=0.461, power_multiply=0.283,
+    power_shared_read=0.159, power_load=0.171, cache=0.0171, pair_cache=0.0394, sliced_cache=0.0692,
+    unshared=0.0639, written=0.0749, merged=0.51, sliced_group=1.08, group=0.269, memory=0.282,
+    uneven=0.509, pair=1.03, launch=1.39, wide_launch=0.0364, narrowing=0.599, crowded_launch=0.279,
+    crowded_slices=0.988, late_slices=0.0774, lone_slices=0.146, packed=0.232, lockstep=0.0302,
+    tile=0.308, store=33.7, short_box=0.343, ragged_store=10.4, split_sector=12.7, drain=17.3,
+    turned_store=52.4, swapped_store=437.0, activation=107.0, unhidden=0.0122, cluster_sum=0.572,
+    cluster_slice=0.715, cluster_bytes=33.0, workspace_sum=1.61, workspace_bytes=0.803,
+    workspace_block=0.000898, alternate_stores=0.159,
 )  # fmt: skip
 
 
@@ -78,7 +78,7 @@ class _Costs:
         together = where(tiling.split_k_in_cluster, slices, 1)
         draws = maximum(ceil_div(running, together * _GPCS), 1)
         tiles, apart = maximum(running / slices, 1), slices / together
-        down = maximum(tiling.band_rows, tiles / maximum(tiling.tile_columns, 1))
+        down = maximum(tiling.even_band_rows, tiles / maximum(tiling.tile_columns, 1))
         down = minimum(down, maximum(tiling.tile_rows * p.batch, 1), tiles)
         rows = _distinct(draws, down * apart) * minimum(tiling.rows * c.cluster.m, p.m)
         columns = _distinct(draws, tiles / down * apart) * minimum(
@@ -163,7 +163,8 @@ class _Costs:
         rates, idle = self.rates, 1 - self.blocks / self.run.compute_units
         uneven = 1 + rates.uneven * (self.tiling.cluster <= 2) * self.doubled * idle
         alone = self.doubled * (self.pairs * rates.memory + rates.pair) / self.blocks
-        return self.megabytes * maximum(rates.memory * uneven, alone)
+        waiting = self.written * rates.alternate_stores * (self.c.wave_groups == 2)
+        return self.megabytes * maximum(rates.memory * uneven, alone) + waiting
 
     def conditions(self, limit: Number) -> Number:
         """The factor by which the blocks' places on the chip, and its heat, change the limit."""
@@ -176,6 +177,8 @@ class _Costs:
             factor += (
                 tiling.split_k_in_workspace * (self.blocks <= self.pairs) * self.rates.lone_slices
             )
+        if tiling.cluster > 2 and self.c.operands[1].k_major:
+            factor += (2 * self.p.m <= tiling.rows) * self.rates.lockstep
         if self.c.wave_groups == 2:
             long = minimum(limit / _LONG_MICROSECONDS, 1)
             factor -= _PING_PONG_GAIN * long * (tiling.width >= _WIDE)

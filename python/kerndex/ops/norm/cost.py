@@ -9,19 +9,43 @@ from kerndex.limits import VECTOR_BYTES
 from kerndex.ops.norm.config import OPTIONAL, RmsNormConfig
 from kerndex.pipeline.quantization import SPANS
 
-# In microseconds, from an H100. They serve the other targets too, for want of better.
-_LAUNCH = 1.2
-_ROUND_TRIP = 0.8
-_PER_VALUE = 0.012
-_WAVE_REDUCTION = 0.15
-_CLUSTER_REDUCTION = 0.6
-_WAVE_START = 0.001
-# What the code for unaligned rows adds to a short kernel.
-_UNALIGNED = 0.4
-# Bytes that a compute unit can move in a microsecond, with 16-byte accesses.
-_UNIT_RATE = 60e3
-_SUSTAINED_BANDWIDTH = 0.9
 _UNUSED_OPTIONS = 0.5
+
+
+class Rates(NamedTuple):
+    """Times are in microseconds. These serve AMD, where nothing could be timed."""
+
+    launch: Number = 1.2
+    # What the code for unaligned rows adds to a short kernel.
+    unaligned_launch: Number = 0.4
+    # A block's trip to memory, each value that a thread holds, and what a residual adds to that.
+    round_trip: Number = 0.8
+    value: Number = 0.012
+    residual_value: Number = 0
+    # A reduction across waves; and what a cluster's code and a second block add to it.
+    wave_reduction: Number = 0.15
+    cluster_code: Number = 0.1
+    cluster_reduction: Number = 0.6
+    # A compute unit's time to start a wave, and to move a megabyte with 16-byte accesses.
+    wave_start: Number = 0.001
+    unit: Number = 1e3 / 60
+    # The factor on that for unaligned rows.
+    unaligned: Number = 1.3
+    # The share of memory's bandwidth that is sustained.
+    bandwidth: Number = 0.9
+    # The fraction added if all of a tile's columns lie past the row.
+    idle: Number = 0
+    # The weight of a block's latency, and of a compute unit's rate, beside memory's.
+    waiting: Number = 0.5
+    issuing: Number = 0.5
+
+
+# Fitted on an H100 by benchmarks/cost_model.py.
+FITTED = Rates(
+    launch=0.453, unaligned_launch=0.327, round_trip=0.529, value=0.0267, residual_value=0.00411,
+    wave_reduction=0.108, cluster_code=0.418, cluster_reduction=0.482, wave_start=0.0293, unit=16.7,
+    unaligned=1.69, bandwidth=1.04, idle=0.148, waiting=0.417, issuing=0.793,
+)  # fmt: skip
 
 
 class Settings(NamedTuple):
@@ -34,6 +58,7 @@ class Settings(NamedTuple):
     rows_ahead: Number
     # The columns that share a scale, or 0 for all of a row.
     span: Number
+    starts_next_early: Number
 
 
 def blocks_per_row(c: RmsNormConfig, p: Any) -> Number:
@@ -58,14 +83,20 @@ def arrange(c: RmsNormConfig, p: Any, run: Run) -> tuple[Number, Settings]:
     sharing = blocks_per_row(c, p)
     # Half of the rows in flight. All of them, with a residual, would not stay in L2 until needed.
     ahead = run.compute_units * c.resident_blocks * c.tile.m // (2 * sharing)
-    return 0, Settings(blocks(c, p) * writes, sharing, c.threads, c.shared_bytes, ahead, span)
+    # A larger grid would be crowded onto some compute units by the blocks that wait for it.
+    is_small = 2 * blocks(c, p) <= run.compute_units
+    return 0, Settings(
+        blocks(c, p) * writes, sharing, c.threads, c.shared_bytes, ahead, span, is_small
+    )
 
 
-def estimate(c: RmsNormConfig, p: Any, run: Run) -> Estimate:
+def estimate(c: RmsNormConfig, p: Any, run: Run, rates: Rates | None = None) -> Estimate:
     """The time that the instance `c` should take for the problem's fields `p`, in that `run`.
 
     It is the slowest of memory, a compute unit's own rate, and the latency of each block in turn.
+    `rates` are by default those for its target.
     """
+    rates = rates or (FITTED if c.target.vendor == "nvidia" else Rates())
     reductions = 1 + (c.centered and not c.uses_welford) + c.quantized
     sweeps = reductions + 1 if c.two_pass else 1
     x_bytes, y_bytes = bits_of(c.dtypes.x) / 8, bits_of(c.dtypes.y) / 8
@@ -78,33 +109,42 @@ def estimate(c: RmsNormConfig, p: Any, run: Run) -> Estimate:
         p.m
         * p.n
         * (read * (sweeps + 1) / 2 + written)
-        / (c.target.terabytes_a_second * 1e6 * _SUSTAINED_BANDWIDTH)
+        / (c.target.terabytes_a_second * 1e6 * rates.bandwidth)
     )
 
     sharing = blocks_per_row(c, p)
     turns = c.tile.m // c.at_once.m
     chunks = maximum(ceil_div(p.n, c.tile.n * sharing), 1) if c.two_pass else 1
-    a_reduction = _CLUSTER_REDUCTION if c.cluster.n > 1 else _WAVE_REDUCTION * (c.waves.n > 1)
+    a_reduction = rates.wave_reduction * (c.waves.n > 1)
+    if c.cluster.n > 1:
+        a_reduction += rates.cluster_code + rates.cluster_reduction * root(sharing - 1)
+    a_value = rates.value + rates.residual_value * (p.residual_type != 0)
     a_block = turns * (
-        sweeps * chunks * (_ROUND_TRIP + c.values_per_thread * _PER_VALUE)
+        sweeps * chunks * (rates.round_trip + c.values_per_thread * a_value)
         + reductions * a_reduction
     )
     waiting = maximum(blocks(c, p) / (run.compute_units * c.resident_blocks), 1) * a_block
 
-    narrowness = VECTOR_BYTES / (c.vector * x_bytes) * (1.3 if c.unaligned else 1)
+    narrowness = VECTOR_BYTES / (c.vector * x_bytes) * (rates.unaligned if c.unaligned else 1)
     # Lanes that lie along too short a row leave most of each cache line unused.
     scatter = max(64 / (c.lanes.n * c.vector * x_bytes), 1)
     block_bytes = minimum(c.tile.m, p.m) * p.n / sharing * (read * sweeps + written)
     issuing = ceil_div(blocks(c, p), run.compute_units) * (
-        block_bytes * narrowness * scatter / _UNIT_RATE + c.waves.m * c.waves.n * _WAVE_START
+        block_bytes * narrowness * scatter * (rates.unit / 1e6)
+        + c.waves.m * c.waves.n * rates.wave_start
     )
 
-    limit = root(memory * memory + 0.5 * (waiting * waiting + issuing * issuing))
+    limit = root(
+        memory * memory + rates.waiting * waiting * waiting + rates.issuing * issuing * issuing
+    )
     # A branch costs a little, so the instance that does just what is asked wins a tie.
     branches = sum(use == OPTIONAL for use in c.uses.values()) + c.pad_n
     # An instance with the rarer options takes other calls only where nothing else comes near.
     has_options = c.gamma_offset or c.quant_options or c.residual_dtype != c.dtypes.x
     asked = p.gamma_offset_bits + p.span + p.scale_type + p.unquantized_out_type + p.residual_dtype
     unused = has_options and asked == 0
-    start = _LAUNCH + _UNALIGNED * c.unaligned
+    # Waves past the end of the row hold the registers of rows that could be in flight.
+    idle = 0 if c.two_pass else 1 - minimum(p.n / (c.tile.n * sharing), 1)
+    limit *= 1 + rates.idle * idle
+    start = rates.launch + rates.unaligned_launch * c.unaligned
     return Estimate((start + limit) * (1 + 0.002 * branches + _UNUSED_OPTIONS * unused))
