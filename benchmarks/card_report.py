@@ -39,7 +39,7 @@ _VERSIONS = (
 )
 
 
-def arguments_of(step: str, target: str, library: str) -> list[str]:
+def arguments_of(step: str, target: str, library: str, brief: bool) -> list[str]:
     kerndex, built = ["-m", "kerndex"], ["--library", library]
     return {
         "build": [*kerndex, "build", "--target", target, "--out", library],
@@ -48,7 +48,7 @@ def arguments_of(step: str, target: str, library: str) -> list[str]:
         # One at a time, so that a fault is blamed on the right instance.
         "verify": [*kerndex, "verify", "--target", target, *built, "-j1"],
         AMD_CODE: [str(HERE / f"{AMD_CODE}.py")],
-    }.get(step, [str(HERE / f"{step}.py"), *built])
+    }.get(step, [str(HERE / f"{step}.py"), *built, *["--brief"] * brief])
 
 
 def run_step(arguments: Sequence[str], seconds: float) -> str:
@@ -116,7 +116,7 @@ def update(options: argparse.Namespace) -> bool:
     report.write(file, chart, STEPS)
     for step in steps:
         print(f"{step} ...", file=sys.stderr)
-        arguments = arguments_of(step, target, options.library)
+        arguments = arguments_of(step, target, options.library, options.brief)
         report.steps[step] = run_step(arguments, options.minutes * 60)
         report.write(file, chart, STEPS)
     if families := report.families():
@@ -133,6 +133,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--out", type=Path, help="the report (default: kerndex-<target>.md)")
     parser.add_argument("--chart", type=Path, help="default: the report's name, with .svg")
     parser.add_argument("--minutes", type=float, default=60, help="the limit on each step")
+    parser.add_argument("--brief", action="store_true", help="time each shape for a fifth as long")
     parser.add_argument("--skip", nargs="+", choices=STEPS, metavar="STEP", default=[])
     what = parser.add_mutually_exclusive_group()
     what.add_argument("--only", nargs="+", choices=STEPS, metavar="STEP")

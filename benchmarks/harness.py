@@ -12,6 +12,8 @@ from kerndex.bench.timing import device_microseconds
 from kerndex.targets import TARGETS
 
 Call = Callable[[Any], Any]
+# What a race takes unless its script says otherwise.
+_effort: dict[str, Any] = {}
 
 
 class Row(NamedTuple):
@@ -25,7 +27,11 @@ class Row(NamedTuple):
 def library_from_command_line(description: str | None) -> kerndex.Library:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--library", default="build", help="a build of the shipped manifests")
-    library = kerndex.load(parser.parse_args().library)
+    parser.add_argument("--brief", action="store_true", help="15 turns of 3 ms, not 21 of 10")
+    options = parser.parse_args()
+    if options.brief:
+        _effort.update(rounds=15, milliseconds_a_turn=3.0)
+    library = kerndex.load(options.library)
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
     return library
 
@@ -53,7 +59,7 @@ def race(
 ) -> Row:
     # The memory of earlier graphs cannot be reclaimed during a capture.
     torch.cuda.empty_cache()
-    times = device_microseconds({"kerndex": ours, **peers}, sets, **effort)
+    times = device_microseconds({"kerndex": ours, **peers}, sets, **_effort | effort)
     fastest = min(peers, key=times.__getitem__)
     return Row(shape, times["kerndex"], fastest, times[fastest], note)
 

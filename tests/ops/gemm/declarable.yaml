@@ -13,7 +13,7 @@ instances:
   - targets: sm_90a
     dtypes: {a: [fp8, bf8], c: bf16}
     block:
-      - {tile: 64x48x256, waves: 1x1, wave_tile: 64x48x32, min_width: 16, gated: true, wave_groups: 2}
+      - {tile: 64x64x256, waves: 1x1, wave_tile: 64x64x32, min_width: 32, gated: true, wave_groups: 2}
       - {tile: 24x64x256, waves: 1x1, wave_tile: 24x64x32, min_width: 8}
   - targets: [gfx90a, gfx942, gfx950]
     dtypes: [f16, {a: bf16, c: f32}, f32]
