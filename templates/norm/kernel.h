@@ -161,10 +161,10 @@ KDX_DEVICE void prefetch_weights(const Weights& weights, int first, int end) {
 template <class I>
 KDX_DEVICE void prepare_row(const Arguments& args, const Row<I>& row, u32 along, bool is_first) {
 #ifdef __CUDA_ARCH__
-  // Wider rows have no registers to spare.
+  // Wider rows and larger blocks have no registers to spare.
   constexpr int kValues = I::kTileN / (I::kWavesN * I::kLanesN);
-  if constexpr (I::kTwoPass || I::kUnaligned || I::kVector == 1 || I::kCluster > 1 || kValues > 32)
-    return;
+  if constexpr (I::kTwoPass || I::kUnaligned || I::kVector == 1) return;
+  if constexpr (I::kCluster > 1 || kValues > 32 || I::kThreads > 256) return;
   if (const int column = along * I::kVector; I::kTileN < 512 && is_first && column < args.n) {
     prefetch_to_l2(row.x + column);
     if (in_use<I::kResidual>(args.residual.data)) prefetch_to_l2(row.residual + column);

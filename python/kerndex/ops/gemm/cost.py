@@ -50,8 +50,10 @@ def estimate(
     # Several FMA blocks share an SM, so it takes more of them to even out the last wave.
     enough = 8 if c.is_hopper_fma else 3
     idle_units = tiling.items * tiling.cluster <= enough * run.compute_units
+    # An FMA tile of K is slow enough that one for each slice is worth some empty slices.
+    most_slices = 2 * tiling.k_tiles - 1 if c.is_hopper_fma else tiling.k_tiles
     return Estimate(
-        microseconds * (1 + MASK_SHARE * masks), idle_units & (run.k_batch <= tiling.k_tiles)
+        microseconds * (1 + MASK_SHARE * masks), idle_units & (run.k_batch <= most_slices)
     )
 
 

@@ -19,6 +19,8 @@ _PITCH_BYTES = 128
 _PREFETCHED_BYTES = 16e6
 # The shared memory that CUDA takes for each block.
 _RESERVED_BYTES = 1024
+# The step in which it hands shared memory out.
+_GRANULE_BYTES = 128
 
 
 def partials_pitch(n: Number) -> Number:
@@ -192,6 +194,16 @@ class Tiling:
         bands = maximum((self.tile_rows / self.band_rows + 0.5) // 1, 1)
         return maximum(ceil_div(self.tile_rows, bands), 1)
 
+    @property
+    def launched_band_rows(self) -> Number:
+        """The same, but one wave of tall tiles goes along N in pairs.
+
+        L2 then sees the same loads in any order. But a GPC merges its blocks' loads, and this way
+        more of them share the larger operand.
+        """
+        is_one_wave = self.items <= self.resident_clusters
+        return where(self.paired & is_one_wave & (self.rows > self.columns), 2, self.even_band_rows)
+
     @cached_property
     def busy_clusters(self) -> Number:
         """The persistent grid, in clusters: the fewest that need no extra wave.
@@ -245,7 +257,7 @@ class Tiling:
         if not c.is_hopper_fma:
             return c.shared_bytes
         share = maximum(ceil_div(self.items, self.run.compute_units), 1)
-        too_much = (c.target.shared_bytes + _RESERVED_BYTES) // (share + 1) + _PITCH_BYTES
+        too_much = (c.target.shared_bytes + _RESERVED_BYTES) // (share + 1) + _GRANULE_BYTES
         return maximum(c.shared_bytes, too_much - _RESERVED_BYTES)
 
     def repack_pitch(self, operand: Operand) -> Number:
@@ -310,7 +322,7 @@ class Tiling:
             stages=self.stages,
             cluster_rows=self.rows * c.cluster.m,
             cluster_columns=self.columns * c.cluster.n,
-            band_rows=self.even_band_rows,
+            band_rows=self.launched_band_rows,
             halved_tiles=self.halved,
             partials_offset=repacked_bytes,
             partials_pitch=self.partials_pitch,
