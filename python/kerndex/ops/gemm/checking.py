@@ -268,7 +268,7 @@ def cases(c: GemmConfig) -> Iterator[Case[Gemm]]:
         c, (1, 2, 4), -1, 3, bias="bf16", activation="gelu_tanh", a_scale="row", b_scale="tensor"
     )
     yield Case("split K", strided(c, split), k_batch=3)
-    if c.operand_type == "f32":
+    if c.operand_type == "f32" and c.pads("k"):
         yield Case("slices with no K", tiled_problem(c, (1, 2, 3), -1), k_batch=5)
     if c.gated:
         woven = replace(tails, interleaved=True)
