@@ -18,7 +18,8 @@ from kerndex.pipeline.packing import GROUP_SIZES, RUN
 from kerndex.pipeline.shuffling import GROUP_ROWS
 from kerndex.signature import replace
 
-_PASSED_COLUMNS = 1100
+# An H that is wide enough to take several passes.
+_WIDE_HIDDEN = 1100
 
 
 def structure(problem: FusedMoe) -> dict[str, Array]:
@@ -192,7 +193,7 @@ def cases(c: FusedMoeConfig) -> Iterator[Case[FusedMoe]]:
         yield _case("every width", many, routing[:, None], compute_units=5)
         if c.takes_passes:
             # For one compute unit, the terms of so many pairs take several passes over H.
-            count = -(-_PASSED_COLUMNS // max(c.tile.k, c.down.columns))
+            count = -(-_WIDE_HIDDEN // max(c.tile.k, c.down.columns))
             yield _case("passes", _problem(c, 11, (count, 1), 3, 1, topk=9), compute_units=1)
         # Each product in turn goes round its ring of stages within one tile.
         for name, tiles in (("H", (c.stages + 2, 1)), ("I", (1, c.down_stages + 2))):

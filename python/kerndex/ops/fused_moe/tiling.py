@@ -158,14 +158,14 @@ class Tiling:
         """The same. Each pass reads y again, so its terms must be at least twice y's size."""
         step, column_bytes, hidden = self._pass_step, self._column_bytes, self.p.hidden
         y_row_bytes = bytes_of(self.p.intermediate, self.c.dtypes.a)
-        fitting = self.cached_bytes // 2 // maximum(column_bytes, 1) // step * step
+        fitting = self._cached_bytes // 2 // maximum(column_bytes, 1) // step * step
         widest = maximum(fitting, round_up(maximum(y_row_bytes // 2, 1), step))
-        gains = (y_row_bytes <= _LONGEST_Y_BYTES) & (column_bytes * widest <= self.cached_bytes)
+        gains = (y_row_bytes <= _LONGEST_Y_BYTES) & (column_bytes * widest <= self._cached_bytes)
         whole = round_up(maximum(hidden, 1), step)
-        return where(gains, widest, whole), where(gains, self.cached_bytes, column_bytes * whole)
+        return where(gains, widest, whole), where(gains, self._cached_bytes, column_bytes * whole)
 
     @property
-    def cached_bytes(self) -> Number:
+    def _cached_bytes(self) -> Number:
         """The most terms that stay in an H100's L2 from the second product to the sum."""
         return self.run.compute_units * _CACHED_BYTES_PER_UNIT
 
@@ -192,7 +192,7 @@ class Tiling:
         """Whether the terms stay in L2, and are enough that writing them back would cost time."""
         held = self._column_bytes * self.terms.pitch
         return (self.c.is_wgmma and self.c.takes_passes) & (
-            (held <= self.cached_bytes) & (8 * held >= self.cached_bytes)
+            (held <= self._cached_bytes) & (8 * held >= self._cached_bytes)
         )
 
     def _token_shift(self) -> Number:

@@ -85,7 +85,7 @@ class _Costs:
         # How many tiles of rows read an expert's weights.
         self.reads = tiles / len(_QUARTERS)
         self.row_tiles = self.busy * self.reads * c.cluster.m
-        # Of the second product.
+        # The second product runs once for each pass over H.
         self.passes = maximum(ceil_div(p.hidden, maximum(tiling.terms.columns, 1)), 1)
 
     def weights(self, product: Product) -> Number:

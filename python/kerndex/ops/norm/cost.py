@@ -31,7 +31,7 @@ class Rates(NamedTuple):
     unit: Number = 1e3 / 60
     # The factor on that for unaligned rows.
     unaligned: Number = 1.3
-    # The share of memory's bandwidth that is sustained.
+    # The factor on the target's memory bandwidth.
     bandwidth: Number = 0.9
     # The fraction added if all of a tile's columns lie past the row.
     idle: Number = 0
