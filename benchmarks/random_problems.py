@@ -88,6 +88,30 @@ def _norm_rope_append(tokens: int, kv_heads: int, d: int, **cache: Any) -> Any:
     return kerndex.NormRopeAppend(tokens, 4 * kv_heads, kv_heads, d, "bf16", length=8192, **cache)
 
 
+def _rope(tokens: int, kv_heads: int, d: int, **cache: Any) -> Any:
+    return kerndex.Rope(tokens, 4 * kv_heads, d, "bf16", kv_heads=kv_heads, length=8192, k=True)
+
+
+def _merge(random: Random) -> Any:
+    tokens, heads = _extent(random, 1, 8192), _extent(random, 4, 64, 4)
+    return kerndex.MergeAttention(tokens, heads, random.choice([64, 128]), "bf16")
+
+
+def _attention(random: Random) -> Any:
+    """Half decode, a sixth take a chunk of queries, and the rest are whole prefills."""
+    batch, keys = _extent(random, 1, 128), _extent(random, 128, 32768, 16)
+    kv_heads, group = random.choice([1, 2, 4, 8, 8]), random.choice([1, 4, 4, 7, 8])
+    d = random.choice([64, 128, 128, 128, 256])
+    queries = random.choice([1, 1, 1, min(_extent(random, 2, 1024), keys), keys, keys])
+    form = random.choice(["dense", "packed"] if queries == keys else ["dense", "paged", "paged"])
+    is_narrow = form == "paged" and d == 128 and random.random() < 0.3
+    options: dict[str, Any] = {"kv_dtype": "fp8" if is_narrow else "bf16", "form": form}
+    options |= {"kv_heads": kv_heads, "causal": queries > 1 and random.random() < 0.75}
+    cached = batch * keys * kv_heads * d
+    fits = cached < 1e8 and 2 * cached * group * queries < _MOST_WORK / 2
+    return fits and kerndex.Attention(batch, queries, keys, kv_heads * group, d, "bf16", **options)
+
+
 def _routing(random: Random) -> Any:
     tokens, experts = _extent(random, 1, 16384), _extent(random, 8, 1024, 8)
     return kerndex.TopkRouting(tokens, experts, "bf16", _extent(random, 2, 8))
@@ -156,8 +180,11 @@ FAMILIES: dict[str, Callable[[int, int], list[Any]]] = {
     "layernorm2d": _family(_norm(kerndex.LayerNorm2d)),
     "rmsnorm2d": _family(_norm(kerndex.RmsNorm2d)),
     "fused_moe": _family(_experts),
+    "attention": _family(_attention),
+    "merge_attention": _family(_merge),
     "act_and_mul": _family(_rowwise(kerndex.ActAndMul, {}, {}, *_SPANS)),
     "quantize": _family(_rowwise(kerndex.Quantize, *_SPANS)),
+    "rope": _family(_heads(_rope)),
     "cache_append": _family(_heads(partial(kerndex.CacheAppend, dtype="bf16"))),
     "norm_rope_append": _family(_heads(_norm_rope_append)),
     "topk_routing": _family(_routing),
