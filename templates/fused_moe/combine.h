@@ -104,7 +104,8 @@ KDX_DEVICE void discard_terms(const CombineArguments& args, u32 token, int colum
 #pragma unroll
     for (const int row : together.rows) {
       const float* line = args.terms + row * args.pitch + column;
-      if (row >= 0) asm volatile("discard.global.L2 [%0], 128;" ::"l"(line) : "memory");
+      if (row >= 0)
+        asm volatile("discard.global.L2 [%0], %1;" ::"l"(line), "n"(kLineBytes) : "memory");
     }
   }
 }

@@ -53,11 +53,7 @@ class Producer {
       const auto scales = scale_loader_of(work);
       // A gather's loop is compiled for each width.
       pipeline::with_instruction<P>(P::kGathers ? uniform(work.rows) : 0, [&](auto mma) {
-#pragma unroll 1
-        for (int tile = 0; tile < k_tiles; ++tile, ring.advance()) {
-          // In a block with no rows an early stage needs nothing more, and so may be used and
-          // released before the leader comes here. It would then wait for the next release forever.
-          if (kCopies || tile >= early) ring.wait_empty();
+        const auto load = [&](int tile) {
           as_leader([&] {
             if (tile >= early) load_weights(ring, work, tile);
             if constexpr (!P::kGathers) load_sorted_rows(ring, work, tile);
@@ -66,7 +62,9 @@ class Producer {
             gather.template load<decltype(mma)::kWidth>(ring.tile_a(), tile);
           if constexpr (P::kRowBlocks) scales.load(ring, tile);
           if constexpr (kCopies) ring.full().arrive_after_cp_async();
-        }
+        };
+        // A stage always needs the threads that copy, so they may wait for it.
+        pipeline::fill_stages(ring, k_tiles, load, kCopies ? 0 : early);
       });
     }
     ring.producer_tail();

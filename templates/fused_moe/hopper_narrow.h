@@ -92,12 +92,8 @@ class PackedProducer : Producer<P> {
 
       const auto gather = gather_of(work);
       pipeline::with_instruction<P>(kCopies ? uniform(work.rows) : 0, [&](auto mma) {
-#pragma unroll 1
-        for (int i = 0; i < slice.k_tiles; ++i, ring.advance()) {
+        const auto load = [&](int i) {
           const int tile = slice.first_k_tile + i;
-          // An early stage needs nothing more of most warps, and so may be used and released before
-          // they come here. They would then wait for its next release.
-          if (i >= early) ring.wait_empty();
           if (elect_one()) {
             if (i >= early) load_weights(ring, i);
             if constexpr (P::kGathersByTma) gather.load(ring.tile_a(), tile, ring.full());
@@ -107,7 +103,8 @@ class PackedProducer : Producer<P> {
             gather.template load<decltype(mma)::kWidth>(ring.tile_a(), tile);
             ring.full().arrive_after_cp_async();
           }
-        }
+        };
+        pipeline::fill_stages(ring, slice.k_tiles, load, early);
       });
       if (P::kGathersByTma && !tiles.more() && launch_.choices.pairs) {
         // Waits for the last stage that was filled.

@@ -14,11 +14,15 @@ namespace kdx::pipeline {
 //   - it arrives on ring.full() as often as the ring was initialized for: by arrive_expect_tx
 //     for TMA, arrive_after_cp_async for cp.async, or arrive after ordinary stores;
 //   - the ring has kProxyFence, unless only TMA writes what wgmma reads.
+//
+// The first `early` stages are not waited for, because their loads were begun before this call. If
+// one needs nothing more of this thread, it may have been used and released already. The thread
+// would then wait forever for its next release.
 template <class Ring, class Load>
-KDX_DEVICE void fill_stages(Ring& ring, int count, Load load) {
+KDX_DEVICE void fill_stages(Ring& ring, int count, Load load, int early = 0) {
 #pragma unroll 1
   for (int i = 0; i < count; ++i, ring.advance()) {
-    ring.wait_empty();
+    if (i >= early) ring.wait_empty();
     load(i);
   }
 }
