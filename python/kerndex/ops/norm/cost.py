@@ -10,6 +10,9 @@ from kerndex.ops.norm.config import OPTIONAL, RmsNormConfig
 from kerndex.pipeline.quantization import SPANS
 
 _UNUSED_OPTIONS = 0.5
+# The most that is prefetched. On an H100, more was evicted before its use once a kernel of
+# torch.compile had left its evict-last lines in L2.
+_AHEAD_BYTES_PER_UNIT = 36 * 1024
 
 
 class Rates(NamedTuple):
@@ -73,6 +76,11 @@ def blocks(c: RmsNormConfig, p: Any) -> Number:
     return ceil_div(p.m, c.tile.m) * blocks_per_row(c, p)
 
 
+def _bytes_read(c: RmsNormConfig, p: Any) -> Number:
+    """For each element: of x, and of any residual."""
+    return bits_of(c.dtypes.x) // 8 + c.bits("residual") // 8 * (p.residual_type != 0)
+
+
 def arrange(c: RmsNormConfig, p: Any, run: Run) -> tuple[Number, Settings]:
     """The workspace's bytes and the launcher's settings, for the instance `c`, fields `p` and
     `run`.
@@ -81,8 +89,9 @@ def arrange(c: RmsNormConfig, p: Any, run: Run) -> tuple[Number, Settings]:
     writes = p.n + p.inv_std_out_type + p.y_scale_out_type > 0
     span = sum(int(own) * (p.span == code) for code, own in enumerate(SPANS) if own.isdigit())
     sharing = blocks_per_row(c, p)
-    # Half of the rows in flight. All of them, with a residual, would not stay in L2 until needed.
-    ahead = run.compute_units * c.resident_blocks * c.tile.m // (2 * sharing)
+    in_flight = run.compute_units * c.resident_blocks * c.tile.m // sharing
+    fitting = run.compute_units * _AHEAD_BYTES_PER_UNIT // maximum(p.n * _bytes_read(c, p), 1)
+    ahead = minimum(in_flight // 2, maximum(fitting, 1))
     # A larger grid would be crowded onto some compute units by the blocks that wait for it.
     is_small = 2 * blocks(c, p) <= run.compute_units
     return 0, Settings(
@@ -101,7 +110,7 @@ def estimate(c: RmsNormConfig, p: Any, run: Run, rates: Rates | None = None) -> 
     sweeps = reductions + 1 if c.two_pass else 1
     x_bytes, y_bytes = bits_of(c.dtypes.x) / 8, bits_of(c.dtypes.y) / 8
     residual_bytes = c.bits("residual") / 8
-    read = x_bytes + residual_bytes * (p.residual_type != 0)
+    read = _bytes_read(c, p)
     written = y_bytes + residual_bytes * (p.residual_out_type != 0)
     written += x_bytes * (p.unquantized_out_type != 0)
     # About half of what is read again is still in the cache.
