@@ -54,7 +54,7 @@ CASES = {
         "a window, and pages of 48",
     ),
     "merge_attention": ("tails and strides",),
-    "fused_moe": ("tails, strides and any routing",),
+    "fused_moe": ("tails, strides and any routing", "passes"),
     **dict.fromkeys(
         ("act_and_mul", "quantize", "rope", "cache_append", "norm_rope_append", "topk_routing"),
         ("tails and strides",),
