@@ -27,6 +27,8 @@ from kerndex.dispatch.native import NativeLibrary
 from kerndex.dtypes import Array
 from kerndex.formula import Tracer
 from kerndex.ops import op_of
+from kerndex.ops.attention import cost as attention_cost
+from kerndex.ops.attention import hopper_cost
 from kerndex.ops.fused_moe import cost as moe_cost
 from kerndex.ops.fused_moe import wgmma_cost as moe_wgmma_cost
 from kerndex.ops.gemm import cost as gemm_cost
@@ -35,6 +37,7 @@ from kerndex.ops.gemm.wgmma_cost import SIXTEEN_BIT
 from kerndex.ops.gemm_gemm import cost as gemm_gemm_cost
 from kerndex.ops.grouped_gemm import cost as grouped_cost
 from kerndex.ops.norm import cost as norm_cost
+from kerndex.ops.rowwise import OPS as ROWWISE_OPS
 from kerndex.pipeline import wgmma_cost
 from kerndex.pipeline.narrow_cost import NARROW
 from kerndex.select import Query, Selector, card_of
@@ -43,7 +46,7 @@ from random_problems import FAMILIES
 
 TARGET = "sm_90a"
 TIMINGS = Path(__file__).with_name("timings")
-FITTING_SEED, SCORING_SEED = 1, 5
+FITTING_SEED, SCORING_SEED = 1, 9
 
 
 class Model(NamedTuple):
@@ -63,6 +66,8 @@ MODELS = {
     "rmsnorm2d": Model(norm_cost.estimate, norm_cost.FITTED),
     "fused_moe": Model(moe_cost.estimate, moe_wgmma_cost.FITTED),
     "gemm-int4": Model(lambda c, p, run, own: gemm_cost.estimate(c, p, run, narrow=own), NARROW),
+    "attention": Model(attention_cost.estimate, hopper_cost.FITTED),
+    **{op.name: Model(op.estimate, op.rates) for op in ROWWISE_OPS},
 }
 
 

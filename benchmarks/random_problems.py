@@ -10,7 +10,8 @@ import kerndex
 
 # Multiply-adds. Larger problems take long to time, and behave as these do.
 _MOST_WORK = 3e11
-_SPANS = [{"quant": "fp8", "span": span} for span in ("row", 128)]
+_SPANS: list[dict[str, Any]] = [{"quant": "fp8", "span": span} for span in ("row", 128)]
+_BY_TENSOR = [{"quant": "fp8", "span": "tensor", "scale": is_static} for is_static in (False, True)]
 
 
 def _extent(random: Random, least: int, most: int, step: int = 1) -> int:
@@ -183,7 +184,7 @@ FAMILIES: dict[str, Callable[[int, int], list[Any]]] = {
     "attention": _family(_attention),
     "merge_attention": _family(_merge),
     "act_and_mul": _family(_rowwise(kerndex.ActAndMul, {}, {}, *_SPANS)),
-    "quantize": _family(_rowwise(kerndex.Quantize, *_SPANS)),
+    "quantize": _family(_rowwise(kerndex.Quantize, *_SPANS * 2, *_BY_TENSOR)),
     "rope": _family(_heads(_rope)),
     "cache_append": _family(_heads(partial(kerndex.CacheAppend, dtype="bf16"))),
     "norm_rope_append": _family(_heads(_norm_rope_append)),

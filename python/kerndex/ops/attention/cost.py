@@ -6,8 +6,10 @@ from kerndex.config import Estimate, Run
 from kerndex.dtypes import bytes_of
 from kerndex.formula import Number, ceil_div, maximum, minimum, where
 from kerndex.limits import VECTOR_BYTES
+from kerndex.ops.attention import hopper_cost
 from kerndex.ops.attention.config import AttentionConfig
-from kerndex.ops.attention.tiling import DENSE, PACKED, Settings, partial_bytes, settings
+from kerndex.ops.attention.hopper_cost import FITTED, Load, Rates
+from kerndex.ops.attention.tiling import DENSE, PACKED, partial_bytes, settings
 from kerndex.pipeline.cost import (
     LAUNCH_MICROSECONDS,
     MASK_SHARE,
@@ -15,7 +17,6 @@ from kerndex.pipeline.cost import (
     bytes_per_microsecond,
     overlapped,
 )
-from kerndex.pipeline.launch import resident_clusters
 
 # Round figures for the portable pipeline. They rank instances and splits, and fit no card.
 _TRIP_MICROSECONDS = 1.0
@@ -26,28 +27,11 @@ _COMBINE_MICROSECONDS_A_SLICE = 0.1
 _STRAGGLER = 0.25
 # More blocks than fill the card this many times gain nothing from a further split.
 _ENOUGH_ROUNDS = 8
-
-
-class _WgmmaRates(NamedTuple):
-    """Fitted to timings on an H100, and so in cycles of a clock that it does not sustain."""
-
-    # In a step: a cycle of the tensor cores at their peak, a score, an fp8 element that is widened,
-    multiply: float = 1.15
-    score: float = 0.02
-    widen: float = 0.015
-    # and the barriers.
-    step: float = 150.0
-    # One warpgroup has no other to multiply during its softmax.
-    alone: float = 1.35
-    # As _STRAGGLER. Blocks that claim their items leave little to wait for.
-    straggler: float = 0.05
-
-
-_WGMMA = _WgmmaRates()
-# The skinny pipeline on an H100: the most that one block loads, and its start and its end.
-_SKINNY_BYTES_A_MICROSECOND, _SKINNY_BLOCK_MICROSECONDS = 1e5, 2.5
-# It does not balance sequences. If they may be longer than this, that costs it _STRAGGLER.
-_SHORT_KEYS = 4096
+# As _STRAGGLER, for wgmma. Blocks that claim their items leave little to wait for.
+_WGMMA_STRAGGLER = 0.05
+# The skinny pipeline does not balance sequences. This is the fraction that it is expected to lose
+# if they may be longer than so many keys.
+_UNBALANCED, _SHORT_KEYS = 0.12, 4096
 
 
 def _resident_blocks(c: AttentionConfig) -> int:
@@ -73,15 +57,21 @@ def _step_microseconds(c: AttentionConfig) -> float:
     return float(cycles / (c.target.gigahertz * 1e3))
 
 
-def _mean_keys(c: AttentionConfig, p: Any, s: Settings) -> Number:
-    """The keys that a row tile goes through."""
+def _load(c: AttentionConfig, p: Any, run: Run) -> Load:
+    s = settings(c, p, run)
     keys = where(
         p.form == PACKED, minimum(p.k_tokens / maximum(p.batch, 1), s.longest_k), s.longest_k
     )
     tokens = minimum(c.tile.m / s.packed_heads, s.longest_q)
     right = where(p.causal, 0, where(p.window_right < 0, keys, p.window_right))
     hidden = maximum(minimum(s.longest_q, keys) - tokens - right, 0) / 2
-    return minimum(keys - hidden, where(p.window_left < 0, keys, p.window_left + right + tokens))
+    most = minimum(keys, where(p.window_left < 0, keys, p.window_left + right + tokens))
+    mean, columns = minimum(keys - hidden, most), p.head_dim + p.v_dim
+    queries = where(p.form == DENSE, p.batch * p.max_seqlen_q, p.q_tokens)
+    traffic = bytes_of(p.batch * mean * p.kv_heads * columns, c.dtypes.kv)
+    traffic += bytes_of(queries * p.heads * columns, c.dtypes.q)
+    items = s.all_row_tiles * (p.heads // s.packed_heads) * run.k_batch
+    return Load(s, items, mean, most, traffic / 1e6)
 
 
 class _Compute(NamedTuple):
@@ -103,57 +93,43 @@ def _portable_compute(c: AttentionConfig, run: Run, blocks: Number, keys: Number
     return _Compute(busy, _STRAGGLER * keys / c.tile.n * alone, room)
 
 
-def _wgmma_compute(c: AttentionConfig, p: Any, run: Run, items: Number, keys: Number) -> _Compute:
-    scores, columns = c.tile.m * c.tile.n, c.head_dim + c.v_dim
-    cycles = 2 * scores * columns / c.target.f16_rate * _WGMMA.multiply
-    cycles = (cycles + scores * _WGMMA.score + _WGMMA.step) * (
-        _WGMMA.alone if c.waves.m == 1 else 1
-    )
-    cycles += c.tile.n * columns * _WGMMA.widen * (c.dtypes.kv != c.dtypes.q)
-    step = cycles / (c.target.gigahertz * 1e3)
-    # Each edge of a mask wastes half a tile on average, and an item's start and end take a step.
-    edges = (p.causal | (p.window_right >= 0)) + (p.window_left >= 0)
-    tiles = where(edges, keys / c.tile.n + edges / 2, ceil_div(keys, c.tile.n))
-    busy = ceil_div(items, run.compute_units) * (maximum(tiles / run.k_batch, 1) + 1) * step
-    return _Compute(busy, _WGMMA.straggler * tiles * step, run.compute_units)
-
-
-def _skinny_compute(c: AttentionConfig, run: Run, blocks: Number, keys: Number) -> _Compute:
-    loaded = bytes_of(c.tile.n * (c.head_dim + c.v_dim), c.dtypes.kv)
-    step = max(loaded / _SKINNY_BYTES_A_MICROSECOND, _TRIP_MICROSECONDS / c.stages)
-    block = ceil_div(keys, c.tile.n * run.k_batch) * step + _SKINNY_BLOCK_MICROSECONDS
-    room = resident_clusters(run.compute_units, run.k_batch) * run.k_batch
-    return _Compute(ceil_div(blocks, room) * block, 0, room)
-
-
-def estimate(c: AttentionConfig, p: Any, run: Run) -> Estimate:
-    """The time that the instance `c` should take for the problem's fields `p`, in that `run`."""
-    s = settings(c, p, run)
-    keys = _mean_keys(c, p, s)
-    blocks = s.all_row_tiles * (p.heads // s.packed_heads) * run.k_batch
+def _compute(c: AttentionConfig, p: Any, run: Run, load: Load, rates: Rates) -> _Compute:
     if c.is_wgmma:
-        busy, straggler, room = _wgmma_compute(c, p, run, blocks, keys)
-    else:
-        compute = _skinny_compute if c.is_skinny else _portable_compute
-        busy, straggler, room = compute(c, run, blocks, keys)
-    columns = p.head_dim + p.v_dim
-    tokens = where(p.form == DENSE, p.batch * p.max_seqlen_q, p.q_tokens)
-    traffic = bytes_of(p.batch * keys * p.kv_heads * columns, c.dtypes.kv)
-    traffic += bytes_of(tokens * p.heads * columns, c.dtypes.q)
-    rate = bytes_per_microsecond(c.target)
+        busy, row_tile = hopper_cost.wgmma_busy(c, p, run, load, rates)
+        return _Compute(busy, _WGMMA_STRAGGLER * row_tile, run.compute_units)
+    if c.is_skinny:
+        busy = hopper_cost.skinny_busy(c, p, run, load, rates)
+        return _Compute(busy, 0, hopper_cost.skinny_room(run))
+    found = _portable_compute(c, run, load.items, load.keys)
+    factor = rates.portable if c.target.family == "hopper" else 1
+    return found._replace(busy=found.busy * factor)
 
-    is_split, varies = run.k_batch > 1, p.form != DENSE
-    combine = 2 * partial_bytes(c, p, s) / rate + run.k_batch * _COMBINE_MICROSECONDS_A_SLICE
+
+def _amd_microseconds(c: AttentionConfig, p: Any, run: Run, load: Load, busy: Number) -> Number:
+    rate, is_split = bytes_per_microsecond(c.target), run.k_batch > 1
+    combine = 2 * partial_bytes(c, p, load.s) / rate + run.k_batch * _COMBINE_MICROSECONDS_A_SLICE
+    start = LAUNCH_MICROSECONDS * (1 + (p.form != DENSE) + is_split) + is_split * combine
+    return overlapped(busy, load.megabytes * 1e6 / rate, start)
+
+
+def estimate(c: AttentionConfig, p: Any, run: Run, rates: Rates = FITTED) -> Estimate:
+    """The time that the instance `c` should take for the problem's fields `p`, in that `run`.
+
+    The `rates` are for Hopper.
+    """
+    load, varies = _load(c, p, run), p.form != DENSE
+    busy, straggler, room = _compute(c, p, run, load, rates)
+    if c.target.family == "hopper":
+        microseconds = hopper_cost.microseconds(c, p, run, load, busy, rates)
+    else:
+        microseconds = _amd_microseconds(c, p, run, load, busy)
     may_differ = varies & (p.batch > 1)
     if c.is_skinny:
-        microseconds = overlapped(busy, traffic / rate, LAUNCH_MICROSECONDS)
-        microseconds *= 1 + _STRAGGLER * (may_differ & (keys > _SHORT_KEYS))
+        microseconds *= 1 + _UNBALANCED * (may_differ & (load.keys > _SHORT_KEYS))
     else:
-        start = LAUNCH_MICROSECONDS * (1 + varies + is_split)
-        start += where(is_split, combine, straggler * may_differ)
-        microseconds = overlapped(busy, traffic / rate, start)
-    is_wanted = (blocks <= _ENOUGH_ROUNDS * room) | (varies & (run.k_batch <= 2))
+        microseconds += straggler * (may_differ & (run.k_batch == 1))
+    is_wanted = (load.items <= _ENOUGH_ROUNDS * room) | (varies & (run.k_batch <= 2))
     return Estimate(
         microseconds * (1 + MASK_SHARE * sum(c.switches.values())),
-        c.split_keys and is_wanted & (run.k_batch <= keys / c.tile.n),
+        c.split_keys and is_wanted & (run.k_batch <= load.keys / c.tile.n),
     )

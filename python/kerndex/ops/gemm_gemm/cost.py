@@ -25,22 +25,23 @@ _CACHE_BYTES_PER_CYCLE = 40
 class Rates(NamedTuple):
     """The wgmma kernel's, fitted on an H100 by benchmarks/cost_model.py. In microseconds."""
 
-    launch: Number = 2.84
-    # A tile of C: a fixed part, and a megabyte of it.
-    tile: Number = 0.581
-    store: Number = 6.81
+    launch: Number = 3.16
+    # A tile of C: a fixed part, a million of its sums, and a megabyte that is stored.
+    tile: Number = 0.468
+    sums: Number = 30.2
+    store: Number = 4.73
     # A tile of S: a million multiply-adds, and a million activations by a lone warpgroup.
-    multiply: Number = 0.294
-    activation: Number = 20.9
+    multiply: Number = 0.276
+    activation: Number = 17.6
     # A megabyte that wgmma reads from shared memory, and that TMA delivers to a block.
-    shared_read: Number = 0.66
-    load: Number = 5.9
+    shared_read: Number = 0.661
+    load: Number = 4.55
     # A load's latency, and what is added if each tile of S loads A again.
-    latency: Number = 0.473
+    latency: Number = 1.05
     reload: Number = 0.1
     # A megabyte through L2, and from HBM.
-    cache: Number = 0.123
-    memory: Number = 0.433
+    cache: Number = 0.122
+    memory: Number = 0.438
 
 
 FITTED = Rates()
@@ -80,7 +81,8 @@ def _wgmma_microseconds(
     waiting = s.k_tiles / c.stages * (rates.latency + reloads * rates.reload)
     step = slowest(working, loaded * rates.load, waiting)
     stored = bytes_of(c.tile.m * minimum(c.tile_o, p.o), c.dtypes.c) / 1e6
-    block = rounds * (s.n_tiles * step + rates.tile + stored * rates.store)
+    finishing = rates.tile + c.tile.m * c.tile_o / 1e6 * rates.sums + stored * rates.store
+    block = rounds * (s.n_tiles * step + finishing)
     cached = tiles_of_c(s, p) * s.n_tiles * loaded / c.cluster.m
     return rates.launch + slowest(block, cached * rates.cache, megabytes * rates.memory)
 

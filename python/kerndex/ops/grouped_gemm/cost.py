@@ -13,40 +13,40 @@ from kerndex.pipeline.launch import resident_clusters
 
 # The next kernel to start is a small one, so leaving half of the chip empty gains nothing.
 _BATCH_RATES = wgmma_cost.FITTED._replace(crowded_launch=0)
-# In standard deviations, the mean rows of each fifth of the groups.
-_FIFTHS = (-1.4, -0.53, 0, 0.53, 1.4)
+# In standard deviations, the mean rows of each tenth of the groups.
+_TENTHS = (-1.75, -1.04, -0.68, -0.39, -0.13, 0.13, 0.39, 0.68, 1.04, 1.75)
 
 
 class Rates(NamedTuple):
     """For 16 bits on wgmma, fitted on an H100 by benchmarks/cost_model.py. In microseconds."""
 
     # The kernel that writes the table, and the main one.
-    launch: Number = 8.5
+    launch: Number = 8.29
     # An output tile: finding its group, and a megabyte stored by TMA and by element.
-    tile: Number = 1.11
-    store: Number = 20.6
-    swapped_store: Number = 237.0
+    tile: Number = 1.12
+    store: Number = 23.6
+    swapped_store: Number = 345.0
     # The fraction of that which ping-pong does not hide.
-    unhidden: Number = 0.12
+    unhidden: Number = 0.29
     # In a tile of K: a million multiply-adds, and a megabyte that wgmma reads and TMA delivers.
-    multiply: Number = 0.306
-    shared_read: Number = 0.8
-    load: Number = 8.43
+    multiply: Number = 0.253
+    shared_read: Number = 0.799
+    load: Number = 6.91
     # A load's latency, and what an L2 miss adds to it.
-    latency: Number = 0.452
-    miss: Number = 0.485
+    latency: Number = 0.682
+    miss: Number = 1.48
     # A million multiply-adds at the power limit, a megabyte from L2, and one from HBM.
-    power: Number = 0.389
-    cache: Number = 0.0982
-    memory: Number = 0.324
+    power: Number = 0.379
+    cache: Number = 0.0918
+    memory: Number = 0.323
     # The fraction of B that each further row of tiles reads from HBM again; more in a cluster.
-    reread: Number = 0.0215
-    cluster_reread: Number = 0.316
-    # The odds that a last wave with few tiles takes as long as a full one.
-    last_wave: Number = 7.36
+    reread: Number = 0.0111
+    cluster_reread: Number = 0.205
+    # The odds of as many tiles as one standard deviation above the mean.
+    overflow: Number = 0.261
     # Split-K's second kernel: a fixed part, and a megabyte of partial sums.
-    reduction: Number = 3.61
-    partials: Number = 1.02
+    reduction: Number = 3.09
+    partials: Number = 0.957
 
 
 FITTED = Rates()
@@ -71,12 +71,16 @@ def estimate(c: GroupedGemmConfig, p: Any, run: Run, rates: Rates = FITTED) -> E
 
 def _microseconds(c: GroupedGemmConfig, p: Any, run: Run, rates: Rates) -> Number:
     (m, n, k), groups, cluster = c.tile, p.busy_groups, c.cluster.m * c.cluster.n
-    sizes = [maximum(p.typical_m + own * root(p.typical_m), 1) for own in _FIFTHS]
+    sizes = [maximum(p.typical_m + own * root(p.typical_m), 1) for own in _TENTHS]
     down = sum(ceil_div(own, m * c.cluster.m) for own in sizes) / len(sizes)
     across, k_tiles = ceil_div(p.typical_n, n * c.cluster.n), ceil_div(p.typical_k, k)
     tiles, steps = groups * down * across, ceil_div(k_tiles, run.k_batch)
-    waves = tiles * run.k_batch / resident_clusters(run.compute_units, cluster)
-    waves = ((waves + 0.999) // 1 * rates.last_wave + maximum(waves, 1)) / (rates.last_wave + 1)
+    # Chance decides how many groups need a further row of tiles, and so whether a wave overflows.
+    further = down - down // 1
+    unlucky = tiles + root(groups * further * (1 - further)) * across
+    share = run.k_batch / resident_clusters(run.compute_units, cluster)
+    waves, more = (maximum((own * share + 0.999) // 1, 1) for own in (tiles, unlucky))
+    waves += rates.overflow * (more - waves)
 
     multiplies, read = wgmma_cost.step_work(c, m * n, c.wgmma_width)
     waiting = (rates.latency + rates.miss / down) / (c.stages - 1)

@@ -9,6 +9,7 @@ import numpy as np
 
 from kerndex.dtypes import FLOATS, Array
 from kerndex.formula import Number
+from kerndex.ops.rowwise import cost
 from kerndex.ops.rowwise.base import (
     RowwiseConfig,
     RowwiseOp,
@@ -64,6 +65,7 @@ class ActAndMulOp(RowwiseOp):
     problem = ActAndMul
     template = "rowwise/act_and_mul.hip.j2"
     inputs_per_result = 2
+    rates = cost.ACT_AND_MUL
 
     def values(self, problem: ActAndMul, x: Array, /) -> tuple[Array, Array]:
         gate, up = (x[:, 0::2], x[:, 1::2]) if problem.interleaved else np.split(x, 2, axis=-1)

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
-from kerndex.config import Fault
+from kerndex.config import Estimate, Fault, Run
 from kerndex.dtypes import FLOATS, Array, bytes_of
 from kerndex.formula import Number, ceil_div, maximum, minimum, where
 from kerndex.ops.base import NO_SUMS, Case, Expected, Order
+from kerndex.ops.rowwise import cost
 from kerndex.ops.streaming import StreamingConfig, StreamingOp, power_of_two_from
 from kerndex.pipeline.accuracy import ROWS
 from kerndex.pipeline.quantization import (
@@ -104,6 +105,7 @@ class RowwiseOp(StreamingOp):
     exports = (Quantized,)
     # The elements of x that make one of the result.
     inputs_per_result: ClassVar[int]
+    rates: ClassVar[cost.Rates]
 
     @abstractmethod
     def values(self, problem: Any, x: Array, /) -> tuple[Array, Array]:
@@ -144,11 +146,32 @@ class RowwiseOp(StreamingOp):
     def workspace_bytes(self, c: RowwiseConfig, p: Any, /) -> Number:
         return 4 * self.compute(c, p)[-1]
 
+    def _pieces_and_trips(self, c: RowwiseConfig, p: Any) -> tuple[Number, Number]:
+        """The pieces that a thread stores, and how often it loads one."""
+        _, pieces, by_row, _, maxima = self.compute(c, p)
+        pieces = where(by_row, maximum(pieces, 1), 1)
+        return pieces, 2 * pieces - 1 + (maxima > 0)
+
     def run_bytes(self, c: RowwiseConfig, p: Any, /) -> Number:
-        pieces = where(c.quantized * (p.span == _ROW), maximum(self.compute(c, p)[1], 1), 1)
-        reads = 2 * pieces - 1 + (p.span == _TENSOR) * (p.scale == 0)
+        pieces, trips = self._pieces_and_trips(c, p)
         read = bytes_of(self.inputs_per_result * c.run_length, c.dtype)
-        return reads * read + pieces * bytes_of(c.run_length, c.dtypes.out)
+        return trips * read + pieces * bytes_of(c.run_length, c.dtypes.out)
+
+    def estimate(
+        self, c: RowwiseConfig, p: Any, run: Run, rates: cost.Rates | None = None, /
+    ) -> Estimate:
+        team, _, by_row, blocks, maxima = self.compute(c, p)
+        work = cost.Work(
+            blocks,
+            maxima,
+            by_row,
+            where(by_row, minimum(p.m * team, c.threads), c.threads),
+            *self._pieces_and_trips(c, p),
+            c.runs * self.run_bytes(c, p),
+            bytes_of(p.m * p.n * self.inputs_per_result, c.dtype),
+            bytes_of(p.m * p.n, c.dtypes.out),
+        )
+        return Estimate(cost.microseconds(c, run, work, rates or self.rates))
 
     def summation_order(self, c: RowwiseConfig, p: Any, k_batch: int, /) -> Order:
         if p.span == "tensor" and not p.scale:

@@ -11,6 +11,7 @@ from kerndex.dtypes import FLOATS, Array
 from kerndex.errors import ArgumentError
 from kerndex.formula import Number, where
 from kerndex.ops.base import Case, Expected
+from kerndex.ops.rowwise import cost
 from kerndex.ops.rowwise.base import (
     RowwiseConfig,
     RowwiseOp,
@@ -65,6 +66,7 @@ class QuantizeOp(RowwiseOp):
     problem = Quantize
     template = "rowwise/quantize.hip.j2"
     inputs_per_result = 1
+    rates = cost.QUANTIZE
 
     def values(self, problem: Quantize, x: Array, /) -> tuple[Array, Array]:
         return x, np.zeros_like(x)

@@ -1,0 +1,111 @@
+"""How long an instance of act_and_mul or quantize should take."""
+
+from typing import Any, NamedTuple
+
+from kerndex.config import Run
+from kerndex.formula import Number, ceil_div, maximum, minimum, root
+
+_ELEMENTWISE_SLOWDOWN = 16
+# A tensor of so many megabytes seldom lies in L2 when its kernel starts.
+_COLD_MEGABYTES = 1
+
+
+class Rates(NamedTuple):
+    """Fitted on an H100 by benchmarks/cost_model.py. Times are in microseconds."""
+
+    launch: Number = 0.6
+    # A thread's trip to L2, what a miss adds to it, and each value that the thread holds.
+    trip: Number = 0.2
+    miss: Number = 0.2
+    value: Number = 0.005
+    # A compute unit's time for a thousand threads: to start them, for each run that they load, and
+    # for each value that they load and that they quantise.
+    start: Number = 0.1
+    run: Number = 0.05
+    load: Number = 0.01
+    quantize: Number = 0.02
+    # The same for a block's start, and for a megabyte through the compute unit.
+    block: Number = 0.02
+    unit: Number = 10.0
+    # For a scale by tensor: the first kernel's launch, each of its trips, and what a block of the
+    # second spends on the maxima.
+    first_launch: Number = 1.0
+    first_trip: Number = 0.4
+    maxima: Number = 0.05
+    # The fraction of the bandwidth that blocks of 128 threads lose, and threads with a further run
+    # where no row is reduced.
+    small_block: Number = 0.02
+    further_run: Number = 0.02
+    # The factor on the target's memory bandwidth, and the share of a second read that misses L2.
+    bandwidth: Number = 0.95
+    reread: Number = 0.2
+    # The weight of a block's latency, and of a compute unit's rate, beside memory's.
+    waiting: Number = 0.6
+    issuing: Number = 0.8
+
+
+ACT_AND_MUL = Rates(
+    launch=0.589, trip=0.186, miss=0.357, value=0.023, start=0.0495, run=0.0343, load=0.011,
+    quantize=0.00348, block=0.00117, unit=68.5, first_launch=0.253, first_trip=0.569, maxima=0.268,
+    small_block=0.00685, further_run=0.0938, bandwidth=1.1, reread=0.504, waiting=1.14,
+    issuing=0.105,
+)  # fmt: skip
+QUANTIZE = Rates(
+    launch=0.807, trip=0.188, miss=0.234, value=0.00822, start=0.501, run=0.248, load=0.00255,
+    quantize=0.0263, block=0.0143, unit=1.4, first_launch=0.253, first_trip=0.569, maxima=0.268,
+    small_block=0.0199, further_run=0.0497, bandwidth=0.991, reread=0.441, waiting=0.769,
+    issuing=0.493,
+)  # fmt: skip
+
+
+class Work(NamedTuple):
+    """What an instance does for a problem."""
+
+    blocks: Number
+    # Those of a first kernel, which finds the largest value for a scale by tensor; or 0.
+    first_blocks: Number
+    by_row: Number
+    # The threads of a block that have a row, and the pieces that each goes through.
+    threads: Number
+    pieces: Number
+    # The loads that a thread makes one after another, and all the bytes that it moves.
+    trips: Number
+    thread_bytes: Number
+    # Of the whole tensors.
+    read_bytes: Number
+    written_bytes: Number
+
+
+def microseconds(c: Any, run: Run, work: Work, rates: Rates) -> Number:
+    """The time of that `work` of the instance `c`, in that `run`, by the fitted `rates`.
+
+    It is the slowest of memory, a compute unit's own rate, and the latency of each block in turn.
+    """
+    values = c.runs * c.run_length
+    rereads = (work.trips / work.pieces - 1) * rates.reread
+    megabytes = (work.read_bytes * (1 + rereads) + work.written_bytes) / 1e6
+    lost = rates.small_block * 128 / c.threads + rates.further_run * (c.runs - 1) * (
+        1 - work.by_row
+    )
+    memory = megabytes * (1 + lost) / (c.target.terabytes_a_second * rates.bandwidth)
+
+    trip = rates.trip + rates.miss * minimum(megabytes / _COLD_MEGABYTES, 1) + values * rates.value
+    resident = 2 * c.resident_blocks if values <= 16 else c.resident_blocks
+    waiting = maximum(work.blocks / (run.compute_units * resident), 1) * work.trips * trip
+
+    a_thread = rates.start + work.trips * (c.runs * rates.run + values * rates.load)
+    a_thread += work.pieces * values * c.quantized * rates.quantize
+    a_thread += work.thread_bytes * (rates.unit / 1e3)
+    has_first = work.first_blocks > 0
+    a_block = rates.block + work.threads / 1e3 * a_thread + has_first * rates.maxima
+    issuing = ceil_div(work.blocks, run.compute_units) * a_block
+
+    limit = root(
+        memory * memory + rates.waiting * waiting * waiting + rates.issuing * issuing * issuing
+    )
+    first = (
+        rates.first_launch + ceil_div(work.blocks, maximum(work.first_blocks, 1)) * rates.first_trip
+    )
+    return (
+        rates.launch + has_first * first + limit * (_ELEMENTWISE_SLOWDOWN if c.vector == 1 else 1)
+    )
