@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from kerndex.config import Fault, Run
-from kerndex.formula import Number, Rule, maximum, where
+from kerndex.formula import Number, Rule, ceil_div, maximum, where
 from kerndex.keys import Integer, key
 from kerndex.limits import MAX_EXTENT
 from kerndex.targets import Target
@@ -12,6 +12,8 @@ from kerndex.targets import Target
 _MAX_THREADS = 1024
 MAX_CLUSTER = 8
 _SMS_PER_GPC = 16
+# The shared memory that CUDA takes for each block, and the step in which it hands that out.
+_RESERVED_BYTES, _GRANULE_BYTES = 1024, 128
 
 
 def block_size_key() -> Any:
@@ -56,6 +58,16 @@ def no_split_k_rule(run: Run) -> Rule:
     return Rule(
         "limit", run.k_batch == 1, f"k_batch is {run.k_batch}, but the activation needs all of K"
     )
+
+
+def fair_shared_bytes(target: Target, blocks: Number, compute_units: Number) -> Number:
+    """The least shared memory that keeps an SM of the `target` to its share of so many `blocks`.
+
+    With PDL, blocks start wherever there is room first, and so crowd onto a few of the
+    `compute_units`.
+    """
+    share = maximum(ceil_div(blocks, compute_units), 1)
+    return (target.shared_bytes + _RESERVED_BYTES) // (share + 1) + _GRANULE_BYTES - _RESERVED_BYTES
 
 
 def resident_clusters(compute_units: Number, blocks: Number) -> Number:

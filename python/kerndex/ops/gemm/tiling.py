@@ -11,16 +11,12 @@ from kerndex.ops.gemm.config import DIMENSIONS, REDUCE_THREADS, GemmConfig
 from kerndex.pipeline.access import MatrixView, matrix_view
 from kerndex.pipeline.block_gemm import MAX_STAGES, Operand
 from kerndex.pipeline.functors import PASS_THROUGH
-from kerndex.pipeline.launch import resident_clusters
+from kerndex.pipeline.launch import fair_shared_bytes, resident_clusters
 
 # Workspace rows start on a cache line, and hold the widest vector that reaches their end.
 _PITCH_BYTES = 128
 # A third of an H100's L2.
 _PREFETCHED_BYTES = 16e6
-# The shared memory that CUDA takes for each block.
-_RESERVED_BYTES = 1024
-# The step in which it hands shared memory out.
-_GRANULE_BYTES = 128
 
 
 def partials_pitch(n: Number) -> Number:
@@ -248,17 +244,12 @@ class Tiling:
 
     @property
     def launched_shared_bytes(self) -> Number:
-        """The dynamic shared memory of a block, which may be more than it uses.
-
-        With PDL, blocks start wherever there is room first, and so crowd onto some SMs. That slows
-        FMA kernels, so there a block asks for enough to keep its SM to a fair share of blocks.
-        """
+        """A block's dynamic shared memory. FMA blocks ask for more, as crowding slows them."""
         c = self.c
         if not c.is_hopper_fma:
             return c.shared_bytes
-        share = maximum(ceil_div(self.items, self.run.compute_units), 1)
-        too_much = (c.target.shared_bytes + _RESERVED_BYTES) // (share + 1) + _GRANULE_BYTES
-        return maximum(c.shared_bytes, too_much - _RESERVED_BYTES)
+        fair = fair_shared_bytes(c.target, self.items, self.run.compute_units)
+        return maximum(c.shared_bytes, fair)
 
     def repack_pitch(self, operand: Operand) -> Number:
         """The row pitch of the `operand`'s copy in the workspace; 0 if TMA reads the original."""

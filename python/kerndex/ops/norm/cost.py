@@ -7,6 +7,7 @@ from kerndex.dtypes import bits_of
 from kerndex.formula import Number, ceil_div, maximum, minimum, root
 from kerndex.limits import VECTOR_BYTES
 from kerndex.ops.norm.config import OPTIONAL, RmsNormConfig
+from kerndex.pipeline.launch import fair_shared_bytes
 from kerndex.pipeline.quantization import SPANS
 
 _UNUSED_OPTIONS = 0.5
@@ -81,6 +82,18 @@ def _bytes_read(c: RmsNormConfig, p: Any) -> Number:
     return bits_of(c.dtypes.x) // 8 + c.bits("residual") // 8 * (p.residual_type != 0)
 
 
+def _shared_bytes(c: RmsNormConfig, p: Any, run: Run) -> Number:
+    """A grid that takes over half of the card's room, and not all, is kept from crowding.
+
+    A smaller one gains more from starting beside the kernel before it.
+    """
+    if c.target.vendor != "nvidia":
+        return c.shared_bytes
+    grid, units = blocks(c, p), run.compute_units
+    crowds = (2 * grid > units * c.resident_blocks) & (grid <= units * (c.resident_blocks - 1))
+    return maximum(c.shared_bytes, crowds * fair_shared_bytes(c.target, grid, units))
+
+
 def arrange(c: RmsNormConfig, p: Any, run: Run) -> tuple[Number, Settings]:
     """The workspace's bytes and the launcher's settings, for the instance `c`, fields `p` and
     `run`.
@@ -94,8 +107,9 @@ def arrange(c: RmsNormConfig, p: Any, run: Run) -> tuple[Number, Settings]:
     ahead = minimum(in_flight // 2, maximum(fitting, 1))
     # A larger grid would be crowded onto some compute units by the blocks that wait for it.
     is_small = 2 * blocks(c, p) <= run.compute_units
+    shared_bytes = _shared_bytes(c, p, run)
     return 0, Settings(
-        blocks(c, p) * writes, sharing, c.threads, c.shared_bytes, ahead, span, is_small
+        blocks(c, p) * writes, sharing, c.threads, shared_bytes, ahead, span, is_small
     )
 
 
