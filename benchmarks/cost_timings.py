@@ -28,6 +28,8 @@ VERSION = 1
 # So many of the fastest are timed twice more, since a card's clock drifts.
 _FINALISTS = 5
 _MICROSECONDS_A_GRAPH, _MOST_LAUNCHES = 200, 128
+# MLA's values are so many columns of its keys.
+_MLA_VALUES = 512
 
 # An instance's id, and a k_batch.
 Candidate = tuple[str, int]
@@ -99,6 +101,8 @@ def measured(library: NativeLibrary, query: Query, chosen: list[Candidate]) -> T
     for name, values in op.structure(query.problem).items():
         for own in sets:
             own[name].copy_(torch.from_numpy(values.copy()))
+    for own in sets if op.name == "attention" and query.problem.v_dim == _MLA_VALUES else ():
+        own["v"] = own["k"][..., :_MLA_VALUES]
     size = max(own.workspace_bytes for own in choices.values())
     workspace = torch.empty(size + 1, dtype=torch.int8, device="cuda")
     addresses = [nested({name: own.data_ptr() for name, own in each.items()}) for each in sets]

@@ -98,8 +98,19 @@ def _merge(random: Random) -> Any:
     return kerndex.MergeAttention(tokens, heads, random.choice([64, 128]), "bf16")
 
 
+def _latent(random: Random) -> Any:
+    """MLA's decode. v has k's strides, since it is a view of k."""
+    batch, keys = _extent(random, 1, 128), _extent(random, 128, 32768, 64)
+    sizes = batch, random.choice([1, 1, 2]), keys, random.choice([16, 32, 64, 128]), 576
+    options: dict[str, Any] = {"kv_heads": 1, "form": "paged", "page_size": 64, "causal": True}
+    options["storage"] = {"v": {"batch": 64 * 576, "token": 576, "head": 576}}
+    return batch * keys < 3e5 and kerndex.Attention(*sizes, "bf16", **options)
+
+
 def _attention(random: Random) -> Any:
-    """Half decode, a sixth take a chunk of queries, and the rest are whole prefills."""
+    """An eighth are MLA. Of the rest half decode, a sixth take a chunk, and a third prefill."""
+    if random.random() < 1 / 8:
+        return _latent(random)
     batch, keys = _extent(random, 1, 128), _extent(random, 128, 32768, 16)
     kv_heads, group = random.choice([1, 2, 4, 8, 8]), random.choice([1, 4, 4, 7, 8])
     d = random.choice([64, 128, 128, 128, 256])

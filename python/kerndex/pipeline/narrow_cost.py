@@ -11,34 +11,34 @@ from kerndex.pipeline.cost import slowest
 class NarrowRates(NamedTuple):
     """Fitted on an H100 by benchmarks/cost_model.py. Times are in microseconds."""
 
-    launch: Number = 1.54
+    launch: Number = 1.51
     # One K tile in one block: a fixed part, a million multiply-adds, and a megabyte delivered.
-    step: Number = 0.00422
-    multiply: Number = 0.232
-    load: Number = 5.39
+    step: Number = 0.00396
+    multiply: Number = 0.222
+    load: Number = 4.71
     # To widen a million weights of 4 bits, and of 8.
-    nibbles: Number = 11.8
-    octets: Number = 28.4
+    nibbles: Number = 12.1
+    octets: Number = 24.1
     # The fraction that this adds with one warpgroup, whose latencies no other hides.
-    alone: Number = 0.314
+    alone: Number = 0.266
     # A load's latency.
-    latency: Number = 0.691
+    latency: Number = 1.03
     # A megabyte from HBM, and through L2.
-    memory: Number = 0.329
-    cache: Number = 0.0455
+    memory: Number = 0.33
+    cache: Number = 0.04
     # A million multiply-adds of the whole card, at the clock that its power allows.
-    power: Number = 0.00194
+    power: Number = 0.00204
     # The epilogue of one tile: a fixed part, and a million results by TMA and by element.
-    tile: Number = 0.47
-    store: Number = 94.7
-    element_store: Number = 236.0
+    tile: Number = 0.507
+    store: Number = 99.5
+    element_store: Number = 213.0
     # Split-K's sum in a cluster: a fixed part, each slice, and a million sums.
-    cluster_sum: Number = 0.84
-    cluster_slice: Number = 0.0623
-    cluster_sums: Number = 97.8
+    cluster_sum: Number = 0.863
+    cluster_slice: Number = 0.059
+    cluster_sums: Number = 99.5
     # The same through the workspace: a fixed part, and a megabyte.
     workspace_sum: Number = 1.73
-    workspace_bytes: Number = 0.487
+    workspace_bytes: Number = 0.48
 
 
 NARROW = NarrowRates()

@@ -10,60 +10,62 @@ from kerndex.ops.attention.tiling import PAGED, Settings, partial_bytes
 from kerndex.pipeline.cost import slowest
 from kerndex.pipeline.launch import MAX_CLUSTER, resident_clusters
 
+# Items count as unequal if their mean is under this share of the longest.
+_UNEQUAL = 0.8
+
 
 class Rates(NamedTuple):
     """Fitted on an H100 by benchmarks/cost_model.py. Times are in microseconds."""
 
     # A megabyte from HBM, and from L2; and the fraction added where few blocks share the former.
-    memory: Number = 0.313
-    cache: Number = 0.0321
-    uneven: Number = 0.0183
+    memory: Number = 0.3
+    cache: Number = 0.0363
+    uneven: Number = 0.00235
     # wgmma: its launch, and what a list of the work and a counter of claimed items add.
-    launch: Number = 4.62
-    listing: Number = 1.17
-    claiming: Number = 0.836
-    # In a step: a fixed part, a million multiply-adds, a million scores, and a million widened fp8.
-    step: Number = 0.0373
-    multiply: Number = 0.257
-    score: Number = 27.6
-    widen: Number = 6.04
-    # The fraction of the shorter of those two that other warpgroups do not hide, and a million
-    # scores where there is no other.
-    unhidden: Number = 0.775
-    lone_score: Number = 53.3
+    launch: Number = 4.42
+    listing: Number = 1.5
+    claiming: Number = 0.703
+    # In a step: a fixed part, a million widened fp8, a million multiply-adds, and a million scores.
+    step: Number = 0.0227
+    widen: Number = 4.8
+    multiply: Number = 0.27
+    score: Number = 29.0
+    # The fraction of the shorter of the last two that other warpgroups do not hide, and a million
+    # scores where there is no other warpgroup.
+    unhidden: Number = 0.814
+    lone_score: Number = 58.7
     # A megabyte that TMA delivers, each box of it, and a load's latency.
-    load: Number = 5.14
-    box: Number = 0.00791
-    latency: Number = 0.733
+    load: Number = 3.38
+    box: Number = 0.0061
+    latency: Number = 1.4
     # An item: a fixed part, and a million of its results, whole and as partial sums.
-    item: Number = 0.977
-    store: Number = 47.5
-    partial_store: Number = 277.0
-    # The fraction of its idle blocks' time that a last wave takes, if items are equal and if not.
-    last_wave: Number = 1.0
-    claimed_wave: Number = 0.571
+    item: Number = 0.931
+    store: Number = 46.3
+    partial_store: Number = 463.0
+    # The fraction of its idle blocks' time that a last wave takes, if the items are unequal.
+    claimed_wave: Number = 0.638
     # The kernel that adds the slices: a fixed part, each slice, a megabyte, and a thousand rows.
-    combine: Number = 1.93
-    combine_slice: Number = 0.0438
-    combine_bytes: Number = 0.758
-    combine_rows: Number = 0.204
+    combine: Number = 1.83
+    combine_slice: Number = 0.0276
+    combine_bytes: Number = 0.822
+    combine_rows: Number = 0.103
     # The skinny pipeline: its launch, a block's start, what pages add to it, and a cluster's sum.
-    skinny_launch: Number = 0.837
-    skinny_block: Number = 2.53
-    skinny_pages: Number = 0.33
-    skinny_sum: Number = 0.545
+    skinny_launch: Number = 0.929
+    skinny_block: Number = 2.57
+    skinny_pages: Number = 0.258
+    skinny_sum: Number = 0.504
     # What is added if the blocks leave the next launch no room to start beside them (PDL).
-    skinny_crowded: Number = 0.973
+    skinny_crowded: Number = 1.03
     # The fraction added where two clusters must share a GPC, and fill it.
-    skinny_full: Number = 0.0405
+    skinny_full: Number = 0.0287
     # In its step: a load's latency, a megabyte loaded, and a million elements, plain and of fp8.
-    skinny_latency: Number = 1.05
-    skinny_load: Number = 5.05
-    skinny_element: Number = 10.0
-    skinny_widen: Number = 11.6
+    skinny_latency: Number = 1.01
+    skinny_load: Number = 4.29
+    skinny_element: Number = 9.66
+    skinny_widen: Number = 12.1
     # The factor on the portable pipeline's round figures, and its launch.
-    portable: Number = 0.991
-    portable_launch: Number = 3.11
+    portable: Number = 0.996
+    portable_launch: Number = 3.26
 
 
 FITTED = Rates()
@@ -82,7 +84,7 @@ class Load(NamedTuple):
 
 
 def _key_megabytes(c: AttentionConfig, p: Any) -> Number:
-    return bytes_of(p.head_dim + p.v_dim, c.dtypes.kv) / 1e6
+    return bytes_of(p.head_dim + p.v_dim * (not c.shared_kv), c.dtypes.kv) / 1e6
 
 
 def _wgmma_step(c: AttentionConfig, p: Any, s: Settings, rates: Rates) -> Number:
@@ -109,7 +111,7 @@ def wgmma_busy(
     item = rates.item + results * where(run.k_batch > 1, rates.partial_store, rates.store)
     waves = load.items / run.compute_units
     idle = ceil_div(load.items, run.compute_units) - waves
-    waves += idle * where(mean < 0.8 * most, rates.claimed_wave, rates.last_wave)
+    waves += idle * where(mean < _UNEQUAL * most, rates.claimed_wave, 1)
     evenly = waves * (maximum(mean / run.k_batch, 1) * step + item)
     return maximum(evenly, ceil_div(most, run.k_batch) * step + item), mean * step
 

@@ -11,37 +11,37 @@ _COLD_MEGABYTES = 1
 
 
 class Rates(NamedTuple):
-    """Fitted on an H100 by benchmarks/cost_model.py. Times are in microseconds."""
+    """Fitted on an H100 by benchmarks/cost_model.py, and used for all targets. In microseconds."""
 
-    launch: Number = 0.6
+    launch: Number
     # A thread's trip to L2, what a miss adds to it, and each value that the thread holds.
-    trip: Number = 0.2
-    miss: Number = 0.2
-    value: Number = 0.005
+    trip: Number
+    miss: Number
+    value: Number
     # A compute unit's time for a thousand threads: to start them, for each run that they load, and
     # for each value that they load and that they quantise.
-    start: Number = 0.1
-    run: Number = 0.05
-    load: Number = 0.01
-    quantize: Number = 0.02
+    start: Number
+    run: Number
+    load: Number
+    quantize: Number
     # The same for a block's start, and for a megabyte through the compute unit.
-    block: Number = 0.02
-    unit: Number = 10.0
+    block: Number
+    unit: Number
     # For a scale by tensor: the first kernel's launch, each of its trips, and what a block of the
     # second spends on the maxima.
-    first_launch: Number = 1.0
-    first_trip: Number = 0.4
-    maxima: Number = 0.05
+    first_launch: Number
+    first_trip: Number
+    maxima: Number
     # The fraction of the bandwidth that blocks of 128 threads lose, and threads with a further run
     # where no row is reduced.
-    small_block: Number = 0.02
-    further_run: Number = 0.02
+    small_block: Number
+    further_run: Number
     # The factor on the target's memory bandwidth, and the share of a second read that misses L2.
-    bandwidth: Number = 0.95
-    reread: Number = 0.2
+    bandwidth: Number
+    reread: Number
     # The weight of a block's latency, and of a compute unit's rate, beside memory's.
-    waiting: Number = 0.6
-    issuing: Number = 0.8
+    waiting: Number
+    issuing: Number
 
 
 ACT_AND_MUL = Rates(
@@ -64,6 +64,7 @@ class Work(NamedTuple):
     blocks: Number
     # Those of a first kernel, which finds the largest value for a scale by tensor; or 0.
     first_blocks: Number
+    # Whether each row has a scale, and so one team of threads.
     by_row: Number
     # The threads of a block that have a row, and the pieces that each goes through.
     threads: Number
@@ -90,6 +91,7 @@ def microseconds(c: Any, run: Run, work: Work, rates: Rates) -> Number:
     memory = megabytes * (1 + lost) / (c.target.terabytes_a_second * rates.bandwidth)
 
     trip = rates.trip + rates.miss * minimum(megabytes / _COLD_MEGABYTES, 1) + values * rates.value
+    # Threads with few values need only half of the registers that they may take.
     resident = 2 * c.resident_blocks if values <= 16 else c.resident_blocks
     waiting = maximum(work.blocks / (run.compute_units * resident), 1) * work.trips * trip
 
