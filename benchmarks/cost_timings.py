@@ -101,8 +101,8 @@ def measured(library: NativeLibrary, query: Query, chosen: list[Candidate]) -> T
     for name, values in op.structure(query.problem).items():
         for own in sets:
             own[name].copy_(torch.from_numpy(values.copy()))
-    for own in sets if op.name == "attention" and query.problem.v_dim == _MLA_VALUES else ():
-        own["v"] = own["k"][..., :_MLA_VALUES]
+    if op.name == "attention" and query.problem.v_dim == _MLA_VALUES:
+        sets = [own | {"v": own["k"][..., :_MLA_VALUES]} for own in sets]
     size = max(own.workspace_bytes for own in choices.values())
     workspace = torch.empty(size + 1, dtype=torch.int8, device="cuda")
     addresses = [nested({name: own.data_ptr() for name, own in each.items()}) for each in sets]

@@ -85,9 +85,8 @@ def microseconds(c: Any, run: Run, work: Work, rates: Rates) -> Number:
     values = c.runs * c.run_length
     rereads = (work.trips / work.pieces - 1) * rates.reread
     megabytes = (work.read_bytes * (1 + rereads) + work.written_bytes) / 1e6
-    lost = rates.small_block * 128 / c.threads + rates.further_run * (c.runs - 1) * (
-        1 - work.by_row
-    )
+    lost = rates.small_block * 128 / c.threads
+    lost += rates.further_run * (c.runs - 1) * (1 - work.by_row)
     memory = megabytes * (1 + lost) / (c.target.terabytes_a_second * rates.bandwidth)
 
     trip = rates.trip + rates.miss * minimum(megabytes / _COLD_MEGABYTES, 1) + values * rates.value
@@ -105,9 +104,6 @@ def microseconds(c: Any, run: Run, work: Work, rates: Rates) -> Number:
     limit = root(
         memory * memory + rates.waiting * waiting * waiting + rates.issuing * issuing * issuing
     )
-    first = (
-        rates.first_launch + ceil_div(work.blocks, maximum(work.first_blocks, 1)) * rates.first_trip
-    )
-    return (
-        rates.launch + has_first * first + limit * (_ELEMENTWISE_SLOWDOWN if c.vector == 1 else 1)
-    )
+    limit *= _ELEMENTWISE_SLOWDOWN if c.vector == 1 else 1
+    first_trips = ceil_div(work.blocks, maximum(work.first_blocks, 1))
+    return rates.launch + has_first * (rates.first_launch + first_trips * rates.first_trip) + limit
