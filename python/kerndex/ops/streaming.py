@@ -20,7 +20,7 @@ _VECTORS = (1, 8, 16)
 # each eight elements; and the bandwidth that is lost for each further run.
 _LAUNCH_MICROSECONDS, _BLOCK_MICROSECONDS, _SERIAL_MICROSECONDS = 0.7, 0.003, 0.12
 _RUN_LOSS = 0.005
-_ELEMENTWISE_SLOWDOWN = 16
+ELEMENTWISE_SLOWDOWN = 16
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ class StreamingOp(SimpleOp):
         moved = maximum(config.runs * self.run_bytes(config, fields), least)
         rate = config.target.terabytes_a_second * 1e6 / run.compute_units
         block = config.threads * moved / rate + _BLOCK_MICROSECONDS
-        block *= _ELEMENTWISE_SLOWDOWN if config.vector == 1 else 1 + _RUN_LOSS * (config.runs - 1)
+        block *= ELEMENTWISE_SLOWDOWN if config.vector == 1 else 1 + _RUN_LOSS * (config.runs - 1)
         launch = _LAUNCH_MICROSECONDS + _SERIAL_MICROSECONDS * config.runs * config.run_length / 8
         # The last round's blocks share the whole bandwidth, and so add only a little.
         rounds = maximum(grids[self.kernels.index("main")] / run.compute_units + 0.1, 1)

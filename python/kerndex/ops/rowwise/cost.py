@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 from kerndex.config import Run
 from kerndex.formula import Number, ceil_div, maximum, minimum, root
+from kerndex.ops.streaming import ELEMENTWISE_SLOWDOWN
 
-_ELEMENTWISE_SLOWDOWN = 16
 # A tensor of so many megabytes seldom lies in L2 when its kernel starts.
 _COLD_MEGABYTES = 1
 
@@ -104,6 +104,6 @@ def microseconds(c: Any, run: Run, work: Work, rates: Rates) -> Number:
     limit = root(
         memory * memory + rates.waiting * waiting * waiting + rates.issuing * issuing * issuing
     )
-    limit *= _ELEMENTWISE_SLOWDOWN if c.vector == 1 else 1
+    limit *= ELEMENTWISE_SLOWDOWN if c.vector == 1 else 1
     first_trips = ceil_div(work.blocks, maximum(work.first_blocks, 1))
     return rates.launch + has_first * (rates.first_launch + first_trips * rates.first_trip) + limit
