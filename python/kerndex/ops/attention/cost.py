@@ -100,9 +100,7 @@ def _compute(c: AttentionConfig, p: Any, run: Run, load: Load, rates: Rates) -> 
     if c.is_skinny:
         busy = hopper_cost.skinny_busy(c, p, run, load, rates)
         return _Compute(busy, 0, hopper_cost.skinny_room(run))
-    found = _portable_compute(c, run, load.items, load.keys)
-    factor = rates.portable if c.target.family == "hopper" else 1
-    return found._replace(busy=found.busy * factor)
+    return _portable_compute(c, run, load.items, load.keys)
 
 
 def _amd_microseconds(c: AttentionConfig, p: Any, run: Run, load: Load, busy: Number) -> Number:

@@ -17,55 +17,53 @@ _UNEQUAL = 0.8
 class Rates(NamedTuple):
     """Fitted on an H100 by benchmarks/cost_model.py. Times are in microseconds."""
 
-    # A megabyte from HBM, and from L2; and the fraction added where few blocks share the former.
-    memory: Number = 0.3
-    cache: Number = 0.0363
-    uneven: Number = 0.00235
+    # A megabyte from HBM, and from L2.
+    memory: Number = 0.301
+    cache: Number = 0.0366
     # wgmma: its launch, and what a list of the work and a counter of claimed items add.
     launch: Number = 4.42
-    listing: Number = 1.5
-    claiming: Number = 0.703
+    listing: Number = 1.52
+    claiming: Number = 0.7
     # In a step: a fixed part, a million widened fp8, a million multiply-adds, and a million scores.
-    step: Number = 0.0227
-    widen: Number = 4.8
+    step: Number = 0.0222
+    widen: Number = 4.73
     multiply: Number = 0.27
     score: Number = 29.0
     # The fraction of the shorter of the last two that other warpgroups do not hide, and a million
     # scores where there is no other warpgroup.
-    unhidden: Number = 0.814
+    unhidden: Number = 0.815
     lone_score: Number = 58.7
     # A megabyte that TMA delivers, each box of it, and a load's latency.
-    load: Number = 3.38
-    box: Number = 0.0061
+    load: Number = 3.36
+    box: Number = 0.00607
     latency: Number = 1.4
     # An item: a fixed part, and a million of its results, whole and as partial sums.
     item: Number = 0.931
-    store: Number = 46.3
-    partial_store: Number = 463.0
+    store: Number = 46.0
+    partial_store: Number = 464.0
     # The fraction of its idle blocks' time that a last wave takes, if the items are unequal.
-    claimed_wave: Number = 0.638
+    claimed_wave: Number = 0.639
     # The kernel that adds the slices: a fixed part, each slice, a megabyte, and a thousand rows.
-    combine: Number = 1.83
-    combine_slice: Number = 0.0276
-    combine_bytes: Number = 0.822
-    combine_rows: Number = 0.103
+    combine: Number = 1.81
+    combine_slice: Number = 0.0277
+    combine_bytes: Number = 0.823
+    combine_rows: Number = 0.0981
     # The skinny pipeline: its launch, a block's start, what pages add to it, and a cluster's sum.
     skinny_launch: Number = 0.929
     skinny_block: Number = 2.57
-    skinny_pages: Number = 0.258
+    skinny_pages: Number = 0.262
     skinny_sum: Number = 0.504
     # What is added if the blocks leave the next launch no room to start beside them (PDL).
     skinny_crowded: Number = 1.03
     # The fraction added where two clusters must share a GPC, and fill it.
-    skinny_full: Number = 0.0287
+    skinny_full: Number = 0.0288
     # In its step: a load's latency, a megabyte loaded, and a million elements, plain and of fp8.
     skinny_latency: Number = 1.01
-    skinny_load: Number = 4.29
+    skinny_load: Number = 4.26
     skinny_element: Number = 9.66
     skinny_widen: Number = 12.1
-    # The factor on the portable pipeline's round figures, and its launch.
-    portable: Number = 0.996
-    portable_launch: Number = 3.26
+    # The portable pipeline's launch. The rest of its time has round figures.
+    portable_launch: Number = 3.24
 
 
 FITTED = Rates()
@@ -141,9 +139,7 @@ def microseconds(
     """All the time of the instance `c`, whose blocks are `busy` for so long with that `load`."""
     s, slices = load.s, run.k_batch
     cached = load.items / slices * load.keys * _key_megabytes(c, p)
-    idle = 1 - minimum(load.items / run.compute_units, 1)
-    memory = load.megabytes * rates.memory * (1 + rates.uneven * idle)
-    limit = slowest(busy, memory, cached * rates.cache)
+    limit = slowest(busy, load.megabytes * rates.memory, cached * rates.cache)
     if c.is_skinny:
         is_crowded = 2 * load.items > skinny_room(run)
         limit *= 1 + rates.skinny_full * (is_crowded & (slices == MAX_CLUSTER))
