@@ -12,6 +12,8 @@ bool fail(const char* format, ...) __attribute__((format(printf, 1, 2)));
 struct Grid {
   int64_t blocks, threads, shared_bytes;
   int64_t cluster = 1;
+  // Whether the blocks may start before the kernel ahead of them has ended (PDL).
+  bool starts_early = true;
 };
 
 // A batch of matrices for TMA, innermost dimension first. A box's rows are 32, 64 or 128 bytes,

@@ -129,8 +129,8 @@ bool load(const Instance& instance, void** kernels) {
 }
 
 bool launch(void* kernel, const Grid& grid, const void* arguments, void* stream) {
-  // The first attribute lets the kernel start early. It then waits in await_earlier_kernels().
-  LaunchAttribute attributes[] = {{kProgrammaticSerialization, {1}},
+  // A kernel that starts early waits in await_earlier_kernels().
+  LaunchAttribute attributes[] = {{kProgrammaticSerialization, {grid.starts_early}},
                                   {kClusterDimension, {unsigned(grid.cluster), 1, 1}}};
   const LaunchConfig config{{unsigned(grid.blocks), 1, 1},
                             {unsigned(grid.threads), 1, 1},

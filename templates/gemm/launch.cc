@@ -70,7 +70,7 @@ bool launch(const Problem& p, const Settings& s, void* const* tensors, char* wor
   args.partials_pitch = s.partials_pitch;
   if (!widen_scales(p, s, args.epilogue, workspace, queue)) return false;
   if (p.k_order && p.k && !gather(args, tensors[kKOrder], workspace, queue)) return false;
-  const Grid grid{s.blocks, s.threads, s.shared_bytes, s.cluster};
+  const Grid grid{s.blocks, s.threads, s.shared_bytes, s.cluster, !s.serialized};
   if (!(s.a_box_rows ? launch_hopper(args, s, grid, workspace, queue)
                      : queue.launch(kMain, grid, args)))
     return false;

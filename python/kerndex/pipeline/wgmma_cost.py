@@ -101,6 +101,11 @@ class Rates(NamedTuple):
     workspace_block: Number = 0.00141
     # What a megabyte of results adds to memory's time, with ping-pong.
     alternate_stores: Number = 0.1
+    # A launch without PDL: its start, and the fractions by which its blocks' places speed up their
+    # reads of L2 and their GPC's.
+    serialized_launch: Number = 0.9
+    serialized_cache: Number = 0.2
+    serialized_merged: Number = 0.3
 
 
 FITTED = Rates()

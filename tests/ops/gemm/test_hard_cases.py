@@ -156,6 +156,18 @@ def test_an_input_past_4_gib_is_right(gpu, k):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize(("m", "n"), [(512, 2112), (585, 1544), (1089, 520)])
+def test_one_long_wave_reads_what_the_product_before_it_wrote(gpu, m, n):
+    x, w, b = gpu.integers(m, 8), gpu.integers(11008, 8).T, gpu.integers(n, 11008).T
+    exact = product(product(x, w), b)
+    for choice in gpu.lib.explain(kerndex.Gemm(m, n, 11008, "bf16"), k_batch=1).ranking:
+        a = gpu.lib.gemm(x, w, out=gpu.full((m, 11008), NAN))
+        assert torch.equal(gpu.lib.gemm(a, b, instance=choice.instance.id), exact), (
+            choice.instance.id
+        )
+
+
+@pytest.mark.gpu
 @pytest.mark.parametrize("k_batch", [4, 16])
 def test_a_captured_split_k_replays_over_a_dirty_workspace(gpu, k_batch):
     a, b, out = gpu.normal(4, 4096), gpu.normal(512, 4096).T, gpu.full((4, 512), NAN)

@@ -41,6 +41,32 @@ def test_no_band_of_rows_is_much_shorter_than_the_others(tmp_path):
         assert GEMM.arrange(instance.config, fields, Run(1, 132))[1].band_rows == rows
 
 
+@pytest.mark.parametrize(
+    ("sizes", "k_batch", "serialized", "cluster"),
+    [
+        ((512, 512, 14336), 1, True, 1),
+        # Too short a K, two waves, two rows of tiles, half of the card, and split-K.
+        ((512, 512, 4096), 1, False, 2),
+        ((512, 1024, 14336), 1, False, 2),
+        ((128, 2048, 14336), 1, False, 2),
+        ((512, 256, 14336), 1, False, 1),
+        ((512, 256, 28672), 2, False, 2),
+    ],
+)
+def test_one_long_wave_starts_on_an_idle_card(tmp_path, sizes, k_batch, serialized, cluster):
+    (instance,) = kerndex.ManifestRegistry(written(tmp_path / "m.yaml", MANIFEST)).instances()
+    fields = GEMM.encode(kerndex.Gemm(*sizes, "bf16"))
+    _, settings = GEMM.arrange(instance.config, fields, Run(k_batch, 132))
+    assert (settings.serialized, settings.cluster) == (serialized, cluster)
+
+
+def test_a_serialized_launch_gives_each_gpc_a_square_of_c(tmp_path):
+    text = MANIFEST.replace("64x32x", "64x64x")
+    (instance,) = kerndex.ManifestRegistry(written(tmp_path / "m.yaml", text)).instances()
+    fields = GEMM.encode(kerndex.Gemm(1024, 512, 14336, "bf16"))
+    assert GEMM.arrange(instance.config, fields, Run(1, 132))[1].band_rows == 4
+
+
 @pytest.mark.parametrize(("tiles", "share"), [(100, 1), (242, 2), (396, 3)])
 def test_an_sm_has_room_for_only_its_share_of_f32_blocks(tmp_path, tiles, share):
     entry = "f32, tile: 64x64x16, waves: 2x2, wave_tile: 4x8x1}\n"

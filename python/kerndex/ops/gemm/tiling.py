@@ -17,6 +17,10 @@ from kerndex.pipeline.launch import fair_shared_bytes, resident_clusters
 _PITCH_BYTES = 128
 # A third of an H100's L2.
 _PREFETCHED_BYTES = 16e6
+_GPC_UNITS = 16
+# On an H100, a serialized launch pays once each block loads so much, in tiles that multiply no more
+# for each byte than a square of this side does.
+_SERIALIZED_BYTES, _SERIALIZED_SIDE = 2.5e6, 128
 
 
 def partials_pitch(n: Number) -> Number:
@@ -31,6 +35,7 @@ class Settings(NamedTuple):
     threads: Number
     shared_bytes: Number
     cluster: Number
+    serialized: Number
     k_batch: Number
     tile_k: Number
     width: Number
@@ -182,23 +187,25 @@ class Tiling:
         aspect = (self.columns * c.cluster.n) / (self.rows * c.cluster.m)
         return maximum((root(at_once * aspect) + 0.5) // 1, 1)
 
-    @property
-    def even_band_rows(self) -> Number:
-        """`band_rows`, moved so that no band is much shorter: each reads all of B."""
-        if not self.c.is_wgmma:
-            return self.band_rows
-        bands = maximum((self.tile_rows / self.band_rows + 0.5) // 1, 1)
+    def _evened(self, band_rows: Number) -> Number:
+        bands = maximum((self.tile_rows / band_rows + 0.5) // 1, 1)
         return maximum(ceil_div(self.tile_rows, bands), 1)
 
     @property
-    def launched_band_rows(self) -> Number:
-        """The same, but one wave of tall tiles goes along N in pairs.
+    def even_band_rows(self) -> Number:
+        """`band_rows`, moved so that no band is much shorter: each reads all of B."""
+        return self._evened(self.band_rows) if self.c.is_wgmma else self.band_rows
 
-        Within one wave the order changes only which blocks are neighbours. This way more of them
-        share A, the larger operand, which was 2 to 7% faster on an H100.
+    @property
+    def launched_band_rows(self) -> Number:
+        """The same, except within one wave, where the order changes only who is whose neighbour.
+
+        In a serialized launch, each GPC's tiles cover a square. Otherwise tall tiles go along N in
+        pairs: more of them then share A, the larger operand, which was 2 to 7% faster on an H100.
         """
-        is_one_wave = self.items <= self.resident_clusters
-        return where(self.paired & is_one_wave & (self.rows > self.columns), 2, self.even_band_rows)
+        in_a_gpc = self._evened(maximum(root(_GPC_UNITS * self.columns / self.rows) // 1, 1))
+        in_pairs = self.paired & (self.items <= self.resident_clusters) & (self.rows > self.columns)
+        return where(self.serialized, in_a_gpc, where(in_pairs, 2, self.even_band_rows))
 
     @cached_property
     def busy_clusters(self) -> Number:
@@ -211,12 +218,8 @@ class Tiling:
         return minimum(maximum(evenly, self.resident_clusters * 4 // 5), self.items)
 
     @cached_property
-    def paired(self) -> Number:
-        """Whether blocks that use no multicast still launch as clusters of two.
-
-        That keeps neighbouring tiles on one TPC (a pair of SMs), which merges the loads that both
-        make.
-        """
+    def _has_neighbours(self) -> Number:
+        """Whether blocks that use no multicast load the same lines, on neighbouring SMs."""
         alone = self.c.is_wgmma and self.cluster == 1
         return (
             alone
@@ -224,6 +227,33 @@ class Tiling:
             & (self.tile_rows > 1)
             & (2 * self.items > self.run.compute_units)
         )
+
+    @cached_property
+    def serialized(self) -> Number:
+        """Whether the grid starts only once the kernel before it has ended, without PDL.
+
+        On an idle card consecutive blocks fill one GPC after another, and L2 merges the loads
+        within a GPC. A grid that starts early takes the SMs in the order that they fall free.
+        """
+        c, lines = self.c, self.rows + self.columns
+        if not c.is_wgmma or c.widens_b or self.cluster > 1:
+            return False
+        return (
+            self._has_neighbours
+            & (self.tile_rows > 2)
+            & (self.items <= self.resident_clusters)
+            & (lines * self.p.k * c.a_bytes >= _SERIALIZED_BYTES)
+            & (2 * self.rows * self.columns <= _SERIALIZED_SIDE * lines)
+        )
+
+    @cached_property
+    def paired(self) -> Number:
+        """Whether blocks that use no multicast still launch as clusters of two.
+
+        That keeps neighbouring tiles on one TPC (a pair of SMs), which merges the loads that both
+        make.
+        """
+        return self._has_neighbours & (self.serialized == 0)
 
     def streaming(self, blocks: Number) -> dict[str, Number]:
         """The settings for a B that only one cluster reads, in a grid of so many `blocks`."""
@@ -307,6 +337,7 @@ class Tiling:
             threads=c.threads,
             shared_bytes=self.launched_shared_bytes,
             cluster=where(self.split_k_in_cluster, self.run.k_batch, self.cluster + self.paired),
+            serialized=self.serialized,
             k_batch=self.run.k_batch,
             tile_k=c.tile.k,
             width=self.width,

@@ -149,9 +149,11 @@ class _Costs:
 
     def cache(self) -> tuple[Number, Number]:
         """The time in L2, and on the path into a GPC. A TPC with two blocks sets the pace."""
-        rates, merged = self.rates, self._gpc_megabytes()
+        rates, is_serialized = self.rates, self.tiling.serialized
+        merged = self._gpc_megabytes() / (1 + is_serialized * rates.serialized_merged)
         doubled = self.doubled | (self.tiling.cluster > 1)
         rate = rates.cache + rates.pair_cache * doubled * self.run.compute_units / self.blocks
+        rate /= 1 + is_serialized * rates.serialized_cache
         reading = self.through_cache * rate * (1 + (self.run.k_batch > 1) * rates.sliced_cache)
         return (
             reading + self.written * rates.written + merged * rates.merged,
@@ -189,6 +191,7 @@ class _Costs:
         total = (
             rates.launch + rates.wide_launch * (tiling.cluster > 2) + rates.narrowing * c.narrows
         )
+        total += rates.serialized_launch * tiling.serialized
         last_tiles = self.rows * tiling.columns * (c.c_bytes / c.b_parts / 1e6) * self.blocks
         total += rates.drain * last_tiles / self.run.compute_units * (self.run.k_batch == 1)
         # Where there is room, PDL starts the next kernel beside this one.

@@ -12,7 +12,10 @@ from kerndex.pipeline.cost import slowest
 from kerndex.pipeline.launch import resident_clusters
 
 # The next kernel to start is a small one, so leaving half of the chip empty gains nothing.
-_BATCH_RATES = wgmma_cost.FITTED._replace(crowded_launch=0)
+# And a grouped launch is never serialized.
+_BATCH_RATES = wgmma_cost.FITTED._replace(
+    crowded_launch=0, serialized_launch=0, serialized_cache=0, serialized_merged=0
+)
 # In standard deviations, the mean rows of each tenth of the groups.
 _TENTHS = (-1.75, -1.04, -0.68, -0.39, -0.13, 0.13, 0.39, 0.68, 1.04, 1.75)
 
