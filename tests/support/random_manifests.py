@@ -151,6 +151,10 @@ def _norm(random, target, fixed, centered):
 def _fused_moe(random, target, fixed):
     dtype, wgmma = fixed["dtype"], fixed["wgmma"]
     up, down = (_block(random, target, dtype, wgmma, swapped=True) for _ in range(2))
+    (m, n, k), waves, wave_tile = up
+    # With instructions of 8 columns, no tile that is drawn would hold a block of y.
+    if fixed["by_block"] and fixed["pipeline"] == "on_chip" and wave_tile[1] == 8:
+        up = (m, 8 * n, k), waves, wave_tile
     types = {"a": dtype} | _some(random, 0.2, o=FLOATS, g_scale=FLOATS, index=("int32", "int64"))
     if dtype in ("f16", "bf16") and not wgmma:
         types |= _some(random, 0.25, g=("int8", "fp8"), d=("int8", dtype))
