@@ -98,9 +98,6 @@ class Fragment {
       if constexpr (I::kCentered) load(beta_, args.beta);
       if constexpr (I::kSmoothScale != Use::kNever) load(smooth_scale_, args.smooth_scale);
       schedule_boundary();
-      // ptxas would put these loads behind the first use of x, but moves none past this. It has no
-      // other effect, since the wait has already let the next kernel start.
-      start_later_kernels();
     }
   }
 
