@@ -17,95 +17,95 @@ class Rates(NamedTuple):
     """
 
     # One K tile in one block: a fixed part, and what a cluster of more than two adds.
-    step: Number = 0.00244
+    step: Number = 0.00272
     wide_step: Number = 0.01
     # Issuing one wgmma, and a million multiply-adds.
-    instruction: Number = 0.0157
-    multiply: Number = 0.221
+    instruction: Number = 0.0142
+    multiply: Number = 0.205
     # Promotion: a wait for the sums that nothing overlaps, with two warpgroups and with one; a
     # million multiply-adds; and reading one slab's block scales.
-    sums_wait: Number = 0.0181
-    lone_sums_wait: Number = 0.0356
-    promote: Number = 0.0321
-    block_scales: Number = 0.0128
+    sums_wait: Number = 0.0129
+    lone_sums_wait: Number = 0.0316
+    promote: Number = 0.0489
+    block_scales: Number = 0.0113
     # A megabyte that wgmma reads from shared memory, that TMA writes there, and that TMA delivers.
-    shared_read: Number = 0.668
-    shared_write: Number = 1.13
-    load: Number = 7.87
+    shared_read: Number = 0.68
+    shared_write: Number = 1.14
+    load: Number = 7.29
     # A load's latency, and what a cluster and an L2 miss add to it.
-    latency: Number = 0.402
-    cluster_latency: Number = 0.0462
-    miss: Number = 0.102
+    latency: Number = 0.458
+    cluster_latency: Number = 0.047
+    miss: Number = 0.101
     # The fraction of the time in HBM that adds to that latency, as loads queue.
-    queue: Number = 0.314
+    queue: Number = 0.304
     # `multiply`, `shared_read` and `load` again, for the power limit, which lowers the clock.
-    power_multiply: Number = 0.293
+    power_multiply: Number = 0.286
     power_shared_read: Number = 0.162
-    power_load: Number = 0.179
+    power_load: Number = 0.183
     # A megabyte read from L2, and what is added if a TPC (a pair of SMs) holds two blocks.
-    cache: Number = 0.0153
-    pair_cache: Number = 0.0529
+    cache: Number = 0.00887
+    pair_cache: Number = 0.0598
     # The fraction that split-K adds to L2 reads.
-    sliced_cache: Number = 0.0677
+    sliced_cache: Number = 0.0678
     # The fraction of a multicast load that each block still pays in full.
-    unshared: Number = 0.0958
+    unshared: Number = 0.0914
     # A megabyte written to L2.
-    written: Number = 0.038
+    written: Number = 0.0367
     # A megabyte into one GPC: in L2's time, and in the GPC's own with and without cluster split-K.
-    merged: Number = 0.384
-    sliced_group: Number = 0.793
-    group: Number = 0.274
+    merged: Number = 0.363
+    sliced_group: Number = 0.669
+    group: Number = 0.287
     # A megabyte from HBM, and the fraction added if only some TPCs hold two blocks.
-    memory: Number = 0.258
-    uneven: Number = 0.559
+    memory: Number = 0.261
+    uneven: Number = 0.568
     # A megabyte into such a TPC, once the others have finished.
     pair: Number = 1.03
     # A launch, and what a cluster of more than two and a run-time tile width add to it.
-    launch: Number = 1.64
+    launch: Number = 1.55
     wide_launch: Number = 0.0307
-    narrowing: Number = 0.435
+    narrowing: Number = 0.45
     # What is added if no SM has room for PDL to start the next kernel early; more with split-K.
-    crowded_launch: Number = 0.257
-    crowded_slices: Number = 0.702
+    crowded_launch: Number = 0.286
+    crowded_slices: Number = 0.683
     # The fraction by which split-K is slower: if its clusters need more than one wave, if each
     # block has a TPC to itself, and if its clusters are packed into half of the device.
     late_slices: Number = 0.101
-    lone_slices: Number = 0.146
-    packed: Number = 0.228
+    lone_slices: Number = 0.113
+    packed: Number = 0.23
     # The fraction by which a wide cluster is slower if it has few rows of A to share.
     lockstep: Number = 0.04
     # The epilogue of one tile: a fixed part, and a megabyte stored by TMA.
-    tile: Number = 0.0361
-    store: Number = 30.7
+    tile: Number = 0.192
+    store: Number = 31.7
     # The fraction that TMA boxes under 128 bytes wide add to `store`.
-    short_box: Number = 0.151
+    short_box: Number = 0.127
     # What a megabyte adds if a narrowed tile ends inside a TMA box, and inside a 32-byte sector.
-    ragged_store: Number = 16.5
-    split_sector: Number = 12.8
+    ragged_store: Number = 13.6
+    split_sector: Number = 16.6
     # A megabyte of the last tiles, whose stores nothing overlaps.
-    drain: Number = 16.1
+    drain: Number = 18.6
     # A megabyte stored with swapped operands: transposed for TMA, and by element.
-    turned_store: Number = 48.2
-    swapped_store: Number = 198.0
+    turned_store: Number = 48.7
+    swapped_store: Number = 193.0
     # A million activations.
     activation: Number = 128.0
     # The fraction of the epilogue that ping-pong does not hide.
     unhidden: Number = 0.0104
     # Split-K's sum in a cluster: a fixed part, one round of loads, and a megabyte.
-    cluster_sum: Number = 0.7
-    cluster_slice: Number = 0.45
-    cluster_bytes: Number = 41.6
+    cluster_sum: Number = 0.715
+    cluster_slice: Number = 0.424
+    cluster_bytes: Number = 40.6
     # The same through the workspace: a fixed part, a megabyte, and a block of the second kernel.
-    workspace_sum: Number = 1.84
-    workspace_bytes: Number = 0.663
-    workspace_block: Number = 0.00141
+    workspace_sum: Number = 1.76
+    workspace_bytes: Number = 0.591
+    workspace_block: Number = 0.00149
     # What a megabyte of results adds to memory's time, with ping-pong.
     alternate_stores: Number = 0.1
     # A launch without PDL: its start, and the fractions by which its blocks' places speed up their
     # reads of L2 and their GPC's.
-    serialized_launch: Number = 0.9
-    serialized_cache: Number = 0.2
-    serialized_merged: Number = 0.3
+    serialized_launch: Number = 0.678
+    serialized_cache: Number = 0.304
+    serialized_merged: Number = 0.387
 
 
 FITTED = Rates()

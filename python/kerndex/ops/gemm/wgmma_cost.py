@@ -19,17 +19,18 @@ _PING_PONG_GAIN, _LONG_MICROSECONDS, _WIDE = 0.035, 200, 160
 _CROWDING, _FEW_MEGABYTES = 0.04, 8
 # For f16 and bf16.
 SIXTEEN_BIT = Rates(
-    step=0.00311, wide_step=0.00415, instruction=0.0148, multiply=0.261, sums_wait=0.03,
-    lone_sums_wait=0.05, promote=0.02, block_scales=0.01, shared_read=0.666, shared_write=1.14,
-    load=5.91, latency=0.586, cluster_latency=0.0478, miss=0.139, queue=0.461, power_multiply=0.283,
-    power_shared_read=0.159, power_load=0.171, cache=0.0171, pair_cache=0.0394, sliced_cache=0.0692,
-    unshared=0.0639, written=0.0749, merged=0.51, sliced_group=1.08, group=0.269, memory=0.282,
-    uneven=0.509, pair=1.03, launch=1.39, wide_launch=0.0364, narrowing=0.599, crowded_launch=0.279,
-    crowded_slices=0.988, late_slices=0.0774, lone_slices=0.146, packed=0.232, lockstep=0.0302,
-    tile=0.308, store=33.7, short_box=0.343, ragged_store=10.4, split_sector=12.7, drain=17.3,
-    turned_store=52.4, swapped_store=437.0, activation=107.0, unhidden=0.0122, cluster_sum=0.572,
-    cluster_slice=0.715, cluster_bytes=33.0, workspace_sum=1.61, workspace_bytes=0.803,
-    workspace_block=0.000898, alternate_stores=0.159,
+    step=0.0027, wide_step=0.00477, instruction=0.0164, multiply=0.265, sums_wait=0.03,
+    lone_sums_wait=0.05, promote=0.02, block_scales=0.01, shared_read=0.665, shared_write=1.13,
+    load=6.17, latency=0.615, cluster_latency=0.0375, miss=0.15, queue=0.337, power_multiply=0.286,
+    power_shared_read=0.161, power_load=0.175, cache=0.0236, pair_cache=0.0421, sliced_cache=0.0833,
+    unshared=0.0685, written=0.0506, merged=0.457, sliced_group=1.13, group=0.265, memory=0.275,
+    uneven=0.489, pair=1.03, launch=1.45, wide_launch=0.0378, narrowing=0.592, crowded_launch=0.265,
+    crowded_slices=0.978, late_slices=0.0627, lone_slices=0.161, packed=0.228, lockstep=0.0356,
+    tile=0.138, store=35.6, short_box=0.444, ragged_store=11.6, split_sector=12.1, drain=14.6,
+    turned_store=55.0, swapped_store=442.0, activation=119.0, unhidden=0.0107, cluster_sum=0.632,
+    cluster_slice=0.678, cluster_bytes=37.5, workspace_sum=1.67, workspace_bytes=0.771,
+    workspace_block=0.0011, alternate_stores=0.0893, serialized_launch=0.878,
+    serialized_cache=0.147, serialized_merged=0.248,
 )  # fmt: skip
 
 
