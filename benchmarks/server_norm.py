@@ -14,7 +14,7 @@ from harness import Call, Row, check_rows, library_from_command_line, print_fami
 from peers import optional
 from random_problems import FAMILIES
 
-EPS, FRESH, SEED = 1e-6, 8, 2901
+EPS, FRESH, SEED = 1e-6, 8, 2801
 SIZES = [(1, 4096), (32, 4096), (256, 7168), (4096, 7168), (16384, 4096), (32768, 1024)]
 SIZES += [(4096, 16384)]
 SHAPES = [(*size, add) for add in (False, True) for size in SIZES]
